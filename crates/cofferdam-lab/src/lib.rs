@@ -1,0 +1,29 @@
+//! Private servers and fault injection for Cofferdam's tests.
+//!
+//! Everything here blocks, and panics with the cause when something unexpected fails.
+
+mod cgroups;
+mod debian_cache;
+mod docker;
+mod images;
+mod namespaces;
+mod processes;
+mod programs;
+mod proxy;
+mod registry;
+mod requirements;
+mod state_folder;
+mod wait;
+
+pub use docker::{Docker, DockerOptions};
+pub use images::Image;
+pub use processes::{memory_kib, processes_with};
+pub use proxy::{Direction, Proxy};
+pub use registry::Registry;
+pub use requirements::missing_for_docker;
+pub use wait::wait_until;
+
+/// Ignores poisoning, so that one failed test does not fail the others that share a server.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

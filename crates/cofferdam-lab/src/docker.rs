@@ -1,0 +1,231 @@
+//! A private Docker daemon that tests can crash and revive.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Signal, pidfd_send_signal};
+
+use crate::namespaces::{Namespaces, Server};
+use crate::state_folder::StateFolder;
+use crate::{Image, Registry, cgroups, lock, missing_for_docker, programs, wait_until};
+
+/// How long containers get to obey SIGTERM when the daemon stops them on its way down or up.
+/// Docker itself would wait ten seconds.
+const STOP_GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DockerOptions {
+    /// Containers keep running while the daemon is away.
+    pub live_restore: bool,
+    /// Also listen on `tcp://127.0.0.1:2376`, inside the daemon's network, for clients with a certificate.
+    pub tls: bool,
+}
+
+/// A daemon with its own state, cgroups and namespaces, all removed on drop.
+///
+/// Its containers have no route out. It sees the host's files, except those under `/run`.
+pub struct Docker {
+    options: DockerOptions,
+    imported: Mutex<HashSet<Image>>,
+    // Dropped in this order: the processes must be gone before their folder and cgroups can go.
+    pub(crate) namespaces: Namespaces,
+    dockerd: Mutex<Option<Server>>,
+    _containerd: Server,
+    pub(crate) folder: StateFolder,
+}
+
+impl Docker {
+    /// Starts a daemon and waits until it answers.
+    pub fn start(options: DockerOptions) -> Self {
+        if let Some(cause) = missing_for_docker() {
+            panic!("{cause}");
+        }
+        let folder = StateFolder::create();
+        fs::create_dir(folder.join("client")).expect("create the client's configuration folder");
+        folder.write("daemon.json", "{}");
+        if options.tls {
+            for name in ["tls", "foreign-tls"] {
+                programs::run(
+                    programs::shell(include_str!("shell/certificates.sh")).arg(folder.join(name)).arg(name),
+                );
+            }
+        }
+        let namespaces = Namespaces::create(folder.cgroup_parent());
+        let _containerd = start_containerd(&namespaces, &folder);
+        let docker = Self {
+            options,
+            imported: Mutex::default(),
+            namespaces,
+            dockerd: Mutex::default(),
+            _containerd,
+            folder,
+        };
+        docker.revive();
+        docker
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.folder.join("docker.sock")
+    }
+
+    /// The value for `DOCKER_HOST`.
+    pub fn host(&self) -> String {
+        format!("unix://{}", self.socket().display())
+    }
+
+    /// The Docker client, aimed at this daemon, with an empty configuration and none of this process's variables.
+    pub fn command(&self) -> Command {
+        let mut command = programs::isolated("docker");
+        command.env("DOCKER_HOST", self.host()).env("DOCKER_CONFIG", self.folder.join("client"));
+        command
+    }
+
+    /// Runs the client and returns its trimmed stdout. Panics if it fails.
+    #[track_caller]
+    pub fn cli(&self, args: &[&str]) -> String {
+        programs::run(self.command().args(args))
+    }
+
+    /// Runs a host program in the daemon's network namespace, where published ports, registries and TLS are.
+    /// Ending it is up to the caller.
+    pub fn in_network(&self, program: impl AsRef<OsStr>) -> Command {
+        self.namespaces.in_network(program.as_ref())
+    }
+
+    /// Holds the `ca.pem`, `cert.pem` and `key.pem` that a client of this daemon needs.
+    pub fn tls_folder(&self) -> PathBuf {
+        assert!(self.options.tls, "this daemon was started without TLS");
+        self.folder.join("tls")
+    }
+
+    /// Like [`tls_folder`](Self::tls_folder), but from an unrelated authority.
+    pub fn foreign_tls_folder(&self) -> PathBuf {
+        self.tls_folder().with_file_name("foreign-tls")
+    }
+
+    /// Imports the image on first use and returns its name.
+    pub fn image(&self, image: Image) -> &'static str {
+        let mut imported = lock(&self.imported);
+        if !imported.contains(&image) {
+            image.import(self);
+            imported.insert(image);
+        }
+        image.name()
+    }
+
+    /// Starts a registry that this daemon can reach. With a user and password, it demands them.
+    pub fn registry(&self, credentials: Option<(&str, &str)>) -> Registry<'_> {
+        Registry::start(self, credentials)
+    }
+
+    /// Kills dockerd alone and waits until it is gone. Its socket file stays, and refuses connections.
+    pub fn crash(&self) {
+        let mut dockerd = lock(&self.dockerd).take().expect("dockerd is running");
+        dockerd.signal(Signal::KILL);
+        wait_until("dockerd to die", || dockerd.has_ended());
+    }
+
+    /// Asks dockerd to stop and waits until it has. Without live restore, this stops the containers.
+    pub fn shut_down(&self) {
+        let mut dockerd = lock(&self.dockerd).take().expect("dockerd is running");
+        let mut hurry = self.hurry_containers();
+        dockerd.signal(Signal::TERM);
+        wait_until("dockerd to shut down", || {
+            hurry();
+            dockerd.has_ended()
+        });
+    }
+
+    /// Starts dockerd again on the same state and waits until it answers.
+    /// Without live restore, this stops the containers that outlived a crash.
+    pub fn revive(&self) {
+        let mut slot = lock(&self.dockerd);
+        assert!(slot.is_none(), "dockerd is already running");
+        // After a crash it names a pid that may since have been reused.
+        let _ = fs::remove_file(self.folder.join("dockerd.pid"));
+        let mut hurry = self.hurry_containers();
+        let mut dockerd =
+            self.namespaces.serve("dockerd", &self.dockerd_args(), self.folder.join("dockerd.log"));
+        dockerd.wait_until_ready(|| {
+            hurry();
+            self.ping().is_ok_and(|reply| reply.ends_with("OK"))
+        });
+        *slot = Some(dockerd);
+    }
+
+    /// A function to poll while the daemon stops the present containers. It kills them after [`STOP_GRACE`].
+    fn hurry_containers(&self) -> impl FnMut() {
+        let mut doomed = if self.options.live_restore {
+            Vec::new()
+        } else {
+            cgroups::members(self.folder.cgroup_parent())
+        };
+        let start = Instant::now();
+        move || {
+            if start.elapsed() > STOP_GRACE {
+                for process in doomed.drain(..) {
+                    let _ = pidfd_send_signal(process, Signal::KILL);
+                }
+            }
+        }
+    }
+
+    fn ping(&self) -> io::Result<String> {
+        let mut stream = UnixStream::connect(self.socket())?;
+        // The daemon listens well before it answers.
+        stream.set_read_timeout(Some(Duration::from_millis(200)))?;
+        stream.write_all(b"GET /_ping HTTP/1.0\r\n\r\n")?;
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply)?;
+        Ok(reply)
+    }
+
+    fn dockerd_args(&self) -> Vec<String> {
+        let path_flag = |flag: &str, name: &str| format!("--{flag}={}", self.folder.join(name).display());
+        let mut args = vec![
+            path_flag("config-file", "daemon.json"),
+            path_flag("containerd", "containerd.sock"),
+            path_flag("data-root", "data"),
+            path_flag("exec-root", "exec"),
+            path_flag("pidfile", "dockerd.pid"),
+            format!("--host={}", self.host()),
+            format!("--live-restore={}", self.options.live_restore),
+            format!("--cgroup-parent=/{}", self.folder.cgroup_parent()),
+            // The host's systemd, if there is one, is out of reach.
+            "--exec-opt=native.cgroupdriver=cgroupfs".into(),
+        ];
+        if self.options.tls {
+            args.extend([
+                "--host=tcp://127.0.0.1:2376".into(),
+                "--tlsverify".into(),
+                path_flag("tlscacert", "tls/ca.pem"),
+                path_flag("tlscert", "tls/server-cert.pem"),
+                path_flag("tlskey", "tls/server-key.pem"),
+            ]);
+        }
+        args
+    }
+}
+
+/// containerd runs apart from dockerd, as under systemd, so that it is unaffected by dockerd's fate.
+fn start_containerd(namespaces: &Namespaces, folder: &StateFolder) -> Server {
+    let (root, socket) = (folder.join("containerd"), folder.join("containerd.sock"));
+    let config = format!(
+        "version = 2\n\
+         root = {root:?}\n\
+         disabled_plugins = ['io.containerd.grpc.v1.cri', 'io.containerd.internal.v1.opt']\n\
+         grpc.address = {socket:?}\n"
+    );
+    let config = folder.write("containerd.toml", &config);
+    let args = [OsStr::new("--config"), config.as_os_str()];
+    let mut containerd = namespaces.serve("containerd", &args, folder.join("containerd.log"));
+    containerd.wait_until_ready(|| UnixStream::connect(&socket).is_ok());
+    containerd
+}

@@ -1,0 +1,41 @@
+//! Looking at this machine's processes through `/proc`.
+
+use std::fs;
+
+/// The live processes, inside containers too, whose command line contains `marker`.
+/// Arguments are joined by spaces.
+pub fn processes_with(marker: &str) -> Vec<u32> {
+    all_pids().filter(|&pid| command_line(pid).contains(marker) && is_alive(pid)).collect()
+}
+
+/// A field of `/proc/PID/status` such as `VmRSS` or `VmHWM`; `None` if the process or the field is absent.
+pub fn memory_kib(pid: u32, field: &str) -> Option<u64> {
+    status_field(pid, field)?.parse().ok()
+}
+
+pub(crate) fn is_alive(pid: u32) -> bool {
+    status_field(pid, "State").is_some_and(|state| state != "Z" && state != "X")
+}
+
+pub(crate) fn child_of(parent: u32) -> Option<u32> {
+    let parent = parent.to_string();
+    all_pids().find(|&pid| status_field(pid, "PPid").as_ref() == Some(&parent))
+}
+
+fn all_pids() -> impl Iterator<Item = u32> {
+    fs::read_dir("/proc")
+        .expect("list /proc")
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn command_line(pid: u32) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()).replace('\0', " ")
+}
+
+fn status_field(pid: u32, field: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    value.split_whitespace().next().map(str::to_owned)
+}

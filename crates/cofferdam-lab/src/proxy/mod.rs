@@ -1,0 +1,111 @@
+//! A Unix-socket proxy that injects faults between a client and a server.
+
+mod forward;
+mod scan;
+mod state;
+
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use state::Shared;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    ToServer,
+    ToClient,
+}
+
+/// Every fault is in force by the time its method returns. Dropping the proxy closes all connections.
+pub struct Proxy {
+    path: PathBuf,
+    shared: Arc<Shared>,
+    acceptor: Option<JoinHandle<()>>,
+}
+
+impl Proxy {
+    /// Listens at `listen`. While `upstream` refuses connections, clients are accepted and closed at once.
+    pub fn start(listen: &Path, upstream: &Path) -> Self {
+        let listener = UnixListener::bind(listen)
+            .unwrap_or_else(|error| panic!("cannot listen at {}: {error}", listen.display()));
+        listener.set_nonblocking(true).expect("make the listener non-blocking");
+        let shared = Arc::new(Shared::new(listener, upstream.to_owned()));
+        let acceptor = thread::spawn({
+            let shared = shared.clone();
+            move || forward::accept_until_stopped(&shared)
+        });
+        Self { path: listen.to_owned(), shared, acceptor: Some(acceptor) }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Closes all present connections, stalled ones too.
+    pub fn cut(&self) {
+        forward::admit_waiting(&self.shared);
+        self.shared.change(|state| state.cut());
+    }
+
+    /// Present connections stay open but never forward anything again. New ones work.
+    pub fn stall(&self) {
+        forward::admit_waiting(&self.shared);
+        self.shared
+            .change(|state| state.connections.values_mut().for_each(|connection| connection.stalled = true));
+    }
+
+    /// All connections, new ones too, stop forwarding until [`thaw`](Self::thaw).
+    pub fn freeze(&self) {
+        self.shared.change(|state| state.frozen = true);
+    }
+
+    pub fn thaw(&self) {
+        self.shared.change(|state| state.frozen = false);
+    }
+
+    /// Forwards exactly `bytes` more in `direction`, counted over all connections, then cuts, once.
+    /// With zero, the cut comes in place of the next byte.
+    pub fn cut_after(&self, direction: Direction, bytes: u64) {
+        self.shared.state().fuse = Some((direction, bytes));
+    }
+
+    /// Cancels [`cut_after`](Self::cut_after), and tells whether it had yet to fire.
+    pub fn disarm(&self) -> bool {
+        self.shared.state().fuse.take().is_some()
+    }
+
+    /// A client's chunk that contains `pattern` is never forwarded, and its connection stalls.
+    /// Replaces any earlier pattern.
+    pub fn swallow(&self, pattern: &str) {
+        self.shared.state().swallowed_pattern = Some(pattern.to_owned());
+    }
+
+    /// Connections that have already stalled stay so.
+    pub fn stop_swallowing(&self) {
+        self.shared.state().swallowed_pattern = None;
+    }
+
+    /// The bytes forwarded so far.
+    pub fn bytes(&self, direction: Direction) -> u64 {
+        self.shared.state().forwarded[direction as usize]
+    }
+
+    /// The HTTP/1.1 request lines read from clients so far, forwarded or not.
+    pub fn requests(&self) -> u64 {
+        self.shared.state().requests
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(&self.path);
+        self.shared.state().stopped = true;
+        // Wakes the acceptor.
+        let _ = rustix::net::shutdown(&self.shared.listener, rustix::net::Shutdown::Both);
+        if let Some(acceptor) = self.acceptor.take() {
+            let _ = acceptor.join();
+        }
+        self.cut();
+    }
+}

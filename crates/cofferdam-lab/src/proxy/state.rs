@@ -1,0 +1,92 @@
+//! What the proxy's handle and threads share: connections, faults and counters.
+
+use std::collections::HashMap;
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use super::Direction;
+
+pub(super) struct Shared {
+    pub listener: UnixListener,
+    pub upstream: PathBuf,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub connections: HashMap<u64, Connection>,
+    pub next_id: u64,
+    pub stopped: bool,
+    pub frozen: bool,
+    /// The bytes left in one direction before a cut.
+    pub fuse: Option<(Direction, u64)>,
+    pub swallowed_pattern: Option<String>,
+    /// Indexed by [`Direction`].
+    pub forwarded: [u64; 2],
+    pub requests: u64,
+}
+
+pub(super) struct Connection {
+    pub ends: [Arc<UnixStream>; 2],
+    pub stalled: bool,
+}
+
+impl Shared {
+    pub fn new(listener: UnixListener, upstream: PathBuf) -> Self {
+        Self { listener, upstream, state: Mutex::default(), changed: Condvar::new() }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        crate::lock(&self.state)
+    }
+
+    /// Makes a change that threads held up by a fault must hear of.
+    pub fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state());
+        self.wake();
+    }
+
+    pub fn wake(&self) {
+        self.changed.notify_all();
+    }
+
+    /// Waits until the connection may forward. `None` once it has been cut.
+    pub fn when_flowing(&self, id: u64) -> Option<MutexGuard<'_, State>> {
+        let mut state = self.state();
+        while state.connections.get(&id)?.stalled || state.frozen {
+            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+        Some(state)
+    }
+}
+
+impl State {
+    pub fn cut(&mut self) {
+        for end in self.connections.drain().flat_map(|(_, connection)| connection.ends) {
+            let _ = end.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// How many of `wanted` bytes may be forwarded before the fuse blows.
+    pub fn allowance(&self, direction: Direction, wanted: usize) -> usize {
+        match self.fuse {
+            Some((fused, left)) if fused == direction => left.min(wanted as u64) as usize,
+            _ => wanted,
+        }
+    }
+
+    /// Counts forwarded bytes, and tells whether they blew the fuse.
+    pub fn record(&mut self, direction: Direction, bytes: u64) -> bool {
+        self.forwarded[direction as usize] += bytes;
+        let blown = self.fuse.take_if(|(fused, left)| {
+            *fused == direction && {
+                *left -= bytes;
+                *left == 0
+            }
+        });
+        blown.is_some()
+    }
+}
