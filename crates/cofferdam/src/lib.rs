@@ -1,0 +1,54 @@
+//! Runs an AI agent's commands in a sandbox, and keeps doing so when things break.
+//!
+//! ```no_run
+//! use cofferdam::{Command, Home, Spec};
+//!
+//! # async fn example() -> cofferdam::Result<()> {
+//! let sandbox = Home::open()?.up("dev", Spec::image("debian:bookworm").with("memory", "1g")?).await?;
+//! let receipt = sandbox.exec(Command::script("echo hi")).await?;
+//! assert_eq!((receipt.exit_code, receipt.stdout.text().as_ref()), (Some(0), "hi\n"));
+//! sandbox.remove().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! A [`Home`] is the state folder, which any number of processes may share. It makes and finds each
+//! [`Sandbox`] from a [`Spec`]. A [`Command`] ends in a [`Receipt`] that says what happened and what was
+//! repaired on the way, or in an [`Error`] that says what to do. No command is ever run twice.
+//!
+//! Calls need a Tokio runtime with I/O and time enabled.
+
+#![warn(missing_docs)]
+
+mod backend;
+mod call;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod command;
+mod doctor;
+mod error;
+mod gc;
+mod home;
+mod journal;
+mod lifecycle;
+mod link;
+mod lock;
+mod receipt;
+mod record;
+mod sandbox;
+mod spec;
+mod status;
+mod supervisor;
+mod text;
+mod units;
+
+pub use command::{Command, Streams};
+pub use doctor::Check;
+pub use error::{Code, Error, Ran, Result};
+pub use gc::Collected;
+pub use home::{Home, Notice};
+pub use receipt::{Action, Loss, Outcome, Output, Receipt, Repair};
+pub use sandbox::Sandbox;
+pub use spec::{RepairPolicy, Spec};
+pub use status::{State, Status};
+pub use tokio_util::sync::CancellationToken;

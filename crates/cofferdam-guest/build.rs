@@ -1,0 +1,73 @@
+//! Builds this crate a second time, as a static program, for the library to embed.
+//!
+//! The crate has no `[[bin]]` target, so that `cargo install --git` finds one program in the workspace.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+const NESTED: &str = "COFFERDAM_BUILDING_GUEST";
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"))
+}
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-env-changed={NESTED}");
+    let out = PathBuf::from(variable("OUT_DIR"));
+    let embedded = out.join("guest");
+    // Clippy and docs.rs never run what they compile.
+    if [NESTED, "CLIPPY_ARGS", "DOCS_RS"].iter().any(|name| env::var_os(name).is_some()) {
+        println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
+        fs::write(embedded, []).expect("OUT_DIR is writable");
+        return;
+    }
+    println!("cargo::rerun-if-changed=src");
+    println!("cargo::rerun-if-changed=Cargo.toml");
+    println!("cargo::rerun-if-env-changed=COFFERDAM_GUEST_DIR");
+    let architecture = variable("CARGO_CFG_TARGET_ARCH");
+    let supplied = env::var_os("COFFERDAM_GUEST_DIR")
+        .map(|folder| Path::new(&folder).join(format!("cofferdam-guest-{architecture}")))
+        .filter(|path| path.exists());
+    let program = supplied.unwrap_or_else(|| build(&architecture, &out));
+    fs::copy(program, embedded).expect("the guest was just built");
+}
+
+fn build(architecture: &str, out: &Path) -> PathBuf {
+    let for_linux = variable("CARGO_CFG_TARGET_OS") == "linux";
+    let target = if for_linux { variable("TARGET") } else { format!("{architecture}-unknown-linux-musl") };
+    let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned(), "-Crelocation-model=static".to_owned()];
+    match env::var("RUSTC_LINKER") {
+        _ if !for_linux => flags.push("-Clinker=rust-lld".into()),
+        Ok(linker) => flags.push(format!("-Clinker={linker}")),
+        Err(_) => {}
+    }
+    let optimized = variable("PROFILE") == "release";
+    let profile: &[_] = if optimized {
+        &[("OPT_LEVEL", "s"), ("LTO", "fat"), ("CODEGEN_UNITS", "1")]
+    } else {
+        &[("OPT_LEVEL", "1"), ("LTO", "off"), ("CODEGEN_UNITS", "64"), ("INCREMENTAL", "true")]
+    };
+    let mut cargo = Command::new(variable("CARGO"));
+    cargo
+        .args(["rustc", "--lib", "--crate-type=bin", "--release", "--target", &target, "--manifest-path"])
+        .arg(Path::new(&variable("CARGO_MANIFEST_DIR")).join("Cargo.toml"))
+        .arg("--target-dir")
+        .arg(out.join("target"))
+        .env("CARGO_BUILD_BUILD_DIR", out.join("target"))
+        .env(NESTED, "1")
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .env_remove("RUSTC_WORKSPACE_WRAPPER");
+    for (name, value) in profile.iter().chain(&[("PANIC", "abort"), ("STRIP", "true"), ("DEBUG", "false")]) {
+        cargo.env(format!("CARGO_PROFILE_RELEASE_{name}"), value);
+    }
+    if !cargo.status().is_ok_and(|status| status.success()) {
+        eprintln!(
+            "The guest could not be built for {target}. If that target is missing, run `rustup target add \
+             {target}`; or set COFFERDAM_GUEST_DIR to a folder that holds cofferdam-guest-{architecture}."
+        );
+        std::process::exit(1);
+    }
+    out.join("target").join(target).join("release/cofferdam_guest")
+}

@@ -1,0 +1,138 @@
+//! All jobs of one server: starting them once, and forgetting old ones.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashSet, VecDeque};
+use std::rc::{Rc, Weak};
+
+use super::job::{Job, Phase};
+use super::ledger::Ledger;
+use super::server::Server;
+use super::spool::{Budget, TOTAL_BYTES};
+use super::{runner, system};
+use crate::protocol::{Failure, Open, Reason, Refusal};
+
+const MAX_LIVING: usize = 1_000;
+/// Finished jobs are kept for their output, within these bounds.
+const MAX_COLLECTED: usize = 512;
+const MAX_COLLECTED_MEMORY: u64 = 1 << 20;
+const MAX_UNCOLLECTED: usize = 4_096;
+const MAX_FORGOTTEN: usize = 14_000;
+
+pub struct Jobs {
+    pub budget: Rc<Budget>,
+    ledger: RefCell<Ledger<Rc<Job>>>,
+    living: Cell<usize>,
+    /// Jobs with no process left whose results the host has, oldest first.
+    collected: RefCell<VecDeque<Weak<Job>>>,
+    uncollected: RefCell<HashSet<String>>,
+}
+
+impl Jobs {
+    pub fn new(boot: u64, budget: Budget) -> Self {
+        Self {
+            budget: Rc::new(budget),
+            ledger: Ledger::new(boot, MAX_FORGOTTEN).into(),
+            living: Cell::new(0),
+            collected: RefCell::default(),
+            uncollected: RefCell::default(),
+        }
+    }
+
+    pub fn find_or_start(&self, server: &Rc<Server>, open: &mut Open) -> Result<Rc<Job>, Refusal> {
+        let Some(start) = open.start.take() else { return self.find(&open.job).ok_or(Refusal::Unknown) };
+        if let Some(known) = self.ledger.borrow().admit(&open.job, &start, system::clock_us())? {
+            return Ok(known);
+        }
+        let job = Job::new(&open.job, start.ticket, start.service, &self.budget);
+        self.insert(job.clone());
+        self.living.update(|living| living + 1);
+        let (server, started) = (server.clone(), job.clone());
+        tokio::task::spawn_local(async move {
+            let result = if server.jobs.living.get() > MAX_LIVING {
+                Err(Failure::new(Reason::LimitExceeded, format!("{MAX_LIVING} jobs are running already"))
+                    .hint("Wait for some to end, or kill them."))
+            } else {
+                runner::run(&server, &started, start).await
+            };
+            started.update(|state| {
+                state.alive = false;
+                state.input.close();
+                match (result, &mut state.phase) {
+                    (Err(failure), phase) => *phase = Phase::Failed(failure),
+                    (Ok(()), Phase::Ended(ending)) => ending.left_running = 0,
+                    (Ok(()), _) => {}
+                }
+            });
+            server.jobs.living.update(|living| living - 1);
+            server.jobs.file(&started);
+            server.note_use();
+        });
+        Ok(job)
+    }
+
+    pub fn insert(&self, job: Rc<Job>) {
+        self.ledger.borrow_mut().insert(&job.id.clone(), job);
+    }
+
+    pub fn find(&self, id: &str) -> Option<Rc<Job>> {
+        self.ledger.borrow().get(id).cloned()
+    }
+
+    pub fn select(&self, wanted: impl Fn(&Job) -> bool) -> Vec<Rc<Job>> {
+        let mut jobs: Vec<_> = self.ledger.borrow().all().filter(|job| wanted(job)).cloned().collect();
+        jobs.sort_by_key(|job| job.began);
+        jobs
+    }
+
+    /// Jobs whose result the host lacks and no caller is fetching.
+    pub fn uncollected(&self) -> Vec<Rc<Job>> {
+        self.select(|job| {
+            let state = job.state();
+            state.has_result() && !state.collected && state.followers == 0
+        })
+    }
+
+    pub fn collect(&self, job: &Rc<Job>) {
+        if !job.update(|state| std::mem::replace(&mut state.collected, true)) {
+            self.file(job);
+        }
+    }
+
+    /// Queues a job for eviction once none of its processes lives, and evicts what is past the bounds.
+    pub fn file(&self, job: &Rc<Job>) {
+        if job.state().alive {
+            return;
+        }
+        let (mut collected, mut uncollected) = (self.collected.borrow_mut(), self.uncollected.borrow_mut());
+        if job.state().collected {
+            uncollected.remove(&job.id);
+            collected.push_back(Rc::downgrade(job));
+        } else {
+            uncollected.insert(job.id.clone());
+        }
+        // The newest stays, so that the output that its receipt left out can still be fetched.
+        while collected.len() > 1
+            && (collected.len() > MAX_COLLECTED
+                || self.budget.memory.get() > MAX_COLLECTED_MEMORY
+                || self.budget.disk.get() > TOTAL_BYTES / 4 * 3)
+        {
+            if let Some(oldest) = collected.pop_front().and_then(|job| job.upgrade()) {
+                self.forget(&oldest);
+            }
+        }
+        if uncollected.len() > MAX_UNCOLLECTED
+            && let Some(oldest) =
+                uncollected.iter().filter_map(|id| self.find(id)).min_by_key(|job| job.began)
+        {
+            uncollected.remove(&oldest.id);
+            self.forget(&oldest);
+        }
+    }
+
+    fn forget(&self, job: &Rc<Job>) {
+        // A later call may have taken over the id of one that never ran.
+        if self.find(&job.id).is_some_and(|known| Rc::ptr_eq(&known, job)) {
+            self.ledger.borrow_mut().forget(&job.id);
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The guest: one static program with several modes.
+//!
+//! ```text
+//! init ── server ─┬─ keeper ── command ── …
+//!                 └─ keeper ── command ── …
+//! ```
+//!
+//! Every process here has one thread, so a sandbox at its process limit cannot starve it, and forking is safe.
+
+mod channel;
+mod detached;
+mod init;
+mod input;
+mod job;
+mod jobs;
+mod keeper;
+mod ledger;
+mod local;
+mod oom;
+mod output;
+mod relay;
+mod runner;
+mod saved;
+mod server;
+mod session;
+mod spool;
+mod system;
+mod tree;
+mod users;
+mod workspace;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+pub fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args_os().skip(1).map(|a| a.to_string_lossy().into()).collect();
+    // A re-executed guest would otherwise be listed as "exe".
+    let _ = rustix::thread::set_name(c"cofferdam-guest");
+    let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["init", folder] => init::from_folder(Path::new(folder)),
+        ["relay", folder] => relay::run(Path::new(folder)),
+        ["start", folder] => detached::start(Path::new(folder)),
+        ["stop", folder] => detached::stop(Path::new(folder)),
+        ["remove", folder] => detached::remove(Path::new(folder)),
+        ["check", _] => detached::confirm(),
+        ["local"] => local::launch(),
+        ["keeper"] => keeper::serve(),
+        _ => Err(std::io::Error::other("this program is started by cofferdam, not by hand")),
+    };
+    ExitCode::from(system::exit_code(result) as u8)
+}

@@ -1,0 +1,20 @@
+//! The kernel's count of out-of-memory kills in this cgroup, which tells one from any other SIGKILL.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+pub struct OomCounter(Option<File>);
+
+impl OomCounter {
+    pub fn open() -> Self {
+        let files = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
+        Self(files.iter().find_map(|path| File::open(path).ok()))
+    }
+
+    pub fn read(&self) -> Option<u64> {
+        let mut buffer = [0; 512];
+        let length = self.0.as_ref()?.read_at(&mut buffer, 0).ok()?;
+        let text = std::str::from_utf8(&buffer[..length]).ok()?;
+        text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+    }
+}

@@ -1,0 +1,212 @@
+//! A stream's output, by offset: its head, and a ring that holds its tail.
+//!
+//! Small output stays in memory. Larger output goes to a nameless file, so that the guest's memory is flat
+//! and the kernel can reclaim it when the sandbox is at its memory limit.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use rustix::fs::{MemfdFlags, Mode, OFlags};
+
+const IN_MEMORY: u64 = 8 << 10;
+const HEAD: u64 = 512 << 10;
+const SMALL_RING: u64 = 512 << 10;
+const LARGE_RING: u64 = (16 << 20) - HEAD;
+/// Past this much in all, a stream gets the small ring.
+pub const TOTAL_BYTES: u64 = 512 << 20;
+
+/// What all spools of a guest hold.
+#[derive(Default)]
+pub struct Budget {
+    pub folder: PathBuf,
+    pub memory: Cell<u64>,
+    pub disk: Cell<u64>,
+}
+
+enum Store {
+    Memory(Vec<u8>),
+    File(File),
+}
+
+pub struct Spool {
+    budget: Rc<Budget>,
+    store: Store,
+    /// Chosen when the head is full.
+    ring: Option<u64>,
+    length: u64,
+    /// Bytes before this offset could not be stored.
+    lost_before: u64,
+    charged: (u64, u64),
+}
+
+impl Spool {
+    pub fn new(budget: Rc<Budget>) -> Self {
+        Self {
+            budget,
+            store: Store::Memory(Vec::new()),
+            ring: None,
+            length: 0,
+            lost_before: 0,
+            charged: (0, 0),
+        }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.length
+    }
+
+    /// How many of the newest bytes are sure to be kept.
+    pub fn tail_capacity(&self) -> u64 {
+        self.ring.unwrap_or(SMALL_RING)
+    }
+
+    /// Where `offset` is stored, and how many bytes follow it there in a row.
+    fn place(&self, offset: u64) -> (u64, u64) {
+        let Some(past_head) = offset.checked_sub(HEAD) else { return (offset, HEAD - offset) };
+        let in_ring = past_head % self.tail_capacity();
+        (HEAD + in_ring, self.tail_capacity() - in_ring)
+    }
+
+    pub fn append(&mut self, mut data: &[u8]) {
+        while !data.is_empty() {
+            if self.length >= HEAD && self.ring.is_none() {
+                let has_room = self.budget.disk.get() + LARGE_RING <= TOTAL_BYTES;
+                self.ring = Some(if has_room { LARGE_RING } else { SMALL_RING });
+            }
+            let (position, room) = self.place(self.length);
+            let (piece, rest) = data.split_at(data.len().min(room as usize));
+            let stored = self.store_at(position, piece);
+            self.length += piece.len() as u64;
+            if !stored {
+                self.lost_before = self.length;
+            }
+            data = rest;
+        }
+        self.charge(match &self.store {
+            Store::Memory(bytes) => (bytes.capacity() as u64, 0),
+            Store::File(_) => (0, self.length.min(HEAD) + self.ring.unwrap_or(0)),
+        });
+    }
+
+    /// Counts bytes that a saved result left out. Its head must be whole, and a small ring's worth must follow.
+    pub fn skip_to(&mut self, offset: u64) {
+        if offset > self.length {
+            self.ring = Some(SMALL_RING);
+            self.length = offset;
+        }
+    }
+
+    /// The parts that a saved result keeps.
+    pub fn saved_ranges(&self) -> [std::ops::Range<u64>; 2] {
+        [0..HEAD, self.length.saturating_sub(SMALL_RING).max(HEAD)..self.length]
+    }
+
+    fn store_at(&mut self, position: u64, data: &[u8]) -> bool {
+        match &mut self.store {
+            Store::Memory(bytes) if position + data.len() as u64 <= IN_MEMORY => {
+                bytes.extend_from_slice(data);
+                return true;
+            }
+            Store::File(file) if file.write_all_at(data, position).is_ok() => return true,
+            Store::Memory(_) | Store::File(_) => {}
+        }
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        let on_disk = matches!(self.store, Store::Memory(_))
+            && rustix::fs::open(&self.budget.folder, flags, Mode::RUSR | Mode::WUSR)
+                .is_ok_and(|file| self.move_to(file.into(), position, data).is_ok());
+        // A full disk must not cost the output that says so.
+        on_disk
+            || rustix::fs::memfd_create("spool", MemfdFlags::CLOEXEC)
+                .is_ok_and(|file| self.move_to(file.into(), position, data).is_ok())
+    }
+
+    fn move_to(&mut self, mut file: File, position: u64, data: &[u8]) -> std::io::Result<()> {
+        match &mut self.store {
+            Store::Memory(bytes) => file.write_all_at(bytes, 0)?,
+            Store::File(old) => drop(std::io::copy(old, &mut file)?),
+        }
+        file.write_all_at(data, position)?;
+        std::io::Seek::rewind(&mut file)?;
+        self.store = Store::File(file);
+        Ok(())
+    }
+
+    /// The first bytes kept in `from..to`, at most `limit` of them, with their offset.
+    pub fn read(&self, from: u64, to: u64, limit: usize) -> Option<(u64, Vec<u8>)> {
+        let mut offset = from.max(self.lost_before);
+        if offset >= HEAD {
+            offset = offset.max(self.length.saturating_sub(self.tail_capacity()));
+        }
+        let (position, run) = self.place(offset);
+        let count = to.min(self.length).checked_sub(offset).filter(|count| *count > 0)?;
+        let count = count.min(run).min(limit as u64) as usize;
+        let bytes = match &self.store {
+            Store::Memory(bytes) => bytes.get(position as usize..)?.get(..count)?.to_vec(),
+            Store::File(file) => {
+                let mut bytes = Vec::with_capacity(count);
+                rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), position).ok()?;
+                bytes.truncate(count);
+                bytes
+            }
+        };
+        (!bytes.is_empty()).then_some((offset, bytes))
+    }
+
+    fn charge(&mut self, (memory, disk): (u64, u64)) {
+        self.budget.memory.update(|total| total - self.charged.0 + memory);
+        self.budget.disk.update(|total| total - self.charged.1 + disk);
+        self.charged = (memory, disk);
+    }
+}
+
+impl Drop for Spool {
+    fn drop(&mut self) {
+        self.charge((0, 0));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Fills a spool, checks every byte that it gives back, and says how many it kept.
+    fn kept(budget: &Rc<Budget>, length: usize) -> u64 {
+        let mut random = fastrand::Rng::with_seed(length as u64);
+        let mut data = vec![0; length];
+        random.fill(&mut data);
+        let mut spool = Spool::new(budget.clone());
+        while (spool.len() as usize) < length {
+            let rest = &data[spool.len() as usize..];
+            spool.append(&rest[..random.usize(1..=rest.len().min(300_000))]);
+        }
+        let (mut next, mut kept) = (0, 0);
+        while let Some((offset, bytes)) = spool.read(next, u64::MAX, 70_000) {
+            assert!(bytes == data[offset as usize..][..bytes.len()], "at {offset}");
+            next = offset + bytes.len() as u64;
+            kept += bytes.len() as u64;
+        }
+        assert_eq!(next, length as u64);
+        kept
+    }
+
+    #[test]
+    fn it_keeps_head_and_tail_exactly_with_or_without_a_disk() {
+        for folder in [std::env::temp_dir(), "/no/such/folder".into()] {
+            let budget = Rc::new(Budget { folder, ..Budget::default() });
+            for length in [0, 1, 8 << 10, (8 << 10) + 1, 512 << 10, 5_000_000] {
+                assert_eq!(kept(&budget, length), length as u64);
+            }
+            assert_eq!(kept(&budget, 35_000_000), 16 << 20);
+            assert_eq!((budget.memory.get(), budget.disk.get()), (0, 0));
+        }
+    }
+
+    #[test]
+    fn past_the_total_a_stream_keeps_one_mebibyte() {
+        let budget = Rc::new(Budget { disk: TOTAL_BYTES.into(), ..Budget::default() });
+        assert_eq!(kept(&budget, 3_000_000), 1 << 20);
+    }
+}

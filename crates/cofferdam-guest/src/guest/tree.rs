@@ -1,0 +1,86 @@
+//! Process trees, as `/proc` shows them.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process};
+
+#[derive(Clone, Copy)]
+pub struct Process {
+    pub pid: Pid,
+    pub zombie: bool,
+}
+
+/// Who was whose parent at one moment.
+pub struct Snapshot(HashMap<i32, Vec<Process>>);
+
+impl Snapshot {
+    pub fn take() -> Self {
+        let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
+        for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+            if let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok())
+                && let Some((parent, process)) = read_stat(pid)
+            {
+                children.entry(parent).or_default().push(process);
+            }
+        }
+        Self(children)
+    }
+
+    pub fn children(&self, parent: Pid) -> &[Process] {
+        self.0.get(&parent.as_raw_pid()).map_or(&[], Vec::as_slice)
+    }
+
+    /// Everything below `root`, parents first, leaving out the subtrees of `spared` processes.
+    pub fn descendants(&self, root: Pid, spared: impl Fn(Pid) -> bool) -> Vec<Process> {
+        let below =
+            |parent| self.children(parent).iter().filter(|child| child.pid != root && !spared(child.pid));
+        let mut found: Vec<Process> = below(root).copied().collect();
+        let mut next = 0;
+        while let Some(process) = found.get(next).copied() {
+            found.extend(below(process.pid));
+            next += 1;
+        }
+        found
+    }
+}
+
+fn read_stat(pid: i32) -> Option<(i32, Process)> {
+    let mut buffer = [0; 512];
+    let length = std::fs::File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut buffer).ok()?;
+    // The name in parentheses may hold anything, parentheses too.
+    let name_end = buffer[..length].iter().rposition(|byte| *byte == b')')?;
+    let mut fields = std::str::from_utf8(&buffer[name_end + 1..length]).ok()?.split_ascii_whitespace();
+    let state = fields.next()?;
+    let parent = fields.next()?.parse().ok()?;
+    // A process whose first thread has left shows as a zombie while its other threads run.
+    let zombie = state == "Z" && fields.nth(15)? == "1";
+    Some((parent, Process { pid: Pid::from_raw(pid)?, zombie }))
+}
+
+pub fn signal_all(processes: &[Process], signal: Signal) {
+    for process in processes {
+        let _ = kill_process(process.pid, signal);
+    }
+}
+
+pub fn count_living(processes: &[Process]) -> u32 {
+    processes.iter().filter(|process| !process.zombie).count() as u32
+}
+
+/// Kills and reaps everything below this process, which must be a subreaper.
+pub fn clear_own_descendants() {
+    // A process stuck in the kernel must not keep the sandbox down.
+    let deadline = Instant::now() + Duration::from_secs(5);
+    while Instant::now() < deadline {
+        match rustix::process::wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => {}
+            Ok(None) => {
+                signal_all(&Snapshot::take().descendants(getpid(), |_| false), Signal::KILL);
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            Err(_) => return,
+        }
+    }
+}

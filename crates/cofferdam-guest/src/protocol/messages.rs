@@ -1,0 +1,267 @@
+//! A link carries channels. The host opens one to follow a job or to ask a question, and the guest answers
+//! with events. A channel dies with its link; a job does not, and a new channel resumes it by offset.
+
+use minicbor::{Decode, Encode};
+
+use super::Failure;
+
+pub const STDOUT: usize = 0;
+pub const STDERR: usize = 1;
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum ToGuest {
+    #[n(0)]
+    Ping,
+    #[n(1)]
+    Open {
+        #[n(0)]
+        channel: u32,
+        #[n(1)]
+        open: Box<Open>,
+    },
+    #[n(2)]
+    Order {
+        #[n(0)]
+        channel: u32,
+        #[n(1)]
+        order: Order,
+    },
+    /// `question` is `None` for a guest that does not know it.
+    #[n(3)]
+    Ask {
+        #[n(0)]
+        channel: u32,
+        #[n(1)]
+        question: Option<Question>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum ToHost {
+    #[n(0)]
+    Hello(#[n(0)] Hello),
+    #[n(1)]
+    Pong {
+        #[n(0)]
+        clock_us: u64,
+    },
+    #[n(2)]
+    Event {
+        #[n(0)]
+        channel: u32,
+        #[n(1)]
+        event: Event,
+    },
+    /// From a relay, before the greeting: the way into the sandbox works, so any silence is the guest's.
+    #[n(3)]
+    Relay {
+        #[n(0)]
+        guest_listens: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Hello {
+    #[n(0)]
+    pub version: u32,
+    /// Drawn at random by each guest process.
+    #[n(1)]
+    pub boot: u64,
+    #[n(2)]
+    pub clock_us: u64,
+    /// How the previous guest of the same init ended.
+    #[n(3)]
+    pub predecessor: Option<String>,
+    /// Whether commands can run as another user.
+    #[n(4)]
+    pub is_root: bool,
+    /// Whether some result waits that no caller is following.
+    #[n(5)]
+    pub has_uncollected: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Open {
+    #[n(0)]
+    pub job: String,
+    /// Starts the job unless the guest knows it already.
+    #[n(1)]
+    pub start: Option<Start>,
+    /// Names the caller across links.
+    #[n(2)]
+    pub caller: u64,
+    /// The offsets in stdout and stderr to send from; `None` sends no output.
+    #[n(3)]
+    pub from: Option<[u64; 2]>,
+    /// How long unread output is kept for this caller after its link breaks.
+    #[n(4)]
+    pub hold_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Start {
+    /// No other boot may run the job.
+    #[n(0)]
+    pub boot: u64,
+    /// The guest's clock when the host journalled the call. It orders calls for the ledger.
+    #[n(1)]
+    pub ticket: u64,
+    /// The guest's clock after which this copy of the request is void.
+    #[n(2)]
+    pub start_by: u64,
+    #[n(3)]
+    pub launch: Launch,
+    #[n(4)]
+    pub timeout_ms: Option<u64>,
+    #[n(5)]
+    pub open_stdin: bool,
+    /// A service does not keep an idle sandbox awake.
+    #[n(6)]
+    pub service: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
+pub struct Launch {
+    /// `None` for a guest that does not know this kind of program.
+    #[n(0)]
+    pub program: Option<Program>,
+    #[n(1)]
+    pub cwd: Option<String>,
+    #[n(2)]
+    pub make_cwd: bool,
+    #[n(3)]
+    pub env: Vec<(String, String)>,
+    #[n(4)]
+    pub user: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum Program {
+    #[n(0)]
+    Argv(#[n(0)] Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum Order {
+    /// The caller has dealt with the output before these offsets.
+    #[n(0)]
+    Consumed {
+        #[n(0)]
+        offsets: [u64; 2],
+    },
+    /// The payload is this writer's input from `offset` on. Bytes that the guest has already are dropped.
+    #[n(1)]
+    Input {
+        #[n(0)]
+        writer: u64,
+        #[n(1)]
+        offset: u64,
+        #[n(2)]
+        end: bool,
+    },
+    /// Ends the job's whole tree: TERM, then KILL.
+    #[n(2)]
+    Cancel,
+    /// The caller leaves. `collected` means that the result is in the journal.
+    #[n(3)]
+    Close {
+        #[n(0)]
+        collected: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum Event {
+    /// The job's process runs, or has run.
+    #[n(0)]
+    Started {
+        #[n(0)]
+        elapsed_us: u64,
+    },
+    /// The payload is output. An offset beyond the last byte sent means that the spool dropped some.
+    #[n(1)]
+    Output {
+        #[n(0)]
+        stream: u8,
+        #[n(1)]
+        offset: u64,
+    },
+    /// The job has taken this much of the caller's input. After `closed` it takes no more.
+    #[n(2)]
+    InputTaken {
+        #[n(0)]
+        offset: u64,
+        #[n(1)]
+        closed: bool,
+    },
+    #[n(3)]
+    Ended(#[n(0)] Ending),
+    #[n(4)]
+    Failed(#[n(0)] Failure),
+    #[n(5)]
+    Refused(#[n(0)] Refusal),
+    #[n(6)]
+    Answer(#[n(0)] Answer),
+}
+
+/// Why the guest neither knows nor starts a job.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum Refusal {
+    /// There is no such job, and no request to start one.
+    #[n(0)]
+    Unknown,
+    #[n(1)]
+    OtherBoot,
+    /// It may have run, too long ago for the ledger to tell.
+    #[n(2)]
+    Forgotten,
+    /// It has not run, and the request came after its start-by time.
+    #[n(3)]
+    Late {
+        #[n(0)]
+        clock_us: u64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Ending {
+    #[n(0)]
+    pub status: Status,
+    #[n(1)]
+    pub duration_us: u64,
+    /// The lengths of stdout and stderr when the main process ended.
+    #[n(2)]
+    pub lengths: [u64; 2],
+    #[n(3)]
+    pub left_running: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+pub enum Status {
+    #[n(0)]
+    Exited(#[n(0)] u8),
+    #[n(1)]
+    Signaled(#[n(0)] u8),
+    #[n(2)]
+    TimedOut,
+    #[n(3)]
+    Cancelled,
+    #[n(4)]
+    OomKilled,
+    /// The process ended, and how was lost with its keeper.
+    #[n(5)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum Question {
+    /// Which results wait with no caller following them?
+    #[n(0)]
+    Uncollected,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum Answer {
+    #[n(0)]
+    Ids(#[n(0)] Vec<String>),
+}

@@ -1,0 +1,34 @@
+//! What host and guest say to each other. Nothing here does I/O or reads a clock.
+//!
+//! Messages are CBOR with numbered fields. A later release may add optional fields and variants, and must
+//! never renumber or reuse one: a newer host will meet a guest that an older one started.
+
+mod failure;
+mod frame;
+mod messages;
+mod settings;
+
+pub use failure::{Failure, Reason};
+pub use frame::{Decoder, MAGIC, MAX_HEADER, MAX_PAYLOAD, Violation, encode, encode_head};
+pub use messages::*;
+pub use settings::*;
+
+/// Rises only with a change that the other side could not ignore.
+pub const VERSION: u32 = 1;
+
+/// Bytes that may be under way on one channel in one direction.
+pub const WINDOW_BYTES: u64 = 1 << 20;
+
+/// Frames that may be under way on one channel in one direction.
+pub const WINDOW_FRAMES: usize = 64;
+
+/// Time between TERM and KILL when a process tree is ended.
+pub const GRACE_MS: u64 = 2_000;
+
+pub fn to_bytes<T: minicbor::Encode<()>>(value: &T) -> Vec<u8> {
+    minicbor::to_vec(value).expect("writing to a Vec cannot fail")
+}
+
+pub fn from_bytes<T: for<'b> minicbor::Decode<'b, ()>>(bytes: &[u8]) -> Result<T, Violation> {
+    minicbor::decode(bytes).map_err(|error| Violation(error.to_string()))
+}

@@ -1,0 +1,270 @@
+//! A container that the user gave us. It is woken, and never stopped, recreated or removed.
+
+use async_trait::async_trait;
+use bollard::models::{ContainerInspectResponse, MountPointType};
+use bollard::query_parameters::ListContainersOptions;
+use cofferdam_guest::protocol::{MAGIC, names};
+
+use super::{Container, classify, exec, image};
+use crate::backend::{Backend, Found, Site, Stop, Stream, guest_program};
+use crate::error::{Code, Error, Result};
+use crate::record::Layout;
+use crate::text::suggest;
+
+/// With no PID 1 of ours to stop, the guest leaves by itself.
+const UNUSED_MS: u64 = 24 * 3_600_000;
+
+const FIXED_AT_CREATION: &[&str] = &[
+    "no-persist",
+    "volume",
+    "memory",
+    "cpus",
+    "pids-limit",
+    "shm-size",
+    "read-only",
+    "cap-add",
+    "cap-drop",
+    "runtime",
+    "platform",
+    "publish",
+    "network",
+    "setup-network",
+    "allow-setuid",
+    "image-entrypoint",
+];
+
+/// Writes stdin to "$2" with mode "$3", after making the folders up to "$1".
+const INSTALL: &str = r#"umask 066 && mkdir -p "$1" && rm -f "$2" && cat > "$2" && chmod "$3" "$2""#;
+
+pub struct Adopted(Container);
+
+enum Way {
+    Archive,
+    /// The archive API cannot see a tmpfs.
+    Shell,
+}
+
+impl Adopted {
+    pub fn open(site: Site) -> Result<Self> {
+        Container::open(site).map(Self)
+    }
+
+    async fn inspect(&self) -> Result<Option<ContainerInspectResponse>> {
+        self.0.engine.inspect(&self.0.id()?).await
+    }
+
+    async fn missing(&self, name: &str) -> Error {
+        let options = ListContainersOptions { all: true, ..ListContainersOptions::default() };
+        let listed =
+            self.0.engine.call("list containers", async |docker| docker.list_containers(Some(options)).await);
+        let listed = listed.await.unwrap_or_default();
+        let names = listed
+            .iter()
+            .flat_map(|container| container.names.iter().flatten())
+            .map(|name| name.trim_start_matches('/'));
+        Error::new(Code::SandboxNotFound, format!("there is no container {name:?}")).with_hint(suggest(
+            name,
+            names,
+            "`docker ps -a` lists containers.",
+        ))
+    }
+
+    /// Runs the guest in one of its modes. Only its own word proves that it ran.
+    async fn run_guest(&self, mode: &str) -> Result<()> {
+        let output = exec::run(&self.0.engine, &self.0.id()?, self.0.guest_argv(mode), &[]).await?;
+        if output.ends_with(MAGIC) {
+            return Ok(());
+        }
+        Err(Error::new(Code::GuestUnavailable, "the guest does not run in this container")
+            .with_hint(
+                "It needs a writable, executable place: the root, a volume, or with a shell /dev or /tmp.",
+            )
+            .with_cause(String::from_utf8_lossy(&output))
+            .transient())
+    }
+
+    async fn install(&self, parent: &str, way: &Way) -> Result<()> {
+        let name = format!(".cofferdam-{}", self.0.site.record.id);
+        let folder = format!("{}/{name}", parent.trim_end_matches('/'));
+        self.0.change(|placement| placement.guest_folder.clone_from(&folder));
+        if let Way::Archive = way {
+            return self.0.upload_guest(parent, &format!("{name}/")).await;
+        }
+        for (file, mode, content) in self.0.guest_files()? {
+            let arguments =
+                [format!("{folder}/{}", names::PRIVATE), format!("{folder}/{file}"), format!("{mode:o}")];
+            let argv = ["sh", "-c", INSTALL, "sh"].map(String::from).into_iter().chain(arguments).collect();
+            exec::run(&self.0.engine, &self.0.id()?, argv, &content).await?;
+        }
+        Ok(())
+    }
+
+    /// Tries each place in turn until the guest runs in `mode` from one.
+    async fn install_and(&self, mode: &str) -> Result<()> {
+        let container = self.inspect().await?.unwrap_or_default();
+        let is_read_only = container.host_config.and_then(|config| config.readonly_rootfs) == Some(true);
+        let volumes = container.mounts.into_iter().flatten();
+        let volumes = volumes
+            .filter(|mount| mount.rw == Some(true) && mount.typ == Some(MountPointType::from("volume")));
+        let root = (!is_read_only).then(|| ("/".to_owned(), Way::Archive));
+        let in_memory = ["/dev", "/tmp"].map(|path| (path.to_owned(), Way::Shell));
+        let places = root
+            .into_iter()
+            .chain(in_memory)
+            .chain(volumes.filter_map(|mount| Some((mount.destination?, Way::Archive))));
+        let mut result = Ok(());
+        for (parent, way) in places.collect::<Vec<_>>() {
+            result = async { self.install(&parent, &way).await.and(self.run_guest(mode).await) }.await;
+            if result.as_ref().is_err_and(|error| error.code() != Code::BackendUnreachable) {
+                let tidy = ["rm", "-rf", &self.0.placement().guest_folder].map(String::from).into();
+                exec::run(&self.0.engine, &self.0.id()?, tidy, &[]).await?;
+            } else {
+                break;
+            }
+        }
+        result
+    }
+
+    /// Whether the container runs, once it is unpaused.
+    async fn is_awake(&self) -> Result<bool> {
+        match self.inspect().await?.and_then(|container| container.state).as_ref().map(classify) {
+            Some(Found::Paused) => self.0.unpause().await.map(|()| true),
+            found => Ok(found == Some(Found::Running)),
+        }
+    }
+}
+
+#[async_trait]
+impl Backend for Adopted {
+    async fn greet(&self) -> Result<()> {
+        self.0.engine.greet().await
+    }
+
+    async fn plan(&self) -> Result<Layout> {
+        let (spec, engine) = (&self.0.site.record.spec, &self.0.engine);
+        if let Some(option) = spec.first_set(FIXED_AT_CREATION) {
+            return Err(Error::new(
+                Code::Unsupported,
+                format!("--{option} cannot be set on a container that exists"),
+            )
+            .with_hint("Give it to `docker run`, or let Cofferdam make the container (--image)."));
+        }
+        let name = spec.container.as_deref().unwrap_or_default();
+        let Some(container) = engine.inspect(name).await? else { return Err(self.missing(name).await) };
+        let image = image::inspect(engine, container.image.as_deref().unwrap_or_default()).await?;
+        let architecture =
+            image.and_then(|image| image.architecture).unwrap_or_else(|| std::env::consts::ARCH.into());
+        guest_program::for_architecture(&architecture)?;
+        self.0
+            .change(|placement| (placement.container, placement.architecture) = (container.id, architecture));
+        let (config, host) =
+            (container.config.unwrap_or_default(), container.host_config.unwrap_or_default());
+        let mut layout = self.0.layout(config.working_dir.clone(), config.user, config.env).await?;
+        let is_unnamed = spec.workdir.is_none() && config.working_dir.is_none_or(|dir| dir.len() <= 1);
+        let is_mounted = container
+            .mounts
+            .iter()
+            .flatten()
+            .any(|mount| mount.destination.as_ref() == Some(&layout.workspace));
+        if is_unnamed && !is_mounted && host.readonly_rootfs == Some(true) {
+            layout.workspace = "/".into();
+        }
+        Ok(Layout {
+            network: host.network_mode.unwrap_or_default(),
+            default_idle_ms: Some(UNUSED_MS),
+            ..layout
+        })
+    }
+
+    fn placement(&self) -> serde_json::Value {
+        self.0.stored_placement()
+    }
+
+    fn container(&self) -> Option<String> {
+        self.0.id().ok()
+    }
+
+    async fn observe(&self) -> Result<Found> {
+        let Some(state) = self.inspect().await?.and_then(|container| container.state) else {
+            return Ok(Found::Gone);
+        };
+        Ok(match classify(&state) {
+            Found::Running if state.started_at != self.0.placement().started_at => {
+                Found::Stopped(Stop { restarted: true, ..Stop::default() })
+            }
+            found => found,
+        })
+    }
+
+    async fn dial(&self) -> Result<Stream> {
+        self.0.relay().await
+    }
+
+    async fn last_words(&self) -> String {
+        String::new()
+    }
+
+    /// The container is there already.
+    async fn create(&self, _: bool) -> Result<()> {
+        Ok(())
+    }
+
+    async fn start(&self) -> Result<()> {
+        if !self.is_awake().await? {
+            self.0.start().await?;
+        }
+        let started_at = self.inspect().await?.and_then(|container| container.state?.started_at);
+        self.install_and("start").await?;
+        self.0.change(|placement| placement.started_at = started_at);
+        Ok(())
+    }
+
+    async fn unpause(&self) -> Result<()> {
+        self.0.unpause().await
+    }
+
+    async fn reinstall_guest(&self) -> Result<bool> {
+        if self.run_guest("check").await.is_ok() {
+            return Ok(false);
+        }
+        self.install_and("check").await.map(|()| true)
+    }
+
+    async fn restart_guest(&self) -> Result<()> {
+        self.start().await
+    }
+
+    /// It never has one.
+    async fn end_setup_network(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Stops the guest and its jobs. The container's own processes go on.
+    async fn stop(&self) -> Result<()> {
+        if self.is_awake().await? && self.observe().await? == Found::Running {
+            self.reinstall_guest().await?;
+            self.run_guest("stop").await?;
+        }
+        self.0.change(|placement| placement.started_at = None);
+        Ok(())
+    }
+
+    async fn discard(&self) -> Result<()> {
+        self.destroy().await
+    }
+
+    /// A stopped container is not started just to delete the guest's folder from it.
+    async fn destroy(&self) -> Result<()> {
+        if self.0.placement().guest_folder.is_empty() || !self.is_awake().await? {
+            return Ok(());
+        }
+        match self.run_guest("remove").await {
+            Err(error) if error.code() == Code::GuestUnavailable => match self.install_and("remove").await {
+                // Where no guest can run, none is left running.
+                Err(error) if error.code() == Code::GuestUnavailable => Ok(()),
+                result => result,
+            },
+            result => result,
+        }
+    }
+}

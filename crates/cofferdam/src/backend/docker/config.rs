@@ -1,0 +1,179 @@
+//! From a spec to the engine's description of a container.
+
+use std::collections::HashMap;
+
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, Mount, MountType, MountVolumeOptions, PortBinding,
+};
+use cofferdam_guest::protocol::{FOLDER, names};
+
+use super::{Container, Engine, direct, inventory};
+use crate::backend::{GUEST_CAPABILITIES, Site};
+use crate::error::{Code, Error, Result};
+use crate::spec::{Network, Options, Source};
+use crate::text::suggest;
+
+const READ_ONLY_TMP: &str = "rw,exec,nosuid,nodev,mode=1777,size=256m";
+
+/// An engine drops a limit that it cannot enforce, with no more than a warning.
+pub async fn check(engine: &Engine, spec: &Options) -> Result<()> {
+    if spec.first_set(&["memory", "cpus", "pids-limit", "runtime"]).is_some() {
+        let info = engine.info().await?;
+        let limits =
+            [("memory", info.memory_limit), ("cpus", info.cpu_cfs_quota), ("pids-limit", info.pids_limit)];
+        let missing: Vec<&str> =
+            limits.iter().filter(|(_, has)| *has == Some(false)).map(|(name, _)| *name).collect();
+        if let Some(limit) = spec.first_set(&missing) {
+            return Err(Error::new(Code::Unsupported, format!("this engine cannot enforce --{limit}"))
+                .with_hint(
+                    "Rootless Docker needs cgroup v2 and systemd for limits. Or leave the option out.",
+                ));
+        }
+        let runtimes: Vec<&str> = info.runtimes.iter().flatten().map(|(name, _)| name.as_str()).collect();
+        // A name with dots is a containerd shim, which the engine does not list.
+        if let Some(runtime) =
+            spec.runtime.as_deref().filter(|name| !name.contains('.') && !runtimes.contains(name))
+        {
+            return Err(unknown("runtime", runtime, runtimes));
+        }
+    }
+    if let Network::Named(name) = &spec.network {
+        let networks = engine.call("list networks", async |docker| docker.list_networks(None).await).await?;
+        let names: Vec<&str> = networks.iter().filter_map(|network| network.name.as_deref()).collect();
+        if !names.contains(&name.as_str()) {
+            return Err(unknown("network", name, [names, vec!["on"]].concat()));
+        }
+    }
+    Ok(())
+}
+
+fn unknown(what: &str, name: &str, known: Vec<&str>) -> Error {
+    let hint = suggest(name, known.iter().copied(), &format!("Choose from: {}.", known.join(", ")));
+    Error::invalid(format!("--{what}: the engine has no {what} {name:?}"), hint)
+}
+
+pub fn labels(site: &Site, role: &str) -> HashMap<String, String> {
+    let record = &site.record;
+    let ours = [
+        (inventory::HOME, site.home_label.as_str()),
+        (inventory::SANDBOX, &record.id),
+        (inventory::NAME, &record.name),
+        (inventory::ROLE, role),
+    ];
+    record.spec.label.clone().into_iter().chain(ours.map(|(key, value)| (key.into(), value.into()))).collect()
+}
+
+/// Always `Mounts`: with `Binds` the engine would make a missing source again, empty.
+fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
+    let (site, placement) = (&container.site, container.placement());
+    let mount = |kind, source: Option<&str>, target: &str| Mount {
+        typ: Some(kind),
+        source: source.map(String::from),
+        target: Some(target.into()),
+        ..Mount::default()
+    };
+    // The labels go only on a volume that the engine makes for this mount, so a workspace made again is known.
+    let own_volume = |source, target: &str, no_copy| Mount {
+        volume_options: Some(MountVolumeOptions {
+            labels: Some(labels(site, "scratch")),
+            no_copy: Some(no_copy),
+            ..MountVolumeOptions::default()
+        }),
+        ..mount(MountType::VOLUME, source, target)
+    };
+    let mut mounts = vec![own_volume(None, FOLDER, true)];
+    if placement.has_direct_link {
+        let link =
+            mount(MountType::BIND, direct::folder(site).to_str(), &format!("{FOLDER}/{}", names::LINK));
+        mounts.push(Mount { read_only: Some(true), ..link });
+    }
+    if let Some(volume) = placement.workspace_volume.as_deref().filter(|_| container.has_own_workspace()) {
+        // The engine would fill a workspace that the user has emptied from the image again.
+        mounts.push(own_volume(Some(volume), &site.record.layout.workspace, !new_workspace));
+    }
+    for wanted in &site.record.spec.volume {
+        let (kind, source) = match &wanted.source {
+            Source::Path(path) => (MountType::BIND, path),
+            Source::Volume(name) => (MountType::VOLUME, name),
+        };
+        mounts.push(Mount { read_only: Some(wanted.read_only), ..mount(kind, Some(source), &wanted.target) });
+    }
+    for path in &placement.image.volumes {
+        if !mounts.iter().any(|mount| mount.target.as_deref() == Some(path.trim_end_matches('/'))) {
+            mounts.push(own_volume(None, path, false));
+        }
+    }
+    mounts
+}
+
+fn capabilities(site: &Site) -> (Vec<String>, Vec<String>) {
+    let spec = &site.record.spec;
+    let mut added: Vec<String> = GUEST_CAPABILITIES.map(String::from).into();
+    // To take capabilities from commands for good, and for sudo's audit record.
+    added.extend((site.record.layout.withheld_capabilities != 0).then(|| "SETPCAP".into()));
+    added.extend((spec.allow_setuid && !spec.drops("AUDIT_WRITE")).then(|| "AUDIT_WRITE".into()));
+    if spec.cap_add.iter().any(|name| name == "ALL") {
+        let dropped = spec.cap_drop.iter().filter(|name| !added.contains(name)).cloned().collect();
+        return (vec!["ALL".into()], dropped);
+    }
+    ([added, spec.cap_add.clone()].concat(), vec!["ALL".into()])
+}
+
+pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
+    let site = &container.site;
+    let (record, spec) = (&site.record, &site.record.spec);
+    let mounts = mounts(container, new_workspace);
+    let needs_tmp = spec.read_only && !mounts.iter().any(|mount| mount.target.as_deref() == Some("/tmp"));
+    let mut ports: HashMap<String, Option<Vec<PortBinding>>> = HashMap::new();
+    for port in &spec.publish {
+        let binding = PortBinding {
+            host_ip: Some(port.address.to_string()),
+            host_port: port.host.map(|port| port.to_string()),
+        };
+        ports
+            .entry(format!("{}/{}", port.sandbox, port.protocol))
+            .or_default()
+            .get_or_insert_default()
+            .push(binding);
+    }
+    let network = if spec.network == Network::On || record.needs_setup_network() {
+        "bridge"
+    } else {
+        spec.network.name()
+    };
+    let (cap_add, cap_drop) = capabilities(site);
+    let memory = spec.memory.map(|bytes| bytes as i64);
+    ContainerCreateBody {
+        image: Some(container.placement().image.id),
+        hostname: Some(record.name.clone()),
+        user: Some("0:0".into()),
+        entrypoint: Some(container.guest_argv("init")),
+        cmd: Some(Vec::new()),
+        working_dir: Some(record.layout.workspace.clone()),
+        labels: Some(labels(site, "sandbox")),
+        healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..HealthConfig::default() }),
+        stop_signal: Some("SIGTERM".into()),
+        exposed_ports: Some(ports.keys().cloned().collect()),
+        host_config: Some(HostConfig {
+            mounts: Some(mounts),
+            tmpfs: needs_tmp.then(|| [("/tmp".into(), READ_ONLY_TMP.into())].into()),
+            readonly_rootfs: Some(spec.read_only),
+            network_mode: Some(network.into()),
+            // Without an address its own name would not resolve, which stalls sudo and Java.
+            extra_hosts: (spec.network == Network::None).then(|| vec![format!("{}:127.0.0.1", record.name)]),
+            port_bindings: Some(ports),
+            cap_add: Some(cap_add),
+            cap_drop: Some(cap_drop),
+            security_opt: (!spec.allow_setuid).then(|| vec!["no-new-privileges".into()]),
+            memory,
+            memory_swap: memory,
+            nano_cpus: spec.cpus.map(|cpus| (cpus * 1e9) as i64),
+            pids_limit: Some(spec.process_limit() as i64),
+            shm_size: spec.shm_size.map(|bytes| bytes as i64),
+            runtime: spec.runtime.clone(),
+            init: Some(false),
+            ..HostConfig::default()
+        }),
+        ..ContainerCreateBody::default()
+    }
+}

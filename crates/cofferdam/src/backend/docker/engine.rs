@@ -1,0 +1,205 @@
+//! Requests to the engine, and what their failures mean. Failures are told apart by type and status, never by text.
+
+use std::io;
+use std::sync::{Mutex, PoisonError};
+
+use bollard::errors::Error as EngineError;
+use bollard::models::{ContainerInspectResponse, SystemInfo};
+use bollard::{API_DEFAULT_VERSION, Docker};
+use tokio::sync::OnceCell;
+
+use super::Endpoint;
+use crate::error::{Code, Error, Result};
+
+/// Callers set the deadlines.
+const NO_TIMEOUT_SECONDS: u64 = 365 * 86_400;
+
+pub struct Engine {
+    pub endpoint: Endpoint,
+    api: Mutex<Option<String>>,
+    connection: OnceCell<Docker>,
+    info: OnceCell<SystemInfo>,
+}
+
+pub fn status_of(error: &EngineError) -> Option<u16> {
+    match error {
+        EngineError::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}
+
+impl Engine {
+    pub fn new(endpoint: Endpoint, api: Option<String>) -> Self {
+        Self { endpoint, api: api.into(), connection: OnceCell::new(), info: OnceCell::new() }
+    }
+
+    pub fn api(&self) -> Option<String> {
+        self.api.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn set_api(&self, api: Option<String>) {
+        *self.api.lock().unwrap_or_else(PoisonError::into_inner) = api;
+    }
+
+    fn connect(&self) -> Result<Docker, EngineError> {
+        let host = &self.endpoint.host;
+        match (self.endpoint.socket(), &self.endpoint.tls) {
+            // Bollard would report a folder that this user may not enter as a missing socket.
+            (Some(socket), _) => std::fs::metadata(socket)
+                .map_err(EngineError::from)
+                .and_then(|_| Docker::connect_with_unix(host, NO_TIMEOUT_SECONDS, API_DEFAULT_VERSION)),
+            (None, None) => Docker::connect_with_http(host, NO_TIMEOUT_SECONDS, API_DEFAULT_VERSION),
+            (None, Some(folder)) => {
+                // It fails only if the program has chosen a provider already.
+                #[allow(deprecated, reason = "bollard enables this provider, and no other")]
+                let _ = rustls::crypto::ring::default_provider().install_default();
+                let [key, cert, ca] = ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
+                Docker::connect_with_ssl(host, &key, &cert, &ca, NO_TIMEOUT_SECONDS, API_DEFAULT_VERSION)
+            }
+        }
+    }
+
+    /// A client that speaks the agreed API version.
+    pub async fn client(&self) -> Result<Docker> {
+        let failed = |error: EngineError| match status_of(&error) {
+            // A TLS port answers plain HTTP with 400.
+            Some(400) => self
+                .denied(error)
+                .with_hint("If the engine needs TLS, set DOCKER_TLS_VERIFY=1 and DOCKER_CERT_PATH."),
+            _ => self.explain("agree on an API version", error),
+        };
+        let docker = self.connection.get_or_try_init(async || self.connect()).await.map_err(failed)?.clone();
+        let api = match self.api() {
+            Some(api) => api,
+            None => docker.clone().negotiate_version().await.map_err(failed)?.client_version().to_string(),
+        };
+        self.set_api(Some(api.clone()));
+        // Bollard 0.21 leaves the version out of every path.
+        Ok(docker.with_request_modifier(move |mut request| {
+            let mut parts = request.uri().clone().into_parts();
+            parts.path_and_query =
+                parts.path_and_query.and_then(|path| format!("/v{api}{path}").parse().ok());
+            if let Ok(uri) = parts.try_into() {
+                *request.uri_mut() = uri;
+            }
+            request
+        }))
+    }
+
+    /// Agrees on the API version anew.
+    pub async fn greet(&self) -> Result<()> {
+        self.set_api(None);
+        self.client().await.map(drop)
+    }
+
+    pub async fn call<T>(
+        &self,
+        action: &str,
+        request: impl AsyncFnOnce(Docker) -> Result<T, EngineError>,
+    ) -> Result<T> {
+        request(self.client().await?).await.map_err(|error| self.explain(action, error))
+    }
+
+    /// Like `call`, with `None` where the object does not exist.
+    pub async fn find<T>(
+        &self,
+        action: &str,
+        request: impl AsyncFnOnce(Docker) -> Result<T, EngineError>,
+    ) -> Result<Option<T>> {
+        match request(self.client().await?).await {
+            Err(error) if status_of(&error) == Some(404) => Ok(None),
+            result => result.map(Some).map_err(|error| self.explain(action, error)),
+        }
+    }
+
+    pub async fn inspect(&self, container: &str) -> Result<Option<ContainerInspectResponse>> {
+        let inspect = || {
+            self.find("inspect the container", async |docker| docker.inspect_container(container, None).await)
+        };
+        match inspect().await {
+            // The engine was replaced by one that no longer speaks the agreed version.
+            Err(error) if error.code() == Code::InvalidArgument => {
+                self.greet().await?;
+                inspect().await
+            }
+            result => result,
+        }
+    }
+
+    pub async fn info(&self) -> Result<&SystemInfo> {
+        self.info.get_or_try_init(|| self.call("describe itself", async |docker| docker.info().await)).await
+    }
+
+    pub async fn is_rootless(&self) -> Result<bool> {
+        Ok(self
+            .info()
+            .await?
+            .security_options
+            .iter()
+            .flatten()
+            .any(|option| option.contains("name=rootless")))
+    }
+
+    fn denied(&self, error: EngineError) -> Error {
+        Error::new(Code::BackendDenied, format!("the engine at {} refuses this client", self.endpoint.host))
+            .with_cause(words(&error))
+    }
+
+    pub fn explain(&self, action: &str, error: EngineError) -> Error {
+        let refused =
+            |code| Error::new(code, format!("the engine could not {action}")).with_cause(words(&error));
+        match status_of(&error) {
+            Some(400) => refused(Code::InvalidArgument).with_hint("Correct the option that the cause names."),
+            Some(401 | 403) => self.denied(error),
+            Some(404 | 409 | 500) => refused(Code::GuestUnavailable)
+                .with_hint("Mend what the cause names, and try again.")
+                .transient(),
+            _ if is_tls_failure(&error) => self
+                .denied(error)
+                .with_hint("Check ca.pem, cert.pem and key.pem in DOCKER_CERT_PATH or the Docker context."),
+            _ if causes(&error).any(is_permission_denied) => self
+                .denied(error)
+                .with_hint("Run `sudo usermod -aG docker $USER` and log in again, or use rootless Docker."),
+            _ => Error::new(
+                Code::BackendUnreachable,
+                format!("the engine at {} does not answer", self.endpoint.host),
+            )
+            .with_cause(words(&error)),
+        }
+    }
+}
+
+/// The error and all its causes, also those that an `io::Error` wraps and does not give as its source.
+fn causes(error: &EngineError) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    let first: &(dyn std::error::Error + 'static) = match error {
+        EngineError::IOError { err } => err,
+        EngineError::HyperResponseError { err } => err,
+        other => other,
+    };
+    std::iter::successors(Some(first), |&cause| match cause.downcast_ref::<io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as _),
+        None => cause.source(),
+    })
+}
+
+fn is_permission_denied(cause: &(dyn std::error::Error + 'static)) -> bool {
+    cause.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+}
+
+fn is_tls_failure(error: &EngineError) -> bool {
+    matches!(
+        error,
+        EngineError::CertPathError { .. }
+            | EngineError::CertParseError { .. }
+            | EngineError::LoadNativeCertsErrors { .. }
+    ) || causes(error).any(|cause| cause.is::<rustls::Error>())
+}
+
+/// The engine's own words, or the innermost cause.
+pub fn words(error: &EngineError) -> String {
+    match error {
+        EngineError::DockerResponseServerError { message, .. }
+        | EngineError::DockerStreamError { error: message } => message.clone(),
+        _ => causes(error).last().map(ToString::to_string).unwrap_or_default(),
+    }
+}

@@ -1,0 +1,204 @@
+//! The Docker backend, for containers that Cofferdam makes and for those that the user already has.
+
+mod adopted;
+mod config;
+mod direct;
+mod endpoint;
+mod engine;
+mod exec;
+mod image;
+mod inventory;
+mod owned;
+
+use std::sync::{Mutex, PoisonError};
+
+use bollard::models::{ContainerState, ContainerStateStatusEnum};
+use bollard::query_parameters::{ContainerArchiveInfoOptions, UploadToContainerOptions};
+use bytes::Bytes;
+use cofferdam_guest::protocol::{self, names};
+use serde::{Deserialize, Serialize};
+
+pub use self::adopted::Adopted;
+pub use self::endpoint::Endpoint;
+pub use self::engine::Engine;
+pub use self::owned::Owned;
+use super::{Found, Site, Stop, Stream, caller, guest_program};
+use crate::error::{Error, Result};
+use crate::record::Layout;
+
+/// The journal stores this as JSON: fields may be added, and never renamed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Placement {
+    endpoint: Endpoint,
+    /// The API version last agreed, which spares later processes a slow request.
+    api: Option<String>,
+    architecture: String,
+    container: Option<String>,
+    guest_folder: String,
+    image: image::Pinned,
+    workspace_volume: Option<String>,
+    has_direct_link: bool,
+    /// Of an adopted container: its start time when the guest was last put in it.
+    started_at: Option<String>,
+}
+
+/// What both kinds of container have in common.
+struct Container {
+    site: Site,
+    engine: Engine,
+    placement: Mutex<Placement>,
+}
+
+impl Container {
+    fn open(site: Site) -> Result<Self> {
+        let placement = match &site.record.placement {
+            serde_json::Value::Null => Placement { endpoint: Endpoint::discover()?, ..Placement::default() },
+            stored => Placement::deserialize(stored)
+                .map_err(|error| Error::state("read the sandbox's record", error))?,
+        };
+        let engine = Engine::new(placement.endpoint.clone(), placement.api.clone());
+        Ok(Self { site, engine, placement: placement.into() })
+    }
+
+    fn placement(&self) -> Placement {
+        Placement {
+            api: self.engine.api(),
+            ..self.placement.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        }
+    }
+
+    fn stored_placement(&self) -> serde_json::Value {
+        serde_json::to_value(self.placement()).unwrap_or_default()
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Placement)) {
+        change(&mut self.placement.lock().unwrap_or_else(PoisonError::into_inner));
+    }
+
+    fn id(&self) -> Result<String> {
+        self.placement()
+            .container
+            .ok_or_else(|| Error::new(crate::Code::SandboxGone, "there is no container").transient())
+    }
+
+    /// The layout's parts that come from an image's or a container's configuration.
+    async fn layout(
+        &self,
+        workdir: Option<String>,
+        user: Option<String>,
+        env: Option<Vec<String>>,
+    ) -> Result<Layout> {
+        let spec = &self.site.record.spec;
+        let workdir = workdir
+            .filter(|dir| dir.starts_with('/') && dir != "/")
+            .map(|dir| dir.trim_end_matches('/').into());
+        let (user, user_name) = match spec.runs_as_caller() {
+            // A rootless engine maps the caller to the container's root.
+            true if self.engine.is_rootless().await? => ("0:0".into(), None),
+            true => (caller().0, Some(caller().1)),
+            false => (spec.user.clone().or(user).unwrap_or_default(), None),
+        };
+        let pairs = env.iter().flatten().filter_map(|pair| pair.split_once('='));
+        // The image's HOME is its own user's.
+        let env = pairs.filter(|(name, _)| *name != "HOME" || user_name.is_none());
+        Ok(Layout {
+            workspace: spec.workdir.clone().or(workdir).unwrap_or_else(|| "/workspace".into()),
+            env: env.map(|(name, value)| (name.into(), value.into())).collect(),
+            user,
+            user_name,
+            ..Layout::default()
+        })
+    }
+
+    /// The guest's files, each with its path in the guest's folder and its mode.
+    fn guest_files(&self) -> Result<[(&'static str, u32, Bytes); 2]> {
+        let program = guest_program::for_architecture(&self.placement().architecture)?;
+        let settings = protocol::to_bytes(&self.site.record.guest_settings());
+        Ok([(names::PROGRAM, 0o755, program), (names::SETTINGS, 0o600, settings.into())])
+    }
+
+    /// Uploads the guest's files below `into`, which must exist, at `prefix`.
+    async fn upload_guest(&self, into: &str, prefix: &str) -> Result<()> {
+        let folders = [(prefix.to_owned(), 0o711), (format!("{prefix}{}/", names::PRIVATE), 0o700)];
+        let folders =
+            folders.into_iter().filter(|(path, _)| !path.is_empty()).map(|(path, mode)| (path, mode, None));
+        let files =
+            self.guest_files()?.map(|(name, mode, content)| (format!("{prefix}{name}"), mode, Some(content)));
+        let archive = archive(folders.chain(files)).map_err(|error| Error::state("pack the guest", error))?;
+        let options = UploadToContainerOptions { path: into.into(), ..Default::default() };
+        let id = self.id()?;
+        let body = bollard::body_full(archive.into());
+        self.engine
+            .call("put the guest in the container", async |docker| {
+                docker.upload_to_container(&id, Some(options), body).await
+            })
+            .await
+    }
+
+    async fn has_guest_program(&self) -> Result<bool> {
+        let options = ContainerArchiveInfoOptions { path: self.guest_argv("")[0].clone() };
+        let id = self.id()?;
+        let found = self.engine.find("look for the guest", async |docker| {
+            docker.get_container_archive_info(&id, Some(options)).await
+        });
+        Ok(found.await?.is_some_and(|file| file.size > 0 && file.file_mode & 0o100 != 0))
+    }
+
+    fn guest_argv(&self, mode: &str) -> Vec<String> {
+        let folder = self.placement().guest_folder;
+        vec![format!("{folder}/{}", names::PROGRAM), mode.into(), folder]
+    }
+
+    async fn relay(&self) -> Result<Stream> {
+        exec::attach(&self.engine, &self.id()?, self.guest_argv("relay")).await
+    }
+
+    async fn start(&self) -> Result<()> {
+        let id = self.id()?;
+        self.engine.call("start the container", async |docker| docker.start_container(&id, None).await).await
+    }
+
+    async fn unpause(&self) -> Result<()> {
+        let id = self.id()?;
+        self.engine.call("unpause the container", async |docker| docker.unpause_container(&id).await).await
+    }
+}
+
+/// A tar archive of root's files; an entry with no content is a folder.
+fn archive(entries: impl Iterator<Item = (String, u32, Option<Bytes>)>) -> std::io::Result<Vec<u8>> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (path, mode, content) in entries {
+        let mut header = tar::Header::new_ustar();
+        header.set_entry_type(if content.is_some() {
+            tar::EntryType::Regular
+        } else {
+            tar::EntryType::Directory
+        });
+        let content = content.unwrap_or_default();
+        header.set_size(content.len() as u64);
+        header.set_mode(mode);
+        header.set_uid(0);
+        header.set_gid(0);
+        builder.append_data(&mut header, path, &content[..])?;
+    }
+    builder.into_inner()
+}
+
+/// Paused and restarting containers also say that they are running, so only the status counts.
+fn classify(state: &ContainerState) -> Found {
+    use ContainerStateStatusEnum as Status;
+    match state.status {
+        Some(Status::RUNNING) => Found::Running,
+        Some(Status::PAUSED) => Found::Paused,
+        Some(Status::CREATED) => Found::Stopped(Stop::default()),
+        Some(Status::EXITED) => Found::Stopped(Stop {
+            exit_code: state.exit_code.map(|code| code as i32),
+            // The flag stays set after any command was killed, so alone it says nothing of this exit.
+            out_of_memory: state.oom_killed == Some(true) && state.exit_code == Some(137),
+            restarted: false,
+        }),
+        Some(Status::DEAD) => Found::Gone,
+        _ => Found::Changing,
+    }
+}

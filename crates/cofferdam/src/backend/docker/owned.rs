@@ -1,0 +1,351 @@
+//! A container that Cofferdam made, with the guest as its PID 1 and its workspace on a volume.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bollard::models::{
+    ContainerInspectResponse, NetworkConnectRequest, NetworkDisconnectRequest, VolumeCreateRequest,
+};
+use bollard::query_parameters::{
+    CreateContainerOptions, KillContainerOptions, LogsOptions, StopContainerOptions,
+};
+use cofferdam_guest::protocol::FOLDER;
+use futures_util::StreamExt;
+use tokio::time::{Instant, sleep};
+
+use super::direct::{self, Invitation};
+use super::engine::status_of;
+use super::inventory::{self, NAME_PREFIX, WORKSPACE_ROLE};
+use super::{Container, classify, config, image};
+use crate::backend::{Backend, Found, Site, Stream, capability_bit, guest_program, withheld_capabilities};
+use crate::error::{Code, Error, Result};
+use crate::home::random_id;
+use crate::record::Layout;
+use crate::spec::{Pull, Source};
+
+/// After this long without an answer on the direct link, the relay is tried as well.
+const DIRECT_HEAD_START: Duration = Duration::from_millis(300);
+
+pub struct Owned(Container);
+
+impl Container {
+    pub(super) fn has_own_workspace(&self) -> bool {
+        self.site.record.layout.owns_workspace && !self.site.record.spec.no_persist
+    }
+}
+
+impl Owned {
+    pub fn open(site: Site) -> Result<Self> {
+        Container::open(site).map(Self)
+    }
+
+    /// Also finds a container whose maker died before it could note the id.
+    async fn find(&self) -> Result<Option<ContainerInspectResponse>> {
+        let engine = &self.0.engine;
+        if let Ok(id) = self.0.id()
+            && let Some(found) = engine.inspect(&id).await?
+        {
+            return Ok(Some(found));
+        }
+        let Some(labelled) = engine.containers(inventory::SANDBOX, &self.0.site.record.id).await?.pop()
+        else {
+            return Ok(None);
+        };
+        self.0.change(|placement| placement.container = Some(labelled.name.clone()));
+        engine.inspect(&labelled.name).await
+    }
+
+    async fn has_workspace(&self) -> Result<bool> {
+        let (record, engine) = (&self.0.site.record, &self.0.engine);
+        let volume = async |name: &str| {
+            engine.find("inspect a volume", async |docker| docker.inspect_volume(name).await).await
+        };
+        Ok(match record.spec.mount_over(&record.layout.workspace).map(|mount| &mount.source) {
+            Some(Source::Path(path)) => engine.endpoint.socket().is_none() || std::fs::metadata(path).is_ok(),
+            Some(Source::Volume(name)) => volume(name).await?.is_some(),
+            None if record.spec.no_persist => true,
+            None => match self.0.placement().workspace_volume {
+                Some(name) => volume(&name).await?.is_some_and(|volume| self.is_workspace(&volume.labels)),
+                None => false,
+            },
+        })
+    }
+
+    fn is_workspace(&self, labels: &std::collections::HashMap<String, String>) -> bool {
+        labels.get(inventory::SANDBOX) == Some(&self.0.site.record.id)
+            && labels.get(inventory::ROLE).is_some_and(|role| role == WORKSPACE_ROLE)
+    }
+
+    /// The usual name, and then another for when something that is not ours has it.
+    fn names(&self) -> [String; 2] {
+        let record = &self.0.site.record;
+        [&record.id, &random_id()]
+            .map(|id| format!("{NAME_PREFIX}{}-{}", record.name, &id[..id.len().min(8)]))
+    }
+
+    async fn create_workspace(&self) -> Result<()> {
+        for name in self.names() {
+            let labels = Some(config::labels(&self.0.site, WORKSPACE_ROLE));
+            let request = VolumeCreateRequest { name: Some(name), labels, ..VolumeCreateRequest::default() };
+            let volume = self
+                .0
+                .engine
+                .call("make the workspace", async |docker| docker.create_volume(request).await)
+                .await?;
+            if self.is_workspace(&volume.labels) {
+                self.0.change(|placement| placement.workspace_volume = Some(volume.name));
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn create_container(&self, new_workspace: bool) -> Result<()> {
+        let engine = &self.0.engine;
+        let [mut name, other_name] = self.names();
+        loop {
+            let platform = self.0.site.record.spec.platform.clone().unwrap_or_default();
+            let options = CreateContainerOptions { name: Some(name.clone()), platform };
+            let error = match engine
+                .client()
+                .await?
+                .create_container(Some(options), config::body(&self.0, new_workspace))
+                .await
+            {
+                Ok(created) => {
+                    self.0.change(|placement| placement.container = Some(created.id));
+                    return Ok(());
+                }
+                Err(error) => error,
+            };
+            match status_of(&error) {
+                // An engine in a container or a virtual machine may not see this machine's folders.
+                Some(400) if self.0.placement().has_direct_link => {
+                    self.0.change(|placement| placement.has_direct_link = false)
+                }
+                Some(409) if name != other_name && self.find().await?.is_none() => {
+                    name.clone_from(&other_name)
+                }
+                _ => return Err(engine.explain("make the container", error)),
+            }
+        }
+    }
+
+    async fn remove(&self, with_workspace: bool) -> Result<()> {
+        let (engine, sandbox) = (&self.0.engine, &self.0.site.record.id);
+        // By id first, in case someone renamed it.
+        if let Ok(id) = self.0.id() {
+            engine.remove_container(&id).await?;
+        }
+        for container in engine.containers(inventory::SANDBOX, sandbox).await? {
+            engine.remove(&container).await?;
+        }
+        for volume in engine.volumes(inventory::SANDBOX, sandbox).await? {
+            if with_workspace || !volume.is_workspace {
+                engine.remove(&volume).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn prepare_direct_link(&self) -> bool {
+        direct::prepare(&direct::folder(&self.0.site)).is_ok()
+    }
+}
+
+#[async_trait]
+impl Backend for Owned {
+    async fn greet(&self) -> Result<()> {
+        self.0.engine.greet().await
+    }
+
+    async fn plan(&self) -> Result<Layout> {
+        let (spec, engine) = (&self.0.site.record.spec, &self.0.engine);
+        if engine.endpoint.socket().is_some() {
+            spec.volume.iter().try_for_each(|mount| mount.check_on_this_machine())?;
+        }
+        config::check(engine, spec).await?;
+        let found = image::obtain(engine, &self.0.site, spec.image.as_deref().unwrap_or_default()).await?;
+        let architecture = found.architecture.unwrap_or_default();
+        guest_program::for_architecture(&architecture)?;
+        let config = found.config.unwrap_or_default();
+        let entrypoint: Vec<String> = config.entrypoint.into_iter().chain(config.cmd).flatten().collect();
+        if spec.image_entrypoint && entrypoint.is_empty() {
+            return Err(Error::invalid(
+                "--image-entrypoint: the image has none",
+                "Use --service, or leave it out.",
+            ));
+        }
+        self.0.change(|placement| {
+            placement.architecture = architecture;
+            placement.guest_folder = FOLDER.into();
+            placement.image = image::Pinned {
+                id: found.id.unwrap_or_default(),
+                digest: found.repo_digests.into_iter().flatten().next(),
+                volumes: config.volumes.unwrap_or_default(),
+            };
+        });
+        let layout = self.0.layout(config.working_dir, config.user, config.env).await?;
+        let withheld = withheld_capabilities(spec);
+        let is_mounted = spec.mount_over(&layout.workspace).is_some();
+        Ok(Layout {
+            owns_workspace: !is_mounted,
+            can_recreate: is_mounted || !spec.no_persist,
+            entrypoint,
+            network: spec.network.name().into(),
+            withheld_capabilities: if withheld == 0 { 0 } else { withheld | capability_bit("SETPCAP") },
+            ..layout
+        })
+    }
+
+    fn placement(&self) -> serde_json::Value {
+        self.0.stored_placement()
+    }
+
+    fn container(&self) -> Option<String> {
+        self.0.id().ok()
+    }
+
+    async fn observe(&self) -> Result<Found> {
+        let state = self.find().await?.map(|container| container.state.unwrap_or_default());
+        Ok(match state.as_ref().map_or(Found::Gone, classify) {
+            Found::Gone | Found::Stopped(_) if !self.has_workspace().await? => Found::WorkspaceGone,
+            found => found,
+        })
+    }
+
+    async fn dial(&self) -> Result<Stream> {
+        let is_direct = self.0.placement().has_direct_link && direct::is_allowed();
+        let Some(Ok(invitation)) = is_direct.then(|| Invitation::send(&direct::folder(&self.0.site))) else {
+            return self.0.relay().await;
+        };
+        let relay = async {
+            sleep(DIRECT_HEAD_START).await;
+            self.0.relay().await
+        };
+        tokio::select! {
+            biased;
+            Ok(stream) = invitation.accept() => Ok(stream),
+            stream = relay => stream,
+        }
+    }
+
+    async fn last_words(&self) -> String {
+        let (Ok(docker), Ok(id)) = (self.0.engine.client().await, self.0.id()) else { return String::new() };
+        let options = LogsOptions { stdout: true, stderr: true, tail: "10".into(), ..LogsOptions::default() };
+        let lines = docker.logs(&id, Some(options)).take(10);
+        lines.map(|line| line.map(|line| line.to_string()).unwrap_or_default()).collect().await
+    }
+
+    async fn fetch(&self) -> Result<()> {
+        let (engine, site, pinned) = (&self.0.engine, &self.0.site, self.0.placement().image);
+        if image::inspect(engine, &pinned.id).await?.is_some() {
+            return Ok(());
+        }
+        match pinned.digest.filter(|_| site.record.spec.pull != Pull::Never) {
+            Some(digest) => image::pull(engine, site, &digest).await,
+            None => Err(Error::new(
+                Code::ImageUnavailable,
+                format!("the sandbox's image {} was deleted", pinned.id),
+            )
+            .with_hint(
+                "`cofferdam up --recreate` uses the image that has its name now, and keeps the workspace.",
+            )),
+        }
+    }
+
+    async fn create(&self, new_workspace: bool) -> Result<()> {
+        if self.0.id().is_ok() {
+            self.remove(false).await?;
+        }
+        if new_workspace && self.0.has_own_workspace() {
+            self.create_workspace().await?;
+        }
+        let is_near = self.0.engine.endpoint.socket().is_some();
+        let has_direct_link = is_near && direct::is_allowed() && self.prepare_direct_link();
+        self.0.change(|placement| placement.has_direct_link = has_direct_link);
+        self.create_container(new_workspace).await?;
+        // Had the workspace gone just before, the engine would have made an empty one in silence.
+        if !self.has_workspace().await? {
+            self.remove(false).await?;
+            return Err(Error::new(Code::WorkspaceLost, "the workspace was removed").transient());
+        }
+        Ok(())
+    }
+
+    async fn start(&self) -> Result<()> {
+        let has_direct_link = self.0.placement().has_direct_link && self.prepare_direct_link();
+        self.0.upload_guest(FOLDER, "").await?;
+        self.0.start().await?;
+        // Init needs a moment to take the doorbell, and that is much less than a relay costs.
+        let deadline = Instant::now() + DIRECT_HEAD_START;
+        while has_direct_link
+            && direct::open_doorbell(&direct::folder(&self.0.site)).is_err()
+            && Instant::now() < deadline
+        {
+            sleep(Duration::from_millis(1)).await;
+        }
+        Ok(())
+    }
+
+    async fn unpause(&self) -> Result<()> {
+        self.0.unpause().await
+    }
+
+    async fn reinstall_guest(&self) -> Result<bool> {
+        if self.0.has_guest_program().await? {
+            return Ok(false);
+        }
+        self.0.upload_guest(FOLDER, "").await.map(|()| true)
+    }
+
+    async fn restart_guest(&self) -> Result<()> {
+        let (id, options) = (self.0.id()?, KillContainerOptions { signal: "USR1".into() });
+        self.0
+            .engine
+            .call("signal the guest", async |docker| docker.kill_container(&id, Some(options)).await)
+            .await
+    }
+
+    async fn end_setup_network(&self) -> Result<()> {
+        let (engine, container) = (&self.0.engine, self.0.id()?);
+        let settings = engine.inspect(&container).await?.and_then(|found| found.network_settings?.networks);
+        let networks = settings.unwrap_or_default();
+        let leave = engine.call("take the set-up network away", async |docker| {
+            if networks.contains_key("bridge") {
+                let request = NetworkDisconnectRequest { container: container.clone(), force: Some(true) };
+                docker.disconnect_network("bridge", request).await?;
+            }
+            // A container with no network at all is given its first one again at the next start.
+            if !networks.contains_key("none") {
+                docker
+                    .connect_network("none", NetworkConnectRequest { container, endpoint_config: None })
+                    .await?;
+            }
+            Ok(())
+        });
+        leave.await
+    }
+
+    async fn stop(&self) -> Result<()> {
+        let Some(container) = self.find().await? else { return Ok(()) };
+        if container.state.as_ref().map(classify) == Some(Found::Paused) {
+            self.0.unpause().await?;
+        }
+        let (id, options) =
+            (self.0.id()?, StopContainerOptions { t: Some(5), ..StopContainerOptions::default() });
+        self.0
+            .engine
+            .find("stop the container", async |docker| docker.stop_container(&id, Some(options)).await)
+            .await
+            .map(drop)
+    }
+
+    async fn discard(&self) -> Result<()> {
+        self.remove(false).await
+    }
+
+    async fn destroy(&self) -> Result<()> {
+        self.remove(true).await
+    }
+}

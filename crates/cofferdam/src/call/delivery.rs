@@ -1,0 +1,135 @@
+//! A job's output on its way to the caller: each byte once, in order, and no faster than the caller takes it.
+
+use std::collections::VecDeque;
+
+use bytes::{Buf, Bytes};
+use cofferdam_guest::protocol::{WINDOW_BYTES, WINDOW_FRAMES};
+use tokio::io::AsyncWriteExt;
+
+use super::capture::Capture;
+use crate::command::Sink;
+use crate::receipt::Output;
+
+struct Piece {
+    stream: usize,
+    end: u64,
+    length: u64,
+    unwritten: Bytes,
+}
+
+pub struct Delivery<'a> {
+    sinks: [Option<Sink<'a>>; 2],
+    captures: [Capture; 2],
+    /// Where this caller's view of each stream begins.
+    origin: [u64; 2],
+    pending: VecDeque<Piece>,
+    pub received: [u64; 2],
+    consumed: [u64; 2],
+    /// Frames and bytes consumed since the guest was last told.
+    untold: (usize, u64),
+    /// Bytes that a sink should have had, and the sandbox no longer kept.
+    pub dropped: u64,
+}
+
+impl<'a> Delivery<'a> {
+    pub fn new(sinks: [Option<Sink<'a>>; 2], from: [u64; 2], max_output: u64) -> Self {
+        let captures = [(); 2].map(|()| Capture::new(max_output));
+        Self {
+            sinks,
+            captures,
+            origin: from,
+            pending: VecDeque::new(),
+            received: from,
+            consumed: from,
+            untold: (0, 0),
+            dropped: 0,
+        }
+    }
+
+    pub fn has_sinks(&self) -> bool {
+        self.sinks.iter().any(Option::is_some)
+    }
+
+    pub fn is_behind(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    pub fn receive(&mut self, stream: usize, offset: u64, bytes: Bytes) -> Result<(), &'static str> {
+        let length = bytes.len() as u64;
+        let received = self.received.get_mut(stream).ok_or("it named a stream that does not exist")?;
+        let end = offset.checked_add(length).filter(|_| offset >= *received).ok_or("it sent output twice")?;
+        if self.sinks[stream].is_some() {
+            self.dropped = self.dropped.saturating_add(offset - *received);
+        }
+        *received = end;
+        self.captures[stream].push(offset - self.origin[stream], &bytes);
+        self.pending.push_back(Piece { stream, end, length, unwritten: bytes });
+        let queued: u64 = self.pending.iter().map(|piece| piece.length).sum();
+        if self.pending.len() > WINDOW_FRAMES || queued > WINDOW_BYTES {
+            return Err("it sent more than the window allows");
+        }
+        self.retire_unwanted();
+        Ok(())
+    }
+
+    /// Counts the end of a stream that was dropped before anyone read it.
+    pub fn end_at(&mut self, lengths: [u64; 2]) {
+        for (stream, length) in lengths.into_iter().enumerate() {
+            self.captures[stream].push(length.max(self.received[stream]) - self.origin[stream], &[]);
+        }
+    }
+
+    fn retire_unwanted(&mut self) {
+        while self.pending.front().is_some_and(|piece| self.sinks[piece.stream].is_none()) {
+            self.retire();
+        }
+    }
+
+    fn retire(&mut self) {
+        if let Some(piece) = self.pending.pop_front() {
+            self.consumed[piece.stream] = piece.end;
+            self.untold = (self.untold.0 + 1, self.untold.1 + piece.length);
+        }
+    }
+
+    /// Writes the oldest piece. A sink that fails is given nothing more. Safe to cancel.
+    pub async fn write(&mut self) -> std::io::Result<()> {
+        let Some(piece) = self.pending.front_mut() else { return std::future::pending().await };
+        let mut result = Ok(());
+        if let Some(sink) = &mut self.sinks[piece.stream] {
+            result = async {
+                while piece.unwritten.has_remaining() {
+                    if sink.write_buf(&mut piece.unwritten).await? == 0 {
+                        return Err(std::io::ErrorKind::WriteZero.into());
+                    }
+                }
+                sink.flush().await
+            }
+            .await;
+        }
+        if result.is_err() {
+            self.sinks[piece.stream] = None;
+        }
+        self.retire();
+        self.retire_unwanted();
+        result
+    }
+
+    pub fn drop_sinks(&mut self) {
+        self.sinks = [None, None];
+        self.retire_unwanted();
+    }
+
+    /// The offsets to tell the guest, once a quarter of the window has been freed.
+    pub fn credit(&mut self) -> Option<[u64; 2]> {
+        let is_due = self.untold.0 >= WINDOW_FRAMES / 4 || self.untold.1 >= WINDOW_BYTES / 4;
+        is_due.then(|| {
+            self.untold = (0, 0);
+            self.consumed
+        })
+    }
+
+    pub fn finish(self) -> [Output; 2] {
+        self.captures.map(Capture::finish)
+    }
+}

@@ -1,0 +1,79 @@
+//! A caller's input on its way to a job. It is kept until the job has taken it, to be sent again after a break.
+
+use std::collections::VecDeque;
+
+use bytes::{Bytes, BytesMut};
+use cofferdam_guest::protocol::{MAX_PAYLOAD, Order, WINDOW_BYTES, WINDOW_FRAMES};
+use tokio::io::AsyncReadExt;
+
+use crate::command::Source;
+use crate::link::Channel;
+
+/// The writer of a command's own input. A repeat of the call is the same writer, so it adds nothing twice.
+pub const FIRST_CALLER: u64 = 0;
+
+pub struct Feed<'a> {
+    source: Option<Source<'a>>,
+    writer: u64,
+    /// Whether the end of the source ends the job's input.
+    closes: bool,
+    buffer: BytesMut,
+    /// Frames by offset. An empty one is the end of input.
+    untaken: VecDeque<(u64, Bytes)>,
+    next: u64,
+}
+
+impl<'a> Feed<'a> {
+    pub fn new(source: Option<Source<'a>>, writer: u64, closes: bool) -> Self {
+        Self { source, writer, closes, buffer: BytesMut::new(), untaken: VecDeque::new(), next: 0 }
+    }
+
+    /// Whether the job has taken all there is, or takes no more.
+    pub fn is_done(&self) -> bool {
+        self.source.is_none() && self.untaken.is_empty()
+    }
+
+    fn send(&self, channel: &Channel, (offset, data): &(u64, Bytes)) {
+        channel.order_with(
+            Order::Input { writer: self.writer, offset: *offset, end: data.is_empty() },
+            data.clone(),
+        );
+    }
+
+    pub fn resume(&self, channel: &Channel) {
+        self.untaken.iter().for_each(|frame| self.send(channel, frame));
+    }
+
+    /// The next piece of the source, once the window has room; empty at its end. Safe to cancel.
+    pub async fn read(&mut self) -> std::io::Result<Bytes> {
+        let in_flight = self.untaken.front().map_or(0, |(offset, _)| self.next - offset);
+        let has_room = in_flight < WINDOW_BYTES && self.untaken.len() < WINDOW_FRAMES;
+        let Some(source) = self.source.as_mut().filter(|_| has_room) else {
+            return std::future::pending().await;
+        };
+        // Small input, the usual kind, gets a small buffer.
+        self.buffer.reserve(MAX_PAYLOAD.min(4_096 + 4 * self.next.min(MAX_PAYLOAD as u64) as usize));
+        source.take(MAX_PAYLOAD as u64).read_buf(&mut self.buffer).await?;
+        Ok(self.buffer.split().freeze())
+    }
+
+    pub fn push(&mut self, channel: &Channel, data: Bytes) {
+        if data.is_empty() {
+            self.source = None;
+            if !self.closes {
+                return;
+            }
+        }
+        let frame = (self.next, data);
+        self.next += frame.1.len() as u64;
+        self.send(channel, &frame);
+        self.untaken.push_back(frame);
+    }
+
+    pub fn taken(&mut self, taken: u64, closed: bool) {
+        self.untaken.retain(|(offset, data)| !closed && offset + (data.len() as u64).max(1) > taken);
+        if closed {
+            self.source = None;
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Calls that Cofferdam makes for itself, on one link and with no repair.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cofferdam_guest::protocol::{Answer, Event, Question};
+use tokio::time::Instant;
+
+use super::delivery::Delivery;
+use super::feed::{FIRST_CALLER, Feed};
+use super::follow::{Follower, Pause};
+use super::request::Request;
+use super::{ending_of, kept, receipt, record};
+use crate::command::Command;
+use crate::error::{Code, Error, Result};
+use crate::home::Home;
+use crate::journal::{Call, Conclusion, Ending};
+use crate::link::Link;
+use crate::receipt::{Outcome, Receipt};
+use crate::record::Record;
+use crate::supervisor::{Connection, explain};
+
+pub struct Visit {
+    pub home: Home,
+    pub link: Arc<Link>,
+    pub record: Arc<Record>,
+}
+
+/// Follows a job for the journal's sake alone.
+pub(super) fn bystander(call: &Call, patience: Duration) -> Follower<'static> {
+    let delivery = Delivery::new([None, None], [0, 0], call.max_output);
+    Follower::new(&call.id, delivery, Feed::new(None, FIRST_CALLER, false), patience)
+}
+
+impl Visit {
+    /// `None` if the link broke. A job with no id, such as a probe, stays out of the transcript.
+    pub async fn run_own(&self, id: Option<&str>, command: Command) -> Result<Option<Receipt>> {
+        let mut request = Request::for_command(&command, &self.record, false);
+        request.id = id.map_or(request.id, String::from);
+        let mut call = request.call(&Connection { link: self.link.clone(), record: self.record.clone() });
+        if id.is_some() {
+            call = self.home.journal.begin(self.record.key, &call)?.unwrap_or(call);
+        }
+        let mut follower = bystander(&call, self.home.patience);
+        follower.start = Some(request.start(&call));
+        follower.wait_until = command.detach.then(Instant::now);
+        self.finish(&call, follower).await.map_err(|error| request.explain(error))
+    }
+
+    async fn finish(&self, call: &Call, mut follower: Follower<'_>) -> Result<Option<Receipt>> {
+        let (key, name) = (self.record.key, &self.record.name);
+        let ending = match follower.follow(&self.link).await {
+            Pause::Ended(ending) => ending_of(&ending),
+            Pause::Running => Ending::new(Outcome::Running),
+            Pause::Unknown => Ending::new(Outcome::Lost),
+            Pause::LinkBroke => return Ok(None),
+            Pause::Failed(failure) => {
+                let error = Error::from_guest(failure, name);
+                record(&self.home, key, call, &Conclusion::Failed(error.clone()), follower.channel);
+                return Err(error);
+            }
+            Pause::Overdue => return Err(explain::failure(Code::Unresponsive, None, &self.record)),
+            Pause::Violation(what) => return Err(explain::violation(name, what)),
+        };
+        let receipt = receipt(&call.id, name, ending.clone(), follower.delivery.finish());
+        if ending.outcome != Outcome::Running {
+            record(
+                &self.home,
+                key,
+                call,
+                &kept(call, ending, [&receipt.stdout, &receipt.stderr]),
+                follower.channel,
+            );
+        }
+        Ok(Some(receipt))
+    }
+}
+
+/// Moves results that no caller fetched into the journal. What it does not get to stays for the next contact.
+pub async fn collect(visit: &Visit, at_most: Duration) {
+    let work = async {
+        let Some((Event::Answer(Answer::Ids(ids)), _)) = visit.link.ask(Question::Uncollected).next().await
+        else {
+            return;
+        };
+        for id in ids {
+            let Ok(call) = visit.home.journal.call(visit.record.key, &id) else { return };
+            // A job that the journal does not know is fetched only so that the guest may forget it.
+            let call = call.unwrap_or_else(|| Call { id, ..Call::default() });
+            let _ = visit.finish(&call, bystander(&call, at_most)).await;
+        }
+    };
+    let _ = tokio::time::timeout(at_most, work).await;
+}

@@ -1,0 +1,249 @@
+//! The command line's grammar and help.
+
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand};
+
+use crate::error::Result;
+use crate::spec::{self, Kind, OPTIONS};
+use crate::{Command, Spec, units};
+
+#[derive(Parser)]
+#[command(
+    name = "cofferdam",
+    version,
+    max_term_width = 110,
+    after_help = "\
+Examples:
+  cofferdam run -- echo hi                      in a local sandbox, made for this call
+  cofferdam up dev --image debian:bookworm
+  cofferdam exec dev --json --timeout 5m -c 'make test'
+  cofferdam rm dev
+
+Exit status: the command's own; 128+N after signal N; 124 timed out; 125 Cofferdam failed or the command was lost; \
+126 not executable; 127 not found; 2 bad usage."
+)]
+/// Runs commands in a sandbox, repairs it when it breaks, and never runs a command twice
+pub struct Arguments {
+    #[command(subcommand)]
+    pub action: Action,
+    /// Print results and errors as JSON, on stdout
+    #[arg(long, global = true, help_heading = "General options")]
+    pub json: bool,
+    /// How long to try to reach and repair the sandbox [default: 30s]
+    #[arg(long, global = true, value_name = "DURATION", help_heading = "General options")]
+    pub patience: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Run a command in a sandbox made for this call
+    #[command(after_help = "\
+Examples:
+  cofferdam run -- python3 -c 'print(6 * 7)'
+  cofferdam run --image debian:bookworm -v .:/workspace --timeout 10m -c 'make test'")]
+    Run {
+        #[command(flatten)]
+        command: CommandOptions,
+        #[command(flatten)]
+        sandbox: SandboxOptions,
+    },
+    /// Make a sandbox, or bring it back; safe to repeat
+    #[command(after_help = "\
+Examples:
+  cofferdam up dev --image debian:bookworm --memory 2g --ttl 8h
+  cofferdam up dev -f sandbox.toml --recreate")]
+    Up {
+        /// The sandbox's name
+        name: String,
+        /// Make it anew with these options, on the same workspace
+        #[arg(long)]
+        recreate: bool,
+        #[command(flatten)]
+        sandbox: SandboxOptions,
+    },
+    /// Run a command in a sandbox
+    #[command(after_help = "\
+Examples:
+  cofferdam exec dev -- ls -l
+  cofferdam exec dev --id migrate-42 --json -c './migrate.sh'     repeating this gives the first result")]
+    Exec {
+        /// The sandbox's name
+        name: String,
+        /// Set an environment variable, or pass on the host's
+        #[arg(short, long, value_name = "NAME[=VALUE]")]
+        env: Vec<String>,
+        /// Run as this user
+        #[arg(short, long, value_name = "USER[:GROUP]")]
+        user: Option<String>,
+        /// For this call: all, safe or none
+        #[arg(long, value_name = "POLICY")]
+        repair: Option<String>,
+        #[command(flatten)]
+        command: CommandOptions,
+    },
+    /// List sandboxes
+    Ls {
+        /// Only those with this label
+        #[arg(short, long, value_name = "KEY[=VALUE]")]
+        label: Vec<String>,
+    },
+    /// Show a sandbox's state, without repairing it
+    Status {
+        /// The sandbox's name
+        name: String,
+    },
+    /// End a sandbox's processes and keep its files; the next call wakes it
+    Stop {
+        /// The sandbox's name
+        name: String,
+    },
+    /// Remove sandboxes and all that was made for them
+    Rm {
+        /// Their names
+        #[arg(required_unless_present = "label", conflicts_with = "label")]
+        names: Vec<String>,
+        /// All that have this label
+        #[arg(short, long, value_name = "KEY[=VALUE]")]
+        label: Vec<String>,
+    },
+    /// Remove expired and abandoned sandboxes, and their leftovers
+    Gc,
+    /// Show which backends work here, and how to fix the others
+    Doctor,
+    /// Print a completion script for a shell
+    #[command(
+        after_help = "Example:\n  cofferdam completions bash > ~/.local/share/bash-completion/completions/cofferdam"
+    )]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct CommandOptions {
+    /// Run this script with the sandbox's interpreter
+    #[arg(short = 'c', value_name = "SCRIPT", allow_hyphen_values = true)]
+    #[arg(required_unless_present = "argv", conflicts_with = "argv")]
+    script: Option<String>,
+    /// A program and its arguments, run with no shell; put -- before them
+    #[arg(trailing_var_arg = true)]
+    argv: Vec<String>,
+    /// Start here; a relative path starts at the workspace
+    #[arg(short = 'w', long, value_name = "DIR")]
+    cwd: Option<String>,
+    /// Make that directory if it is missing
+    #[arg(long)]
+    mkdir: bool,
+    /// Pass stdin to the command
+    #[arg(short, long)]
+    pub interactive: bool,
+    /// Return as soon as it has started, and print its id
+    #[arg(short, long)]
+    pub detach: bool,
+    /// End its whole process tree after this long, or `none` [default: 20m; none with -d]
+    #[arg(long, value_name = "DURATION", allow_negative_numbers = true)]
+    timeout: Option<String>,
+    /// Return after this long, and let it go on
+    #[arg(long, value_name = "DURATION", allow_negative_numbers = true)]
+    pub wait: Option<String>,
+    /// The same key gives the first run's result, from any process
+    #[arg(long, value_name = "KEY")]
+    pub id: Option<String>,
+    /// How much of each stream's head and tail a receipt keeps [default: 1m]
+    #[arg(long, value_name = "SIZE", allow_negative_numbers = true)]
+    max_output: Option<String>,
+}
+
+/// Parses an option's value, naming the option in the error.
+pub fn value<T>(
+    option: &str,
+    text: Option<&str>,
+    parse: impl FnOnce(&str) -> Result<T>,
+) -> Result<Option<T>> {
+    text.map(parse).transpose().map_err(|error| error.at(format_args!("--{option}")))
+}
+
+/// Applies a builder's method if there is a value for it.
+pub fn apply<B, T>(builder: B, value: Option<T>, method: impl FnOnce(B, T) -> B) -> B {
+    match value {
+        Some(value) => method(builder, value),
+        None => builder,
+    }
+}
+
+impl CommandOptions {
+    pub fn command(&self, env: &[String], user: Option<&str>) -> Result<Command> {
+        let mut command = self.script.as_ref().map_or_else(|| Command::argv(&self.argv), Command::script);
+        for text in env {
+            let variable = value("env", Some(text), spec::variable)?.flatten();
+            command = apply(command, variable, |command, (name, value)| command.env(name, value));
+        }
+        command = apply(command, user, Command::user);
+        command = apply(command, self.cwd.as_ref(), Command::cwd);
+        command = apply(command, self.id.as_ref(), Command::id);
+        command = apply(command, value("timeout", self.timeout.as_deref(), units::limit)?, Command::timeout);
+        command = apply(command, value("wait", self.wait.as_deref(), units::duration)?, Command::wait);
+        command = apply(
+            command,
+            value("max-output", self.max_output.as_deref(), units::size)?,
+            Command::max_output,
+        );
+        (command.mkdir, command.detach, command.open_stdin) =
+            (self.mkdir, self.detach, self.detach && self.interactive);
+        command.check().map(|()| command)
+    }
+}
+
+/// The sandbox options as typed. Their table is the library's.
+pub struct SandboxOptions {
+    file: Option<PathBuf>,
+    settings: Vec<(&'static str, String)>,
+}
+
+impl SandboxOptions {
+    /// The command line adds to the file, and wins over it.
+    pub fn spec(&self) -> Result<Spec> {
+        let base = self.file.as_ref().map_or_else(|| Ok(Spec::local()), Spec::from_file)?;
+        self.settings.iter().try_fold(base, |spec, (option, value)| spec.with(option, value))
+    }
+}
+
+impl Args for SandboxOptions {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        let file =
+            Arg::new("file").short('f').long("file").value_name("FILE").help("Read these options from TOML");
+        let options = OPTIONS.iter().map(|option| {
+            let argument = Arg::new(option.name).long(option.name).short(option.short).help(option.help);
+            match option.kind {
+                Kind::Switch => argument.action(ArgAction::SetTrue),
+                Kind::One(value) => {
+                    argument.value_name(value).overrides_with(option.name).allow_negative_numbers(true)
+                }
+                Kind::Many(value) => argument.value_name(value).action(ArgAction::Append),
+            }
+        });
+        let all = [file.value_parser(clap::value_parser!(PathBuf))].into_iter().chain(options);
+        command.args(all.map(|argument| argument.help_heading("Sandbox options")))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for SandboxOptions {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut settings = Vec::new();
+        for option in OPTIONS {
+            let values: Vec<String> = match option.kind {
+                Kind::Switch => matches.get_flag(option.name).then(|| "true".into()).into_iter().collect(),
+                _ => matches.get_many(option.name).into_iter().flatten().cloned().collect(),
+            };
+            settings.extend(values.into_iter().map(|value| (option.name, value)));
+        }
+        Ok(Self { file: matches.get_one("file").cloned(), settings })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|parsed| *self = parsed)
+    }
+}

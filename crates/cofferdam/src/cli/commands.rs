@@ -1,0 +1,164 @@
+//! `run` and `exec`.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{self, Poll};
+
+use rustix::process::Signal;
+use tokio::fs::File;
+use tokio::io::AsyncWrite;
+
+use super::Context;
+use super::arguments::CommandOptions;
+use crate::error::{Code, Error, Result};
+use crate::{Command, Outcome, Receipt, Sandbox, Spec, Streams};
+
+pub async fn run(context: &Context, spec: Spec, options: &CommandOptions) -> Result<u8> {
+    let outlives =
+        [("--detach", options.detach), ("--wait", options.wait.is_some()), ("--id", options.id.is_some())];
+    if let Some((option, _)) = outlives.iter().find(|(_, is_given)| *is_given) {
+        let message = format!("{option} needs a sandbox that outlives the call");
+        return Err(Error::invalid(message, "Use `cofferdam up NAME`, then `cofferdam exec NAME`."));
+    }
+    let (command, home) = (options.command(&[], None)?, context.home()?);
+    context.interrupt.catch_signals();
+    let Some(sandbox) = context.interrupt.token.run_until_cancelled(home.create(spec)).await.transpose()?
+    else {
+        home.sweep().await;
+        return Ok(context.interrupt.exit_status());
+    };
+    let status = stream(context, &sandbox, command, options).await;
+    if let Err(error) = sandbox.remove().await {
+        context.console.note(format_args!("{} is left for `cofferdam gc`: {error}", sandbox.name()));
+    }
+    status
+}
+
+pub async fn exec(
+    context: &Context,
+    sandbox: &Sandbox,
+    command: Command,
+    options: &CommandOptions,
+) -> Result<u8> {
+    context.interrupt.catch_signals();
+    stream(context, sandbox, command, options).await
+}
+
+async fn stream(
+    context: &Context,
+    sandbox: &Sandbox,
+    command: Command,
+    options: &CommandOptions,
+) -> Result<u8> {
+    let stdio = Stdio::new(context, !options.detach);
+    let mut streams = stdio.streams();
+    if options.interactive && !options.detach {
+        streams.stdin = own(io::stdin()).map(|stdin| Box::new(stdin) as _);
+    }
+    let receipt = sandbox.exec_with(command, streams).await?;
+    if options.detach && !context.console.json {
+        context.console.print(&receipt.id);
+    }
+    stdio.conclude(&receipt)
+}
+
+/// Unbuffered, unlike the standard handles.
+pub fn own(stream: impl AsFd) -> Option<File> {
+    stream.as_fd().try_clone_to_owned().ok().map(|descriptor| File::from_std(descriptor.into()))
+}
+
+/// This process's stdout and stderr, as the place for a command's output.
+pub struct Stdio<'a> {
+    context: &'a Context,
+    shows_output: bool,
+    failure: Arc<OnceLock<io::Error>>,
+}
+
+impl<'a> Stdio<'a> {
+    pub fn new(context: &'a Context, shows_output: bool) -> Self {
+        context.console.clear_progress();
+        Self { context, shows_output: shows_output && !context.console.json, failure: Arc::default() }
+    }
+
+    pub fn streams(&self) -> Streams<'static> {
+        let mut streams = Streams::new().cancel_on(self.context.interrupt.token.clone());
+        if self.shows_output {
+            self.context.interrupt.watch_stdout();
+            let sink = |file| Box::new(Sink { file, failure: self.failure.clone() }) as _;
+            streams.sinks = [own(io::stdout()).map(sink), own(io::stderr()).map(sink)];
+        }
+        streams
+    }
+
+    /// Output that could not be written makes even a good command a failure.
+    pub fn check(&self) -> Result<()> {
+        match self.failure.get() {
+            Some(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                self.context.interrupt.raise(Signal::PIPE)
+            }
+            Some(error) => {
+                let failed =
+                    Error::new(Code::LimitExceeded, "the output could not be written").with_cause(error);
+                return Err(failed.with_hint("Make room where it is redirected to."));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Says what the bytes alone do not, and gives the exit status.
+    pub fn conclude(&self, receipt: &Receipt) -> Result<u8> {
+        let Context { console, interrupt, .. } = self.context;
+        self.check().map_err(|error| error.for_call(&receipt.id, crate::Ran::Maybe))?;
+        console.repairs(&receipt.repairs);
+        match receipt.outcome {
+            _ if console.json => drop(console.print_json(receipt)),
+            Outcome::Running if self.shows_output => {
+                console.note(format_args!("still running, as job {}", receipt.id))
+            }
+            Outcome::TimedOut => console.note("the command timed out, and all its processes were ended"),
+            Outcome::OomKilled => console.note("the command was killed at the sandbox's memory limit"),
+            Outcome::Lost => {
+                console.note("the command's result was lost; it may have run, and was not run again")
+            }
+            Outcome::Cancelled if interrupt.cause().is_none() => console.note("the command was cancelled"),
+            _ => {}
+        }
+        let was_interrupted = receipt.outcome == Outcome::Cancelled || self.failure.get().is_some();
+        Ok(if was_interrupted { interrupt.exit_status() } else { receipt.exit_status() })
+    }
+}
+
+/// A file that remembers why writing to it failed.
+struct Sink {
+    file: File,
+    failure: Arc<OnceLock<io::Error>>,
+}
+
+impl Sink {
+    fn remember<T>(&self, poll: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+        poll.map_err(|error| self.failure.get_or_init(|| error).kind().into())
+    }
+}
+
+impl AsyncWrite for Sink {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut task::Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let poll = Pin::new(&mut self.file).poll_write(context, bytes);
+        self.remember(poll)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<io::Result<()>> {
+        let poll = Pin::new(&mut self.file).poll_flush(context);
+        self.remember(poll)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(context)
+    }
+}

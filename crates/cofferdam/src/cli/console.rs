@@ -1,0 +1,115 @@
+//! What the program prints. Text from a sandbox is made harmless first. `NO_COLOR` is anstream's to honour.
+
+use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+
+use crate::text::printable;
+use crate::{Code, Error, Notice, Ran, Repair};
+
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+pub const WARY: Style = AnsiColor::Yellow.on_default();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const STRONG: Style = Style::new().bold();
+
+/// Whether the terminal's last line is progress, to be overwritten.
+static SHOWS_PROGRESS: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy)]
+pub struct Console {
+    pub json: bool,
+}
+
+impl Console {
+    /// False once stdout is closed, which is no reason to panic.
+    pub fn print(self, text: impl std::fmt::Display) -> bool {
+        self.clear_progress();
+        writeln!(anstream::stdout(), "{text}").is_ok()
+    }
+
+    pub fn print_json(self, value: &impl Serialize) -> bool {
+        self.clear_progress();
+        writeln!(std::io::stdout(), "{}", serde_json::to_string(value).unwrap_or_default()).is_ok()
+    }
+
+    /// JSON, or else the lines that `text` makes.
+    pub fn report<T: Serialize>(self, value: &T, text: impl FnOnce(&T) -> String) {
+        if self.json {
+            self.print_json(value);
+        } else if let text = text(value)
+            && !text.is_empty()
+        {
+            self.print(text);
+        }
+    }
+
+    fn remark(self, style: Style, label: &str, text: &str) {
+        self.clear_progress();
+        let _ = writeln!(anstream::stderr(), "{style}{label}:{style:#} {}", printable(text));
+    }
+
+    pub fn note(self, text: impl std::fmt::Display) {
+        self.remark(WARY, "cofferdam", &text.to_string());
+    }
+
+    pub fn clear_progress(self) {
+        if SHOWS_PROGRESS.swap(false, Ordering::Relaxed) {
+            let _ = write!(std::io::stderr(), "\r\x1b[K");
+        }
+    }
+
+    pub fn notice(self, notice: &Notice) {
+        if !notice.is_progress {
+            self.note(&notice.text);
+        } else if std::io::stderr().is_terminal() {
+            SHOWS_PROGRESS.store(true, Ordering::Relaxed);
+            let _ = write!(std::io::stderr(), "\r\x1b[K{}", printable(&notice.text));
+        }
+    }
+
+    pub fn repairs(self, repairs: &[Repair]) {
+        repairs.iter().filter(|_| !self.json).for_each(|repair| self.note(repair));
+    }
+
+    /// Gives the exit status.
+    pub fn error(self, error: &Error) -> u8 {
+        if self.json {
+            self.print_json(&serde_json::json!({ "error": error, "repairs": error.repairs() }));
+        } else {
+            self.repairs(error.repairs());
+            self.remark(BAD, "cofferdam", &format!("{} ({})", error.message(), error.code()));
+            error.cause().into_iter().for_each(|cause| self.remark(STRONG, "  cause", cause));
+            self.remark(STRONG, "  hint", error.hint());
+            if let (Ran::Maybe, Some(id)) = (error.ran(), error.id()) {
+                self.remark(
+                    STRONG,
+                    "  note",
+                    &format!("It may have run. Repeat it with --id {id} to get its result."),
+                );
+            }
+        }
+        match error.code() {
+            Code::InvalidArgument => 2,
+            Code::NotExecutable => 126,
+            Code::ProgramNotFound => 127,
+            Code::Cancelled => 130,
+            _ => 125,
+        }
+    }
+}
+
+/// Columns, each as wide as its widest cell, under a header.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell).replace('\n', " ")));
+    let rows: Vec<[String; N]> = [header.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| -> String {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect()
+    };
+    let mut lines: Vec<String> = rows.iter().map(|row| line(row).trim_end().into()).collect();
+    lines[0] = format!("{STRONG}{}{STRONG:#}", lines[0]);
+    lines.join("\n")
+}

@@ -1,0 +1,105 @@
+//! The command line. It only translates: arguments to library calls, and their results to text or JSON.
+
+mod arguments;
+mod commands;
+mod console;
+mod interrupt;
+mod sandboxes;
+
+use std::ffi::OsString;
+
+use clap::{CommandFactory, Parser};
+
+use self::arguments::{Action, Arguments, apply, value};
+use self::console::Console;
+use self::interrupt::Interrupt;
+use crate::error::{Code, Error, Result};
+use crate::{Home, units};
+
+/// What every command has to hand.
+struct Context {
+    console: Console,
+    interrupt: Interrupt,
+    patience: Option<std::time::Duration>,
+}
+
+impl Context {
+    fn home(&self) -> Result<Home> {
+        let console = self.console;
+        Ok(apply(Home::open()?, self.patience, Home::with_patience)
+            .with_notices(move |notice| console.notice(&notice)))
+    }
+}
+
+/// Runs the program, and gives its exit status.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let arguments: Vec<OsString> = arguments.into_iter().collect();
+    let parsed = match Arguments::try_parse_from(&arguments) {
+        Ok(parsed) => parsed,
+        Err(error) => return refuse(&error, &arguments),
+    };
+    let console = Console { json: parsed.json };
+    let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
+        let result = runtime.block_on(async {
+            let result = perform(parsed, console).await;
+            // Lets the link's last words out.
+            tokio::task::yield_now().await;
+            result
+        });
+        // A thread may still be blocked reading stdin.
+        runtime.shutdown_background();
+        result
+    });
+    let no_runtime = |error| Err(Error::new(Code::LimitExceeded, "could not start").with_cause(error));
+    result.unwrap_or_else(no_runtime).unwrap_or_else(|error| console.error(&error))
+}
+
+fn refuse(error: &clap::Error, arguments: &[OsString]) -> u8 {
+    let wants_json =
+        arguments.iter().take_while(|argument| *argument != "--").any(|argument| argument == "--json");
+    if !error.use_stderr() || !wants_json {
+        let _ = error.print();
+        return error.exit_code() as u8;
+    }
+    let text = error.to_string();
+    let (message, hint) = text.trim_start_matches("error: ").split_once("\n\n").unwrap_or((&text, ""));
+    let one_line = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    Console { json: true }.error(&Error::invalid(one_line(message), one_line(hint)))
+}
+
+async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
+    let patience = value("patience", arguments.patience.as_deref(), units::limit)?;
+    let context = Context {
+        console,
+        interrupt: Interrupt::default(),
+        patience: patience.map(|limit| limit.unwrap_or(units::LONGEST)),
+    };
+    match arguments.action {
+        Action::Run { sandbox, command } => commands::run(&context, sandbox.spec()?, &command).await,
+        Action::Exec { name, env, user, repair, command: options } => {
+            let command = options.command(&env, user.as_deref())?;
+            let repair = value("repair", repair.as_deref(), str::parse)?;
+            let sandbox = apply(context.home()?.sandbox(&name)?, repair, crate::Sandbox::with_repair);
+            commands::exec(&context, &sandbox, command, &options).await
+        }
+        Action::Up { name, recreate, sandbox } => {
+            sandboxes::up(&context, &name, sandbox.spec()?, recreate).await
+        }
+        Action::Ls { label } => sandboxes::list(&context, &label).await,
+        Action::Status { name } => sandboxes::status(&context, &name).await,
+        Action::Stop { name } => sandboxes::stop(&context, &name).await,
+        Action::Rm { names, label } => sandboxes::remove(&context, names, &label).await,
+        Action::Gc => sandboxes::gc(&context).await,
+        Action::Doctor => sandboxes::doctor(&context).await,
+        Action::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "cofferdam", &mut script);
+            console.print(String::from_utf8_lossy(&script).trim_end());
+            Ok(0)
+        }
+    }
+}
+
+fn as_strs(strings: &[String]) -> Vec<&str> {
+    strings.iter().map(String::as_str).collect()
+}

@@ -1,0 +1,216 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
+
+use crate::error::{Code, Error, Result};
+use crate::spec::check_variable_name;
+use crate::units::LONGEST;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20 * 60);
+const DEFAULT_MAX_OUTPUT: u64 = 1 << 20;
+const LARGEST_MAX_OUTPUT: u64 = 256 << 20;
+/// Linux takes no more than this for a program's arguments and environment.
+const MAX_ARGUMENTS: usize = 2 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Text {
+    Script(String),
+    Argv(Vec<String>),
+}
+
+/// What to run, and how.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Command {
+    pub(crate) text: Text,
+    pub(crate) cwd: Option<String>,
+    pub(crate) mkdir: bool,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) user: Option<String>,
+    pub(crate) input: Option<Bytes>,
+    pub(crate) open_stdin: bool,
+    timeout: Option<Option<Duration>>,
+    pub(crate) wait: Option<Duration>,
+    pub(crate) detach: bool,
+    pub(crate) id: Option<String>,
+    pub(crate) max_output: u64,
+}
+
+impl Command {
+    /// A script for the sandbox's interpreter, `sh -c` by default.
+    pub fn script(script: impl Into<String>) -> Self {
+        Self::new(Text::Script(script.into()))
+    }
+
+    /// A program and its arguments, run with no shell.
+    pub fn argv(argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self::new(Text::Argv(argv.into_iter().map(Into::into).collect()))
+    }
+
+    fn new(text: Text) -> Self {
+        Self {
+            text,
+            cwd: None,
+            mkdir: false,
+            env: BTreeMap::new(),
+            user: None,
+            input: None,
+            open_stdin: false,
+            timeout: None,
+            wait: None,
+            detach: false,
+            id: None,
+            max_output: DEFAULT_MAX_OUTPUT,
+        }
+    }
+
+    /// Where it starts. A relative path starts at the workspace.
+    pub fn cwd(self, path: impl Into<String>) -> Self {
+        Self { cwd: Some(path.into()), ..self }
+    }
+
+    /// Makes the working directory if it is missing.
+    pub fn mkdir(self) -> Self {
+        Self { mkdir: true, ..self }
+    }
+
+    /// Sets an environment variable. Its value is not recorded.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Runs as `USER[:GROUP]`, by name or number.
+    pub fn user(self, user: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), ..self }
+    }
+
+    /// Its whole standard input, which is otherwise empty.
+    pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
+        Self { input: Some(input.into().into()), ..self }
+    }
+
+    /// Keeps its standard input open, for input sent later.
+    pub fn open_stdin(self) -> Self {
+        Self { open_stdin: true, ..self }
+    }
+
+    /// After this long its whole process tree is ended. 20 minutes by default, and none if it is detached.
+    pub fn timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
+        Self { timeout: Some(timeout.into().map(|timeout| timeout.min(LONGEST))), ..self }
+    }
+
+    /// After this long the call returns [`Outcome::Running`](crate::Outcome::Running), and the command goes on.
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait: Some(wait.min(LONGEST)), ..self }
+    }
+
+    /// The call returns as soon as the command has started.
+    pub fn detach(self) -> Self {
+        Self { detach: true, ..self }
+    }
+
+    /// An idempotency key: the same command with the same key gives the first run's result, in any process.
+    pub fn id(self, key: impl Into<String>) -> Self {
+        Self { id: Some(key.into()), ..self }
+    }
+
+    /// How many bytes of each stream the receipt keeps, half from the head and half from the tail. 1 MiB by default.
+    pub fn max_output(self, bytes: u64) -> Self {
+        Self { max_output: bytes, ..self }
+    }
+
+    pub(crate) fn effective_timeout(&self) -> Option<Duration> {
+        self.timeout.unwrap_or((!self.detach).then_some(DEFAULT_TIMEOUT))
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let words = match &self.text {
+            Text::Script(script) => std::slice::from_ref(script),
+            Text::Argv(argv) if argv.is_empty() => {
+                return Err(Error::invalid("the command is empty", "Give a program, or a script."));
+            }
+            Text::Argv(argv) => argv,
+        };
+        self.env.keys().try_for_each(|name| check_variable_name(name))?;
+        let all = || {
+            words.iter().chain(self.env.keys()).chain(self.env.values()).chain(&self.cwd).chain(&self.user)
+        };
+        if all().any(|word| word.contains('\0')) {
+            return Err(Error::invalid(
+                "the command holds a NUL byte",
+                "Pass binary data on stdin or in a file.",
+            ));
+        }
+        if all().map(|word| word.len() + 8).sum::<usize>() > MAX_ARGUMENTS {
+            return Err(Error::new(
+                Code::LimitExceeded,
+                "the command and its environment are larger than 2 MiB",
+            )
+            .with_hint("Pass large data on stdin or in a file."));
+        }
+        if self.max_output > LARGEST_MAX_OUTPUT {
+            return Err(Error::new(Code::LimitExceeded, "a receipt keeps at most 256 MiB of a stream")
+                .with_hint("Lower --max-output, and stream the output instead."));
+        }
+        match &self.id {
+            Some(id)
+                if id.is_empty()
+                    || id.len() > 256
+                    || id.starts_with('@')
+                    || id.contains(char::is_control) =>
+            {
+                let hint = "An id is 1 to 256 bytes of printable text, and does not start with @.";
+                Err(Error::invalid(format!("{id:?} cannot be an id"), hint))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(crate) type Source<'a> = Box<dyn AsyncRead + Send + Unpin + 'a>;
+pub(crate) type Sink<'a> = Box<dyn AsyncWrite + Send + Unpin + 'a>;
+
+/// Where a command's input comes from and its output goes while it runs.
+///
+/// Output arrives whole, each byte once, also across a broken link; a slow writer slows the command. If a
+/// writer fails, the command is cancelled.
+#[derive(Default)]
+#[must_use]
+pub struct Streams<'a> {
+    pub(crate) stdin: Option<Source<'a>>,
+    pub(crate) sinks: [Option<Sink<'a>>; 2],
+    pub(crate) cancel: CancellationToken,
+}
+
+impl<'a> Streams<'a> {
+    /// No streams yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Feeds the command's standard input.
+    pub fn stdin(self, reader: impl AsyncRead + Send + Unpin + 'a) -> Self {
+        Self { stdin: Some(Box::new(reader)), ..self }
+    }
+
+    /// Receives the command's standard output.
+    pub fn stdout(mut self, writer: impl AsyncWrite + Send + Unpin + 'a) -> Self {
+        self.sinks[0] = Some(Box::new(writer));
+        self
+    }
+
+    /// Receives the command's standard error.
+    pub fn stderr(mut self, writer: impl AsyncWrite + Send + Unpin + 'a) -> Self {
+        self.sinks[1] = Some(Box::new(writer));
+        self
+    }
+
+    /// When `token` is cancelled the command's tree is ended, and the call returns its receipt.
+    pub fn cancel_on(self, token: CancellationToken) -> Self {
+        Self { cancel: token, ..self }
+    }
+}

@@ -1,0 +1,249 @@
+use std::fmt;
+
+use cofferdam_guest::protocol::{Failure, Reason};
+use serde::{Deserialize, Serialize};
+
+use crate::receipt::Repair;
+use crate::text::clip;
+
+/// The result of every call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+macro_rules! codes {
+    ($($variant:ident $name:literal $meaning:literal => $hint:literal,)*) => {
+        /// What kind of failure an [`Error`] is.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Code {
+            $(#[doc = $meaning] #[serde(rename = $name)] $variant,)*
+        }
+
+        impl Code {
+            /// Every code.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The code as JSON has it.
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            fn general_hint(self) -> &'static str {
+                match self { $(Self::$variant => $hint,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    BackendUnreachable "backend_unreachable" "The engine did not answer within the patience."
+        => "Start the engine, or raise --patience. `cofferdam doctor` shows what is wrong.",
+    BackendDenied "backend_denied" "The engine or the system refused access."
+        => "`cofferdam doctor` shows what is wrong and how to fix it.",
+    Unresponsive "unresponsive" "The sandbox runs but did not answer in time."
+        => "Try again, or raise --patience. `cofferdam stop` restarts the sandbox at the cost of its processes.",
+    ProtocolViolation "protocol_violation" "The sandbox sent something that the guest never sends."
+        => "Treat the sandbox as compromised: remove it and make a new one.",
+    Unsupported "unsupported" "The backend cannot do or enforce what was asked."
+        => "Leave the option out, or use a backend that has it.",
+    SandboxNotFound "sandbox_not_found" "No sandbox has this name."
+        => "`cofferdam ls` lists sandboxes, and `cofferdam up` makes one.",
+    SandboxStopped "sandbox_stopped" "The sandbox is stopped, and was not or could not be started."
+        => "`cofferdam up` starts it again.",
+    SandboxPaused "sandbox_paused" "The sandbox is paused, and was not or could not be unpaused."
+        => "`cofferdam up` unpauses it.",
+    SandboxGone "sandbox_gone" "The container was removed, and was not or cannot be made again."
+        => "`cofferdam up` makes it again.",
+    WorkspaceLost "workspace_lost" "The workspace was deleted from outside."
+        => "`cofferdam up` makes the sandbox again, with a new workspace.",
+    CrashLoop "crash_loop" "The sandbox keeps dying."
+        => "Mend what kills it (a service, the memory limit), then run `cofferdam up`.",
+    ImageUnavailable "image_unavailable" "The image is not there and could not be pulled."
+        => "Check the image's name and tag, and `docker login` for a private registry.",
+    SetupFailed "setup_failed" "The set-up script failed, or the sandbox did not become ready."
+        => "Mend the script, or raise --start-timeout if it only needs longer.",
+    GuestUnavailable "guest_unavailable" "The guest could not be started or reached, or died during a call."
+        => "`cofferdam up` brings it back; if that fails, `cofferdam stop` and try again.",
+    SpecConflict "spec_conflict" "The sandbox exists with other options."
+        => "Pass --recreate to apply the new options; the workspace is kept.",
+    CwdNotFound "cwd_not_found" "The working directory does not exist."
+        => "Pass --mkdir to create it.",
+    ProgramNotFound "program_not_found" "The program does not exist."
+        => "Check its path; a relative one starts at the working directory.",
+    NotExecutable "not_executable" "The program exists but cannot be executed."
+        => "Check its mode and its #! line.",
+    UserNotFound "user_not_found" "The user or group does not exist in the sandbox."
+        => "Use a name from the sandbox's /etc/passwd, or a number.",
+    IdConflict "id_conflict" "The id was used before, with other arguments."
+        => "Repeat the first call exactly to get its result, or choose a new id.",
+    JobNotFound "job_not_found" "The sandbox has no job with this id."
+        => "`cofferdam jobs` lists jobs.",
+    PermissionDenied "permission_denied" "The user may not do this to the path."
+        => "Change the path's mode or owner, or choose another user with -u.",
+    InvalidArgument "invalid_argument" "An option or argument is not valid."
+        => "See `cofferdam help`.",
+    LimitExceeded "limit_exceeded" "A limit of Cofferdam or of the sandbox was reached."
+        => "Ask for less, or end some jobs.",
+    Cancelled "cancelled" "The call was cancelled before its command was sent."
+        => "Nothing ran; repeat the call if you still want it.",
+    JournalUnavailable "journal_unavailable" "The state folder or its journal cannot be used."
+        => "Check the space and permissions of the state folder, or point COFFERDAM_HOME at another.",
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.as_str())
+    }
+}
+
+/// Whether a failed call's command may have run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Ran {
+    /// It did not, and will not.
+    No,
+    /// It may have. Repeating the call with [`Error::id`] gives its result, and never runs it twice.
+    Maybe,
+}
+
+/// Why a call has no result. A command that ran and failed is a [`Receipt`](crate::Receipt), not an error.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Details {
+    code: Code,
+    message: String,
+    hint: String,
+    cause: Option<String>,
+    ran: Ran,
+    retryable: bool,
+    id: Option<String>,
+    #[serde(skip)]
+    repairs: Vec<Repair>,
+}
+
+const MAX_TEXT: usize = 8 << 10;
+
+impl Error {
+    /// What kind of failure this is.
+    pub fn code(&self) -> Code {
+        self.0.code
+    }
+
+    /// What went wrong.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// What to do about it.
+    pub fn hint(&self) -> &str {
+        &self.0.hint
+    }
+
+    /// The engine's or the system's own words.
+    pub fn cause(&self) -> Option<&str> {
+        self.0.cause.as_deref()
+    }
+
+    /// Whether the command may have run.
+    pub fn ran(&self) -> Ran {
+        self.0.ran
+    }
+
+    /// Whether the same call, with the same id, may succeed later with nothing changed.
+    pub fn retryable(&self) -> bool {
+        self.0.retryable
+    }
+
+    /// The call's id.
+    pub fn id(&self) -> Option<&str> {
+        self.0.id.as_deref()
+    }
+
+    /// What was repaired before the call failed.
+    pub fn repairs(&self) -> &[Repair] {
+        &self.0.repairs
+    }
+
+    pub(crate) fn new(code: Code, message: impl AsRef<str>) -> Self {
+        Self(Box::new(Details {
+            code,
+            message: clip(message.as_ref(), MAX_TEXT),
+            hint: code.general_hint().into(),
+            cause: None,
+            ran: Ran::No,
+            retryable: matches!(code, Code::BackendUnreachable | Code::Unresponsive),
+            id: None,
+            repairs: Vec::new(),
+        }))
+    }
+
+    pub(crate) fn invalid(message: impl AsRef<str>, hint: impl AsRef<str>) -> Self {
+        Self::new(Code::InvalidArgument, message).with_hint(hint)
+    }
+
+    pub(crate) fn with_hint(mut self, hint: impl AsRef<str>) -> Self {
+        self.0.hint = clip(hint.as_ref(), MAX_TEXT);
+        self
+    }
+
+    pub(crate) fn with_cause(mut self, cause: impl fmt::Display) -> Self {
+        self.0.cause = Some(clip(cause.to_string().trim(), MAX_TEXT)).filter(|cause| !cause.is_empty());
+        self
+    }
+
+    pub(crate) fn transient(mut self) -> Self {
+        self.0.retryable = true;
+        self
+    }
+
+    /// Says where in the user's input the error is.
+    pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
+        self.0.message = format!("{place}: {}", self.0.message);
+        self
+    }
+
+    pub(crate) fn for_call(mut self, id: &str, ran: Ran) -> Self {
+        (self.0.id, self.0.ran) = (Some(id.into()), ran);
+        self
+    }
+
+    pub(crate) fn after(mut self, repairs: Vec<Repair>) -> Self {
+        self.0.repairs.splice(..0, repairs);
+        self
+    }
+
+    /// The guest's account of a failure. It is the sandbox's word, so it is bounded and picks from few codes.
+    pub(crate) fn from_guest(failure: Failure, sandbox: &str) -> Self {
+        let code = match failure.reason {
+            Some(Reason::Unsupported) => Code::Unsupported,
+            Some(Reason::InvalidArgument) => Code::InvalidArgument,
+            Some(Reason::LimitExceeded) => Code::LimitExceeded,
+            Some(Reason::CwdNotFound) => Code::CwdNotFound,
+            Some(Reason::ProgramNotFound) => Code::ProgramNotFound,
+            Some(Reason::NotExecutable) => Code::NotExecutable,
+            Some(Reason::UserNotFound) => Code::UserNotFound,
+            Some(Reason::PermissionDenied) => Code::PermissionDenied,
+            Some(Reason::Internal) | None => Code::GuestUnavailable,
+        };
+        let error = Self::new(code, format!("{} in {sandbox}", failure.message));
+        let error = error.with_cause(failure.cause.unwrap_or_default());
+        failure.hint.into_iter().fold(error, Self::with_hint)
+    }
+
+    /// A file operation in the state folder failed.
+    pub(crate) fn state(action: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self::new(Code::JournalUnavailable, format!("could not {action}")).with_cause(cause)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}: {}", self.code(), self.message())?;
+        self.cause().map_or(Ok(()), |cause| write!(formatter, " ({cause})"))
+    }
+}
+
+impl std::error::Error for Error {}

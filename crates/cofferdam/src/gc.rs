@@ -1,0 +1,114 @@
+//! Removing what nobody wants any more. With no daemon, later commands do it.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::backend::docker::{Endpoint, Engine};
+use crate::error::Result;
+use crate::home::{Home, remove_tree};
+use crate::lifecycle::OWNERSHIP;
+use crate::lock::Lock;
+use crate::record::{Life, Record};
+use crate::supervisor::Patience;
+
+/// What a command spends on other sandboxes' remains. `gc` has the whole patience.
+const IN_PASSING: Duration = Duration::from_secs(3);
+
+/// What [`Home::gc`] removed.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Collected {
+    /// Sandboxes that had expired, lost their owner, or were half removed.
+    pub sandboxes: Vec<String>,
+    /// Containers, volumes and folders of this state folder that no sandbox had.
+    pub leftovers: Vec<String>,
+    /// What could not be looked at or removed, and why.
+    pub skipped: Vec<String>,
+}
+
+impl Home {
+    /// Removes expired and abandoned sandboxes, and whatever else carries this state folder's label and
+    /// belongs to no sandbox.
+    pub async fn gc(&self) -> Result<Collected> {
+        let mut collected = Collected::default();
+        for record in self.unwanted()? {
+            match self.destroy(&record).await {
+                Ok(()) => collected.sandboxes.push(record.name),
+                Err(error) => collected.skipped.push(format!("{}: {error}", record.name)),
+            }
+        }
+        let placements = self.journal.one_for_each_endpoint()?.into_iter().map(|record| record.placement);
+        for endpoint in placements
+            .filter_map(|placement| serde_json::from_value::<Endpoint>(placement["endpoint"].clone()).ok())
+        {
+            let engine = Engine::new(endpoint, None);
+            let clearing = self.clear_engine(&engine, &mut collected);
+            if let Err(error) = Patience::new(self.patience).within("answer", clearing).await {
+                collected.skipped.push(error.to_string());
+            }
+        }
+        self.clear_folders(&mut collected).await?;
+        Ok(collected)
+    }
+
+    /// What every command that makes or lists sandboxes does first.
+    pub(crate) async fn sweep(&self) {
+        let hasty = self.clone().with_patience(IN_PASSING).with_notices(drop);
+        let unwanted = self.unwanted().unwrap_or_default();
+        let removals = unwanted.iter().map(async |record| {
+            // An engine that is down is not waited for on behalf of a sandbox that nobody wants.
+            let is_free = self.try_lock(record, "lock")?.is_some();
+            if is_free && self.backend(record)?.greet().await.is_ok() {
+                hasty.destroy(record).await
+            } else {
+                Ok(())
+            }
+        });
+        let _ = tokio::time::timeout(IN_PASSING, futures_util::future::join_all(removals)).await;
+    }
+
+    fn unwanted(&self) -> Result<Vec<Record>> {
+        let is_abandoned = |record: &Record| {
+            let ownership = self.folder(&record.id).join(OWNERSHIP);
+            record.abandoned_ms.is_some() && !matches!(Lock::try_take(&ownership), Ok(None))
+        };
+        let mut records = self.journal.in_use()?;
+        records
+            .retain(|record| record.life == Life::Removing || record.has_expired() || is_abandoned(record));
+        Ok(records)
+    }
+
+    fn ids_in_use(&self) -> Result<HashSet<String>> {
+        Ok(self.journal.in_use()?.into_iter().map(|record| record.id).collect())
+    }
+
+    /// The journal is read after the engine, since a sandbox is written there before anything is made for it.
+    async fn clear_engine(&self, engine: &Engine, collected: &mut Collected) -> Result<()> {
+        let belongings = engine.belongings(&self.label).await?;
+        let in_use = self.ids_in_use()?;
+        for belonging in belongings.into_iter().filter(|belonging| !in_use.contains(&belonging.sandbox_id)) {
+            engine.remove(&belonging).await?;
+            collected.leftovers.push(format!(
+                "{} {}",
+                if belonging.is_container { "container" } else { "volume" },
+                belonging.name
+            ));
+        }
+        Ok(())
+    }
+
+    async fn clear_folders(&self, collected: &mut Collected) -> Result<()> {
+        let entries = self.path.join("sandboxes").read_dir().into_iter().flatten().flatten();
+        let ids: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        // A folder that the journal has never heard of may be a workspace whose journal was moved away.
+        for id in ids {
+            if self.journal.was_removed(&id)? {
+                remove_tree(self.folder(&id)).await?;
+                collected.leftovers.push(format!("folder {id}"));
+            }
+        }
+        Ok(())
+    }
+}

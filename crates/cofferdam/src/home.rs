@@ -1,0 +1,225 @@
+//! The state folder: the journal, and a private folder for each sandbox.
+
+use std::fmt;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::backend::{self, Backend, Site};
+use crate::error::{Code, Error, Result};
+use crate::journal::Journal;
+use crate::lock::Lock;
+use crate::record::{Life, Record};
+use crate::sandbox::Sandbox;
+use crate::status::Status;
+use crate::supervisor::Patience;
+use crate::text::{digest, suggest};
+use crate::units::LONGEST;
+
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Something that a person who is waiting would like to know.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Notice {
+    /// One line.
+    pub text: String,
+    /// Whether the next notice of its kind replaces it, as with the progress of a pull.
+    pub is_progress: bool,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Notifier(Option<Arc<dyn Fn(Notice) + Send + Sync>>);
+
+impl Notifier {
+    pub fn say(&self, text: impl Into<String>) {
+        self.send(Notice { text: text.into(), is_progress: false });
+    }
+
+    pub fn progress(&self, text: String) {
+        self.send(Notice { text, is_progress: true });
+    }
+
+    fn send(&self, notice: Notice) {
+        if let Some(listener) = &self.0 {
+            listener(notice);
+        }
+    }
+}
+
+/// A state folder. Processes that share one share its sandboxes; no daemon is involved.
+#[derive(Clone)]
+pub struct Home {
+    pub(crate) path: Arc<Path>,
+    pub(crate) journal: Arc<Journal>,
+    /// A copy of the folder has another label, so that its `gc` leaves the original's sandboxes alone.
+    pub(crate) label: Arc<str>,
+    pub(crate) notifier: Notifier,
+    pub(crate) patience: Duration,
+}
+
+impl fmt::Debug for Home {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Home").field(&self.path).finish()
+    }
+}
+
+impl Home {
+    /// Opens `$COFFERDAM_HOME`, or else `cofferdam` in the platform's state folder.
+    pub fn open() -> Result<Self> {
+        let named = std::env::var_os("COFFERDAM_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let path = named.or_else(|| Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("cofferdam")));
+        Self::open_at(path.ok_or_else(|| Error::state("find a state folder", "this user has no home"))?)
+    }
+
+    /// Opens a state folder, and makes it if need be.
+    pub fn open_at(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let path = make_private(&path.join("sandboxes"))
+            .and_then(|()| path.canonicalize())
+            .map_err(|error| Error::state(format_args!("make the state folder {}", path.display()), error))?;
+        let journal = Journal::open(&path.join("journal.db"))?;
+        let label = digest(format!("{}{}", journal.home_id()?, path.display()).as_bytes())[..16].into();
+        Ok(Self {
+            path: path.into(),
+            journal: journal.into(),
+            label,
+            notifier: Notifier::default(),
+            patience: DEFAULT_PATIENCE,
+        })
+    }
+
+    /// How long calls try to reach and repair a sandbox, each time they cannot. 30 s by default.
+    #[must_use]
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience: patience.min(LONGEST), ..self }
+    }
+
+    /// Calls `listener` with the progress of pulls and the reasons for waits.
+    #[must_use]
+    pub fn with_notices(self, listener: impl Fn(Notice) + Send + Sync + 'static) -> Self {
+        Self { notifier: Notifier(Some(Arc::new(listener))), ..self }
+    }
+
+    /// A sandbox that exists. It is not contacted until the first call.
+    pub fn sandbox(&self, name: &str) -> Result<Sandbox> {
+        match self.journal.find(name)? {
+            Some(record) if record.life != Life::Removed => Ok(Sandbox::new(self, record, None)),
+            _ => Err(self.not_found(name)),
+        }
+    }
+
+    /// Every sandbox that has all of `labels`, each `KEY` or `KEY=VALUE`, by name.
+    pub async fn list(&self, labels: &[&str]) -> Result<Vec<Status>> {
+        self.sweep().await;
+        let records = self.labelled(labels)?;
+        futures_util::future::try_join_all(records.iter().map(|record| Status::look(self, record))).await
+    }
+
+    pub(crate) fn labelled(&self, labels: &[&str]) -> Result<Vec<Record>> {
+        let mut records = self.journal.in_use()?;
+        records.retain(|record| crate::spec::has_labels(&record.spec.label, labels));
+        Ok(records)
+    }
+
+    pub(crate) fn not_found(&self, name: &str) -> Error {
+        let error = Error::new(Code::SandboxNotFound, format!("there is no sandbox {name:?}"));
+        let known = self.journal.in_use().unwrap_or_default();
+        let hint = suggest(name, known.iter().map(|record| record.name.as_str()), error.hint());
+        error.with_hint(hint)
+    }
+
+    pub(crate) fn load(&self, key: i64) -> Result<Record> {
+        self.journal.load(key)?.ok_or_else(|| Error::new(Code::SandboxNotFound, "the sandbox was removed"))
+    }
+
+    pub(crate) fn load_live(&self, key: i64) -> Result<Record> {
+        let record = self.load(key)?;
+        if record.life == Life::Removed { Err(self.not_found(&record.name)) } else { Ok(record) }
+    }
+
+    pub(crate) fn folder(&self, sandbox_id: &str) -> PathBuf {
+        self.path.join("sandboxes").join(sandbox_id)
+    }
+
+    pub(crate) fn backend(&self, record: &Record) -> Result<Arc<dyn Backend>> {
+        let (folder, home_label) = (self.folder(&record.id), self.label.to_string());
+        backend::open(Site { record: record.clone(), folder, home_label, notifier: self.notifier.clone() })
+    }
+
+    pub(crate) fn try_lock(&self, record: &Record, name: &str) -> Result<Option<Lock>> {
+        let folder = self.folder(&record.id);
+        make_private(&folder)
+            .map_err(|error| Error::state(format_args!("make {}", folder.display()), error))?;
+        Lock::try_take(&folder.join(name))
+    }
+
+    /// Takes the lock that lets its holder change the sandbox. Waiting on another's set-up costs no patience.
+    pub(crate) async fn lock(&self, record: &Record, patience: &mut Patience) -> Result<Lock> {
+        let began = Instant::now();
+        loop {
+            let (waited_from, current) = (Instant::now(), self.load_live(record.key)?);
+            if let Some(lock) = self.try_lock(record, "lock")? {
+                return Ok(lock);
+            }
+            if patience.left().is_zero() {
+                let message = format!("another caller is still repairing {}", record.name);
+                return Err(
+                    Error::new(Code::Unresponsive, message).with_hint("Try again, or raise --patience.")
+                );
+            }
+            tokio::time::sleep(
+                (began.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(50)),
+            )
+            .await;
+            if current.starting
+                && current.life == Life::Live
+                && began.elapsed() < current.spec.start_timeout()
+            {
+                patience.refund(waited_from.elapsed());
+            }
+        }
+    }
+}
+
+fn make_private(folder: &Path) -> std::io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// 64 random bits, in hexadecimal.
+pub(crate) fn random_id() -> String {
+    format!("{:016x}", ulid::Ulid::generate().random() as u64)
+}
+
+/// Deletes a tree that a sandbox wrote, where folders may have been made unwritable. It follows no link.
+pub(crate) async fn remove_tree(path: PathBuf) -> Result<()> {
+    fn open_up(root: &Path) {
+        let mut folders = vec![root.to_owned()];
+        while let Some(folder) = folders.pop() {
+            let _ = fs::set_permissions(&folder, fs::Permissions::from_mode(0o700));
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            folders.extend(
+                entries
+                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                    .map(|entry| entry.path()),
+            );
+        }
+    }
+    let remove = move || {
+        let removed = fs::remove_dir_all(&path).or_else(|_| {
+            open_up(&path);
+            fs::remove_dir_all(&path)
+        });
+        match removed {
+            Err(error) if path.exists() => {
+                Err(Error::state(format_args!("delete {}", path.display()), error))
+            }
+            _ => Ok(()),
+        }
+    };
+    tokio::task::spawn_blocking(remove).await.map_err(|error| Error::state("delete a folder", error))?
+}

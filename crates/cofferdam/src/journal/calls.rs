@@ -1,0 +1,219 @@
+//! Calls and their results. A call is written before it is sent, which is what makes a repeat safe.
+
+use std::collections::BTreeMap;
+
+use rusqlite::{Connection, OptionalExtension, params};
+use serde::{Deserialize, Serialize};
+
+use super::{Journal, Synced, from_json, to_json};
+use crate::error::{Error, Result};
+use crate::receipt::{Outcome, Output};
+use crate::units::now_ms;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Call {
+    pub id: String,
+    /// Whether the caller chose the id.
+    pub keyed: bool,
+    /// A salted hash of the arguments, to tell a repeat from another call with the same id.
+    pub fingerprint: String,
+    /// The only guest that may run it, and that guest's clock when it was written.
+    pub boot: u64,
+    pub ticket: u64,
+    pub generation: u64,
+    pub max_output: u64,
+    #[serde(flatten)]
+    pub described: Described,
+}
+
+/// What the transcript shows of a call. It holds no value of the environment.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Described {
+    pub command: String,
+    pub cwd: String,
+    pub user: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub env_names: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub exit_code: Option<u8>,
+    pub signal: Option<u8>,
+    pub duration_ms: f64,
+    pub left_running: u32,
+}
+
+impl Ending {
+    pub fn new(outcome: Outcome) -> Self {
+        Self { outcome, exit_code: None, signal: None, duration_ms: 0.0, left_running: 0 }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Conclusion {
+    Ended(Ending, [Output; 2]),
+    /// Nothing ran.
+    Failed(Error),
+}
+
+/// A result as JSON. The output's bytes are in columns of their own.
+#[derive(Serialize, Deserialize)]
+struct StoredResult {
+    id: String,
+    ending: Option<Ending>,
+    error: Option<Error>,
+    /// For each stream, its length and where bytes are omitted.
+    streams: [(u64, Option<u64>); 2],
+}
+
+/// Reads the columns `body, stdout, stderr`, from `first` on.
+pub(super) fn conclusion(row: &rusqlite::Row, first: usize) -> rusqlite::Result<(String, Conclusion)> {
+    let stored: StoredResult = from_json(row, first)?;
+    let output = |stream: usize| {
+        let data = row.get::<_, Option<Vec<u8>>>(first + 1 + stream)?.unwrap_or_default();
+        let (bytes, omitted_at) = stored.streams[stream];
+        Ok::<_, rusqlite::Error>(Output {
+            omitted: bytes.saturating_sub(data.len() as u64),
+            data,
+            bytes,
+            omitted_at,
+        })
+    };
+    let outputs = [output(0)?, output(1)?];
+    let ended = || Conclusion::Ended(stored.ending.unwrap_or(Ending::new(Outcome::Lost)), outputs);
+    Ok((stored.id, stored.error.map_or_else(ended, Conclusion::Failed)))
+}
+
+fn find_call(connection: &Connection, sandbox: i64, id: &str) -> rusqlite::Result<Option<Call>> {
+    let query = "SELECT body FROM entries WHERE sandbox = ? AND call = ? AND kind = 'call'";
+    connection.prepare_cached(query)?.query_row(params![sandbox, id], |row| from_json(row, 0)).optional()
+}
+
+fn release_id(connection: &Connection, sandbox: i64, id: &str) -> rusqlite::Result<()> {
+    connection
+        .execute("UPDATE entries SET call = NULL WHERE sandbox = ? AND call = ?", params![sandbox, id])
+        .map(drop)
+}
+
+fn conclude(
+    connection: &Connection,
+    sandbox: i64,
+    id: &str,
+    conclusion: &Conclusion,
+) -> rusqlite::Result<()> {
+    let nothing = [Output::default(), Output::default()];
+    let (ending, error, outputs) = match conclusion {
+        Conclusion::Ended(ending, outputs) => (Some(ending.clone()), None, outputs),
+        Conclusion::Failed(error) => (None, Some(error.clone()), &nothing),
+    };
+    let lost = ending.as_ref().is_some_and(|ending| ending.outcome == Outcome::Lost);
+    let mut close = connection.prepare_cached("DELETE FROM open_calls WHERE sandbox = ? AND call = ?")?;
+    if close.execute(params![sandbox, id])? == 0 {
+        // Whoever repaired the sandbox may have written it off, while its own caller held more of the truth.
+        let replace = "UPDATE entries SET call = NULL, kind = 'superseded' WHERE sandbox = ?1 AND call = ?2
+                       AND kind = 'result' AND lost AND (NOT ?3 OR length(stdout) + length(stderr) < ?4)";
+        let kept = outputs.iter().map(|output| output.data.len() as i64).sum::<i64>();
+        if connection.execute(replace, params![sandbox, id, lost, kept])? == 0 {
+            return Ok(());
+        }
+    }
+    let streams = outputs.each_ref().map(|output| (output.bytes, output.omitted_at));
+    let body = to_json(&StoredResult { id: id.into(), ending, error, streams })?;
+    let insert = "INSERT INTO entries (sandbox, at_ms, kind, call, lost, body, stdout, stderr)
+                  VALUES (?, ?, 'result', ?, ?, ?, ?, ?)";
+    let values = params![sandbox, now_ms() as i64, id, lost, body, outputs[0].data, outputs[1].data];
+    connection.prepare_cached(insert)?.execute(values).map(drop)
+}
+
+impl Journal {
+    /// Writes a call, unless its id is taken: then this gives the call that has it.
+    ///
+    /// The ids of Cofferdam's own jobs, which start with `@`, pass from each boot to the next.
+    pub fn begin(&self, sandbox: i64, call: &Call) -> Result<Option<Call>> {
+        self.write(Synced(call.keyed), |transaction| {
+            let is_own = call.id.starts_with('@');
+            if (call.keyed || is_own)
+                && let Some(first) = find_call(transaction, sandbox, &call.id)?
+            {
+                if !is_own || first.boot == call.boot {
+                    return Ok(Some(first));
+                }
+                conclude(transaction, sandbox, &call.id, &Conclusion::lost())?;
+                release_id(transaction, sandbox, &call.id)?;
+            }
+            let insert = "INSERT INTO entries (sandbox, at_ms, kind, call, body) VALUES (?, ?, 'call', ?, ?)";
+            transaction.prepare_cached(insert)?.execute(params![
+                sandbox,
+                now_ms() as i64,
+                call.id,
+                to_json(call)?
+            ])?;
+            transaction
+                .prepare_cached("INSERT INTO open_calls VALUES (?, ?)")?
+                .execute(params![sandbox, call.id])?;
+            Ok(None)
+        })
+    }
+
+    /// Writes a call's result, unless it has one. If nothing ran, its id may be used again.
+    pub fn conclude(&self, sandbox: i64, call: &Call, conclusion: &Conclusion) -> Result<()> {
+        self.write(Synced(false), |transaction| {
+            // A slow repeat of a call that never ran must not conclude the call that has its id now.
+            if call.keyed
+                && find_call(transaction, sandbox, &call.id)?.is_none_or(|now| now.ticket != call.ticket)
+            {
+                return Ok(());
+            }
+            conclude(transaction, sandbox, &call.id, conclusion)?;
+            match conclusion {
+                Conclusion::Failed(_) => release_id(transaction, sandbox, &call.id),
+                Conclusion::Ended(..) => Ok(()),
+            }
+        })
+    }
+
+    /// Writes off every open call that is not `boot`'s.
+    pub fn write_off(&self, sandbox: i64, boot: Option<u64>) -> Result<()> {
+        self.write(Synced(false), |transaction| {
+            let mut calls =
+                open_calls(transaction, sandbox)?.into_iter().filter(|call| Some(call.boot) != boot);
+            calls.try_for_each(|call| conclude(transaction, sandbox, &call.id, &Conclusion::lost()))
+        })
+    }
+
+    pub fn has_open_calls(&self, sandbox: i64) -> Result<bool> {
+        self.read(|connection| {
+            connection.prepare("SELECT 1 FROM open_calls WHERE sandbox = ?")?.exists([sandbox])
+        })
+    }
+
+    pub fn call(&self, sandbox: i64, id: &str) -> Result<Option<Call>> {
+        self.read(|connection| find_call(connection, sandbox, id))
+    }
+
+    pub fn conclusion(&self, sandbox: i64, id: &str) -> Result<Option<Conclusion>> {
+        let query =
+            "SELECT body, stdout, stderr FROM entries WHERE sandbox = ? AND call = ? AND kind = 'result'";
+        self.read(|connection| {
+            connection.query_row(query, params![sandbox, id], |row| Ok(conclusion(row, 0)?.1)).optional()
+        })
+    }
+}
+
+fn open_calls(connection: &Connection, sandbox: i64) -> rusqlite::Result<Vec<Call>> {
+    let query = "SELECT body FROM open_calls CROSS JOIN entries USING (sandbox, call) WHERE sandbox = ? AND kind = 'call'";
+    connection.prepare_cached(query)?.query_map([sandbox], |row| from_json(row, 0))?.collect()
+}
+
+impl Conclusion {
+    pub fn lost() -> Self {
+        Self::Ended(Ending::new(Outcome::Lost), Default::default())
+    }
+}

@@ -1,0 +1,176 @@
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize};
+
+/// What happened to a command.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The call's id: the one given, or a new ULID.
+    pub id: String,
+    /// The sandbox's name.
+    pub sandbox: String,
+    /// How it ended, if it has.
+    pub outcome: Outcome,
+    /// Set only when the outcome is [`Outcome::Exited`].
+    pub exit_code: Option<u8>,
+    /// Set only when the outcome is [`Outcome::Signaled`].
+    pub signal: Option<u8>,
+    /// Its standard output.
+    pub stdout: Output,
+    /// Its standard error.
+    pub stderr: Output,
+    /// How long it ran, on the sandbox's clock.
+    pub duration_ms: f64,
+    /// How many of its processes live on in the background.
+    pub left_running: u32,
+    /// Rises whenever the sandbox loses state, whoever repaired it.
+    pub generation: u64,
+    /// What broke during this call, and what was done about it.
+    pub repairs: Vec<Repair>,
+}
+
+impl Receipt {
+    /// Whether the command exited with 0.
+    pub fn success(&self) -> bool {
+        self.exit_code == Some(0)
+    }
+
+    /// The status that the command line exits with for this receipt.
+    pub fn exit_status(&self) -> u8 {
+        match self.outcome {
+            Outcome::Running => 0,
+            Outcome::Exited => self.exit_code.unwrap_or(125),
+            Outcome::Signaled => self.signal.map_or(125, |signal| signal.saturating_add(128)),
+            Outcome::TimedOut => 124,
+            Outcome::Cancelled => 130,
+            Outcome::OomKilled => 137,
+            Outcome::Lost => 125,
+        }
+    }
+}
+
+/// How a command ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It goes on; the call only stopped waiting.
+    Running,
+    /// It exited, with any code.
+    Exited,
+    /// A signal that Cofferdam did not send ended it.
+    Signaled,
+    /// Its timeout passed, and its whole tree was ended.
+    TimedOut,
+    /// A caller cancelled it, and its whole tree was ended.
+    Cancelled,
+    /// The kernel killed it at the sandbox's memory limit.
+    OomKilled,
+    /// Its result died with the sandbox. It may have run, wholly or in part, and is not run again.
+    Lost,
+}
+
+/// One output stream: all of it, or its head and tail.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Output {
+    /// The exact bytes kept: the head, then the tail.
+    pub data: Vec<u8>,
+    /// How many bytes the command wrote.
+    pub bytes: u64,
+    /// How many of them are not in `data`.
+    pub omitted: u64,
+    /// Where they are missing, as an offset both in `data` and in the stream.
+    pub omitted_at: Option<u64>,
+}
+
+impl Output {
+    /// `data` as text, with U+FFFD for what is not UTF-8.
+    pub fn text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(&self.data)
+    }
+
+    pub(crate) fn head_and_tail(&self) -> (&[u8], &[u8]) {
+        self.data.split_at(self.omitted_at.map_or(self.data.len(), |at| self.data.len().min(at as usize)))
+    }
+}
+
+impl Serialize for Output {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let text = self.text();
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("text", &text)?;
+        map.serialize_entry("bytes", &self.bytes)?;
+        map.serialize_entry("omitted", &self.omitted)?;
+        map.serialize_entry("lossy", &matches!(text, Cow::Owned(_)))?;
+        if let Some(at) = self.omitted_at {
+            map.serialize_entry("omitted_at", &at)?;
+        }
+        map.end()
+    }
+}
+
+/// A fault, and what was done about it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Repair {
+    /// What was done.
+    pub action: Action,
+    /// What was found.
+    pub cause: String,
+    /// What could not be brought back.
+    pub lost: Vec<Loss>,
+}
+
+/// What a [`Repair`] did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Action {
+    /// A new link was opened to the same guest.
+    Reconnected,
+    /// The paused sandbox was resumed.
+    Unpaused,
+    /// The stopped sandbox was started.
+    Restarted,
+    /// The guest was replaced in the running sandbox.
+    GuestRestarted,
+    /// A new container was made, on the same workspace.
+    Recreated,
+}
+
+/// What a [`Repair`] could not bring back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Loss {
+    /// Everything that was running.
+    Processes,
+    /// Changes to files outside the workspace.
+    FilesOutsideWorkspace,
+    /// The workspace too. Only `up` goes on after that.
+    Workspace,
+}
+
+/// The name that JSON has for a variant.
+pub(crate) fn name_of(variant: impl Serialize) -> String {
+    serde_json::to_value(variant).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&name_of(self))
+    }
+}
+
+impl fmt::Display for Repair {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words = |name: String| name.replace('_', " ");
+        let lost: Vec<String> = self.lost.iter().map(|loss| words(name_of(loss))).collect();
+        let lost = if lost.is_empty() { "nothing".into() } else { lost.join(", ") };
+        write!(formatter, "{}: {}; lost: {lost}", words(name_of(self.action)), self.cause)
+    }
+}

@@ -1,0 +1,106 @@
+//! All that is remembered about one sandbox. The journal stores it as JSON: fields may be added, and never renamed.
+
+use cofferdam_guest::protocol::Settings;
+use serde::{Deserialize, Serialize};
+
+use crate::receipt::Repair;
+use crate::spec::Options;
+use crate::units::now_ms;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Life {
+    #[default]
+    Live,
+    /// Marked by `rm`, so that no call brings it back, and perhaps not yet gone.
+    Removing,
+    Removed,
+}
+
+/// Only the holder of the sandbox's lock changes it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    #[serde(skip)]
+    pub key: i64,
+    #[serde(skip)]
+    pub life: Life,
+    /// Rises with each save, so that a caller can tell whether what it observed still holds.
+    pub revision: u64,
+    pub name: String,
+    /// Random, and on everything made for this sandbox. A later sandbox of the same name has another.
+    pub id: String,
+    pub spec: Options,
+    pub layout: Layout,
+    /// The backend's own notes: where the sandbox is.
+    pub placement: serde_json::Value,
+    pub created_ms: u64,
+    /// For a sandbox that belongs to one process: how long it waits for its owner to reconnect.
+    pub abandoned_ms: Option<u64>,
+
+    pub generation: u64,
+    /// The guest that is set up and ready. `None` once its loss has been counted in `generation`.
+    pub boot: Option<u64>,
+    /// Whether it has ever been ready.
+    pub made: bool,
+    /// Whether set-up has succeeded on the present root file system.
+    pub set_up: bool,
+    /// Whether the lock's holder is in work that counts against the start timeout.
+    pub starting: bool,
+    /// Why Cofferdam itself stopped or discarded it.
+    pub stopped_because: Option<String>,
+    /// A repair that was begun and is not yet in the transcript.
+    pub pending_repair: Option<Repair>,
+}
+
+/// What a backend made of the spec's defaults.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Layout {
+    pub workspace: String,
+    pub owns_workspace: bool,
+    pub user: String,
+    pub user_name: Option<String>,
+    pub env: Vec<(String, String)>,
+    pub entrypoint: Vec<String>,
+    pub network: String,
+    pub withheld_capabilities: u64,
+    pub can_recreate: bool,
+    /// For a guest in someone else's place: leave when unused this long.
+    pub default_idle_ms: Option<u64>,
+}
+
+impl Record {
+    pub fn expires_ms(&self) -> Option<u64> {
+        self.spec.ttl.map(|ttl| self.created_ms.saturating_add(ttl))
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.expires_ms().is_some_and(|at| at <= now_ms())
+    }
+
+    /// A path in the sandbox in full. A relative one starts at the workspace.
+    pub fn path(&self, path: &str) -> String {
+        let full: std::path::PathBuf =
+            std::path::Path::new(&self.layout.workspace).join(path).components().collect();
+        full.to_string_lossy().into()
+    }
+
+    pub fn needs_setup_network(&self) -> bool {
+        self.spec.setup_network && !self.set_up && self.layout.network == "none"
+    }
+
+    pub fn guest_settings(&self) -> Settings {
+        let layout = self.layout.clone();
+        Settings {
+            workspace: layout.workspace,
+            owns_workspace: layout.owns_workspace,
+            user: layout.user,
+            user_name: layout.user_name,
+            env: layout.env.into_iter().chain(self.spec.env.clone()).collect(),
+            withheld_capabilities: layout.withheld_capabilities,
+            idle_ms: self.spec.idle.or(layout.default_idle_ms),
+            ttl_ms: self.expires_ms().map(|at| at.saturating_sub(now_ms())),
+            abandoned_ms: self.abandoned_ms,
+        }
+    }
+}

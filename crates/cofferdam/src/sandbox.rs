@@ -1,0 +1,233 @@
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use crate::call::{self, Visit};
+use crate::command::{Command, Streams};
+use crate::error::Result;
+use crate::home::Home;
+use crate::link::Break;
+use crate::lock::Lock;
+use crate::receipt::{Action, Receipt, Repair};
+use crate::record::Record;
+use crate::spec::RepairPolicy;
+use crate::status::Status;
+use crate::supervisor::{Connection, Intent, Patience, Supervisor, explain};
+use crate::units::LONGEST;
+
+/// Calls that find no link wait this long for another's attempt, before each makes its own.
+const SHARED_ATTEMPT: Duration = Duration::from_millis(500);
+
+/// A handle on a sandbox. Clones share one link, and any number of calls may run on it at once.
+#[derive(Clone)]
+pub struct Sandbox {
+    home: Home,
+    repair: Option<RepairPolicy>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    key: i64,
+    name: String,
+    state: Mutex<State>,
+    connecting: tokio::sync::Mutex<()>,
+    /// Held by the owner of an unnamed sandbox, so that others can tell when it is gone.
+    _ownership: Option<Lock>,
+}
+
+struct State {
+    record: Arc<Record>,
+    connection: Option<Connection>,
+}
+
+impl std::fmt::Debug for Sandbox {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Sandbox").field(&self.name()).finish()
+    }
+}
+
+impl Sandbox {
+    /// The sandbox's name.
+    pub fn name(&self) -> &str {
+        &self.shared.name
+    }
+
+    /// How long calls on this handle try to reach and repair the sandbox, each time they cannot. 30 s by default.
+    #[must_use]
+    pub fn with_patience(mut self, patience: Duration) -> Self {
+        self.home.patience = patience.min(LONGEST);
+        self
+    }
+
+    /// Which repairs calls on this handle may make, in place of the sandbox's own policy.
+    #[must_use]
+    pub fn with_repair(self, policy: RepairPolicy) -> Self {
+        Self { repair: Some(policy), ..self }
+    }
+
+    /// Runs a command, at most once. Dropping the future ends the command's process tree.
+    pub async fn exec(&self, command: Command) -> Result<Receipt> {
+        self.exec_with(command, Streams::new()).await
+    }
+
+    /// [`exec`](Self::exec), with input and output streamed while the command runs.
+    pub async fn exec_with(&self, command: Command, streams: Streams<'_>) -> Result<Receipt> {
+        call::exec(self, command, streams).await
+    }
+
+    /// Looks at the sandbox, and repairs nothing.
+    pub async fn status(&self) -> Result<Status> {
+        Status::look(&self.home, &self.home.load_live(self.key())?).await
+    }
+
+    /// Ends its processes and keeps its files. The next call starts it again.
+    pub async fn stop(&self) -> Result<()> {
+        self.collect().await;
+        self.state().connection = None;
+        self.home.stop(self.key()).await
+    }
+
+    /// Removes the sandbox and all that was made for it. Its transcript stays.
+    pub async fn remove(&self) -> Result<()> {
+        self.collect().await;
+        self.state().connection = None;
+        self.home.destroy(&self.home.load(self.key())?).await
+    }
+
+    pub(crate) fn new(home: &Home, record: Record, ownership: Option<Lock>) -> Self {
+        let (key, name) = (record.key, record.name.clone());
+        let state = State { record: record.into(), connection: None }.into();
+        let shared =
+            Shared { key, name, state, connecting: tokio::sync::Mutex::new(()), _ownership: ownership };
+        Self { home: home.clone(), repair: None, shared: shared.into() }
+    }
+
+    pub(crate) fn home(&self) -> &Home {
+        &self.home
+    }
+
+    pub(crate) fn key(&self) -> i64 {
+        self.shared.key
+    }
+
+    pub(crate) fn patience(&self) -> Duration {
+        self.home.patience
+    }
+
+    /// As of the last connection.
+    pub(crate) fn record(&self) -> Arc<Record> {
+        self.state().record.clone()
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.shared.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The open link, or else why the last one broke.
+    fn current(&self) -> Result<Connection, Option<(Break, u64)>> {
+        match &self.state().connection {
+            None => Err(None),
+            Some(connection) => match connection.link.broken() {
+                None => Ok(connection.clone()),
+                Some(cause) => Err(Some((cause.clone(), connection.link.hello.boot))),
+            },
+        }
+    }
+
+    /// A link to the ready guest, after whatever repairs that takes.
+    pub(crate) async fn connect(
+        &self,
+        patience: &mut Patience,
+        repairs: &mut Vec<Repair>,
+    ) -> Result<Connection> {
+        // The link's task gets to see an end-of-file that is waiting, or the call would be lost for nothing.
+        tokio::task::yield_now().await;
+        tokio::task::yield_now().await;
+        let last = match self.current() {
+            Ok(connection) => return Ok(connection),
+            Err(last) => last,
+        };
+        let _turn =
+            tokio::time::timeout(SHARED_ATTEMPT.min(patience.left()), self.shared.connecting.lock()).await;
+        let made = repairs.len();
+        let connection = match self.current() {
+            Ok(connection) => connection,
+            Err(_) => {
+                let looks_down = matches!(last, Some((Break::SandboxDown, _)));
+                self.reach(Intent::Call(self.repair), patience, repairs, looks_down).await?
+            }
+        };
+        if let Some((cause, boot)) = last
+            && boot == connection.link.hello.boot
+            && cause != Break::SandboxDown
+            && repairs.len() == made
+            && repairs.last().is_none_or(|last| last.action != Action::Reconnected)
+        {
+            let repair = explain::reconnection(&cause);
+            let _ = self.home.journal.note_repair(self.key(), &repair, connection.record.generation);
+            repairs.push(repair);
+        }
+        Ok(connection)
+    }
+
+    pub(crate) async fn reach(
+        &self,
+        intent: Intent,
+        patience: &mut Patience,
+        repairs: &mut Vec<Repair>,
+        looks_down: bool,
+    ) -> Result<Connection> {
+        let supervisor = Supervisor::new(&self.home, self.key(), intent, patience, repairs)?;
+        let connection = Box::pin(supervisor.reach(looks_down)).await?;
+        *self.state() = State { record: connection.record.clone(), connection: Some(connection.clone()) };
+        if connection.link.hello.has_uncollected {
+            call::collect(&self.visit(&connection), patience.left()).await;
+        }
+        if connection.record.abandoned_ms.is_some() {
+            tokio::spawn(keep_linked(
+                self.home.clone(),
+                Arc::downgrade(&self.shared),
+                connection.link.closed(),
+            ));
+        }
+        Ok(connection)
+    }
+
+    fn visit(&self, connection: &Connection) -> Visit {
+        Visit { home: self.home.clone(), link: connection.link.clone(), record: connection.record.clone() }
+    }
+
+    /// Brings finished jobs' results into the journal, if the sandbox answers promptly. Repairs nothing.
+    pub(crate) async fn collect(&self) {
+        if !self.home.journal.has_open_calls(self.key()).unwrap_or(false) {
+            return;
+        }
+        let at_most = self.patience().min(Duration::from_secs(2));
+        let connection = match self.current() {
+            Ok(connection) => Ok(connection),
+            Err(_) => self.reach(Intent::Look, &mut Patience::new(at_most), &mut Vec::new(), false).await,
+        };
+        if let Ok(connection) = connection {
+            call::collect(&self.visit(&connection), at_most).await;
+        }
+    }
+}
+
+/// An unnamed sandbox stops when it has had no link for a while, so its owner reconnects between calls too.
+fn keep_linked(
+    home: Home,
+    shared: Weak<Shared>,
+    link_closed: impl Future<Output = ()> + Send + 'static,
+) -> futures_util::future::BoxFuture<'static, ()> {
+    Box::pin(async move {
+        link_closed.await;
+        // A call under way reconnects by itself, and reports it.
+        tokio::time::sleep(SHARED_ATTEMPT).await;
+        let Some(shared) = shared.upgrade() else { return };
+        let sandbox = Sandbox { home, repair: None, shared };
+        if let Err(Some(_)) = sandbox.current() {
+            let _ = sandbox
+                .reach(Intent::Look, &mut Patience::new(sandbox.patience()), &mut Vec::new(), false)
+                .await;
+        }
+    })
+}

@@ -1,0 +1,72 @@
+//! One attempt at a link, and what its failure says.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::decide::Symptom;
+use super::explain;
+use crate::backend::{self, Backend};
+use crate::error::{Code, Result};
+use crate::link::{Link, NoGreeting};
+
+/// A dial that takes longer than this is reason to look at the backend meanwhile.
+const LOOK_AFTER: Duration = Duration::from_millis(150);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub enum Dialed {
+    Link(Arc<Link>),
+    /// With the engine's or the system's words, if there were any.
+    Trouble(Symptom, Option<String>),
+}
+
+/// Remembers for how long a symptom has lasted.
+#[derive(Default)]
+pub struct Dialer {
+    /// Attempts that got nowhere in time. An overloaded engine is given longer each time.
+    timeouts: u32,
+    silent_since: Option<Instant>,
+    absent_since: Option<Instant>,
+}
+
+impl Dialer {
+    pub async fn dial(
+        &mut self,
+        name: &str,
+        backend: &Arc<dyn Backend>,
+        at_most: Duration,
+    ) -> Result<Dialed> {
+        let (began, reached) = (Instant::now(), AtomicBool::new(false));
+        let (silent_since, absent_since) = (self.silent_since.take(), self.absent_since.take());
+        let attempt = async {
+            Ok::<_, crate::Error>(Link::greet(backend.dial().await?, backend.clone(), &reached).await)
+        };
+        let attempt = tokio::select! {
+            biased;
+            attempt = attempt => attempt,
+            () = backend::until_down(&**backend, LOOK_AFTER) => return Ok(Dialed::Trouble(Symptom::NoWay, None)),
+            () = sleep(at_most.min(FIRST_TIMEOUT * (1 << self.timeouts.min(8)))) => {
+                if !reached.load(Ordering::Relaxed) {
+                    self.timeouts += 1;
+                    return Ok(Dialed::Trouble(Symptom::NoWay, None));
+                }
+                let since = *self.silent_since.insert(silent_since.unwrap_or(began));
+                return Ok(Dialed::Trouble(Symptom::Silent(since.elapsed()), None));
+            }
+        };
+        Ok(match attempt {
+            Ok(Ok(link)) => Dialed::Link(link.into()),
+            Ok(Err(NoGreeting::Violation(what))) => return Err(explain::violation(name, &what)),
+            Ok(Err(NoGreeting::NoGuest)) => {
+                let since = *self.absent_since.insert(absent_since.unwrap_or(began));
+                Dialed::Trouble(Symptom::NoGuest(since.elapsed()), None)
+            }
+            Ok(Err(NoGreeting::Ended { noise })) if noise.is_empty() => Dialed::Trouble(Symptom::NoWay, None),
+            Ok(Err(NoGreeting::Ended { noise })) => Dialed::Trouble(Symptom::NoProgram, Some(noise)),
+            Err(error) if error.code() == Code::BackendDenied => return Err(error),
+            Err(error) => Dialed::Trouble(Symptom::NoWay, error.cause().map(String::from)),
+        })
+    }
+}

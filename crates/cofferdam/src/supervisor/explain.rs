@@ -1,0 +1,97 @@
+//! Words for what the supervisor found and did.
+
+use cofferdam_guest::protocol::exit;
+
+use super::decide::{Step, Symptom};
+use crate::backend::{Found, Stop};
+use crate::error::{Code, Error};
+use crate::link::Break;
+use crate::receipt::{Action, Loss, Repair};
+use crate::record::Record;
+
+pub fn why_stopped(stop: &Stop, record: &Record) -> String {
+    match (stop.exit_code, &record.stopped_because) {
+        (_, Some(reason)) => reason.clone(),
+        _ if stop.restarted => "the container was restarted from outside".into(),
+        _ if stop.out_of_memory => "the sandbox was killed at its memory limit (exit code 137)".into(),
+        (Some(exit::IDLE), _) => "the sandbox had stopped because it was idle".into(),
+        (Some(exit::EXPIRED), _) => "the sandbox had stopped at its time to live".into(),
+        (Some(exit::ABANDONED), _) => "the sandbox had stopped because its owner was away".into(),
+        (Some(0), _) => "the sandbox was stopped (exit code 0)".into(),
+        (Some(code @ 129..=192), _) => {
+            format!("the sandbox was killed by signal {} (exit code {code})", code - 128)
+        }
+        (Some(255), _) => "the sandbox ended with its engine or its machine (exit code 255)".into(),
+        (Some(code), _) => format!("the sandbox crashed (exit code {code})"),
+        (None, _) => "the sandbox was not running; it was killed, or its machine was restarted".into(),
+    }
+}
+
+/// The repair that a step amounts to.
+pub fn repair(step: Step, symptom: Symptom, found: Option<&Found>, record: &Record) -> Option<Repair> {
+    let discarded = record.stopped_because.clone().filter(|_| !record.set_up);
+    let (action, cause, lost): (_, String, &[_]) = match (step, found) {
+        (Step::Unpause, _) => (Action::Unpaused, "the container was paused".into(), &[]),
+        (Step::Reinstall, _) => {
+            (Action::GuestRestarted, "the guest's program was deleted, and was put back".into(), &[])
+        }
+        (Step::RestartGuest, _) => {
+            let cause = if let Symptom::Silent(_) = symptom {
+                "the guest stopped answering"
+            } else {
+                "the guest was gone"
+            };
+            (Action::GuestRestarted, cause.into(), &[Loss::Processes])
+        }
+        (Step::Restart, Some(Found::Stopped(stop))) => {
+            (Action::Restarted, why_stopped(stop, record), &[Loss::Processes])
+        }
+        (Step::Recreate { new_workspace: false }, _) => {
+            let cause = discarded.unwrap_or_else(|| "the container was removed".into());
+            (Action::Recreated, cause, &[Loss::Processes, Loss::FilesOutsideWorkspace])
+        }
+        (Step::Recreate { new_workspace: true }, _) => {
+            let cause = discarded.unwrap_or_else(|| "the workspace was removed".into());
+            (Action::Recreated, cause, &[Loss::Processes, Loss::FilesOutsideWorkspace, Loss::Workspace])
+        }
+        _ => return None,
+    };
+    Some(Repair { action, cause, lost: lost.into() })
+}
+
+/// For a guest that is new though nobody here replaced it.
+pub fn new_guest(predecessor: Option<String>) -> Repair {
+    let action = if predecessor.is_some() { Action::GuestRestarted } else { Action::Restarted };
+    let cause = predecessor.unwrap_or_else(|| "the sandbox was restarted from outside".into());
+    Repair { action, cause, lost: vec![Loss::Processes] }
+}
+
+pub fn reconnection(cause: &Break) -> Repair {
+    let cause = if *cause == Break::Closed { "the link broke" } else { "the link went silent" };
+    Repair { action: Action::Reconnected, cause: cause.into(), lost: Vec::new() }
+}
+
+pub fn failure(code: Code, found: Option<&Found>, record: &Record) -> Error {
+    let name = &record.name;
+    let stopped = match found {
+        Some(Found::Stopped(stop)) => format!(": {}", why_stopped(stop, record)),
+        _ => String::new(),
+    };
+    let message = match code {
+        Code::SandboxPaused => format!("{name} is paused"),
+        Code::SandboxStopped => format!("{name} is stopped, and --repair forbids a restart{stopped}"),
+        Code::SandboxGone if record.layout.can_recreate => {
+            format!("the container of {name} was removed, and --repair forbids a new one")
+        }
+        Code::SandboxGone => format!("the container of {name} was removed, and cannot be made again"),
+        Code::WorkspaceLost => format!("the workspace of {name} was removed"),
+        Code::CrashLoop => format!("{name} keeps dying{stopped}"),
+        Code::GuestUnavailable => format!("{name} runs, and its guest cannot be reached"),
+        _ => format!("{name} did not answer in time{stopped}"),
+    };
+    Error::new(code, message)
+}
+
+pub fn violation(name: &str, what: &str) -> Error {
+    Error::new(Code::ProtocolViolation, format!("the guest of {name} broke the protocol")).with_cause(what)
+}

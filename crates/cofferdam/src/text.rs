@@ -1,0 +1,76 @@
+//! Text from users and from sandboxes.
+
+use std::io::Read;
+use std::path::Path;
+
+use crate::error::{Error, Result};
+
+const MAX_FILE: u64 = 4 << 20;
+
+pub fn clip(text: &str, max_bytes: usize) -> String {
+    match text.len() > max_bytes {
+        true => format!("{}…", &text[..text.floor_char_boundary(max_bytes)]),
+        false => text.into(),
+    }
+}
+
+/// The candidate that a typing mistake could have turned into `word`.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = clip(word, 200).to_lowercase();
+    let distances =
+        candidates.into_iter().map(|known| (strsim::osa_distance(&word, &known.to_lowercase()), known));
+    distances.min().filter(|(distance, _)| *distance <= word.len().div_ceil(3)).map(|(_, known)| known)
+}
+
+/// "Did you mean …?" where a candidate is near, and else `otherwise`.
+pub fn suggest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
+    nearest(word, candidates).map_or_else(|| otherwise.into(), |known| format!("Did you mean {known:?}?"))
+}
+
+/// Picks one of a few words, in any letter case.
+pub fn choose<T: Copy>(what: &str, word: &str, choices: &[(&str, T)]) -> Result<T> {
+    let names = || choices.iter().map(|(name, _)| *name);
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(word.trim()));
+    found.map(|(_, value)| *value).ok_or_else(|| {
+        let all = format!("Choose from: {}.", names().collect::<Vec<_>>().join(", "));
+        Error::invalid(format!("{word:?} is not {what}"), suggest(word, names(), &all))
+    })
+}
+
+/// A settings file as editors save it: UTF-8 or UTF-16, with or without a BOM, with any line endings.
+pub fn read_settings_file(path: &Path) -> Result<String> {
+    let unreadable = |why: &str, hint| Error::invalid(format!("{} {why}", path.display()), hint);
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes))
+        .map_err(|error| unreadable("cannot be read", "Check the path.").with_cause(error))?;
+    if bytes.len() as u64 > MAX_FILE {
+        return Err(unreadable("is larger than 4 MiB", "Check the path; mount large data instead."));
+    }
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8(bytes).ok(),
+    };
+    let text = text.ok_or_else(|| unreadable("is not UTF-8 text", "Save it as UTF-8."))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// SHA-256, in hexadecimal.
+pub fn digest(bytes: &[u8]) -> String {
+    use sha2::Digest;
+    sha2::Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Shows control characters, and those that reorder text, as escapes, so that they cannot act on a terminal.
+#[cfg(feature = "cli")]
+pub fn printable(text: &str) -> String {
+    let acts = |c: char| {
+        (c.is_control() && c != '\n' && c != '\t')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.chars().flat_map(|c| if acts(c) { c.escape_default().collect() } else { vec![c] }).collect()
+}
