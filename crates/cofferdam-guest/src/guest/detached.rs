@@ -54,7 +54,8 @@ pub fn stop(folder: &Path) -> io::Result<i32> {
 }
 
 pub fn remove(folder: &Path) -> io::Result<i32> {
-    end_init(folder, Duration::ZERO)?;
+    // Init leaves in good order if it can: the container's own PID 1 may never reap what is killed here.
+    end_init(folder, Duration::from_millis(500))?;
     std::fs::remove_dir_all(folder).doing("remove its folder")?;
     confirm()
 }

@@ -71,7 +71,9 @@ pub fn serve() -> io::Result<i32> {
     let mut socket = UnixStream::from(rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdin(), 3)?);
     let mut decoder = Decoder::default();
     let mut settings = Settings::default();
-    while let Some((task, descriptors)) = receive(&socket, &mut decoder)? {
+    // They can arrive in the same read as the task before theirs.
+    let mut descriptors = Vec::new();
+    while let Some(task) = receive(&socket, &mut decoder, &mut descriptors)? {
         let mut report = |report: Report| socket.write_all(&encode(&report, &[]));
         match task {
             Task::Configure { settings: given, open_files } => {
@@ -79,7 +81,8 @@ pub fn serve() -> io::Result<i32> {
                 settings = given;
                 setrlimit(Resource::Nofile, Rlimit { current: open_files, ..getrlimit(Resource::Nofile) })?;
             }
-            Task::Launch(launch) => match launch::start(&settings, &launch, descriptors) {
+            Task::Launch(launch) => match launch::start(&settings, &launch, std::mem::take(&mut descriptors))
+            {
                 Ok(main) => {
                     report(Report::Started { pid: main.as_raw_pid() })?;
                     reap(main, report)?;
@@ -91,11 +94,14 @@ pub fn serve() -> io::Result<i32> {
     Ok(0)
 }
 
-fn receive(socket: &UnixStream, decoder: &mut Decoder) -> io::Result<Option<(Task, Vec<OwnedFd>)>> {
-    let mut descriptors = Vec::new();
+fn receive(
+    socket: &UnixStream,
+    decoder: &mut Decoder,
+    descriptors: &mut Vec<OwnedFd>,
+) -> io::Result<Option<Task>> {
     loop {
         if let Some((task, _)) = decoder.take()? {
-            return Ok(Some((task, descriptors)));
+            return Ok(Some(task));
         }
         let mut bytes = [0; 4096];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
