@@ -46,11 +46,9 @@ impl Request {
             ..Described::default()
         };
         // How long a caller waits, and how much it reads, are no part of what runs. The salt hides the values.
-        let fingerprint = command.id.as_ref().map(|_| {
-            let input = command.input.as_deref().map(digest);
-            let identity = (&record.id, &argv, &described.cwd, &command.env, &user, input);
-            digest(&serde_json::to_vec(&identity).unwrap_or_default())
-        });
+        let identity =
+            (&record.id, &argv, &described.cwd, &command.env, &user, command.input.as_deref().map(digest));
+        let fingerprint = digest(&serde_json::to_vec(&identity).unwrap_or_default())[..32].into();
         let launch = Launch {
             program: Some(Program::Argv(argv)),
             cwd: command.cwd.clone(),
@@ -65,7 +63,7 @@ impl Request {
             timeout: command.effective_timeout(),
             open_stdin: has_stdin || command.open_stdin,
             max_output: command.max_output,
-            fingerprint: fingerprint.unwrap_or_default(),
+            fingerprint,
             described,
             interpreter,
         }

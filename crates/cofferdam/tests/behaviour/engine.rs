@@ -1,0 +1,214 @@
+//! Finding the engine, pulling from it, and living through its failures.
+
+use std::os::unix::process::CommandExt;
+
+use cofferdam_lab::{DockerOptions, Image, wait_until};
+use serde_json::json;
+use sha2::Digest;
+
+use crate::process::{Running, actions, assert_has};
+use crate::world::{BOX, Backend, CONTAINERS, ORDINARY_UID, World, await_sleeper, sleepers};
+
+crate::cases! {
+    CONTAINERS => [with_live_restore_a_command_runs_through_a_daemon_crash, without_it_the_call_waits_and_restarts],
+    &[Backend::DockerDirect] => [
+        the_direct_link_needs_no_engine,
+        the_relay_takes_over_when_the_direct_link_is_gone,
+        contexts_are_honoured_and_the_engine_is_remembered,
+        tls_is_used_and_a_bad_certificate_is_refused,
+        a_denied_or_absent_engine_is_named,
+        images_are_pulled_with_the_users_login_and_pinned,
+        a_start_that_never_finishes_has_a_deadline,
+    ],
+}
+
+fn with_live_restore_a_command_runs_through_a_daemon_crash(world: &World) {
+    let docker = world.own_docker(DockerOptions { live_restore: true, tls: false });
+    world.up(&[]);
+    let sleep = world.sleep();
+    let running =
+        world.spawn_exec(&[], &format!("echo x >> n; seq 100000; {sleep}; seq 100001 3000000; exit 7"));
+    let finished = std::thread::scope(|scope| {
+        let reader = scope.spawn(|| running.finish());
+        let sleeper = await_sleeper(&sleep);
+        docker.crash();
+        crate::world::send_signal(sleeper, rustix::process::Signal::INT);
+        docker.revive();
+        reader.join().unwrap()
+    });
+    let expected: String = (1..=3_000_000).map(|number| format!("{number}\n")).collect();
+    assert!(finished.status == 7 && finished.text() == expected, "{}", finished.stderr);
+    assert_eq!((world.sh("cat n"), &world.status()["generation"]), ("x".into(), &json!(1)));
+}
+
+fn without_it_the_call_waits_and_restarts(world: &World) {
+    let docker = world.own_docker(DockerOptions::default());
+    world.up(&[]);
+    for crashes in [true, false] {
+        let sleep = world.sleep();
+        let running = world.spawn_exec(&["--json"], &format!("echo x >> n; {sleep}"));
+        await_sleeper(&sleep);
+        if crashes {
+            docker.crash()
+        } else {
+            docker.shut_down()
+        }
+        assert_eq!(world.status()["state"], "unreachable");
+        docker.revive();
+        let receipt = running.finish().json();
+        assert_eq!(
+            (&receipt["outcome"], actions(&receipt)),
+            (&json!("lost"), vec!["restarted"]),
+            "{receipt}"
+        );
+        assert!(sleepers(&sleep).is_empty());
+    }
+    assert_eq!(world.sh("cat n"), "x\nx");
+}
+
+fn the_direct_link_needs_no_engine(world: &World) {
+    let proxy = world.up_behind_proxy();
+    proxy.freeze();
+    assert_eq!(world.sh("sleep 1; echo hi"), "hi");
+    proxy.thaw();
+}
+
+fn the_relay_takes_over_when_the_direct_link_is_gone(world: &World) {
+    world.up(&[]);
+    std::fs::remove_dir_all(world.sandbox_folders()[0].join("link")).unwrap();
+    assert_has(world.sh("ps"), "relay");
+    world.to_container(&["kill"]);
+    assert_eq!(actions(&world.receipt(&[], "true")), ["restarted"]);
+}
+
+fn write_context(world: &World, name: &str, host: &str) -> String {
+    let hashed: String = sha2::Sha256::digest(name).iter().map(|byte| format!("{byte:02x}")).collect();
+    let meta = json!({"Name": name, "Endpoints": {"docker": {"Host": host}}});
+    world.file(&format!(".docker/contexts/meta/{hashed}/meta.json"), meta.to_string());
+    hashed
+}
+
+fn contexts_are_honoured_and_the_engine_is_remembered(world: &World) {
+    let mut create = world.docker().command();
+    create.args(["context", "create", "mine", "--docker", &format!("host={}", world.docker().host())]);
+    assert!(create.env("DOCKER_CONFIG", world.path(".docker")).output().unwrap().status.success());
+    write_context(world, "dead", &format!("unix://{}", world.path("nothing").display()));
+    let up = |context: Option<&str>| {
+        let mut command = world.making(&["up", BOX, "--json", "--patience", "5"], Image::BusyBox, &[]);
+        Running::spawn(command.env_remove("DOCKER_HOST").envs(context.map(|name| ("DOCKER_CONTEXT", name))))
+            .finish()
+    };
+    world.file(".docker/config.json", r#"{"currentContext": "dead"}"#);
+    assert_has(&up(None).error("backend_unreachable")["message"], "nothing");
+    assert_has(&up(Some("mien")).error("invalid_argument")["hint"], "mine");
+    up(Some("mine")).ok();
+    world.to_container(&["kill"]);
+    let mut elsewhere = world.command(&["exec", BOX, "--", "true"]);
+    Running::spawn(elsewhere.env("DOCKER_HOST", format!("unix://{}", world.path("nothing").display())))
+        .finish()
+        .ok();
+}
+
+fn tls_is_used_and_a_bad_certificate_is_refused(world: &World) {
+    const HOST: &str = "tcp://127.0.0.1:2376";
+    let docker = world.own_docker(DockerOptions { live_restore: false, tls: true });
+    let run = |variables: &[(&str, &str)]| {
+        let inner = world.making(&["run", "--json"], Image::BusyBox, &["--", "echo", "hi"]);
+        let mut command = docker.in_network(inner.get_program());
+        world.configure(command.args(inner.get_args()));
+        Running::spawn(command.env("DOCKER_HOST", "").envs(variables.iter().copied())).finish()
+    };
+    let with = |folder: &std::path::Path| {
+        run(&[
+            ("DOCKER_HOST", HOST),
+            ("DOCKER_TLS_VERIFY", "1"),
+            ("DOCKER_CERT_PATH", folder.to_str().unwrap()),
+        ])
+    };
+    assert_eq!(with(&docker.tls_folder()).json()["stdout"]["text"], "hi\n");
+    with(&docker.foreign_tls_folder()).error("backend_denied");
+    with(&world.path("no-certificates")).error("backend_denied");
+    assert_has(&run(&[("DOCKER_HOST", HOST)]).error("backend_denied")["hint"], "DOCKER_TLS_VERIFY");
+
+    let folder = format!(".docker/contexts/tls/{}/docker", write_context(world, "secure", HOST));
+    let copy = |from: &std::path::Path, name| {
+        world.file(&format!("{folder}/{name}"), std::fs::read(from.join(name)).unwrap())
+    };
+    ["ca.pem", "cert.pem", "key.pem"].map(|name| copy(&docker.tls_folder(), name));
+    assert_eq!(run(&[("DOCKER_CONTEXT", "secure")]).json()["stdout"]["text"], "hi\n");
+    ["cert.pem", "key.pem"].map(|name| copy(&docker.foreign_tls_folder(), name));
+    run(&[("DOCKER_CONTEXT", "secure")]).error("backend_denied");
+}
+
+fn a_denied_or_absent_engine_is_named(world: &World) {
+    let as_user = |mut command: std::process::Command| {
+        Running::spawn(command.uid(ORDINARY_UID).gid(ORDINARY_UID)).finish()
+    };
+    std::os::unix::fs::chown(world.path(""), Some(ORDINARY_UID), None).unwrap();
+    let error = as_user(world.making(&["up", BOX, "--json", "--patience", "1h"], Image::BusyBox, &[]))
+        .error("backend_denied");
+    assert_has(&error["hint"], "usermod");
+    let checks = as_user(world.command(&["doctor", "--json"])).json();
+    assert_eq!(
+        (&checks[0]["ok"], &checks[1]["ok"], &checks[1]["remedy"]),
+        (&json!(true), &json!(false), &error["hint"])
+    );
+
+    let mut absent = world.command(&["doctor"]);
+    assert_has(
+        Running::spawn(absent.env("DOCKER_HOST", format!("unix://{}", world.path("nothing").display())))
+            .finish()
+            .ok(),
+        "systemctl",
+    );
+    assert_has(&world.cli(&["doctor", "--json"]).json()[1]["detail"], "API 1.");
+}
+
+fn images_are_pulled_with_the_users_login_and_pinned(world: &World) {
+    let docker = world.own_docker(DockerOptions::default());
+    let registry = docker.registry(Some(("pat", "secret")));
+    let image = registry.publish(Image::BusyBox, "tools");
+    let up = |image: &str, options: &[&str]| {
+        world.try_up(Image::BusyBox, &[&["--image", image], options].concat())
+    };
+    assert_has(&up(&image, &[]).error("image_unavailable")["cause"], "auth");
+    world.file(
+        ".docker/config.json",
+        json!({"auths": {registry.address(): {"auth": "cGF0OnNlY3JldA=="}}}).to_string(),
+    );
+    up(&image, &["--pull", "never"]).error("image_unavailable");
+    up(&image.replace("tools", "absent"), &[]).error("image_unavailable");
+    assert_has(
+        &up("localhost/busybx", &["--pull", "never"]).error("image_unavailable")["hint"],
+        "localhost/busybox",
+    );
+    world.assert_nothing_left();
+    let pulled = up(image.trim_end_matches(":latest"), &[]);
+    assert_has(&pulled.stderr, "pulling");
+    pulled.ok();
+
+    // The tag moves and the image is deleted; the sandbox still gets the one that it was made from.
+    let id = world.to_container(&["inspect", "-f", "{{.Image}}"]);
+    world.to_container(&["rm", "-f"]);
+    registry.publish(Image::NonRoot, "tools");
+    docker.cli(&["rmi", "-f", &id]);
+    assert_eq!(world.sh("id -u"), "0");
+    assert_eq!(world.to_container(&["inspect", "-f", "{{.Image}}"]), id);
+}
+
+fn a_start_that_never_finishes_has_a_deadline(world: &World) {
+    let proxy = world.up_behind_proxy();
+    world.to_container(&["kill"]);
+    proxy.swallow("/start");
+    assert_eq!(world.exec(&["--json", "--patience", "2"], "true").error("backend_unreachable")["ran"], "no");
+    let mut second = world.making(&["up", "second", "--json"], Image::BusyBox, &["--start-timeout", "3"]);
+    Running::spawn(&mut second).finish().error("backend_unreachable");
+
+    let requests = proxy.requests();
+    let stuck = world.spawn_exec(&["--json", "--patience", "10"], "true");
+    wait_until("the repair to begin", || proxy.requests() >= requests + 4);
+    world.cli(&["rm", BOX]).ok();
+    world.cli(&["rm", BOX]).ok();
+    stuck.finish().error("sandbox_not_found");
+    world.assert_nothing_left();
+}

@@ -1,0 +1,121 @@
+//! Running the program, and looking at what it did.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal};
+use serde_json::Value;
+
+#[derive(Debug)]
+pub struct Finished {
+    pub status: i32,
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+}
+
+impl Finished {
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.stdout).into()
+    }
+
+    /// Its stdout, if it succeeded.
+    #[track_caller]
+    pub fn ok(&self) -> String {
+        assert_eq!(self.status, 0, "{}{}", self.text(), self.stderr);
+        self.text()
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.stdout)
+            .unwrap_or_else(|_| panic!("no JSON: {}{}", self.text(), self.stderr))
+    }
+
+    /// Its error, which must have this code.
+    #[track_caller]
+    pub fn error(&self, code: &str) -> Value {
+        let error = self.json()["error"].clone();
+        assert_eq!(error["code"], code, "{}", self.text());
+        assert_ne!(self.status, 0);
+        error
+    }
+}
+
+pub struct Running {
+    pub child: Child,
+    pub stdout: Option<BufReader<ChildStdout>>,
+}
+
+impl Running {
+    pub fn spawn(command: &mut Command) -> Self {
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        Self { stdout: child.stdout.take().map(BufReader::new), child }
+    }
+
+    pub fn line(&mut self) -> String {
+        let mut line = String::new();
+        self.stdout.as_mut().unwrap().read_line(&mut line).unwrap();
+        line
+    }
+
+    pub fn write(&mut self, input: &[u8]) {
+        self.child.stdin.as_mut().unwrap().write_all(input).unwrap();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Shuts down its connections to other processes, whatever the backend. False if it had none.
+    pub fn cut_link(&self) -> bool {
+        let pid = Pid::from_child(&self.child);
+        let process = rustix::process::pidfd_open(pid, PidfdFlags::empty()).unwrap();
+        let sockets = (3..64)
+            .filter_map(|fd| rustix::process::pidfd_getfd(&process, fd, PidfdGetfdFlags::empty()).ok());
+        let links = sockets
+            .filter(|socket| rustix::net::sockopt::socket_peercred(socket).is_ok_and(|peer| peer.pid != pid));
+        links.filter(|link| rustix::net::shutdown(link, rustix::net::Shutdown::Both).is_ok()).count() > 0
+    }
+
+    pub fn finish(self) -> Finished {
+        self.finish_with(&[])
+    }
+
+    pub fn finish_with(mut self, input: &[u8]) -> Finished {
+        let (stdin, mut errors) = (self.child.stdin.take(), self.child.stderr.take().unwrap());
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        std::thread::scope(|scope| {
+            scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
+            scope.spawn(|| errors.read_to_end(&mut stderr));
+            self.stdout.as_mut().map(|output| output.read_to_end(&mut stdout));
+        });
+        let status = self.child.wait().unwrap().code().unwrap_or(-1);
+        Finished { status, stdout, stderr: String::from_utf8_lossy(&stderr).into() }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[track_caller]
+pub fn assert_has(haystack: impl std::fmt::Display, needle: &str) {
+    let haystack = haystack.to_string();
+    assert!(haystack.contains(needle), "{needle:?} is not in {haystack}");
+}
+
+/// The actions of a receipt's repairs.
+pub fn actions(receipt: &Value) -> Vec<&str> {
+    let repairs = receipt["repairs"].as_array().unwrap_or_else(|| panic!("no repairs in {receipt}"));
+    repairs.iter().map(|repair| repair["action"].as_str().unwrap()).collect()
+}
+
+pub fn random_bytes(length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
+    bytes
+}

@@ -1,0 +1,345 @@
+//! A test's own state folder and sandbox, on one backend. When a test ends, nothing of it may be left.
+
+use std::cell::{OnceCell, RefCell};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use cofferdam_lab::{Docker, DockerOptions, Image, Proxy, processes_with, wait_until};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::process::{Finished, Running};
+
+/// The name of each test's sandbox.
+pub const BOX: &str = "box";
+pub const ORDINARY_UID: u32 = 61_234;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Backend {
+    Local,
+    /// The local backend, for a user other than root.
+    LocalUser,
+    DockerDirect,
+    DockerRelay,
+    /// `--container`.
+    DockerExisting,
+}
+
+use Backend::*;
+
+pub const ALL: &[Backend] = &[Local, LocalUser, DockerDirect, DockerRelay, DockerExisting];
+/// Those whose sandboxes Cofferdam makes.
+pub const MADE: &[Backend] = &[Local, LocalUser, DockerDirect, DockerRelay];
+/// One for each kind of link.
+pub const LINKS: &[Backend] = &[Local, DockerDirect, DockerRelay];
+pub const LOCAL: &[Backend] = &[Local, LocalUser];
+pub const DOCKER: &[Backend] = &[DockerDirect, DockerRelay];
+pub const CONTAINERS: &[Backend] = &[DockerDirect, DockerRelay, DockerExisting];
+/// Those whose link can go through a proxy.
+pub const PROXIED: &[Backend] = &[Local, DockerRelay];
+
+impl Backend {
+    pub fn missing(self) -> Option<String> {
+        static FOR_DOCKER: LazyLock<Option<String>> = LazyLock::new(cofferdam_lab::missing_for_docker);
+        match self {
+            Local => None,
+            LocalUser => {
+                (!rustix::process::geteuid().is_root()).then(|| "run as root, to become another user".into())
+            }
+            _ => FOR_DOCKER.clone(),
+        }
+    }
+
+    pub fn is_local(self) -> bool {
+        LOCAL.contains(&self)
+    }
+}
+
+static SHARED_DOCKER: Mutex<Option<Arc<Docker>>> = Mutex::new(None);
+/// A copy that any user can reach, wherever the checkout is.
+static PUBLIC_PROGRAM: Mutex<Option<TempDir>> = Mutex::new(None);
+
+pub fn stop_shared_servers() {
+    SHARED_DOCKER.lock().unwrap().take();
+    PUBLIC_PROGRAM.lock().unwrap().take();
+}
+
+fn public_folder() -> TempDir {
+    tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o777)).prefix("cd-").tempdir().unwrap()
+}
+
+fn public_program() -> PathBuf {
+    let mut folder = PUBLIC_PROGRAM.lock().unwrap();
+    let folder = folder.get_or_insert_with(|| {
+        let folder = public_folder();
+        // By another process: a descriptor open for writing here could leak into a child and make the file busy.
+        assert!(
+            Command::new("cp")
+                .arg(env!("CARGO_BIN_EXE_cofferdam"))
+                .arg(folder.path())
+                .status()
+                .unwrap()
+                .success()
+        );
+        folder
+    });
+    folder.path().join("cofferdam")
+}
+
+fn unique_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    100_000_000 + u64::from(std::process::id() % 10_000) * 10_000 + NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+pub struct World {
+    pub backend: Backend,
+    label: String,
+    /// Arguments of `sleep` that no other test uses, by which its processes are found from outside.
+    sleeps: RefCell<Vec<String>>,
+    proxy: OnceCell<Proxy>,
+    docker: OnceCell<Arc<Docker>>,
+    folder: TempDir,
+}
+
+impl World {
+    pub fn run(backend: Backend, test: fn(&Self)) {
+        let (label, folder) = (format!("world={}", unique_number()), public_folder());
+        if backend == LocalUser {
+            std::os::unix::fs::chown(folder.path(), Some(ORDINARY_UID), Some(ORDINARY_UID)).unwrap();
+        }
+        let world = Self {
+            backend,
+            label,
+            sleeps: RefCell::default(),
+            proxy: OnceCell::new(),
+            docker: OnceCell::new(),
+            folder,
+        };
+        test(&world);
+        world.cli(&["rm", "--label", &world.label]).ok();
+        world.assert_nothing_left();
+    }
+
+    #[track_caller]
+    pub fn assert_nothing_left(&self) {
+        self.sleeps
+            .borrow()
+            .iter()
+            .for_each(|sleep| assert_eq!(processes_with(sleep), [0; 0], "{sleep} lives"));
+        assert_eq!(self.sandbox_folders(), [""; 0].map(PathBuf::from));
+        if let Some(docker) = self.docker.get() {
+            let filter = format!("label={}", self.label);
+            assert_eq!(docker.cli(&["ps", "-a", "-q", "--filter", &filter]), "");
+            assert_eq!(docker.cli(&["volume", "ls", "-q", "--filter", &filter]), "");
+        }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Writes a file in the test's folder, where the program runs.
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+        self.path(name).display().to_string()
+    }
+
+    pub fn sandbox_folders(&self) -> Vec<PathBuf> {
+        self.path("home/sandboxes")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().path())
+            .collect()
+    }
+
+    /// A `sleep` command that lasts for years, and is unlike any other.
+    pub fn sleep(&self) -> String {
+        let sleep = format!("sleep {}", unique_number());
+        self.sleeps.borrow_mut().push(sleep.clone());
+        sleep
+    }
+
+    pub fn docker(&self) -> &Docker {
+        self.docker.get_or_init(|| {
+            SHARED_DOCKER
+                .lock()
+                .unwrap()
+                .get_or_insert_with(|| Docker::start(DockerOptions::default()).into())
+                .clone()
+        })
+    }
+
+    /// For a test that harms its daemon.
+    pub fn own_docker(&self, options: DockerOptions) -> &Docker {
+        assert!(self.docker.set(Docker::start(options).into()).is_ok());
+        self.docker()
+    }
+
+    /// Before `up` it goes in front of the engine; after it, in front of a local guest.
+    pub fn proxy(&self) -> &Proxy {
+        self.proxy.get_or_init(|| {
+            if !self.backend.is_local() {
+                return Proxy::start(&self.path("proxy"), &self.docker().socket());
+            }
+            let socket = self.sandbox_folders()[0].join("guest.sock");
+            std::fs::rename(&socket, self.path("guest")).unwrap();
+            Proxy::start(&socket, &self.path("guest"))
+        })
+    }
+
+    pub fn up_behind_proxy(&self) -> &Proxy {
+        if !self.backend.is_local() {
+            self.proxy();
+        }
+        self.up(&[]);
+        self.proxy()
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(public_program());
+        self.configure(command.args(arguments));
+        command
+    }
+
+    pub fn configure(&self, command: &mut Command) {
+        command
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("HOME", self.folder.path())
+            .current_dir(self.folder.path());
+        command.env("COFFERDAM_HOME", self.path("home"));
+        let socket = match (self.proxy.get(), self.backend.is_local()) {
+            (_, true) => self.path("no-engine"),
+            (Some(proxy), _) => proxy.path().into(),
+            (None, _) => self.docker().socket(),
+        };
+        command.env("DOCKER_HOST", format!("unix://{}", socket.display()));
+        match self.backend {
+            DockerRelay => drop(command.env("COFFERDAM_LINK", "relay")),
+            LocalUser => drop(command.uid(ORDINARY_UID).gid(ORDINARY_UID)),
+            _ => {}
+        }
+    }
+
+    pub fn spawn(&self, arguments: &[&str]) -> Running {
+        Running::spawn(&mut self.command(arguments))
+    }
+
+    pub fn cli(&self, arguments: &[&str]) -> Finished {
+        self.spawn(arguments).finish()
+    }
+
+    /// `verb`, the options that choose this backend and mark this test, and `rest`.
+    pub fn making(&self, verb: &[&str], image: Image, rest: &[&str]) -> Command {
+        let mut command = self.command(verb);
+        command.args(["--label", &self.label]);
+        match self.backend {
+            Local | LocalUser => &mut command,
+            DockerDirect | DockerRelay => command.args(["--image", self.docker().image(image)]),
+            DockerExisting => command.args(["--container", &self.existing(image, &[])]),
+        }
+        .args(rest);
+        command
+    }
+
+    /// The user's own container, made at the first call.
+    pub fn existing(&self, image: Image, options: &[&str]) -> String {
+        let name = self.label.replace('=', "-");
+        if self.docker().cli(&["ps", "-a", "-q", "--filter", &format!("name={name}")]).is_empty() {
+            let run = [
+                "run",
+                "-d",
+                "--name",
+                &name,
+                "--network",
+                "none",
+                "--stop-signal",
+                "KILL",
+                "--entrypoint",
+                "sleep",
+            ];
+            self.docker().cli(&[&run, options, &[self.docker().image(image), "100000"]].concat());
+        }
+        name
+    }
+
+    pub fn try_up(&self, image: Image, options: &[&str]) -> Finished {
+        Running::spawn(&mut self.making(&["up", BOX, "--json"], image, options)).finish()
+    }
+
+    #[track_caller]
+    pub fn up(&self, options: &[&str]) {
+        self.try_up(Image::BusyBox, options).ok();
+    }
+
+    pub fn exec(&self, options: &[&str], script: &str) -> Finished {
+        self.spawn_exec(options, script).finish()
+    }
+
+    pub fn spawn_exec(&self, options: &[&str], script: &str) -> Running {
+        self.spawn(&[&["exec", BOX], options, &["-c", script]].concat())
+    }
+
+    /// The output of a script that must succeed.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.exec(&[], script).ok().trim_end().into()
+    }
+
+    #[track_caller]
+    pub fn receipt(&self, options: &[&str], script: &str) -> Value {
+        self.exec(&[options, &["--json"]].concat(), script).json()
+    }
+
+    pub fn status(&self) -> Value {
+        self.cli(&["status", BOX, "--json"]).json()
+    }
+
+    pub fn container(&self) -> String {
+        self.status()["container"].as_str().unwrap().into()
+    }
+
+    /// Runs `docker VERB… CONTAINER` on the sandbox's container.
+    pub fn to_container(&self, verb: &[&str]) -> String {
+        self.docker().cli(&[verb, &[&self.container()]].concat())
+    }
+}
+
+/// The pids of processes that are this very `sleep`, and not a shell or a caller that mentions it.
+pub fn sleepers(sleep: &str) -> Vec<u32> {
+    let is_it = |pid: &u32| {
+        std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.starts_with(b"sleep\0"))
+    };
+    processes_with(sleep).into_iter().filter(is_it).collect()
+}
+
+pub fn await_sleeper(sleep: &str) -> u32 {
+    wait_until(sleep, || !sleepers(sleep).is_empty());
+    sleepers(sleep)[0]
+}
+
+pub fn parent_of(pid: u32) -> u32 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap().trim().parse().unwrap()
+}
+
+pub fn send_signal(pid: u32, signal: rustix::process::Signal) {
+    rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.cli(&["rm", "--patience", "5", "--label", &self.label]);
+        }
+        if let Some(docker) = self.docker.get() {
+            let _ = docker.command().args(["rm", "-f", "-v", &self.label.replace('=', "-")]).output();
+        }
+    }
+}
