@@ -1,48 +1,47 @@
-//! Running in a place whose PID 1 is someone else's. Init holds a lock, which also names its process.
+//! Running in a place whose PID 1 is someone else's.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use rustix::fs::FlockOperation;
-use rustix::process::{Flock, FlockType, Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::init::{self, Post};
 use super::system::{self, Doing};
 use super::tree::{self, Snapshot};
 use crate::protocol::{GRACE_MS, MAGIC};
 
-fn open_lock(folder: &Path) -> io::Result<File> {
-    init::make_private(folder)?;
-    File::options().create(true).append(true).open(folder.join("private/lock")).doing("open its lock")
-}
-
-fn running_init(lock: &File) -> Option<Pid> {
-    rustix::process::fcntl_getlk(lock, &Flock::from(FlockType::WriteLock)).ok()??.pid
-}
+/// Holds init's exit code once it has left in good order.
+const EXIT: &str = "private/exit";
 
 /// An exec's exit code cannot be trusted, so success is said in so many bytes.
-pub fn confirm() -> io::Result<i32> {
+fn confirm() -> io::Result<i32> {
     rustix::io::write(rustix::stdio::stdout(), MAGIC)?;
     Ok(0)
 }
 
-/// Starts a new init in the background, in place of any that runs. Prints the magic once it listens.
+/// Prints init's exit code if it has left, and then the magic.
+pub fn check(folder: &Path) -> io::Result<i32> {
+    rustix::io::write(rustix::stdio::stdout(), &fs::read(folder.join(EXIT)).unwrap_or_default())?;
+    confirm()
+}
+
+/// Starts a new init in the background, in place of any that runs.
 pub fn start(folder: &Path) -> io::Result<i32> {
     end_init(folder, Duration::ZERO)?;
-    let lock = open_lock(folder)?;
+    let _ = fs::remove_file(folder.join(EXIT));
     let post = Post::open(folder)?;
     let null = File::options().read(true).write(true).open("/dev/null")?;
     system::fork(|| {
         system::exit_code((|| {
-            rustix::fs::fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive)?;
             rustix::process::setsid()?;
             confirm()?;
             rustix::stdio::dup2_stdin(&null)?;
             rustix::stdio::dup2_stdout(&null)?;
             rustix::stdio::dup2_stderr(&null)?;
-            init::run(post)
+            let code = init::run(post)?;
+            fs::write(folder.join(EXIT), code.to_string()).map(|()| code)
         })())
     })?;
     Ok(0)
@@ -56,14 +55,24 @@ pub fn stop(folder: &Path) -> io::Result<i32> {
 pub fn remove(folder: &Path) -> io::Result<i32> {
     // Init leaves in good order if it can: the container's own PID 1 may never reap what is killed here.
     end_init(folder, Duration::from_millis(500))?;
-    std::fs::remove_dir_all(folder).doing("remove its folder")?;
+    fs::remove_dir_all(folder).doing("remove its folder")?;
     confirm()
 }
 
+/// Init is known by its arguments, which name a random folder: a pid file could have been deleted.
+fn running_init(folder: &Path) -> Option<Pid> {
+    let arguments = [b"\0start\0", folder.as_os_str().as_encoded_bytes(), b"\0"].concat();
+    let is_ours = |pid: Pid| {
+        pid != getpid()
+            && fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.ends_with(&arguments))
+    };
+    // The server is a fork of init, and has the same arguments.
+    Snapshot::take().topmost(is_ours)
+}
+
 fn end_init(folder: &Path, grace: Duration) -> io::Result<()> {
-    let lock = open_lock(folder)?;
     let began = Instant::now();
-    while let Some(init) = running_init(&lock) {
+    while let Some(init) = running_init(folder) {
         if began.elapsed() < grace {
             let _ = kill_process(init, Signal::TERM);
         } else {

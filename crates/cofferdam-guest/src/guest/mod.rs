@@ -42,7 +42,7 @@ pub fn main() -> ExitCode {
         ["start", folder] => detached::start(Path::new(folder)),
         ["stop", folder] => detached::stop(Path::new(folder)),
         ["remove", folder] => detached::remove(Path::new(folder)),
-        ["check", _] => detached::confirm(),
+        ["check", folder] => detached::check(Path::new(folder)),
         ["local"] => local::launch(),
         ["keeper"] => keeper::serve(),
         _ => Err(std::io::Error::other("this program is started by cofferdam, not by hand")),

@@ -32,6 +32,12 @@ impl Snapshot {
         self.0.get(&parent.as_raw_pid()).map_or(&[], Vec::as_slice)
     }
 
+    /// A process that is `wanted` and whose parent is not.
+    pub fn topmost(&self, wanted: impl Fn(Pid) -> bool) -> Option<Pid> {
+        let families = self.0.iter().filter(|(parent, _)| !Pid::from_raw(**parent).is_some_and(&wanted));
+        families.flat_map(|(_, children)| children).map(|child| child.pid).find(|pid| wanted(*pid))
+    }
+
     /// Everything below `root`, parents first, leaving out the subtrees of `spared` processes.
     pub fn descendants(&self, root: Pid, spared: impl Fn(Pid) -> bool) -> Vec<Process> {
         let below =

@@ -104,7 +104,7 @@ fn the_entrypoint_runs_only_when_asked(world: &World) {
 }
 
 fn set_up_alone_has_the_network(world: &World) {
-    const INTERFACES: &str = "echo $(tail -n +3 /proc/net/dev | cut -d: -f1 | sort)";
+    const INTERFACES: &str = "echo $(tail -n +3 /proc/net/dev | cut -d: -f1 | tr -d ' ' | sort)";
     world.up(&["--setup-network", "--setup", &format!("{INTERFACES} > /seen")]);
     for verb in [&["restart"][..], &["rm", "-f"], &["kill"]] {
         assert_eq!(world.sh(&format!("cat /seen; {INTERFACES}")), "eth0 lo\nlo");

@@ -134,9 +134,13 @@ fn tls_is_used_and_a_bad_certificate_is_refused(world: &World) {
     let copy = |from: &std::path::Path, name| {
         world.file(&format!("{folder}/{name}"), std::fs::read(from.join(name)).unwrap())
     };
-    ["ca.pem", "cert.pem", "key.pem"].map(|name| copy(&docker.tls_folder(), name));
+    for name in ["ca.pem", "cert.pem", "key.pem"] {
+        copy(&docker.tls_folder(), name);
+    }
     assert_eq!(run(&[("DOCKER_CONTEXT", "secure")]).json()["stdout"]["text"], "hi\n");
-    ["cert.pem", "key.pem"].map(|name| copy(&docker.foreign_tls_folder(), name));
+    for name in ["cert.pem", "key.pem"] {
+        copy(&docker.foreign_tls_folder(), name);
+    }
     run(&[("DOCKER_CONTEXT", "secure")]).error("backend_denied");
 }
 

@@ -195,7 +195,9 @@ fn up_is_safe_to_repeat_and_recreate_keeps_the_workspace(world: &World) {
             &["-e", "A=1", "--setup", "echo >> /tmp/log"],
         ))
     };
-    [making(), making(), making()].map(|up| up.finish().ok());
+    for up in [making(), making(), making()] {
+        up.finish().ok();
+    }
     assert_eq!(world.sh("touch kept; wc -l < /tmp/log"), "1");
     assert_eq!(world.cli(&["up", BOX, "--json"]).json()["generation"], 1);
     assert_has(&world.try_up(Image::BusyBox, &["-e", "A=2"]).error("spec_conflict")["message"], "--env");
@@ -317,7 +319,9 @@ fn rm_works_from_any_state(world: &World) {
     for verb in [&["pause"][..], &["kill"], &["rm", "-f"]] {
         world.try_up(Image::NonRoot, &[]).ok();
         world.to_container(verb);
-        [world.spawn(&["rm", BOX]), world.spawn(&["rm", BOX])].map(|rm| rm.finish().ok());
+        for rm in [world.spawn(&["rm", BOX]), world.spawn(&["rm", BOX])] {
+            rm.finish().ok();
+        }
         world.assert_nothing_left();
     }
 }

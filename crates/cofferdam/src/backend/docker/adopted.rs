@@ -69,11 +69,12 @@ impl Adopted {
         ))
     }
 
-    /// Runs the guest in one of its modes. Only its own word proves that it ran.
-    async fn run_guest(&self, mode: &str) -> Result<()> {
+    /// Runs the guest in one of its modes, and gives the number that it printed, if any. Only its own word
+    /// proves that it ran.
+    async fn run_guest(&self, mode: &str) -> Result<Option<i32>> {
         let output = exec::run(&self.0.engine, &self.0.id()?, self.0.guest_argv(mode), &[]).await?;
-        if output.ends_with(MAGIC) {
-            return Ok(());
+        if let Some(said) = output.strip_suffix(MAGIC) {
+            return Ok(String::from_utf8_lossy(said).parse().ok());
         }
         Err(Error::new(Code::GuestUnavailable, "the guest does not run in this container")
             .with_hint(
@@ -114,7 +115,11 @@ impl Adopted {
             .chain(volumes.filter_map(|mount| Some((mount.destination?, Way::Archive))));
         let mut result = Ok(());
         for (parent, way) in places.collect::<Vec<_>>() {
-            result = async { self.install(&parent, &way).await.and(self.run_guest(mode).await) }.await;
+            result = async {
+                self.install(&parent, &way).await?;
+                self.run_guest(mode).await.map(drop)
+            }
+            .await;
             if result.as_ref().is_err_and(|error| error.code() != Code::BackendUnreachable) {
                 let tidy = ["rm", "-rf", &self.0.placement().guest_folder].map(String::from).into();
                 exec::run(&self.0.engine, &self.0.id()?, tidy, &[]).await?;
@@ -192,6 +197,11 @@ impl Backend for Adopted {
             Found::Running if state.started_at != self.0.placement().started_at => {
                 Found::Stopped(Stop { restarted: true, ..Stop::default() })
             }
+            // The guest may have left by itself, which the engine cannot see.
+            Found::Running => match self.run_guest("check").await {
+                Ok(exit_code @ Some(_)) => Found::Stopped(Stop { exit_code, ..Stop::default() }),
+                _ => Found::Running,
+            },
             found => found,
         })
     }
@@ -264,7 +274,7 @@ impl Backend for Adopted {
                 Err(error) if error.code() == Code::GuestUnavailable => Ok(()),
                 result => result,
             },
-            result => result,
+            result => result.map(drop),
         }
     }
 }

@@ -72,6 +72,7 @@ impl Backend for Local {
 
     async fn create(&self, new_workspace: bool) -> Result<()> {
         self.0.record.spec.volume.iter().try_for_each(|mount| mount.check_on_this_machine())?;
+        self.discard().await?;
         plan::make_folders(&self.0, new_workspace)
             .map_err(|error| Error::state("make the sandbox's folders", error))
     }
