@@ -3,8 +3,11 @@
 //! This crate is a part of `cofferdam`, which pins its exact version. Its items are not a stable interface.
 
 #[cfg(target_os = "linux")]
+mod edit;
+#[cfg(target_os = "linux")]
 mod guest;
 pub mod protocol;
+pub mod transfer;
 pub mod wire;
 
 #[cfg(target_os = "linux")]

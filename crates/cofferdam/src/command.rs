@@ -37,6 +37,7 @@ pub struct Command {
     pub(crate) detach: bool,
     pub(crate) id: Option<String>,
     pub(crate) max_output: u64,
+    pub(crate) notes: Notes,
 }
 
 impl Command {
@@ -64,6 +65,7 @@ impl Command {
             detach: false,
             id: None,
             max_output: DEFAULT_MAX_OUTPUT,
+            notes: Notes::default(),
         }
     }
 
@@ -123,6 +125,18 @@ impl Command {
         Self { max_output: bytes, ..self }
     }
 
+    /// Labels it in the transcript, with its task for instance.
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.notes.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// Commentary for the transcript.
+    pub fn message(mut self, message: impl Into<String>) -> Self {
+        self.notes.message = Some(message.into());
+        self
+    }
+
     pub(crate) fn effective_timeout(&self) -> Option<Duration> {
         self.timeout.unwrap_or((!self.detach).then_some(DEFAULT_TIMEOUT))
     }
@@ -156,18 +170,37 @@ impl Command {
             return Err(Error::new(Code::LimitExceeded, "a receipt keeps at most 256 MiB of a stream")
                 .with_hint("Lower --max-output, and stream the output instead."));
         }
-        match &self.id {
-            Some(id)
-                if id.is_empty()
-                    || id.len() > 256
-                    || id.starts_with('@')
-                    || id.contains(char::is_control) =>
-            {
-                let hint = "An id is 1 to 256 bytes of printable text, and does not start with @.";
-                Err(Error::invalid(format!("{id:?} cannot be an id"), hint))
-            }
-            _ => Ok(()),
+        self.notes.check()?;
+        self.id.as_deref().map_or(Ok(()), check_id)
+    }
+}
+
+pub(crate) fn check_id(id: &str) -> Result<()> {
+    if id.is_empty() || id.len() > 256 || id.starts_with('@') || id.contains(char::is_control) {
+        let hint = "An id is 1 to 256 bytes of printable text, and does not start with @.";
+        return Err(Error::invalid(format!("{:?} cannot be an id", crate::text::clip(id, 300)), hint));
+    }
+    Ok(())
+}
+
+/// What a caller adds to a call's entry in the transcript.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Notes {
+    pub labels: BTreeMap<String, String>,
+    pub message: Option<String>,
+}
+
+impl Notes {
+    pub fn check(&self) -> Result<()> {
+        let texts = self.labels.keys().chain(self.labels.values()).chain(&self.message);
+        if texts.map(|text| text.len() + 4).sum::<usize>() > 64 << 10 {
+            return Err(Error::new(
+                Code::LimitExceeded,
+                "a call's labels and message are larger than 64 KiB",
+            )
+            .with_hint("Shorten them."));
         }
+        Ok(())
     }
 }
 

@@ -79,6 +79,22 @@ codes! {
         => "`cofferdam jobs` lists jobs.",
     PermissionDenied "permission_denied" "The user may not do this to the path."
         => "Change the path's mode or owner, or choose another user with -u.",
+    NotFound "not_found" "The path does not exist."
+        => "A relative path starts at the workspace; `cofferdam files` lists it.",
+    IsDirectory "is_directory" "The path is a folder."
+        => "Name a file in it; `cofferdam files` lists it, and `cofferdam cp` copies it.",
+    NotRegularFile "not_regular_file" "The path is a device, a socket or a FIFO."
+        => "Use a command for it.",
+    AlreadyExists "already_exists" "Something else is where a folder is to be."
+        => "Remove it, or choose another path.",
+    NoSpace "no_space" "The disk is full. The file is as it was."
+        => "Delete something there, and try again.",
+    IoError "io_error" "Reading or writing failed for another reason."
+        => "See the cause.",
+    EditNoMatch "edit_no_match" "The text to change is not in the file."
+        => "Read the file again, and quote it exactly.",
+    EditAmbiguous "edit_ambiguous" "The text to change is in the file more than once."
+        => "Quote more of the lines around it.",
     InvalidArgument "invalid_argument" "An option or argument is not valid."
         => "See `cofferdam help`.",
     LimitExceeded "limit_exceeded" "A limit of Cofferdam or of the sandbox was reached."
@@ -217,6 +233,10 @@ impl Error {
 
     /// The guest's account of a failure. It is the sandbox's word, so it is bounded and picks from few codes.
     pub(crate) fn from_guest(failure: Failure, sandbox: &str) -> Self {
+        Self::from_failure(Failure { message: format!("{} in {sandbox}", failure.message), ..failure })
+    }
+
+    pub(crate) fn from_failure(failure: Failure) -> Self {
         let code = match failure.reason {
             Some(Reason::Unsupported) => Code::Unsupported,
             Some(Reason::InvalidArgument) => Code::InvalidArgument,
@@ -226,9 +246,18 @@ impl Error {
             Some(Reason::NotExecutable) => Code::NotExecutable,
             Some(Reason::UserNotFound) => Code::UserNotFound,
             Some(Reason::PermissionDenied) => Code::PermissionDenied,
+            Some(Reason::NotFound) => Code::NotFound,
+            Some(Reason::IsDirectory) => Code::IsDirectory,
+            Some(Reason::NotRegularFile) => Code::NotRegularFile,
+            Some(Reason::NoSpace) => Code::NoSpace,
+            Some(Reason::AlreadyExists) => Code::AlreadyExists,
+            Some(Reason::EditNoMatch) => Code::EditNoMatch,
+            Some(Reason::EditAmbiguous) => Code::EditAmbiguous,
+            Some(Reason::Io | Reason::CutShort) => Code::IoError,
+            Some(Reason::Corrupt) => Code::ProtocolViolation,
             Some(Reason::Internal) | None => Code::GuestUnavailable,
         };
-        let error = Self::new(code, format!("{} in {sandbox}", failure.message));
+        let error = Self::new(code, failure.message);
         let error = error.with_cause(failure.cause.unwrap_or_default());
         failure.hint.into_iter().fold(error, Self::with_hint)
     }

@@ -12,9 +12,12 @@ use crate::lifecycle::OWNERSHIP;
 use crate::lock::Lock;
 use crate::record::{Life, Record};
 use crate::supervisor::Patience;
+use crate::units::{millis, now_ms};
 
 /// What a command spends on other sandboxes' remains. `gc` has the whole patience.
 const IN_PASSING: Duration = Duration::from_secs(3);
+
+const RETENTION: Duration = Duration::from_secs(30 * 86_400);
 
 /// What [`Home::gc`] removed.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -24,14 +27,22 @@ pub struct Collected {
     pub sandboxes: Vec<String>,
     /// Containers, volumes and folders of this state folder that no sandbox had.
     pub leftovers: Vec<String>,
+    /// How many entries of transcripts were deleted or lost their output.
+    pub pruned_entries: u64,
     /// What could not be looked at or removed, and why.
     pub skipped: Vec<String>,
 }
 
 impl Home {
     /// Removes expired and abandoned sandboxes, and whatever else carries this state folder's label and
-    /// belongs to no sandbox.
+    /// belongs to no sandbox. Prunes transcripts after 30 days.
     pub async fn gc(&self) -> Result<Collected> {
+        self.gc_keeping(RETENTION).await
+    }
+
+    /// [`gc`](Self::gc), with another retention. After it, a removed sandbox's transcript is deleted, and a
+    /// living one's loses the output of calls that had no key.
+    pub async fn gc_keeping(&self, retention: Duration) -> Result<Collected> {
         let mut collected = Collected::default();
         for record in self.unwanted()? {
             match self.destroy(&record).await {
@@ -50,6 +61,7 @@ impl Home {
             }
         }
         self.clear_folders(&mut collected).await?;
+        collected.pruned_entries = self.journal.prune(now_ms().saturating_sub(millis(retention)))? as u64;
         Ok(collected)
     }
 

@@ -27,6 +27,7 @@ pub mod cli;
 mod command;
 mod doctor;
 mod error;
+mod files;
 mod gc;
 mod home;
 mod journal;
@@ -40,11 +41,16 @@ mod spec;
 mod status;
 mod supervisor;
 mod text;
+mod transcript;
 mod units;
 
 pub use command::{Command, Streams};
 pub use doctor::Check;
 pub use error::{Code, Error, Ran, Result};
+pub use files::{
+    Copied, Done, Edit, Entry, EntryKind, Files, Grep, Listing, Match, Matches, Part, Search, Transfer,
+    Written,
+};
 pub use gc::Collected;
 pub use home::{Home, Notice};
 pub use receipt::{Action, Loss, Outcome, Output, Receipt, Repair};
@@ -52,3 +58,4 @@ pub use sandbox::Sandbox;
 pub use spec::{RepairPolicy, Spec};
 pub use status::{State, Status};
 pub use tokio_util::sync::CancellationToken;
+pub use transcript::{CallKind, Called, Ended, Event, Happening, Transcript};

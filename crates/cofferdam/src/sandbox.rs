@@ -4,6 +4,7 @@ use std::time::Duration;
 use crate::call::{self, Visit};
 use crate::command::{Command, Streams};
 use crate::error::Result;
+use crate::files::Files;
 use crate::home::Home;
 use crate::link::Break;
 use crate::lock::Lock;
@@ -72,6 +73,11 @@ impl Sandbox {
     /// [`exec`](Self::exec), with input and output streamed while the command runs.
     pub async fn exec_with(&self, command: Command, streams: Streams<'_>) -> Result<Receipt> {
         call::exec(self, command, streams).await
+    }
+
+    /// Reading, writing, editing, copying and searching its files.
+    pub fn files(&self) -> Files {
+        Files::new(self.clone())
     }
 
     /// Looks at the sandbox, and repairs nothing.

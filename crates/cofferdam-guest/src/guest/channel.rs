@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::job::{Hold, Job, Phase};
 use super::server::Server;
 use super::system;
-use crate::protocol::{Event, MAX_PAYLOAD, Open, Order, ToHost, WINDOW_BYTES, WINDOW_FRAMES};
+use crate::protocol::{Event, MAX_PAYLOAD, Open, Order, Role, ToHost, WINDOW_BYTES, WINDOW_FRAMES};
 use crate::wire::Outbox;
 
 struct Sent {
@@ -90,7 +90,10 @@ impl Channel {
             let released = job.until(|state| state.holds.iter().all(|hold| hold.channel != identity));
             let _ = tokio::time::timeout(Duration::from_millis(open.hold_ms), released).await;
         }
-        job.update(|state| state.holds.retain(|hold| hold.channel != identity));
+        job.update(|state| {
+            state.holds.retain(|hold| hold.channel != identity);
+            state.cancelled |= job.role == Role::Transfer && state.holds.is_empty();
+        });
     }
 
     fn change_hold(&self, change: impl FnMut(&mut Hold)) {

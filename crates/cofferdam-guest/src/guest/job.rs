@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use super::input::InputQueue;
 use super::ledger;
 use super::spool::{Budget, Spool};
-use crate::protocol::{Ending, Failure};
+use crate::protocol::{Ending, Failure, Role};
 
 pub enum Phase {
     Starting,
@@ -44,26 +44,26 @@ pub struct State {
 pub struct Job {
     pub id: String,
     pub ticket: u64,
-    pub service: bool,
+    pub role: Role,
     pub began: Instant,
     state: RefCell<State>,
     changed: Notify,
 }
 
 impl Job {
-    pub fn new(id: &str, ticket: u64, service: bool, budget: &Rc<Budget>) -> Rc<Self> {
+    pub fn new(id: &str, ticket: u64, role: Role, budget: &Rc<Budget>) -> Rc<Self> {
         let state = State {
             phase: Phase::Starting,
             alive: true,
             cancelled: false,
-            collected: service,
+            collected: false,
             followers: 0,
-            spools: [(); 2].map(|()| Spool::new(budget.clone())),
+            spools: [(); 2].map(|()| Spool::new(budget.clone(), role == Role::Transfer)),
             holds: Vec::new(),
             input: InputQueue::default(),
         };
         let (began, changed) = (Instant::now(), Notify::new());
-        Rc::new(Self { id: id.into(), ticket, service, began, state: state.into(), changed })
+        Rc::new(Self { id: id.into(), ticket, role, began, state: state.into(), changed })
     }
 
     pub fn state(&self) -> Ref<'_, State> {

@@ -9,7 +9,7 @@ use super::ledger::Ledger;
 use super::server::Server;
 use super::spool::{Budget, TOTAL_BYTES};
 use super::{runner, system};
-use crate::protocol::{Failure, Open, Reason, Refusal};
+use crate::protocol::{Failure, Open, Reason, Refusal, Role};
 
 const MAX_LIVING: usize = 1_000;
 /// Finished jobs are kept for their output, within these bounds.
@@ -43,7 +43,7 @@ impl Jobs {
         if let Some(known) = self.ledger.borrow().admit(&open.job, &start, system::clock_us())? {
             return Ok(known);
         }
-        let job = Job::new(&open.job, start.ticket, start.service, &self.budget);
+        let job = Job::new(&open.job, start.ticket, start.role, &self.budget);
         self.insert(job.clone());
         self.living.update(|living| living + 1);
         let (server, started) = (server.clone(), job.clone());
@@ -106,7 +106,10 @@ impl Jobs {
         let (mut collected, mut uncollected) = (self.collected.borrow_mut(), self.uncollected.borrow_mut());
         if job.state().collected {
             uncollected.remove(&job.id);
-            collected.push_back(Rc::downgrade(job));
+            match job.role {
+                Role::Transfer => self.forget(job),
+                Role::Command | Role::Service => collected.push_back(Rc::downgrade(job)),
+            }
         } else {
             uncollected.insert(job.id.clone());
         }

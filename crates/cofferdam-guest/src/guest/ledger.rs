@@ -90,7 +90,7 @@ impl<T: Entry> Ledger<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::Launch;
+    use crate::protocol::{Launch, Role};
 
     #[derive(Clone, Debug, PartialEq)]
     struct Call(u64, bool);
@@ -106,7 +106,7 @@ mod tests {
 
     fn start(boot: u64, ticket: u64, start_by: u64) -> Start {
         let launch = Launch::default();
-        Start { boot, ticket, start_by, launch, timeout_ms: None, open_stdin: false, service: false }
+        Start { boot, ticket, start_by, launch, timeout_ms: None, open_stdin: false, role: Role::Command }
     }
 
     #[test]

@@ -9,6 +9,7 @@
 
 mod channel;
 mod detached;
+mod files;
 mod init;
 mod input;
 mod job;

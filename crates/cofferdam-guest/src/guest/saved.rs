@@ -8,7 +8,7 @@ use minicbor::{Decode, Encode};
 
 use super::job::{Job, Phase};
 use super::jobs::Jobs;
-use crate::protocol::{Decoder, Ending, MAX_PAYLOAD, encode};
+use crate::protocol::{Decoder, Ending, MAX_PAYLOAD, Role, encode};
 
 const FILE: &str = "results";
 
@@ -39,7 +39,10 @@ pub fn store(jobs: &Jobs, folder: &Path) -> io::Result<()> {
         return Ok(());
     }
     let mut file = BufWriter::new(File::create(folder.join(FILE))?);
-    for job in waiting {
+    // Part of a transfer is of no use.
+    for job in
+        waiting.iter().filter(|job| job.role != Role::Transfer || job.state().spools[0].len() < 64 << 10)
+    {
         let state = job.state();
         let Phase::Ended(ending) = &state.phase else { continue };
         let saved = Saved::Job { id: job.id.clone(), ticket: job.ticket, ending: ending.clone() };
@@ -67,7 +70,7 @@ pub fn load(jobs: &Jobs, folder: &Path) {
         while let Ok(Some((saved, payload))) = decoder.take() {
             match (saved, loaded.last()) {
                 (Saved::Job { id, ticket, ending }, _) => {
-                    loaded.push((Job::new(&id, ticket, false, &jobs.budget), ending));
+                    loaded.push((Job::new(&id, ticket, Role::Command, &jobs.budget), ending));
                 }
                 (Saved::Output { stream, offset }, Some((job, _))) => job.update(|state| {
                     let spool = &mut state.spools[usize::from(stream != 0)];

@@ -19,7 +19,7 @@ use super::keeper::Keepers;
 use super::oom::OomCounter;
 use super::spool::Budget;
 use super::{saved, session, system};
-use crate::protocol::{GRACE_MS, Hello, Settings, VERSION, exit, names};
+use crate::protocol::{GRACE_MS, Hello, Role, Settings, VERSION, exit, names};
 
 /// An owner whose link can only break by its death is not waited for long.
 const DIRECT_OWNER_GRACE: Duration = Duration::from_secs(3);
@@ -180,8 +180,9 @@ impl Server {
             if self.links.get() == 0 && grace.is_some_and(|grace| closed.elapsed() > grace) {
                 return exit::ABANDONED;
             }
-            let busy =
-                |job: &super::job::Job| job.state().followers > 0 || (job.state().alive && !job.service);
+            let busy = |job: &super::job::Job| {
+                job.state().followers > 0 || (job.state().alive && job.role != Role::Service)
+            };
             if idle.is_some_and(|idle| self.last_used.get().elapsed() > idle)
                 && self.jobs.select(busy).is_empty()
             {

@@ -14,6 +14,7 @@ use rustix::fs::{MemfdFlags, Mode, OFlags};
 const IN_MEMORY: u64 = 8 << 10;
 const HEAD: u64 = 512 << 10;
 const SMALL_RING: u64 = 512 << 10;
+const PASSING_RING: u64 = 2 << 20;
 const LARGE_RING: u64 = (16 << 20) - HEAD;
 /// Past this much in all, a stream gets the small ring.
 pub const TOTAL_BYTES: u64 = 512 << 20;
@@ -34,6 +35,7 @@ enum Store {
 pub struct Spool {
     budget: Rc<Budget>,
     store: Store,
+    passing: bool,
     /// Chosen when the head is full.
     ring: Option<u64>,
     length: u64,
@@ -43,11 +45,13 @@ pub struct Spool {
 }
 
 impl Spool {
-    pub fn new(budget: Rc<Budget>) -> Self {
+    /// A spool that is `passing` holds only what its reader has yet to take, and stays off the disk.
+    pub fn new(budget: Rc<Budget>, passing: bool) -> Self {
         Self {
             budget,
             store: Store::Memory(Vec::new()),
-            ring: None,
+            passing,
+            ring: passing.then_some(PASSING_RING),
             length: 0,
             lost_before: 0,
             charged: (0, 0),
@@ -114,7 +118,8 @@ impl Spool {
             Store::Memory(_) | Store::File(_) => {}
         }
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-        let on_disk = matches!(self.store, Store::Memory(_))
+        let on_disk = !self.passing
+            && matches!(self.store, Store::Memory(_))
             && rustix::fs::open(&self.budget.folder, flags, Mode::RUSR | Mode::WUSR)
                 .is_ok_and(|file| self.move_to(file.into(), position, data).is_ok());
         // A full disk must not cost the output that says so.
@@ -177,7 +182,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(length as u64);
         let mut data = vec![0; length];
         random.fill(&mut data);
-        let mut spool = Spool::new(budget.clone());
+        let mut spool = Spool::new(budget.clone(), false);
         while (spool.len() as usize) < length {
             let rest = &data[spool.len() as usize..];
             spool.append(&rest[..random.usize(1..=rest.len().min(300_000))]);

@@ -1,3 +1,5 @@
+use std::path::Path;
+
 use minicbor::{Decode, Encode};
 
 /// Why the guest could not do what was asked. Nothing ran, and nothing changed.
@@ -35,6 +37,28 @@ pub enum Reason {
     PermissionDenied,
     #[n(8)]
     Internal,
+    #[n(9)]
+    NotFound,
+    #[n(10)]
+    IsDirectory,
+    #[n(11)]
+    NotRegularFile,
+    #[n(12)]
+    NoSpace,
+    #[n(13)]
+    AlreadyExists,
+    #[n(14)]
+    EditNoMatch,
+    #[n(15)]
+    EditAmbiguous,
+    #[n(16)]
+    Io,
+    /// The stream of a file call ended early.
+    #[n(17)]
+    CutShort,
+    /// The stream of a file call is not what an honest sender sends.
+    #[n(18)]
+    Corrupt,
 }
 
 impl Failure {
@@ -55,6 +79,52 @@ impl Failure {
             .hint("Stop the sandbox; the next call starts it with the present guest.")
     }
 
+    pub fn not_regular(path: &Path) -> Self {
+        Self::new(Reason::NotRegularFile, format!("{} is a device, a socket or a FIFO", path.display()))
+    }
+
+    pub fn too_deep() -> Self {
+        Self::new(
+            Reason::LimitExceeded,
+            format!("the tree is over {} folders deep", crate::transfer::MAX_DEPTH),
+        )
+        .hint("Leave the deep part out with --exclude.")
+    }
+
+    pub fn edit_too_large() -> Self {
+        Self::new(Reason::LimitExceeded, "an edit's diff or text is larger than 8 MiB")
+            .hint("Write the whole file.")
+    }
+
+    /// A system call failed while trying to `action` a path.
+    pub fn file(action: &str, path: &Path, error: impl Into<std::io::Error>) -> Self {
+        let (error, shown) = (error.into(), path.display());
+        let failed = |reason| Self::new(reason, format!("could not {action} {shown}"));
+        match error.raw_os_error() {
+            Some(libc::ENOENT) => Self {
+                hint: nearest_name(path),
+                ..Self::new(Reason::NotFound, format!("{shown} does not exist"))
+            },
+            Some(libc::ENOTDIR) => failed(Reason::NotFound).hint("A file is where the path needs a folder."),
+            Some(libc::EISDIR) => Self::new(Reason::IsDirectory, format!("{shown} is a folder")),
+            Some(libc::EACCES | libc::EPERM) => failed(Reason::PermissionDenied),
+            Some(libc::EROFS) => {
+                failed(Reason::PermissionDenied).hint("It is read-only. Use the workspace or /tmp.")
+            }
+            Some(libc::ENOSPC | libc::EDQUOT | libc::EFBIG) => failed(Reason::NoSpace),
+            Some(libc::EEXIST) => failed(Reason::AlreadyExists),
+            Some(libc::ENOTEMPTY) => failed(Reason::IsDirectory).hint("It is a folder that is not empty."),
+            Some(libc::EXDEV) => {
+                failed(Reason::Unsupported).hint("It is on another file system. Run `mv` instead.")
+            }
+            Some(libc::ELOOP | libc::ENAMETOOLONG) => {
+                failed(Reason::InvalidArgument).hint("Check the path and its links.")
+            }
+            _ => failed(Reason::Io),
+        }
+        .cause(error)
+    }
+
     /// A system call failed while the guest tried to `action`.
     pub fn system(action: &str, error: impl Into<std::io::Error>) -> Self {
         let error = error.into();
@@ -69,4 +139,14 @@ impl Failure {
         }
         .cause(error)
     }
+}
+
+fn nearest_name(missing: &Path) -> Option<String> {
+    let first_missing = missing.ancestors().take_while(|path| path.symlink_metadata().is_err()).last()?;
+    let wanted = first_missing.file_name()?.to_string_lossy().to_lowercase();
+    let siblings = first_missing.parent()?.read_dir().ok()?.flatten().take(10_000);
+    let distance =
+        |name: std::ffi::OsString| strsim::osa_distance(&wanted, &name.to_string_lossy().to_lowercase());
+    let (distance, path) = siblings.map(|sibling| (distance(sibling.file_name()), sibling.path())).min()?;
+    (distance <= wanted.len().div_ceil(4)).then(|| format!("Did you mean {}?", path.display()))
 }

@@ -3,7 +3,7 @@
 
 use minicbor::{Decode, Encode};
 
-use super::Failure;
+use super::{Failure, FileCall};
 
 pub const STDOUT: usize = 0;
 pub const STDERR: usize = 1;
@@ -115,9 +115,21 @@ pub struct Start {
     pub timeout_ms: Option<u64>,
     #[n(5)]
     pub open_stdin: bool,
-    /// A service does not keep an idle sandbox awake.
     #[n(6)]
-    pub service: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+#[cbor(index_only)]
+pub enum Role {
+    #[n(0)]
+    Command,
+    /// It does not keep an idle sandbox awake.
+    #[n(1)]
+    Service,
+    /// It is ended when its caller has gone, and its output is not kept for later.
+    #[n(2)]
+    Transfer,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
@@ -139,6 +151,8 @@ pub struct Launch {
 pub enum Program {
     #[n(0)]
     Argv(#[n(0)] Vec<String>),
+    #[n(1)]
+    File(#[n(0)] FileCall),
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

@@ -4,11 +4,13 @@
 //! never renumber or reuse one: a newer host will meet a guest that an older one started.
 
 mod failure;
+mod files;
 mod frame;
 mod messages;
 mod settings;
 
 pub use failure::{Failure, Reason};
+pub use files::*;
 pub use frame::{Decoder, MAGIC, MAX_HEADER, MAX_PAYLOAD, Violation, encode, encode_head};
 pub use messages::*;
 pub use settings::*;
@@ -21,6 +23,9 @@ pub const WINDOW_BYTES: u64 = 1 << 20;
 
 /// Frames that may be under way on one channel in one direction.
 pub const WINDOW_FRAMES: usize = 64;
+
+/// The largest diff, or old or new text, of an edit.
+pub const MAX_EDIT: usize = 8 << 20;
 
 /// Time between TERM and KILL when a process tree is ended.
 pub const GRACE_MS: u64 = 2_000;

@@ -33,6 +33,11 @@ impl<'a> Feed<'a> {
         self.source.is_none() && self.untaken.is_empty()
     }
 
+    /// Whether the job has taken all so far, and the caller has yet to give more.
+    pub fn awaits_caller(&self) -> bool {
+        self.source.is_some() && self.untaken.is_empty()
+    }
+
     fn send(&self, channel: &Channel, (offset, data): &(u64, Bytes)) {
         channel.order_with(
             Order::Input { writer: self.writer, offset: *offset, end: data.is_empty() },

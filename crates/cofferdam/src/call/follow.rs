@@ -44,6 +44,8 @@ pub struct Follower<'a> {
     pub deadline: Option<Instant>,
     /// How long the guest may take to start a job or to end a cancelled one, and keeps output for a broken link.
     pub patience: Duration,
+    /// For a job with no timeout that is never idle: silence for twice the patience makes it overdue.
+    pub must_move: bool,
     /// The job's age when the guest last said it, and when that was.
     pub started: Option<(Duration, Instant)>,
     /// The channel last used, kept so that it can say that the result was collected.
@@ -63,6 +65,7 @@ impl<'a> Follower<'a> {
             wait_until: None,
             deadline: None,
             patience,
+            must_move: false,
             started: None,
             channel: None,
             caller: fastrand::u64(..),
@@ -113,6 +116,7 @@ impl<'a> Follower<'a> {
             let (began, is_behind) = (Instant::now(), self.delivery.is_behind());
             let limits = [
                 self.deadline,
+                (self.must_move && !self.feed.awaits_caller()).then(|| began + self.patience * 2),
                 self.started.is_none().then_some(answer_by),
                 cancelled_at.map(|at| at + super::ENDING_A_TREE + self.patience),
             ];
@@ -153,7 +157,7 @@ impl<'a> Follower<'a> {
                 },
                 () = sleep_until(stuck) => self.delivery.drop_sinks(),
                 () = sleep_until(wait_until) => return Ok(Pause::Running),
-                () = sleep_until(overdue) => {}
+                () = sleep_until(overdue) => return Ok(Pause::Overdue),
             }
             if let Some(offsets) = self.delivery.credit() {
                 channel.order(Order::Consumed { offsets });

@@ -12,14 +12,14 @@ mod visit;
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{self, GRACE_MS, Status};
+use cofferdam_guest::protocol::{self, GRACE_MS, Role, Status};
 use tokio::time::Instant;
 
 use self::capture::Capture;
 use self::delivery::Delivery;
 use self::feed::{FIRST_CALLER, Feed};
 use self::follow::{Follower, Pause};
-use self::request::Request;
+pub use self::request::{Request, changes_files};
 pub use self::visit::{Visit, collect};
 use crate::command::{Command, Source, Streams};
 use crate::error::{Code, Error, Ran, Result};
@@ -30,30 +30,36 @@ use crate::receipt::{Outcome, Output, Receipt, Repair};
 use crate::sandbox::Sandbox;
 use crate::spec::RepairPolicy;
 use crate::supervisor::{Connection, Patience, explain};
+use crate::transcript::CallKind;
 
 /// The longest that an honest guest takes from a timeout or a cancel to the receipt.
 const ENDING_A_TREE: Duration = Duration::from_millis(GRACE_MS + 4_000);
 /// How much of each stream the journal keeps of a call that has no key.
 const TRANSCRIPT_OUTPUT: u64 = 16 << 10;
 
-pub async fn exec(sandbox: &Sandbox, command: Command, streams: Streams<'_>) -> Result<Receipt> {
+pub async fn exec(sandbox: &Sandbox, command: Command, mut streams: Streams<'_>) -> Result<Receipt> {
     command.check()?;
     let given: Option<Source> = command.input.clone().map(|input| Box::new(std::io::Cursor::new(input)) as _);
-    let source = streams.stdin.or(given);
-    let request = Request::for_command(&command, &sandbox.record(), source.is_some());
-    let delivery = Delivery::new(streams.sinks, [0, 0], command.max_output);
-    let mut follower = Follower::new(
-        &request.id,
-        delivery,
-        Feed::new(source, FIRST_CALLER, !command.open_stdin),
-        sandbox.patience(),
-    );
+    streams.stdin = streams.stdin.or(given);
+    let request = Request::for_command(&command, &sandbox.record(), streams.stdin.is_some());
+    run(sandbox, &request, streams, command.wait.or(command.detach.then_some(Duration::ZERO))).await
+}
+
+pub async fn run(
+    sandbox: &Sandbox,
+    request: &Request,
+    streams: Streams<'_>,
+    wait: Option<Duration>,
+) -> Result<Receipt> {
+    let delivery = Delivery::new(streams.sinks, [0, 0], request.max_output);
+    let feed = Feed::new(streams.stdin, FIRST_CALLER, !request.keeps_stdin);
+    let mut follower = Follower::new(request.id(), delivery, feed, sandbox.patience());
     follower.cancel = streams.cancel.child_token();
-    let wait = command.wait.or(command.detach.then_some(Duration::ZERO));
+    follower.must_move = request.role == Role::Transfer && request.timeout.is_none();
     let mut attempt = Attempt { sandbox, repairs: Vec::new(), ran: Ran::No };
-    match attempt.run(&request, follower, wait).await {
+    match attempt.run(request, follower, wait).await {
         Ok(receipt) => Ok(receipt),
-        Err(error) => Err(request.explain(error).for_call(&request.id, attempt.ran).after(attempt.repairs)),
+        Err(error) => Err(request.explain(error).for_call(request.id(), attempt.ran).after(attempt.repairs)),
     }
 }
 
@@ -72,11 +78,11 @@ impl Attempt<'_> {
     ) -> Result<Receipt> {
         let (journal, key) = (&self.sandbox.home().journal, self.sandbox.key());
         if request.keyed
-            && let Some(first) = journal.call(key, &request.id)?
+            && let Some(first) = journal.call(key, request.id())?
         {
             self.check_repeat(request, &first)?;
             // The guest may have more of the output than the journal kept.
-            match journal.conclusion(key, &first.id)? {
+            match journal.conclusion(key, first.id())? {
                 Some(Conclusion::Ended(_, outputs)) if follower.delivery.has_sinks() && is_cut(&outputs) => {}
                 Some(conclusion) => return self.replay(&first, conclusion, follower).await,
                 None => {}
@@ -105,9 +111,9 @@ impl Attempt<'_> {
 
     fn check_repeat(&mut self, request: &Request, first: &Call) -> Result<()> {
         if first.fingerprint != request.fingerprint {
-            let message = format!("the id {:?} belongs to a call with other arguments", first.id);
+            let message = format!("the id {:?} belongs to a call with other arguments", first.id());
             return Err(Error::new(Code::IdConflict, message)
-                .with_cause(format_args!("first used for: {}", first.described.command)));
+                .with_cause(format_args!("first used for: {}", first.called.command)));
         }
         self.ran = Ran::Maybe;
         Ok(())
@@ -140,7 +146,7 @@ impl Attempt<'_> {
                 }
                 Pause::Failed(failure) => {
                     self.ran = Ran::No;
-                    let error = Error::from_guest(failure, name).for_call(&call.id, Ran::No);
+                    let error = Error::from_guest(failure, name).for_call(call.id(), Ran::No);
                     record(
                         home,
                         self.sandbox.key(),
@@ -150,7 +156,7 @@ impl Attempt<'_> {
                     );
                     return Err(error);
                 }
-                Pause::Unknown => match home.journal.conclusion(self.sandbox.key(), &call.id)? {
+                Pause::Unknown => match home.journal.conclusion(self.sandbox.key(), call.id())? {
                     Some(Conclusion::Ended(ending, _))
                         if ending.outcome == Outcome::Lost && heard.is_some() =>
                     {
@@ -227,7 +233,7 @@ impl Attempt<'_> {
             home.notifier.say(format!("{} bytes of this output are no longer kept", delivery.dropped));
         }
         let generation = self.sandbox.record().generation;
-        Receipt { repairs, generation, ..receipt(&call.id, self.sandbox.name(), ending, delivery.finish()) }
+        Receipt { repairs, generation, ..receipt(call.id(), self.sandbox.name(), ending, delivery.finish()) }
     }
 }
 
@@ -273,8 +279,15 @@ fn receipt(id: &str, sandbox: &str, ending: Ending, [stdout, stderr]: [Output; 2
 
 /// What the journal keeps: for a key the whole receipt, since a repeat must give it again.
 fn kept(call: &Call, ending: Ending, outputs: [&Output; 2]) -> Conclusion {
-    let limit = if call.keyed { call.max_output } else { TRANSCRIPT_OUTPUT };
-    Conclusion::Ended(ending, outputs.map(|output| Capture::shrink(output, limit)))
+    let outputs =
+        if call.keyed { outputs.map(Output::clone) } else { for_transcript(call.called.kind, outputs) };
+    Conclusion::Ended(ending, outputs)
+}
+
+/// A file call's stdout is the file's content, or pieces of the protocol, and is not shown.
+pub fn for_transcript(kind: CallKind, outputs: [&Output; 2]) -> [Output; 2] {
+    let [stdout, stderr] = outputs.map(|output| Capture::shrink(output, TRANSCRIPT_OUTPUT));
+    [if kind == CallKind::File { Output::default() } else { stdout }, stderr]
 }
 
 /// The result is the caller's even if the journal cannot take it; the guest then keeps it for a later contact.

@@ -1,33 +1,106 @@
-//! From a command to what the guest is sent and what the journal is told.
+//! From a command or a file call to what the guest is sent and what the journal is told.
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{Launch, Program, Start};
+use cofferdam_guest::protocol::{FileCall, Launch, Program, Role, Start};
 
-use crate::command::{Command, Text};
-use crate::journal::{Call, Described};
+use crate::command::{Command, Notes, Text};
+use crate::error::{Code, Error};
+use crate::journal::Call;
 use crate::record::Record;
 use crate::supervisor::Connection;
 use crate::text::{clip, digest};
+use crate::transcript::{CallKind, Called};
 use crate::units::millis;
 
 /// How much of a command's text the transcript keeps.
-const MAX_DESCRIBED: usize = 64 << 10;
+const MAX_SHOWN: usize = 64 << 10;
+/// For a file call that moves no content. One that does may take any time, while it moves.
+const FILE_CALL_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
 pub struct Request {
-    pub id: String,
+    pub called: Called,
     pub keyed: bool,
-    pub launch: Launch,
-    pub timeout: Option<Duration>,
-    pub open_stdin: bool,
-    pub max_output: u64,
     pub fingerprint: String,
-    pub described: Described,
+    pub role: Role,
+    pub timeout: Option<Duration>,
+    pub max_output: u64,
+    /// Whether stdin is open, and whether it stays so after the caller's own input.
+    pub open_stdin: bool,
+    pub keeps_stdin: bool,
+    launch: Launch,
     /// The interpreter, where the command is a script.
-    pub interpreter: Option<String>,
+    interpreter: Option<String>,
+}
+
+pub fn changes_files(call: &FileCall) -> bool {
+    use FileCall::*;
+    !matches!(call, Read { .. } | Stat { .. } | Download { .. } | List(_) | Grep { .. })
+}
+
+fn describe(call: &FileCall) -> String {
+    match call {
+        FileCall::Read { path, .. } => format!("read {path}"),
+        FileCall::Write { path } => format!("write {path}"),
+        FileCall::Patch { path } | FileCall::Replace { path, .. } => format!("edit {path}"),
+        FileCall::Stat { path } => format!("stat {path}"),
+        FileCall::MakeFolder { path } => format!("mkdir {path}"),
+        FileCall::Rename { from, to } => format!("rename {from} {to}"),
+        FileCall::Remove { path, recursive } => {
+            format!("remove {}{path}", if *recursive { "-r " } else { "" })
+        }
+        FileCall::Download { path, .. } => format!("download {path}"),
+        FileCall::Upload { path, name: None } => format!("upload to {path}"),
+        FileCall::Upload { path, name: Some(name) } => {
+            format!("upload {} to {path}", String::from_utf8_lossy(name))
+        }
+        FileCall::List(search) => format!("files {}", search.path),
+        FileCall::Grep { search, pattern, .. } => format!("grep {pattern:?} {}", search.path),
+    }
 }
 
 impl Request {
+    /// How long a caller waits, and how much it reads, are no part of what runs, so the fingerprint leaves them out.
+    fn new(
+        mut launch: Launch,
+        id: Option<String>,
+        shown: &str,
+        notes: &Notes,
+        input: Option<String>,
+        record: &Record,
+    ) -> Self {
+        launch.user = launch.user.map(|user| if user == "host" { crate::backend::caller().0 } else { user });
+        let cwd = record.path(launch.cwd.as_deref().unwrap_or_default());
+        let identity = Launch { cwd: Some(cwd.clone()), make_cwd: false, ..launch.clone() };
+        // The sandbox's id is a salt, which hides the environment's values.
+        let identity = cofferdam_guest::protocol::to_bytes(&(&record.id, identity, input));
+        Self {
+            keyed: id.is_some(),
+            called: Called {
+                id: id.unwrap_or_else(|| ulid::Ulid::generate().to_string()),
+                kind: if matches!(launch.program, Some(Program::File(_))) {
+                    CallKind::File
+                } else {
+                    CallKind::Command
+                },
+                command: clip(shown, MAX_SHOWN),
+                cwd,
+                user: launch.user.clone().unwrap_or_else(|| record.layout.user.clone()),
+                env_names: launch.env.iter().map(|(name, _)| name.clone()).collect(),
+                labels: notes.labels.clone(),
+                message: notes.message.clone(),
+            },
+            fingerprint: digest(&identity)[..32].into(),
+            role: Role::Command,
+            timeout: None,
+            max_output: super::TRANSCRIPT_OUTPUT,
+            open_stdin: false,
+            keeps_stdin: false,
+            launch,
+            interpreter: None,
+        }
+    }
+
     pub fn for_command(command: &Command, record: &Record, has_stdin: bool) -> Self {
         let (argv, shown) = match &command.text {
             Text::Script(script) => (record.spec.script_argv(script), script.clone()),
@@ -36,49 +109,64 @@ impl Request {
             }
         };
         let interpreter = argv.first().cloned().filter(|_| matches!(command.text, Text::Script(_)));
-        let user =
-            command.user.clone().map(|user| if user == "host" { crate::backend::caller().0 } else { user });
-        let described = Described {
-            command: clip(&shown, MAX_DESCRIBED),
-            cwd: record.path(command.cwd.as_deref().unwrap_or_default()),
-            user: user.clone().unwrap_or_else(|| record.layout.user.clone()),
-            env_names: command.env.keys().cloned().collect(),
-            ..Described::default()
-        };
-        // How long a caller waits, and how much it reads, are no part of what runs. The salt hides the values.
-        let identity =
-            (&record.id, &argv, &described.cwd, &command.env, &user, command.input.as_deref().map(digest));
-        let fingerprint = digest(&serde_json::to_vec(&identity).unwrap_or_default())[..32].into();
         let launch = Launch {
             program: Some(Program::Argv(argv)),
             cwd: command.cwd.clone(),
             make_cwd: command.mkdir,
             env: command.env.clone().into_iter().collect(),
-            user,
+            user: command.user.clone(),
         };
         Self {
-            id: command.id.clone().unwrap_or_else(|| ulid::Ulid::generate().to_string()),
-            keyed: command.id.is_some(),
-            launch,
             timeout: command.effective_timeout(),
-            open_stdin: has_stdin || command.open_stdin,
             max_output: command.max_output,
-            fingerprint,
-            described,
+            open_stdin: has_stdin || command.open_stdin,
+            keeps_stdin: command.open_stdin,
             interpreter,
+            ..Self::new(
+                launch,
+                command.id.clone(),
+                &shown,
+                &command.notes,
+                command.input.as_deref().map(digest),
+                record,
+            )
         }
+    }
+
+    pub fn for_files(
+        call: FileCall,
+        id: Option<String>,
+        user: Option<&str>,
+        notes: &Notes,
+        input: Option<String>,
+        record: &Record,
+    ) -> Self {
+        use FileCall::*;
+        let moves_content = matches!(call, Read { .. } | Write { .. } | Download { .. } | Upload { .. });
+        let (shown, open_stdin) = (describe(&call), changes_files(&call));
+        let launch =
+            Launch { program: Some(Program::File(call)), user: user.map(String::from), ..Launch::default() };
+        Self {
+            role: Role::Transfer,
+            timeout: (!moves_content).then_some(FILE_CALL_TIMEOUT),
+            open_stdin,
+            ..Self::new(launch, id, &shown, notes, input, record)
+        }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.called.id
     }
 
     pub fn call(&self, connection: &Connection) -> Call {
         Call {
-            id: self.id.clone(),
+            called: self.called.clone(),
             keyed: self.keyed,
             fingerprint: self.fingerprint.clone(),
             boot: connection.link.hello.boot,
             ticket: connection.link.guest_clock(),
             generation: connection.record.generation,
             max_output: self.max_output,
-            described: self.described.clone(),
         }
     }
 
@@ -91,13 +179,13 @@ impl Request {
             launch: self.launch.clone(),
             timeout_ms: self.timeout.map(millis),
             open_stdin: self.open_stdin,
-            service: self.id.starts_with('@') && self.timeout.is_none(),
+            role: self.role,
         }
     }
 
-    pub fn explain(&self, error: crate::Error) -> crate::Error {
+    pub fn explain(&self, error: Error) -> Error {
         match (&self.interpreter, error.code()) {
-            (Some(interpreter), crate::Code::ProgramNotFound) => error.with_hint(format!(
+            (Some(interpreter), Code::ProgramNotFound) => error.with_hint(format!(
                 "Scripts need {interpreter}, which this sandbox lacks. Give the program after -- instead of -c, or \
                  choose another --interpreter."
             )),

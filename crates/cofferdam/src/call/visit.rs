@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{Answer, Event, Question};
+use cofferdam_guest::protocol::{Answer, Event, Question, Role};
 use tokio::time::Instant;
 
 use super::delivery::Delivery;
@@ -19,6 +19,7 @@ use crate::link::Link;
 use crate::receipt::{Outcome, Receipt};
 use crate::record::Record;
 use crate::supervisor::{Connection, explain};
+use crate::transcript::Called;
 
 pub struct Visit {
     pub home: Home,
@@ -29,14 +30,15 @@ pub struct Visit {
 /// Follows a job for the journal's sake alone.
 pub(super) fn bystander(call: &Call, patience: Duration) -> Follower<'static> {
     let delivery = Delivery::new([None, None], [0, 0], call.max_output);
-    Follower::new(&call.id, delivery, Feed::new(None, FIRST_CALLER, false), patience)
+    Follower::new(call.id(), delivery, Feed::new(None, FIRST_CALLER, false), patience)
 }
 
 impl Visit {
     /// `None` if the link broke. A job with no id, such as a probe, stays out of the transcript.
     pub async fn run_own(&self, id: Option<&str>, command: Command) -> Result<Option<Receipt>> {
         let mut request = Request::for_command(&command, &self.record, false);
-        request.id = id.map_or(request.id, String::from);
+        request.called.id = id.map_or(request.called.id, String::from);
+        request.role = if command.detach { Role::Service } else { Role::Command };
         let mut call = request.call(&Connection { link: self.link.clone(), record: self.record.clone() });
         if id.is_some() {
             call = self.home.journal.begin(self.record.key, &call)?.unwrap_or(call);
@@ -62,7 +64,7 @@ impl Visit {
             Pause::Overdue => return Err(explain::failure(Code::Unresponsive, None, &self.record)),
             Pause::Violation(what) => return Err(explain::violation(name, what)),
         };
-        let receipt = receipt(&call.id, name, ending.clone(), follower.delivery.finish());
+        let receipt = receipt(call.id(), name, ending.clone(), follower.delivery.finish());
         if ending.outcome != Outcome::Running {
             record(
                 &self.home,
@@ -86,7 +88,8 @@ pub async fn collect(visit: &Visit, at_most: Duration) {
         for id in ids {
             let Ok(call) = visit.home.journal.call(visit.record.key, &id) else { return };
             // A job that the journal does not know is fetched only so that the guest may forget it.
-            let call = call.unwrap_or_else(|| Call { id, ..Call::default() });
+            let call = call
+                .unwrap_or_else(|| Call { called: Called { id, ..Called::default() }, ..Call::default() });
             let _ = visit.finish(&call, bystander(&call, at_most)).await;
         }
     };

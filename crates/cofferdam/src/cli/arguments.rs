@@ -4,6 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand};
 
+use super::files::FileAction;
+use super::log::LogOptions;
+use crate::command::Notes;
 use crate::error::Result;
 use crate::spec::{self, Kind, OPTIONS};
 use crate::{Command, Spec, units};
@@ -80,8 +83,17 @@ Examples:
         #[arg(long, value_name = "POLICY")]
         repair: Option<String>,
         #[command(flatten)]
+        notes: NoteOptions,
+        #[command(flatten)]
         command: CommandOptions,
     },
+    #[command(flatten)]
+    File(FileAction),
+    /// Show the transcript, which outlives rm
+    #[command(
+        after_help = "Examples:\n  cofferdam log dev --follow\n  cofferdam log dev --since 1h --label task=42 --json"
+    )]
+    Log(LogOptions),
     /// List sandboxes
     Ls {
         /// Only those with this label
@@ -107,8 +119,12 @@ Examples:
         #[arg(short, long, value_name = "KEY[=VALUE]")]
         label: Vec<String>,
     },
-    /// Remove expired and abandoned sandboxes, and their leftovers
-    Gc,
+    /// Remove expired and abandoned sandboxes, and their leftovers; prune transcripts
+    Gc {
+        /// How long transcripts are kept [default: 30d]
+        #[arg(long, value_name = "DURATION")]
+        keep: Option<String>,
+    },
     /// Show which backends work here, and how to fix the others
     Doctor,
     /// Print a completion script for a shell
@@ -151,6 +167,25 @@ pub struct CommandOptions {
     /// How much of each stream's head and tail a receipt keeps [default: 1m]
     #[arg(long, value_name = "SIZE", allow_negative_numbers = true)]
     max_output: Option<String>,
+}
+
+#[derive(Args)]
+pub struct NoteOptions {
+    /// Label the call in the transcript
+    #[arg(short, long, value_name = "KEY[=VALUE]")]
+    label: Vec<String>,
+    /// Commentary for the transcript
+    #[arg(long, value_name = "TEXT")]
+    message: Option<String>,
+}
+
+impl NoteOptions {
+    pub fn notes(&self) -> Result<Notes> {
+        Ok(Notes {
+            labels: self.label.iter().map(|text| spec::label(text)).collect::<Result<_>>()?,
+            message: self.message.clone(),
+        })
+    }
 }
 
 /// Parses an option's value, naming the option in the error.

@@ -82,36 +82,41 @@ impl<'a> Stdio<'a> {
         Self { context, shows_output: shows_output && !context.console.json, failure: Arc::default() }
     }
 
-    pub fn streams(&self) -> Streams<'static> {
-        let mut streams = Streams::new().cancel_on(self.context.interrupt.token.clone());
-        if self.shows_output {
-            self.context.interrupt.watch_stdout();
-            let sink = |file| Box::new(Sink { file, failure: self.failure.clone() }) as _;
-            streams.sinks = [own(io::stdout()).map(sink), own(io::stderr()).map(sink)];
-        }
-        streams
+    fn sink(&self, stream: impl AsFd) -> Option<crate::command::Sink<'static>> {
+        let file = self.shows_output.then(|| own(stream))??;
+        Some(Box::new(Sink { file, failure: self.failure.clone() }))
     }
 
-    /// Output that could not be written makes even a good command a failure.
-    pub fn check(&self) -> Result<()> {
-        match self.failure.get() {
-            Some(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                self.context.interrupt.raise(Signal::PIPE)
-            }
-            Some(error) => {
-                let failed =
-                    Error::new(Code::LimitExceeded, "the output could not be written").with_cause(error);
-                return Err(failed.with_hint("Make room where it is redirected to."));
-            }
-            None => {}
+    pub fn stdout(&self) -> Option<crate::command::Sink<'static>> {
+        self.sink(io::stdout())
+    }
+
+    pub fn streams(&self) -> Streams<'static> {
+        if self.shows_output {
+            self.context.interrupt.watch_stdout();
         }
-        Ok(())
+        Streams {
+            stdin: None,
+            sinks: [self.stdout(), self.sink(io::stderr())],
+            cancel: self.context.interrupt.token.clone(),
+        }
+    }
+
+    /// True if the reader has gone. Output that could not be written otherwise makes even a good call a failure.
+    pub fn check(&self) -> Result<bool> {
+        let Some(error) = self.failure.get() else { return Ok(false) };
+        if error.kind() != io::ErrorKind::BrokenPipe {
+            let failed = Error::new(Code::IoError, "the output could not be written").with_cause(error);
+            return Err(failed.with_hint("Make room where it is redirected to."));
+        }
+        self.context.interrupt.raise(Signal::PIPE);
+        Ok(true)
     }
 
     /// Says what the bytes alone do not, and gives the exit status.
     pub fn conclude(&self, receipt: &Receipt) -> Result<u8> {
         let Context { console, interrupt, .. } = self.context;
-        self.check().map_err(|error| error.for_call(&receipt.id, crate::Ran::Maybe))?;
+        let lost_reader = self.check().map_err(|error| error.for_call(&receipt.id, crate::Ran::Maybe))?;
         console.repairs(&receipt.repairs);
         match receipt.outcome {
             _ if console.json => drop(console.print_json(receipt)),
@@ -126,7 +131,7 @@ impl<'a> Stdio<'a> {
             Outcome::Cancelled if interrupt.cause().is_none() => console.note("the command was cancelled"),
             _ => {}
         }
-        let was_interrupted = receipt.outcome == Outcome::Cancelled || self.failure.get().is_some();
+        let was_interrupted = receipt.outcome == Outcome::Cancelled || lost_reader;
         Ok(if was_interrupted { interrupt.exit_status() } else { receipt.exit_status() })
     }
 }

@@ -31,7 +31,16 @@ impl Console {
 
     pub fn print_json(self, value: &impl Serialize) -> bool {
         self.clear_progress();
-        writeln!(std::io::stdout(), "{}", serde_json::to_string(value).unwrap_or_default()).is_ok()
+        let mut json = serde_json::to_string(value).unwrap_or_default();
+        // JSON escapes the first 32 control characters, and a terminal acts on the others too.
+        if json.contains(char::is_control) {
+            json = json
+                .chars()
+                .map(|c| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() })
+                .collect();
+        }
+        json.push('\n');
+        std::io::stdout().write_all(json.as_bytes()).is_ok()
     }
 
     /// JSON, or else the lines that `text` makes.

@@ -3,7 +3,9 @@
 mod arguments;
 mod commands;
 mod console;
+mod files;
 mod interrupt;
+mod log;
 mod sandboxes;
 
 use std::ffi::OsString;
@@ -24,6 +26,18 @@ struct Context {
 }
 
 impl Context {
+    /// Drops `work` at Ctrl-C, and gives what it started a moment to wind down.
+    async fn until_interrupted(&self, work: impl Future<Output = Result<u8>>) -> Result<u8> {
+        self.interrupt.catch_signals();
+        match self.interrupt.token.run_until_cancelled(work).await {
+            Some(result) => result,
+            None => {
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                Ok(self.interrupt.exit_status())
+            }
+        }
+    }
+
     fn home(&self) -> Result<Home> {
         let console = self.console;
         Ok(apply(Home::open()?, self.patience, Home::with_patience)
@@ -76,8 +90,9 @@ async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
     };
     match arguments.action {
         Action::Run { sandbox, command } => commands::run(&context, sandbox.spec()?, &command).await,
-        Action::Exec { name, env, user, repair, command: options } => {
-            let command = options.command(&env, user.as_deref())?;
+        Action::Exec { name, env, user, repair, notes, command: options } => {
+            let mut command = options.command(&env, user.as_deref())?;
+            command.notes = notes.notes()?;
             let repair = value("repair", repair.as_deref(), str::parse)?;
             let sandbox = apply(context.home()?.sandbox(&name)?, repair, crate::Sandbox::with_repair);
             commands::exec(&context, &sandbox, command, &options).await
@@ -89,7 +104,11 @@ async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
         Action::Status { name } => sandboxes::status(&context, &name).await,
         Action::Stop { name } => sandboxes::stop(&context, &name).await,
         Action::Rm { names, label } => sandboxes::remove(&context, names, &label).await,
-        Action::Gc => sandboxes::gc(&context).await,
+        Action::Gc { keep } => {
+            sandboxes::gc(&context, value("keep", keep.as_deref(), units::duration)?).await
+        }
+        Action::File(action) => files::perform(&context, action).await,
+        Action::Log(options) => log::show(&context, options).await,
         Action::Doctor => sandboxes::doctor(&context).await,
         Action::Completions { shell } => {
             let mut script = Vec::new();

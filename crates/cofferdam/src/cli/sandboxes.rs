@@ -117,12 +117,21 @@ pub async fn remove(context: &Context, mut names: Vec<String>, labels: &[String]
     Ok(0)
 }
 
-pub async fn gc(context: &Context) -> Result<u8> {
-    context.console.report(&context.home()?.gc().await?, |collected| {
+pub async fn gc(context: &Context, keep: Option<std::time::Duration>) -> Result<u8> {
+    let home = context.home()?;
+    let collected = match keep {
+        Some(retention) => home.gc_keeping(retention).await?,
+        None => home.gc().await?,
+    };
+    context.console.report(&collected, |collected| {
+        let pruned = (collected.pruned_entries > 0)
+            .then(|| format!("pruned {} transcript entries", collected.pruned_entries));
         let removed =
             collected.sandboxes.iter().chain(&collected.leftovers).map(|name| format!("removed {name}"));
-        let lines: Vec<String> =
-            removed.chain(collected.skipped.iter().map(|why| format!("skipped: {why}"))).collect();
+        let lines: Vec<String> = removed
+            .chain(pruned)
+            .chain(collected.skipped.iter().map(|why| format!("skipped: {why}")))
+            .collect();
         if lines.is_empty() { "nothing to remove".into() } else { printable(&lines.join("\n")) }
     });
     Ok(0)

@@ -1,18 +1,18 @@
 //! Calls and their results. A call is written before it is sent, which is what makes a repeat safe.
 
-use std::collections::BTreeMap;
-
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
 use super::{Journal, Synced, from_json, to_json};
 use crate::error::{Error, Result};
 use crate::receipt::{Outcome, Output};
+use crate::transcript::Called;
 use crate::units::now_ms;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Call {
-    pub id: String,
+    #[serde(flatten)]
+    pub called: Called,
     /// Whether the caller chose the id.
     pub keyed: bool,
     /// A salted hash of the arguments, to tell a repeat from another call with the same id.
@@ -22,23 +22,12 @@ pub struct Call {
     pub ticket: u64,
     pub generation: u64,
     pub max_output: u64,
-    #[serde(flatten)]
-    pub described: Described,
 }
 
-/// What the transcript shows of a call. It holds no value of the environment.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Described {
-    pub command: String,
-    pub cwd: String,
-    pub user: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub env_names: Vec<String>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub message: Option<String>,
+impl Call {
+    pub fn id(&self) -> &str {
+        &self.called.id
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,7 +55,6 @@ pub enum Conclusion {
 /// A result as JSON. The output's bytes are in columns of their own.
 #[derive(Serialize, Deserialize)]
 struct StoredResult {
-    id: String,
     ending: Option<Ending>,
     error: Option<Error>,
     /// For each stream, its length and where bytes are omitted.
@@ -74,7 +62,7 @@ struct StoredResult {
 }
 
 /// Reads the columns `body, stdout, stderr`, from `first` on.
-pub(super) fn conclusion(row: &rusqlite::Row, first: usize) -> rusqlite::Result<(String, Conclusion)> {
+pub(super) fn conclusion(row: &rusqlite::Row, first: usize) -> rusqlite::Result<Conclusion> {
     let stored: StoredResult = from_json(row, first)?;
     let output = |stream: usize| {
         let data = row.get::<_, Option<Vec<u8>>>(first + 1 + stream)?.unwrap_or_default();
@@ -88,7 +76,7 @@ pub(super) fn conclusion(row: &rusqlite::Row, first: usize) -> rusqlite::Result<
     };
     let outputs = [output(0)?, output(1)?];
     let ended = || Conclusion::Ended(stored.ending.unwrap_or(Ending::new(Outcome::Lost)), outputs);
-    Ok((stored.id, stored.error.map_or_else(ended, Conclusion::Failed)))
+    Ok(stored.error.map_or_else(ended, Conclusion::Failed))
 }
 
 fn find_call(connection: &Connection, sandbox: i64, id: &str) -> rusqlite::Result<Option<Call>> {
@@ -125,9 +113,10 @@ fn conclude(
         }
     }
     let streams = outputs.each_ref().map(|output| (output.bytes, output.omitted_at));
-    let body = to_json(&StoredResult { id: id.into(), ending, error, streams })?;
-    let insert = "INSERT INTO entries (sandbox, at_ms, kind, call, lost, body, stdout, stderr)
-                  VALUES (?, ?, 'result', ?, ?, ?, ?, ?)";
+    let body = to_json(&StoredResult { ending, error, streams })?;
+    let insert = "INSERT INTO entries (sandbox, at_ms, kind, call, lost, body, stdout, stderr, answers)
+                  VALUES (?1, ?2, 'result', ?3, ?4, ?5, ?6, ?7,
+                          (SELECT seq FROM entries WHERE sandbox = ?1 AND call = ?3 AND kind = 'call'))";
     let values = params![sandbox, now_ms() as i64, id, lost, body, outputs[0].data, outputs[1].data];
     connection.prepare_cached(insert)?.execute(values).map(drop)
 }
@@ -138,26 +127,26 @@ impl Journal {
     /// The ids of Cofferdam's own jobs, which start with `@`, pass from each boot to the next.
     pub fn begin(&self, sandbox: i64, call: &Call) -> Result<Option<Call>> {
         self.write(Synced(call.keyed), |transaction| {
-            let is_own = call.id.starts_with('@');
+            let is_own = call.id().starts_with('@');
             if (call.keyed || is_own)
-                && let Some(first) = find_call(transaction, sandbox, &call.id)?
+                && let Some(first) = find_call(transaction, sandbox, call.id())?
             {
                 if !is_own || first.boot == call.boot {
                     return Ok(Some(first));
                 }
-                conclude(transaction, sandbox, &call.id, &Conclusion::lost())?;
-                release_id(transaction, sandbox, &call.id)?;
+                conclude(transaction, sandbox, call.id(), &Conclusion::lost())?;
+                release_id(transaction, sandbox, call.id())?;
             }
             let insert = "INSERT INTO entries (sandbox, at_ms, kind, call, body) VALUES (?, ?, 'call', ?, ?)";
             transaction.prepare_cached(insert)?.execute(params![
                 sandbox,
                 now_ms() as i64,
-                call.id,
+                call.id(),
                 to_json(call)?
             ])?;
             transaction
                 .prepare_cached("INSERT INTO open_calls VALUES (?, ?)")?
-                .execute(params![sandbox, call.id])?;
+                .execute(params![sandbox, call.id()])?;
             Ok(None)
         })
     }
@@ -167,13 +156,13 @@ impl Journal {
         self.write(Synced(false), |transaction| {
             // A slow repeat of a call that never ran must not conclude the call that has its id now.
             if call.keyed
-                && find_call(transaction, sandbox, &call.id)?.is_none_or(|now| now.ticket != call.ticket)
+                && find_call(transaction, sandbox, call.id())?.is_none_or(|now| now.ticket != call.ticket)
             {
                 return Ok(());
             }
-            conclude(transaction, sandbox, &call.id, conclusion)?;
+            conclude(transaction, sandbox, call.id(), conclusion)?;
             match conclusion {
-                Conclusion::Failed(_) => release_id(transaction, sandbox, &call.id),
+                Conclusion::Failed(_) => release_id(transaction, sandbox, call.id()),
                 Conclusion::Ended(..) => Ok(()),
             }
         })
@@ -184,7 +173,7 @@ impl Journal {
         self.write(Synced(false), |transaction| {
             let mut calls =
                 open_calls(transaction, sandbox)?.into_iter().filter(|call| Some(call.boot) != boot);
-            calls.try_for_each(|call| conclude(transaction, sandbox, &call.id, &Conclusion::lost()))
+            calls.try_for_each(|call| conclude(transaction, sandbox, call.id(), &Conclusion::lost()))
         })
     }
 
@@ -202,7 +191,7 @@ impl Journal {
         let query =
             "SELECT body, stdout, stderr FROM entries WHERE sandbox = ? AND call = ? AND kind = 'result'";
         self.read(|connection| {
-            connection.query_row(query, params![sandbox, id], |row| Ok(conclusion(row, 0)?.1)).optional()
+            connection.query_row(query, params![sandbox, id], |row| conclusion(row, 0)).optional()
         })
     }
 }

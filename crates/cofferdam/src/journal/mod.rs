@@ -4,6 +4,7 @@
 
 mod calls;
 mod events;
+mod reading;
 mod sandboxes;
 
 use std::os::unix::fs::OpenOptionsExt;
@@ -16,7 +17,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::calls::{Call, Conclusion, Described, Ending};
+pub use self::calls::{Call, Conclusion, Ending};
 pub use self::events::Milestone;
 use crate::error::{Code, Error, Result};
 

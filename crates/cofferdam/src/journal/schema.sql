@@ -18,6 +18,7 @@ CREATE TABLE entries (
     at_ms INTEGER NOT NULL,
     kind TEXT NOT NULL,
     call TEXT,
+    answers INTEGER, -- of a result: its call's seq
     lost INTEGER NOT NULL DEFAULT 0,
     body TEXT NOT NULL,
     stdout BLOB,

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::env_file::{check_variable_name, variable};
 pub(crate) use self::mount::{Mount, Source};
-pub(crate) use self::options::{CAPABILITIES, Kind, OPTIONS};
+pub(crate) use self::options::{CAPABILITIES, Kind, OPTIONS, label};
 pub(crate) use self::port::Port;
 use crate::error::{Error, Result};
 use crate::text::{choose, suggest};

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::process::{Running, assert_has, random_bytes};
-use crate::world::{ALL, BOX, Backend, MADE, World, await_sleeper, sleepers};
+use crate::world::{ALL, BOX, Backend, MADE, ROOTED, World, await_sleeper, sleepers};
 
 crate::cases! {
     ALL => [
@@ -24,7 +24,7 @@ crate::cases! {
         a_killed_keeper_lets_no_process_escape,
     ],
     MADE => [run_leaves_nothing_behind],
-    &[Backend::Local, Backend::DockerDirect, Backend::DockerRelay, Backend::DockerExisting] => [users_are_switched],
+    ROOTED => [users_are_switched],
     &[Backend::Local] => [every_exit_code_arrives, help_and_completions_are_there],
 }
 

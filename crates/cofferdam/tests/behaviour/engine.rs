@@ -4,9 +4,8 @@ use std::os::unix::process::CommandExt;
 
 use cofferdam_lab::{DockerOptions, Image, wait_until};
 use serde_json::json;
-use sha2::Digest;
 
-use crate::process::{Running, actions, assert_has};
+use crate::process::{Running, actions, assert_has, sha256};
 use crate::world::{BOX, Backend, CONTAINERS, ORDINARY_UID, World, await_sleeper, sleepers};
 
 crate::cases! {
@@ -82,7 +81,7 @@ fn the_relay_takes_over_when_the_direct_link_is_gone(world: &World) {
 }
 
 fn write_context(world: &World, name: &str, host: &str) -> String {
-    let hashed: String = sha2::Sha256::digest(name).iter().map(|byte| format!("{byte:02x}")).collect();
+    let hashed = sha256(name);
     let meta = json!({"Name": name, "Endpoints": {"docker": {"Host": host}}});
     world.file(&format!(".docker/contexts/meta/{hashed}/meta.json"), meta.to_string());
     hashed

@@ -3,13 +3,17 @@
 mod bad_input;
 mod commands;
 mod containers;
+mod copying;
+mod edits;
 mod engine;
+mod files;
 mod isolation;
 mod journal;
 mod library;
 mod life;
 mod process;
 mod retry;
+mod transcript;
 mod world;
 
 use libtest_mimic::{Arguments, Trial};
@@ -37,7 +41,11 @@ fn main() -> std::process::ExitCode {
         bad_input::CASES,
         commands::CASES,
         containers::CASES,
+        copying::CASES,
+        edits::CASES,
         engine::CASES,
+        files::CASES,
+        transcript::CASES,
         isolation::CASES,
         journal::CASES,
         library::CASES,

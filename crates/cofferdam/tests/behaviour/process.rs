@@ -119,3 +119,8 @@ pub fn random_bytes(length: usize) -> Vec<u8> {
     fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
     bytes
 }
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    use sha2::Digest;
+    sha2::Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}

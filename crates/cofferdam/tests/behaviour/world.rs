@@ -34,6 +34,8 @@ use Backend::*;
 pub const ALL: &[Backend] = &[Local, LocalUser, DockerDirect, DockerRelay, DockerExisting];
 /// Those whose sandboxes Cofferdam makes.
 pub const MADE: &[Backend] = &[Local, LocalUser, DockerDirect, DockerRelay];
+/// Those whose guest is root.
+pub const ROOTED: &[Backend] = &[Local, DockerDirect, DockerRelay, DockerExisting];
 /// One for each kind of link.
 pub const LINKS: &[Backend] = &[Local, DockerDirect, DockerRelay];
 pub const LOCAL: &[Backend] = &[Local, LocalUser];
@@ -295,6 +297,18 @@ impl World {
     #[track_caller]
     pub fn receipt(&self, options: &[&str], script: &str) -> Value {
         self.exec(&[options, &["--json"]].concat(), script).json()
+    }
+
+    /// `cofferdam VERB box ARGUMENTS… --json`, with `input` on stdin.
+    pub fn call(&self, verb: &str, arguments: &[&str], input: impl AsRef<[u8]>) -> Finished {
+        self.spawn(&[&[verb, BOX, "--json"], arguments].concat()).finish_with(input.as_ref())
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: &str) -> Vec<u8> {
+        let finished = self.cli(&["read", BOX, path]);
+        assert_eq!(finished.status, 0, "{}", finished.stderr);
+        finished.stdout
     }
 
     pub fn status(&self) -> Value {

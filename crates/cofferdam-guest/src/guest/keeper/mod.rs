@@ -1,6 +1,7 @@
 //! A keeper is the parent of one job at a time. It is a subreaper, so whatever the job's processes do
 //! (`setsid`, double forks), they stay below it, where they can be found and ended.
 
+mod exec;
 mod launch;
 mod pool;
 

@@ -1,0 +1,163 @@
+//! File calls. Each runs in a process of its own, as the calling user, so the kernel checks its access.
+
+mod editing;
+mod reading;
+mod search;
+mod unpack;
+mod writing;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use self::writing::Staged;
+use crate::protocol::{Entry, Failure, FileCall, Piece, Reason, Summary};
+use crate::transfer::{self, Receiver, Sender};
+
+type Input = Receiver<File>;
+type Output = Sender<File>;
+
+/// Lets one call at a time change a file, so that concurrent edits lose no update.
+///
+/// The lock is on the guest's program, which every worker has and no other process locks.
+pub struct Turn(File);
+
+impl Turn {
+    /// While the process may still read the program, before it becomes the user.
+    pub fn open() -> io::Result<Self> {
+        File::open("/proc/self/exe").map(Self)
+    }
+
+    fn take<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _ = self.0.lock();
+        let result = work();
+        let _ = self.0.unlock();
+        result
+    }
+}
+
+/// Gives the worker's exit code.
+pub fn serve(call: &FileCall, turn: &Turn) -> io::Result<i32> {
+    let mut input = Receiver::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
+    let mut output = Sender::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
+    let (last, account, code) = match perform(call, turn, &mut input, &mut output) {
+        Ok((summary, account)) => (Piece::Done(summary), account, 0),
+        Err(failure) => (Piece::Failed(failure.clone()), failure.message, 1),
+    };
+    io::stderr().write_all(format!("{account}\n").as_bytes())?;
+    Ok(if output.finish(&last).is_ok() { code } else { 1 })
+}
+
+/// Also gives what the transcript says of it.
+fn perform(
+    call: &FileCall,
+    turn: &Turn,
+    input: &mut Input,
+    output: &mut Output,
+) -> Result<(Summary, String), Failure> {
+    let plain = |result: io::Result<()>, action: &str, path: &String| {
+        result
+            .map(|()| (Summary::default(), "done".into()))
+            .map_err(|error| Failure::file(action, Path::new(path), error))
+    };
+    match call {
+        FileCall::Read { path, range, max_bytes } => {
+            reading::read(Path::new(path), *range, *max_bytes, output)
+                .map(|done| told(done, |done| format!("read {} bytes", done.bytes)))
+        }
+        FileCall::Write { path } => {
+            let mut staged = Staged::begin(Path::new(path))?;
+            input.receive_content(|data| staged.write(data))?;
+            turn.take(|| staged.commit(None)).map(|done| told(done, describe_change))
+        }
+        FileCall::Patch { path } => {
+            editing::patch(Path::new(path), turn, input).map(|done| told(done, describe_change))
+        }
+        FileCall::Replace { path, all } => {
+            editing::replace(Path::new(path), *all, turn, input).map(|done| told(done, describe_change))
+        }
+        FileCall::Stat { path } => {
+            let path = Path::new(path);
+            let metadata =
+                fs::symlink_metadata(path).map_err(|error| Failure::file("look at", path, error))?;
+            output.send(&Piece::Entry(Entry::describe(b"", path, &metadata)), &[])?;
+            Ok((Summary::default(), format!("{} bytes", metadata.len())))
+        }
+        FileCall::MakeFolder { path } => plain(fs::create_dir_all(path), "make", path),
+        FileCall::Rename { from, to } => {
+            plain(fs::symlink_metadata(from).map(drop), "rename", from)?;
+            plain(
+                writing::make_parents(Path::new(to)).and_then(|()| turn.take(|| fs::rename(from, to))),
+                "rename to",
+                to,
+            )
+        }
+        FileCall::Remove { path, recursive } => plain(remove(Path::new(path), *recursive), "remove", path),
+        FileCall::Download { path, exclude } => {
+            transfer::pack(Path::new(path), exclude, output).map(|done| told(done, describe_tree))
+        }
+        FileCall::Upload { path, name } => {
+            unpack::unpack(path, name.as_deref().map(Vec::as_slice), turn, input)
+                .map(|done| told(done, describe_tree))
+        }
+        FileCall::List(search) => search::list(search, output).map(|done| told(done, describe_search)),
+        FileCall::Grep { search, pattern, ignore_case, literal } => {
+            let pattern = if *literal { regex::escape(pattern) } else { pattern.clone() };
+            let regex = regex::bytes::RegexBuilder::new(&pattern)
+                .case_insensitive(*ignore_case)
+                .multi_line(true)
+                .crlf(true)
+                .build();
+            let invalid = |error| {
+                Failure::new(Reason::InvalidArgument, "the pattern is not a valid regular expression")
+                    .cause(error)
+            };
+            let regex = regex.map_err(|error| {
+                invalid(error).hint("Escape its special characters, or pass --fixed-strings.")
+            })?;
+            search::grep(search, &regex, output).map(|done| told(done, describe_search))
+        }
+    }
+}
+
+fn remove(path: &Path, recursive: bool) -> io::Result<()> {
+    match fs::symlink_metadata(path)?.is_dir() {
+        true if recursive => fs::remove_dir_all(path),
+        true => fs::remove_dir(path),
+        false => fs::remove_file(path),
+    }
+}
+
+fn told(summary: Summary, describe: impl FnOnce(&Summary) -> String) -> (Summary, String) {
+    let account = describe(&summary);
+    (summary, account)
+}
+
+fn describe_change(done: &Summary) -> String {
+    let before = done.size_before.map_or("a new file".into(), |size| format!("was {size}"));
+    let hunks = if done.hunks > 0 {
+        format!(", {} changed", count(done.hunks.into(), "place"))
+    } else {
+        String::new()
+    };
+    format!("wrote {} bytes ({before}){hunks}{}", done.bytes, if done.in_place { ", in place" } else { "" })
+}
+
+fn describe_tree(done: &Summary) -> String {
+    let [files, folders, links] = [(done.files, "file"), (done.folders, "folder"), (done.links, "link")]
+        .map(|(n, noun)| count(n, noun));
+    format!("copied {files}, {folders} and {links}: {} bytes", done.bytes)
+}
+
+fn describe_search(done: &Summary) -> String {
+    format!(
+        "found {}{}",
+        count(done.files, "result"),
+        if done.truncated { ", and there are more" } else { "" }
+    )
+}
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,92 @@
+//! Finding and executing a program, and saying why that failed.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::ffi::CString;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use crate::protocol::{Failure, Reason};
+
+/// Arguments for `execve`, made before the fork so that the child touches little memory.
+pub struct Exec {
+    program: String,
+    search_path: String,
+    argv: Vec<CString>,
+    env: Vec<CString>,
+}
+
+impl Exec {
+    pub fn prepare(argv: &[String], env: BTreeMap<String, String>) -> Result<Self, Failure> {
+        let invalid =
+            || Failure::new(Reason::InvalidArgument, "a command needs a program, and can hold no NUL byte");
+        let c_string = |text: String| CString::new(text).map_err(|_| invalid());
+        Ok(Self {
+            program: argv.first().ok_or_else(invalid)?.clone(),
+            search_path: env.get("PATH").cloned().unwrap_or_default(),
+            argv: argv.iter().cloned().map(c_string).collect::<Result<_, _>>()?,
+            env: env
+                .iter()
+                .map(|(name, value)| c_string(format!("{name}={value}")))
+                .collect::<Result<_, _>>()?,
+        })
+    }
+
+    pub fn run(&self) -> Result<Infallible, Failure> {
+        let pointers = |strings: &[CString]| -> Vec<_> {
+            strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
+        };
+        let (argv, env) = (pointers(&self.argv), pointers(&self.env));
+        let folders = if self.program.contains('/') { "" } else { &self.search_path };
+        let mut obstacle = None;
+        for candidate in folders.split(':').map(|folder| Path::new(folder).join(&self.program)) {
+            if self.program.is_empty() || !candidate.exists() && self.is_searched() {
+                continue;
+            }
+            let Ok(path) = CString::new(candidate.as_os_str().as_encoded_bytes()) else { continue };
+            // SAFETY: all three point to NUL-terminated strings, or null-terminated arrays of them, that outlive the call.
+            unsafe { libc::execve(path.as_ptr(), argv.as_ptr(), env.as_ptr()) };
+            let error = io::Error::last_os_error();
+            obstacle.get_or_insert((candidate, error));
+        }
+        Err(self.explain(obstacle))
+    }
+
+    fn is_searched(&self) -> bool {
+        !self.program.contains('/')
+    }
+
+    fn explain(&self, obstacle: Option<(PathBuf, io::Error)>) -> Failure {
+        let Some((path, error)) = obstacle else {
+            let names = self.search_path.split(':').flat_map(|folder| names_in(Path::new(folder)));
+            let nearest = names.map(|name| (strsim::osa_distance(&name, &self.program), name)).min();
+            let hint = match nearest {
+                _ if self.program.contains(' ') => "To run a shell script, pass it with -c.".into(),
+                Some((1, name)) => format!("Did you mean {name:?}? PATH is {}.", self.search_path),
+                _ => format!("Install it, or give its full path. PATH is {}.", self.search_path),
+            };
+            return Failure::new(Reason::ProgramNotFound, format!("there is no program {:?}", self.program))
+                .hint(hint);
+        };
+        let shown = path.display();
+        let not_executable =
+            |hint| Failure::new(Reason::NotExecutable, format!("{shown} cannot be executed")).hint(hint);
+        match error.raw_os_error() {
+            Some(libc::ENOENT | libc::ENOTDIR) if !path.exists() => {
+                Failure::new(Reason::ProgramNotFound, format!("there is no program {shown}"))
+            }
+            Some(libc::ENOENT) => not_executable("Its interpreter or loader is missing. Check its #! line, also for CRLF."),
+            Some(libc::ENOEXEC) => not_executable("It lacks a #! line, or is built for another architecture."),
+            Some(libc::E2BIG) => Failure::new(Reason::LimitExceeded, "the command is too long for Linux")
+                .hint("One argument, script or variable may hold 128 KiB. Write it to a file, or pass it on stdin."),
+            Some(libc::EAGAIN | libc::ENOMEM) => return Failure::system("start a process", error),
+            _ => not_executable("It must be a file that this user may execute (chmod +x), on a mount that allows it."),
+        }
+        .cause(error)
+    }
+}
+
+pub fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.take(10_000).map(|entry| entry.file_name().to_string_lossy().into_owned())
+}

@@ -1,0 +1,213 @@
+//! A file call is a job whose program is built into the guest, so it is started once, resumed by offset and
+//! cancelled like any other. Its stdin and stdout carry `Piece`s, and its stderr a line for the transcript.
+
+use minicbor::bytes::ByteVec;
+use minicbor::{Decode, Encode};
+
+use super::Failure;
+
+/// Paths are absolute.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum FileCall {
+    /// Gives one file's content.
+    #[n(0)]
+    Read {
+        #[n(0)]
+        path: String,
+        #[n(1)]
+        range: Range,
+        #[n(2)]
+        max_bytes: Option<u64>,
+    },
+    /// Takes one file's content.
+    #[n(1)]
+    Write {
+        #[n(0)]
+        path: String,
+    },
+    /// Takes a diff as content.
+    #[n(2)]
+    Patch {
+        #[n(0)]
+        path: String,
+    },
+    /// Takes the old and the new text as two contents.
+    #[n(3)]
+    Replace {
+        #[n(0)]
+        path: String,
+        #[n(1)]
+        all: bool,
+    },
+    #[n(4)]
+    Stat {
+        #[n(0)]
+        path: String,
+    },
+    #[n(5)]
+    MakeFolder {
+        #[n(0)]
+        path: String,
+    },
+    #[n(6)]
+    Rename {
+        #[n(0)]
+        from: String,
+        #[n(1)]
+        to: String,
+    },
+    #[n(7)]
+    Remove {
+        #[n(0)]
+        path: String,
+        #[n(1)]
+        recursive: bool,
+    },
+    /// Gives a tree.
+    #[n(8)]
+    Download {
+        #[n(0)]
+        path: String,
+        #[n(1)]
+        exclude: Vec<String>,
+    },
+    /// Takes a tree. `name` is what it is called inside a folder that exists; `None` merges it into that.
+    #[n(9)]
+    Upload {
+        #[n(0)]
+        path: String,
+        #[n(1)]
+        name: Option<ByteVec>,
+    },
+    #[n(10)]
+    List(#[n(0)] Search),
+    #[n(11)]
+    Grep {
+        #[n(0)]
+        search: Search,
+        #[n(1)]
+        pattern: String,
+        #[n(2)]
+        ignore_case: bool,
+        #[n(3)]
+        literal: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Encode, Decode)]
+pub struct Range {
+    /// Whether it counts lines, and not bytes.
+    #[n(0)]
+    pub lines: bool,
+    #[n(1)]
+    pub skip: u64,
+    #[n(2)]
+    pub take: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Search {
+    #[n(0)]
+    pub path: String,
+    #[n(1)]
+    pub globs: Vec<String>,
+    #[n(2)]
+    pub with_ignored: bool,
+    #[n(3)]
+    pub depth: Option<u32>,
+    #[n(4)]
+    pub limit: u64,
+}
+
+/// A content is `Data…, EndOfData`. A tree is an `Entry` followed by its content if it is a file, or by
+/// trees and `EndOfFolder` if it is a folder. Every stream ends in `Done` or `Failed`.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum Piece {
+    #[n(0)]
+    Data,
+    #[n(1)]
+    EndOfData {
+        #[n(0)]
+        length: u64,
+        #[n(1)]
+        checksum: u32,
+    },
+    #[n(2)]
+    Entry(#[n(0)] Entry),
+    #[n(3)]
+    EndOfFolder,
+    /// The payload is the line.
+    #[n(4)]
+    Match {
+        #[n(0)]
+        path: ByteVec,
+        #[n(1)]
+        line: u64,
+        #[n(2)]
+        clipped: bool,
+    },
+    #[n(5)]
+    Done(#[n(0)] Summary),
+    #[n(6)]
+    Failed(#[n(0)] Failure),
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Entry {
+    /// One name in a tree; in a listing, the path below the folder searched.
+    #[n(0)]
+    pub name: ByteVec,
+    #[n(1)]
+    pub kind: Kind,
+    #[n(2)]
+    pub size: u64,
+    #[n(3)]
+    pub mode: u32,
+    #[n(4)]
+    pub uid: u32,
+    #[n(5)]
+    pub gid: u32,
+    /// Seconds and nanoseconds since 1970.
+    #[n(6)]
+    pub modified: (i64, u32),
+    #[n(7)]
+    pub target: Option<ByteVec>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+#[cbor(index_only)]
+pub enum Kind {
+    #[n(0)]
+    File,
+    #[n(1)]
+    Folder,
+    #[n(2)]
+    Link,
+    #[n(3)]
+    Other,
+}
+
+/// Each call fills in what applies to it.
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
+pub struct Summary {
+    #[n(0)]
+    pub bytes: u64,
+    #[n(1)]
+    pub size_before: Option<u64>,
+    /// Some file was overwritten in place.
+    #[n(2)]
+    pub in_place: bool,
+    #[n(3)]
+    pub hunks: u32,
+    #[n(4)]
+    pub files: u64,
+    #[n(5)]
+    pub folders: u64,
+    #[n(6)]
+    pub links: u64,
+    /// Devices, sockets and FIFOs in a tree; what could not be read in a search.
+    #[n(7)]
+    pub skipped: u64,
+    #[n(8)]
+    pub truncated: bool,
+}

@@ -1,0 +1,155 @@
+//! `log`: the transcript as a terminal would have shown it, as JSON lines, or as an asciicast.
+
+use std::fmt::Write;
+use std::time::{Duration, SystemTime};
+
+use anstyle::{AnsiColor, Style};
+use clap::Args;
+use serde_json::json;
+
+use super::Context;
+use super::arguments::{apply, value};
+use super::console::{BAD, GOOD, STRONG, WARY};
+use crate::error::{Error, Result};
+use crate::text::printable;
+use crate::{CallKind, Called, Ended, Event, Happening, Outcome, Output, Transcript, units};
+
+const FAINT: Style = Style::new().dimmed();
+const PLACE: Style = AnsiColor::Blue.on_default().bold();
+
+#[derive(Args)]
+pub struct LogOptions {
+    /// The sandbox's name; it may have been removed
+    name: String,
+    /// Go on with new entries until the sandbox is removed
+    #[arg(short, long)]
+    follow: bool,
+    /// Only since this long ago (10m), or since this time (2026-01-31T12:00:00Z)
+    #[arg(long, value_name = "WHEN")]
+    since: Option<String>,
+    /// Only calls with this label
+    #[arg(short, long, value_name = "KEY[=VALUE]")]
+    label: Vec<String>,
+    /// Export for asciinema
+    #[arg(long, conflicts_with = "json")]
+    asciicast: bool,
+}
+
+fn moment(text: &str) -> Result<SystemTime> {
+    let ago = units::duration(text).ok().and_then(|ago| SystemTime::now().checked_sub(ago));
+    let stamp = text.parse::<jiff::Timestamp>().or_else(|_| format!("{text}T00:00:00Z").parse()).ok();
+    let at = || {
+        stamp
+            .map(|stamp| SystemTime::UNIX_EPOCH + Duration::from_millis(stamp.as_millisecond().max(0) as u64))
+    };
+    ago.or_else(at).ok_or_else(|| {
+        Error::invalid(
+            format!("{text:?} is no duration and no time"),
+            "Write 10m, 2026-01-31 or 2026-01-31T12:00:00Z.",
+        )
+    })
+}
+
+pub async fn show(context: &Context, options: LogOptions) -> Result<u8> {
+    let since = value("since", options.since.as_deref(), moment)?;
+    let transcript = apply(context.home()?.transcript(&options.name)?, since, Transcript::since);
+    let mut transcript = options.label.iter().fold(transcript, Transcript::label);
+    let (console, mut renderer, mut began) = (context.console, Renderer::default(), None);
+    let header = |time_ms: u64| json!({"version": 2, "width": 120, "height": 40, "timestamp": time_ms / 1_000, "idle_time_limit": 2, "title": options.name});
+    loop {
+        let events = if options.follow { transcript.follow().await? } else { transcript.read().await? };
+        if options.asciicast && began.is_none() {
+            console.print_json(&header(
+                *began.insert(events.first().map_or_else(units::now_ms, |event| event.time_ms)),
+            ));
+        }
+        let mut print = |event: &Event| match began {
+            _ if console.json => console.print_json(event),
+            Some(began) => {
+                let seconds = event.time_ms.saturating_sub(began) as f64 / 1e3;
+                console.print_json(&json!([seconds, "o", renderer.render(event).replace('\n', "\r\n")]))
+            }
+            None => renderer.render(event).strip_suffix('\n').is_none_or(|lines| console.print(lines)),
+        };
+        if events.is_empty() || !events.iter().all(&mut print) {
+            return Ok(0);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Renderer {
+    /// The call whose prompt was the last thing shown.
+    prompted: Option<String>,
+}
+
+impl Renderer {
+    /// Whole lines.
+    fn render(&mut self, event: &Event) -> String {
+        let prompted = self.prompted.take();
+        let milestone = |what| format!("{FAINT}-- {what} at {}{FAINT:#}\n", event.time);
+        match &event.happening {
+            Happening::Call(call) => {
+                self.prompted = Some(call.id.clone());
+                let labels = call.labels.iter().map(|(key, value)| format!("{key}={value}"));
+                let remark = labels.chain(call.message.clone()).collect::<Vec<_>>().join(" ");
+                let remarks = printable(&remark)
+                    .lines()
+                    .map(|line| format!("{FAINT}# {line}{FAINT:#}\n"))
+                    .collect::<String>();
+                remarks + &prompt(call)
+            }
+            Happening::Result(ended) if prompted.as_ref() == Some(&ended.call.id) => result(ended),
+            // Calls overlap, so say whose result this is.
+            Happening::Result(ended) => {
+                format!("{FAINT}result of{FAINT:#} {}{}", prompt(&ended.call), result(ended))
+            }
+            Happening::Repair(repair) => format!("{WARY}-- {}{WARY:#}\n", printable(&repair.to_string())),
+            Happening::Up => milestone("up"),
+            Happening::Stopped => milestone("stopped"),
+            Happening::Removed => milestone("removed"),
+        }
+    }
+}
+
+fn prompt(call: &Called) -> String {
+    let user = if call.user.is_empty() {
+        String::new()
+    } else {
+        format!("{GOOD}{}{GOOD:#} ", printable(&call.user))
+    };
+    let command = printable(call.command.trim_end()).replace('\n', "\n> ");
+    let sign = if call.kind == CallKind::Command { "$" } else { "%" };
+    format!("{user}{PLACE}{}{PLACE:#} {sign} {STRONG}{command}{STRONG:#}\n", printable(&call.cwd))
+}
+
+fn result(ended: &Ended) -> String {
+    let mut text = shown(&ended.stdout) + &shown(&ended.stderr);
+    let verdict = match (&ended.error, ended.outcome, ended.exit_code, ended.signal) {
+        (Some(error), ..) => printable(&error.to_string()),
+        (_, _, Some(0), _) => return text,
+        (_, _, Some(_), _) if ended.call.kind != CallKind::Command => "failed".into(),
+        (_, _, Some(code), _) => format!("exit {code}"),
+        (_, _, _, Some(signal)) => format!("signal {signal}"),
+        (_, outcome, ..) => outcome.unwrap_or(Outcome::Lost).to_string().replace('_', " "),
+    };
+    let _ = writeln!(text, "{BAD}[{verdict}]{BAD:#}");
+    text
+}
+
+/// Control sequences are taken out line by line, so that an unfinished one hides no more than its line.
+fn shown(output: &Output) -> String {
+    let harmless = |bytes: &[u8]| -> String {
+        let text = String::from_utf8_lossy(bytes);
+        let lines =
+            text.lines().map(|line| anstream::adapter::strip_str(line.trim_end_matches('\r')).to_string());
+        lines.map(|line| printable(&line.replace('\r', "\n")) + "\n").collect()
+    };
+    let (head, tail) = output.head_and_tail();
+    let gap = if output.omitted > 0 {
+        format!("{FAINT}[{} bytes not kept]{FAINT:#}\n", output.omitted)
+    } else {
+        String::new()
+    };
+    harmless(head) + &gap + &harmless(tail)
+}

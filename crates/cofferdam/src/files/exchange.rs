@@ -1,0 +1,178 @@
+//! Runs a file call as a job, with pieces going in and coming out.
+
+use bytes::Bytes;
+use cofferdam_guest::protocol::{
+    Decoder, Failure, FileCall, MAX_PAYLOAD, Piece, Reason, Summary, encode, encode_head,
+};
+use cofferdam_guest::transfer::{Tally, cut_short, unexpected};
+use cofferdam_guest::wire::Inbox;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
+
+use super::{Done, Files};
+use crate::call::{self, Request};
+use crate::command::{Streams, check_id};
+use crate::error::{Code, Error, Ran, Result};
+use crate::receipt::{Outcome, Receipt};
+
+/// On which side a file call failed.
+pub enum Fault {
+    Sandbox(Failure),
+    Here(Failure),
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Self {
+        Self::Sandbox(failure)
+    }
+}
+
+impl Fault {
+    /// A stream that ends early is never the cause, only a sign of it.
+    fn is_secondary(&self) -> bool {
+        let (Self::Sandbox(failure) | Self::Here(failure)) = self;
+        failure.reason == Some(Reason::CutShort)
+    }
+}
+
+pub async fn no_input(_: DuplexStream) -> Result<(), Fault> {
+    Ok(())
+}
+
+/// The pieces have a fixed size, so that a repeat of a keyed call sends the very same bytes.
+pub async fn send_content(
+    stream: &mut DuplexStream,
+    mut content: impl AsyncRead + Unpin,
+) -> Result<(), Fault> {
+    let (mut tally, mut chunk) = (Tally::default(), Vec::with_capacity(8 << 10));
+    let unreadable = |error| Fault::Here(Failure::file("read", "the input".as_ref(), error));
+    loop {
+        chunk.clear();
+        (&mut content).take(MAX_PAYLOAD as u64).read_to_end(&mut chunk).await.map_err(unreadable)?;
+        tally.add(&chunk);
+        for part in [&encode_head(&Piece::Data, chunk.len())[..], &chunk, b"\n"] {
+            stream.write_all(part).await.map_err(cut_short)?;
+        }
+        if chunk.len() < MAX_PAYLOAD {
+            return Ok(stream.write_all(&encode(&tally.end(), &[])).await.map_err(cut_short)?);
+        }
+    }
+}
+
+pub struct Replies(Inbox<DuplexStream>);
+
+impl Replies {
+    pub fn new(stream: DuplexStream) -> Self {
+        Self(Inbox::new(stream, Decoder::default()))
+    }
+
+    pub async fn next(&mut self) -> Result<(Piece, Bytes), Fault> {
+        Ok(self.0.next().await.map_err(cut_short)?)
+    }
+
+    /// The guest enforces `limit` too, but it is not trusted to.
+    pub async fn content(
+        &mut self,
+        writer: &mut (impl AsyncWrite + Unpin),
+        limit: Option<u64>,
+    ) -> Result<(), Fault> {
+        let unwritable = |error| Fault::Here(Failure::file("write", "the output".as_ref(), error));
+        let mut tally = Tally::default();
+        loop {
+            let (piece, payload) = self.next().await?;
+            if !tally.check(piece, &payload)? {
+                return writer.flush().await.map_err(unwritable);
+            }
+            if limit.is_some_and(|limit| tally.length > limit) {
+                return Err(unexpected(Piece::Data).into());
+            }
+            writer.write_all(&payload).await.map_err(unwritable)?;
+        }
+    }
+
+    pub async fn summary(&mut self) -> Result<Summary, Fault> {
+        match self.next().await?.0 {
+            Piece::Done(summary) => Ok(summary),
+            other => Err(unexpected(other).into()),
+        }
+    }
+
+    pub async fn only_summary(stream: DuplexStream) -> Result<Summary, Fault> {
+        Self::new(stream).summary().await
+    }
+}
+
+impl Files {
+    /// `contents` tells a keyed call's input from another's, where the input is known beforehand.
+    pub(super) async fn exchange<T, S, R>(
+        &self,
+        file_call: FileCall,
+        contents: Option<String>,
+        send: impl FnOnce(DuplexStream) -> S,
+        receive: impl FnOnce(DuplexStream) -> R,
+    ) -> Result<Done<T>>
+    where
+        S: Future<Output = Result<(), Fault>>,
+        R: Future<Output = Result<T, Fault>>,
+    {
+        let changes = call::changes_files(&file_call);
+        let id = self.id.clone().filter(|_| changes);
+        id.as_deref().map(check_id).transpose()?;
+        self.notes.check()?;
+        let request = Request::for_files(
+            file_call,
+            id,
+            self.user.as_deref(),
+            &self.notes,
+            contents,
+            &self.sandbox.record(),
+        );
+        let ((ours_in, theirs_in), (ours_out, theirs_out)) =
+            (tokio::io::duplex(2 * MAX_PAYLOAD), tokio::io::duplex(2 * MAX_PAYLOAD));
+        let streams = Streams::new().stdout(theirs_out);
+        let streams = if changes { streams.stdin(theirs_in) } else { streams };
+
+        // The call may be over, as when it is refused, while the sender still waits on the caller's reader.
+        let mut sent = Ok(());
+        let sending = async {
+            sent = send(ours_in).await;
+            std::future::pending().await
+        };
+        let (receipt, received) = tokio::select! {
+            biased;
+            never = sending => never,
+            both = async { tokio::join!(call::run(&self.sandbox, &request, streams, None), receive(ours_out)) } => both,
+        };
+        let receipt =
+            receipt.map_err(|error| if changes { error } else { error.for_call(request.id(), Ran::No) })?;
+        let fault = match (sent, received) {
+            (_, Ok(value)) => {
+                return Ok(Done { value, generation: receipt.generation, repairs: receipt.repairs });
+            }
+            (Err(fault), _) if !fault.is_secondary() => fault,
+            (_, Err(fault)) => fault,
+        };
+        let (error, ran) = match fault {
+            fault if fault.is_secondary() => {
+                (self.interrupted(&receipt), if changes { Ran::Maybe } else { Ran::No })
+            }
+            Fault::Sandbox(failure) => (Error::from_guest(failure, self.sandbox.name()), Ran::No),
+            Fault::Here(failure) => (Error::from_failure(failure), Ran::No),
+        };
+        Err(error.for_call(request.id(), ran).after(receipt.repairs))
+    }
+
+    fn interrupted(&self, receipt: &Receipt) -> Error {
+        let whole = "Each file has its whole old content or its whole new one.";
+        let (code, what, remedy) = match receipt.outcome {
+            Outcome::TimedOut => (Code::Unresponsive, "took too long", "Ask for less at a time."),
+            Outcome::OomKilled => (Code::LimitExceeded, "ran out of memory", "Raise --memory."),
+            Outcome::Lost => {
+                (Code::GuestUnavailable, "was lost with its guest", "Look, then repeat the call.")
+            }
+            _ => (Code::GuestUnavailable, "was killed", "Look, then repeat the call."),
+        };
+        let error = Error::new(code, format!("the file call {what} in {}", self.sandbox.name()))
+            .with_hint(format!("{whole} {remedy}"));
+        if code == Code::GuestUnavailable { error.transient() } else { error }
+    }
+}

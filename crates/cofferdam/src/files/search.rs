@@ -1,0 +1,169 @@
+use bytes::Bytes;
+use cofferdam_guest::protocol::{self, FileCall, Piece, Summary};
+use cofferdam_guest::transfer::unexpected;
+
+use super::exchange::{Replies, no_input};
+use super::types::below;
+use super::{Done, Entry, Files, Listing, Match, Matches};
+use crate::error::{Code, Error, Result};
+
+const MAX_RESULTS: u64 = 100_000;
+/// More than a path and a clipped line come to.
+const MAX_RESULT_BYTES: usize = 10 << 10;
+
+/// Which files a listing or a search takes in.
+///
+/// By default: all below the path, hidden ones too, but for `.git` and what `.gitignore` files name.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Search {
+    globs: Vec<String>,
+    with_ignored: bool,
+    depth: Option<u32>,
+    limit: Option<u64>,
+}
+
+impl Search {
+    /// The default.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only what matches one of the globs, written as in `.gitignore`. One that starts with `!` leaves out.
+    pub fn glob(mut self, glob: impl Into<String>) -> Self {
+        self.globs.push(glob.into());
+        self
+    }
+
+    /// Takes in `.git` and what `.gitignore` files name.
+    pub fn no_ignore(self) -> Self {
+        Self { with_ignored: true, ..self }
+    }
+
+    /// At most this many folders down; 1 is the folder's own entries.
+    pub fn depth(self, depth: u32) -> Self {
+        Self { depth: Some(depth), ..self }
+    }
+
+    /// At most this many results: by default 10,000 entries or 1,000 matches, and never over 100,000.
+    pub fn limit(self, limit: u64) -> Self {
+        Self { limit: Some(limit), ..self }
+    }
+
+    fn at(self, path: String, default_limit: u64) -> Result<protocol::Search> {
+        let limit = self.limit.unwrap_or(default_limit);
+        if limit > MAX_RESULTS || self.globs.iter().map(|glob| glob.len() + 8).sum::<usize>() > 64 << 10 {
+            return Err(Error::new(
+                Code::LimitExceeded,
+                "a search takes 64 KiB of globs, and gives 100,000 results",
+            )
+            .with_hint("Search a part at a time."));
+        }
+        Ok(protocol::Search {
+            path,
+            globs: self.globs,
+            with_ignored: self.with_ignored,
+            depth: self.depth,
+            limit,
+        })
+    }
+}
+
+/// What to look for in each line.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Grep {
+    pattern: String,
+    literal: bool,
+    ignore_case: bool,
+}
+
+impl Grep {
+    /// A regular expression, in the syntax of Rust's `regex` crate.
+    pub fn regex(pattern: impl Into<String>) -> Self {
+        Self { pattern: pattern.into(), literal: false, ignore_case: false }
+    }
+
+    /// Plain text.
+    pub fn literal(text: impl Into<String>) -> Self {
+        Self { literal: true, ..Self::regex(text) }
+    }
+
+    /// In any letter case.
+    pub fn ignore_case(self) -> Self {
+        Self { ignore_case: true, ..self }
+    }
+}
+
+impl Files {
+    /// Lists what is below a path. It needs no program in the sandbox.
+    pub async fn list(&self, path: &str, search: Search) -> Result<Done<Listing>> {
+        let search = search.at(self.locate(path)?, 10_000)?;
+        let found = self.gather(search.limit, FileCall::List(search), |piece, _| match piece {
+            Piece::Entry(entry)
+                if entry.name.len() + entry.target.as_ref().map_or(0, |target| target.len())
+                    < MAX_RESULT_BYTES =>
+            {
+                Ok(Entry::new(path, entry))
+            }
+            other => Err(other),
+        });
+        Ok(found.await?.map(|(entries, done)| Listing {
+            entries,
+            truncated: done.truncated,
+            skipped: done.skipped,
+        }))
+    }
+
+    /// Finds lines in the text files below a path. It needs no program in the sandbox.
+    pub async fn grep(&self, grep: Grep, path: &str, search: Search) -> Result<Done<Matches>> {
+        let Grep { pattern, literal, ignore_case } = grep;
+        if pattern.len() > 64 << 10 {
+            return Err(Error::new(Code::LimitExceeded, "the pattern is larger than 64 KiB")
+                .with_hint("Search for a part of it."));
+        }
+        let search = search.at(self.locate(path)?, 1_000)?;
+        let found = self.gather(
+            search.limit,
+            FileCall::Grep { search, pattern, ignore_case, literal },
+            |piece, text| match piece {
+                Piece::Match { path: name, line, clipped } if name.len() + text.len() < MAX_RESULT_BYTES => {
+                    Ok(Match {
+                        path: below(path, &name),
+                        line,
+                        text: String::from_utf8_lossy(&text).into(),
+                        clipped,
+                    })
+                }
+                other => Err(other),
+            },
+        );
+        Ok(found.await?.map(|(matches, done)| Matches {
+            matches,
+            truncated: done.truncated,
+            skipped: done.skipped,
+        }))
+    }
+
+    /// `convert` gives back a piece that is no result.
+    async fn gather<T>(
+        &self,
+        limit: u64,
+        call: FileCall,
+        convert: impl Fn(Piece, Bytes) -> Result<T, Piece>,
+    ) -> Result<Done<(Vec<T>, Summary)>> {
+        let receive = async |stream| {
+            let (mut replies, mut results) = (Replies::new(stream), Vec::new());
+            loop {
+                let (piece, payload) = replies.next().await?;
+                match convert(piece, payload) {
+                    Ok(result) if (results.len() as u64) < limit => results.push(result),
+                    Ok(_) => return Err(unexpected(Piece::Data).into()),
+                    Err(Piece::Done(summary)) => return Ok((results, summary)),
+                    Err(other) => return Err(unexpected(other).into()),
+                }
+            }
+        };
+        self.exchange(call, None, no_input, receive).await
+    }
+}

@@ -1,0 +1,203 @@
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use cofferdam_guest::protocol::{self, Kind, Summary};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use crate::receipt::Repair;
+
+/// A file call's result, and what was repaired on the way to it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Done<T> {
+    /// The result.
+    #[serde(flatten)]
+    pub value: T,
+    /// Rises whenever the sandbox loses state, whoever repaired it.
+    pub generation: u64,
+    /// What broke during this call, and what was done about it.
+    pub repairs: Vec<Repair>,
+}
+
+impl<T> Done<T> {
+    pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Done<U> {
+        Done { value: change(self.value), generation: self.generation, repairs: self.repairs }
+    }
+}
+
+/// A write or an edit.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Written {
+    /// `None` if the file is new.
+    pub size_before: Option<u64>,
+    /// Its size now.
+    pub size_after: u64,
+    /// False if it had to be overwritten in place: it has other hard links or another owner, is mounted by
+    /// itself, or lies in a folder that the user may not write.
+    pub atomic: bool,
+    /// Of an edit: hunks applied, or places replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hunks: Option<u32>,
+}
+
+impl From<Summary> for Written {
+    fn from(done: Summary) -> Self {
+        let hunks = Some(done.hunks).filter(|hunks| *hunks > 0);
+        Self { size_before: done.size_before, size_after: done.bytes, atomic: !done.in_place, hunks }
+    }
+}
+
+/// An upload or a download.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Copied {
+    /// Regular files.
+    pub files: u64,
+    /// Folders, the first included.
+    pub folders: u64,
+    /// Symbolic links.
+    pub links: u64,
+    /// The files' bytes.
+    pub bytes: u64,
+    /// Devices, sockets and FIFOs, which are not copied.
+    pub skipped: u64,
+    /// False if some file had to be overwritten in place.
+    pub atomic: bool,
+}
+
+impl From<Summary> for Copied {
+    fn from(Summary { files, folders, links, bytes, skipped, in_place, .. }: Summary) -> Self {
+        Self { files, folders, links, bytes, skipped, atomic: !in_place }
+    }
+}
+
+/// Something at a path.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Entry {
+    /// It starts as the path asked for does, so it can be passed to another call.
+    #[serde(flatten, serialize_with = "exact_path")]
+    pub path: PathBuf,
+    /// What it is.
+    pub kind: EntryKind,
+    /// In bytes.
+    pub size: u64,
+    /// Its permission bits.
+    pub mode: u32,
+    /// Its owner.
+    pub uid: u32,
+    /// Its group.
+    pub gid: u32,
+    /// When its content last changed.
+    #[serde(serialize_with = "rfc_3339")]
+    pub modified: SystemTime,
+    /// Where a link leads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+}
+
+/// What an [`Entry`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EntryKind {
+    /// A regular file.
+    File,
+    /// A folder.
+    Directory,
+    /// A symbolic link.
+    Symlink,
+    /// A device, a socket or a FIFO.
+    Other,
+}
+
+impl Entry {
+    pub(super) fn new(asked: &str, entry: protocol::Entry) -> Self {
+        let kind = match entry.kind {
+            Kind::File => EntryKind::File,
+            Kind::Folder => EntryKind::Directory,
+            Kind::Link => EntryKind::Symlink,
+            Kind::Other => EntryKind::Other,
+        };
+        let since_1970 =
+            Duration::new(entry.modified.0.clamp(0, 1 << 37) as u64, entry.modified.1.min(999_999_999));
+        let target = entry.target.map(|target| String::from_utf8_lossy(&target).into());
+        let protocol::Entry { size, mode, uid, gid, .. } = entry;
+        Self {
+            path: below(asked, &entry.name),
+            kind,
+            size,
+            mode,
+            uid,
+            gid,
+            modified: SystemTime::UNIX_EPOCH + since_1970,
+            target,
+        }
+    }
+}
+
+pub(super) fn below(asked: &str, name: &[u8]) -> PathBuf {
+    match (asked, OsStr::from_bytes(name)) {
+        (_, name) if name.is_empty() => asked.into(),
+        ("." | "./", name) => name.into(),
+        (_, name) => Path::new(asked).join(name),
+    }
+}
+
+/// JSON has only Unicode, so a path that is not comes with its bytes as well.
+fn exact_path<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut map = serializer.serialize_map(None)?;
+    map.serialize_entry("path", &path.to_string_lossy())?;
+    if path.to_str().is_none() {
+        map.serialize_entry("path_bytes", path.as_os_str().as_bytes())?;
+    }
+    map.end()
+}
+
+fn rfc_3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    serializer.serialize_str(&crate::units::timestamp(since_1970.as_millis() as u64))
+}
+
+/// What [`Files::list`](super::Files::list) found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Listing {
+    /// In name order, each folder before what it holds.
+    pub entries: Vec<Entry>,
+    /// Whether there are more than the limit.
+    pub truncated: bool,
+    /// How many folders could not be read.
+    pub skipped: u64,
+}
+
+/// What [`Files::grep`](super::Files::grep) found.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Matches {
+    /// By path, then by line.
+    pub matches: Vec<Match>,
+    /// Whether there are more than the limit.
+    pub truncated: bool,
+    /// How many files and folders could not be read.
+    pub skipped: u64,
+}
+
+/// A line that matches.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Match {
+    /// It starts as the path asked for does.
+    #[serde(flatten, serialize_with = "exact_path")]
+    pub path: PathBuf,
+    /// Counted from 1.
+    pub line: u64,
+    /// Without its line ending.
+    pub text: String,
+    /// Whether the text is only the 1,000 bytes around the match.
+    pub clipped: bool,
+}

@@ -1,0 +1,76 @@
+//! Reading the transcript, and pruning it.
+
+use rusqlite::{Row, params};
+
+use super::calls::conclusion;
+use super::events::StoredRepair;
+use super::{Call, Conclusion, Ending, Journal, Milestone, Synced, from_json};
+use crate::call::for_transcript;
+use crate::error::Result;
+use crate::transcript::{Called, Ended, Event, Happening};
+use crate::units::timestamp;
+
+fn ended(call: Called, conclusion: Conclusion) -> Happening {
+    let (ending, outputs, error) = match conclusion {
+        Conclusion::Ended(ending, outputs) => (Some(ending), outputs, None),
+        Conclusion::Failed(error) => (None, Default::default(), Some(error)),
+    };
+    let [stdout, stderr] = for_transcript(call.kind, outputs.each_ref());
+    let outcome = ending.as_ref().map(|ending| ending.outcome);
+    let Ending { exit_code, signal, duration_ms, .. } = ending.unwrap_or(Ending::new(crate::Outcome::Lost));
+    Happening::Result(Box::new(Ended {
+        call,
+        outcome,
+        exit_code,
+        signal,
+        duration_ms,
+        stdout,
+        stderr,
+        error,
+    }))
+}
+
+fn event(row: &Row) -> rusqlite::Result<Event> {
+    let happening = match row.get_ref(2)?.as_str()? {
+        "call" => Happening::Call(from_json::<Call>(row, 4)?.called),
+        "result" => ended(from_json::<Call>(row, 3)?.called, conclusion(row, 4)?),
+        "repair" => Happening::Repair(from_json::<StoredRepair>(row, 4)?.repair),
+        _ => match from_json(row, 4)? {
+            Milestone::Up => Happening::Up,
+            Milestone::Stopped => Happening::Stopped,
+            Milestone::Removed => Happening::Removed,
+        },
+    };
+    let time_ms = row.get::<_, i64>(1)? as u64;
+    Ok(Event { seq: row.get::<_, i64>(0)? as u64, time: timestamp(time_ms), time_ms, happening })
+}
+
+impl Journal {
+    /// The next page of entries of the sandboxes that have had this name.
+    pub fn events(&self, name: &str, after: u64, since_ms: u64) -> Result<Vec<Event>> {
+        // The plus keeps SQLite on the table's own order, so that a page costs no sort of the whole transcript.
+        let query = "SELECT e.seq, e.at_ms, e.kind, asked.body, e.body, e.stdout, e.stderr
+                     FROM entries e LEFT JOIN entries asked ON asked.seq = e.answers
+                     WHERE e.seq > ? AND e.at_ms >= ? AND e.kind IN ('call', 'result', 'repair', 'milestone')
+                     AND +e.sandbox IN (SELECT key FROM sandboxes WHERE name = ?) ORDER BY e.seq LIMIT 200";
+        let values = params![after.min(i64::MAX as u64) as i64, since_ms as i64, name];
+        self.read(|connection| connection.prepare_cached(query)?.query_map(values, event)?.collect())
+    }
+
+    /// Deletes the transcripts of sandboxes removed before `before_ms`, and older output of those that live.
+    /// Their calls stay, and what a key must give again, since an id is good until `rm`. Gives how many entries it touched.
+    pub fn prune(&self, before_ms: u64) -> Result<usize> {
+        let statements = [
+            "DELETE FROM entries WHERE sandbox IN (SELECT key FROM sandboxes WHERE removed_ms <= ?1)",
+            "UPDATE entries SET stdout = x'', stderr = x'' WHERE at_ms <= ?1 AND length(stdout) + length(stderr) > 0
+             AND NOT (SELECT asked.body ->> 'keyed' FROM entries asked WHERE asked.seq = entries.answers)",
+            "DELETE FROM open_calls WHERE sandbox IN (SELECT key FROM sandboxes WHERE removed_ms <= ?1)",
+            "DELETE FROM sandboxes WHERE removed_ms <= ?1",
+        ];
+        self.write(Synced(false), |transaction| {
+            let changed =
+                statements.iter().map(|statement| transaction.execute(statement, [before_ms as i64]));
+            Ok(changed.collect::<rusqlite::Result<Vec<_>>>()?[..2].iter().sum())
+        })
+    }
+}
