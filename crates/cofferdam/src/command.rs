@@ -2,7 +2,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
+use cofferdam_guest::protocol::{MAX_TERMINAL, Size};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Code, Error, Result};
@@ -10,7 +12,8 @@ use crate::spec::check_variable_name;
 use crate::units::LONGEST;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20 * 60);
-const DEFAULT_MAX_OUTPUT: u64 = 1 << 20;
+pub(crate) const DEFAULT_TERMINAL: Size = (120, 40);
+pub(crate) const DEFAULT_MAX_OUTPUT: u64 = 1 << 20;
 const LARGEST_MAX_OUTPUT: u64 = 256 << 20;
 /// Linux takes no more than this for a program's arguments and environment.
 const MAX_ARGUMENTS: usize = 2 << 20;
@@ -38,6 +41,8 @@ pub struct Command {
     pub(crate) id: Option<String>,
     pub(crate) max_output: u64,
     pub(crate) notes: Notes,
+    pub(crate) terminal: Option<Size>,
+    pub(crate) shell: Option<String>,
 }
 
 impl Command {
@@ -66,6 +71,8 @@ impl Command {
             id: None,
             max_output: DEFAULT_MAX_OUTPUT,
             notes: Notes::default(),
+            terminal: None,
+            shell: None,
         }
     }
 
@@ -100,7 +107,7 @@ impl Command {
         Self { open_stdin: true, ..self }
     }
 
-    /// After this long its whole process tree is ended. 20 minutes by default, and none if it is detached.
+    /// After this long its whole process tree is ended. 20 minutes by default, and none if it is detached or on a terminal.
     pub fn timeout(self, timeout: impl Into<Option<Duration>>) -> Self {
         Self { timeout: Some(timeout.into().map(|timeout| timeout.min(LONGEST))), ..self }
     }
@@ -113,6 +120,23 @@ impl Command {
     /// The call returns as soon as the command has started.
     pub fn detach(self) -> Self {
         Self { detach: true, ..self }
+    }
+
+    /// Runs it on a terminal of 120 by 40, which merges stderr into stdout.
+    ///
+    /// Unless the call streams input, it returns when the command is blocked reading that terminal.
+    pub fn tty(self) -> Self {
+        self.tty_sized(DEFAULT_TERMINAL.0, DEFAULT_TERMINAL.1)
+    }
+
+    /// [`tty`](Self::tty), with another size, up to 1,000 by 500.
+    pub fn tty_sized(self, columns: u16, rows: u16) -> Self {
+        Self { terminal: Some((columns, rows)), ..self }
+    }
+
+    /// Runs it in a lasting shell, which keeps its directory, variables and functions for the next command.
+    pub fn in_shell(self, name: impl Into<String>) -> Self {
+        Self { shell: Some(name.into()), ..self }
     }
 
     /// An idempotency key: the same command with the same key gives the first run's result, in any process.
@@ -138,7 +162,7 @@ impl Command {
     }
 
     pub(crate) fn effective_timeout(&self) -> Option<Duration> {
-        self.timeout.unwrap_or((!self.detach).then_some(DEFAULT_TIMEOUT))
+        self.timeout.unwrap_or((!self.detach && self.terminal.is_none()).then_some(DEFAULT_TIMEOUT))
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -166,13 +190,29 @@ impl Command {
             )
             .with_hint("Pass large data on stdin or in a file."));
         }
-        if self.max_output > LARGEST_MAX_OUTPUT {
-            return Err(Error::new(Code::LimitExceeded, "a receipt keeps at most 256 MiB of a stream")
-                .with_hint("Lower --max-output, and stream the output instead."));
+        if self.terminal.is_some_and(|(columns, rows)| {
+            !(2..=MAX_TERMINAL.0).contains(&columns) || !(1..=MAX_TERMINAL.1).contains(&rows)
+        }) {
+            return Err(Error::invalid(
+                "the terminal's size is out of range",
+                "Give 2 to 1,000 columns, and 1 to 500 rows.",
+            ));
         }
+        if self.shell.as_ref().is_some_and(|name| name.is_empty() || name.len() > 256) {
+            return Err(Error::invalid("a shell's name is empty or too long", "Give one of 1 to 256 bytes."));
+        }
+        check_max_output(self.max_output)?;
         self.notes.check()?;
         self.id.as_deref().map_or(Ok(()), check_id)
     }
+}
+
+pub(crate) fn check_max_output(bytes: u64) -> Result<u64> {
+    if bytes > LARGEST_MAX_OUTPUT {
+        return Err(Error::new(Code::LimitExceeded, "a receipt keeps at most 256 MiB of a stream")
+            .with_hint("Lower --max-output, and stream the output instead."));
+    }
+    Ok(bytes)
 }
 
 pub(crate) fn check_id(id: &str) -> Result<()> {
@@ -217,6 +257,9 @@ pub struct Streams<'a> {
     pub(crate) stdin: Option<Source<'a>>,
     pub(crate) sinks: [Option<Sink<'a>>; 2],
     pub(crate) cancel: CancellationToken,
+    /// Makes the call return, and lets the command go on.
+    pub(crate) leave: CancellationToken,
+    pub(crate) sizes: Option<watch::Receiver<Size>>,
 }
 
 impl<'a> Streams<'a> {
@@ -240,6 +283,11 @@ impl<'a> Streams<'a> {
     pub fn stderr(mut self, writer: impl AsyncWrite + Send + Unpin + 'a) -> Self {
         self.sinks[1] = Some(Box::new(writer));
         self
+    }
+
+    /// Says that a real terminal shows the output, and gives its columns and rows as they change.
+    pub fn terminal(self, sizes: watch::Receiver<(u16, u16)>) -> Self {
+        Self { sizes: Some(sizes), ..self }
     }
 
     /// When `token` is cancelled the command's tree is ended, and the call returns its receipt.

@@ -77,6 +77,12 @@ codes! {
         => "Repeat the first call exactly to get its result, or choose a new id.",
     JobNotFound "job_not_found" "The sandbox has no job with this id."
         => "`cofferdam jobs` lists jobs.",
+    JobFinished "job_finished" "The job has ended, so it takes no input."
+        => "`cofferdam wait` gives its result.",
+    InputClosed "input_closed" "The job runs, and its input is closed."
+        => "Start it with -d and -i, or with -t, to keep its input open.",
+    ShellBusy "shell_busy" "The lasting shell is still running another command."
+        => "Wait for that job or kill it, or use a shell of another name.",
     PermissionDenied "permission_denied" "The user may not do this to the path."
         => "Change the path's mode or owner, or choose another user with -u.",
     NotFound "not_found" "The path does not exist."
@@ -99,8 +105,8 @@ codes! {
         => "See `cofferdam help`.",
     LimitExceeded "limit_exceeded" "A limit of Cofferdam or of the sandbox was reached."
         => "Ask for less, or end some jobs.",
-    Cancelled "cancelled" "The call was cancelled before its command was sent."
-        => "Nothing ran; repeat the call if you still want it.",
+    Cancelled "cancelled" "The call was cancelled while it was trying to reach the sandbox."
+        => "Repeat the call if you still want it.",
     JournalUnavailable "journal_unavailable" "The state folder or its journal cannot be used."
         => "Check the space and permissions of the state folder, or point COFFERDAM_HOME at another.",
 }
@@ -246,6 +252,7 @@ impl Error {
             Some(Reason::NotExecutable) => Code::NotExecutable,
             Some(Reason::UserNotFound) => Code::UserNotFound,
             Some(Reason::PermissionDenied) => Code::PermissionDenied,
+            Some(Reason::ShellBusy) => Code::ShellBusy,
             Some(Reason::NotFound) => Code::NotFound,
             Some(Reason::IsDirectory) => Code::IsDirectory,
             Some(Reason::NotRegularFile) => Code::NotRegularFile,

@@ -28,8 +28,10 @@ mod command;
 mod doctor;
 mod error;
 mod files;
+mod forward;
 mod gc;
 mod home;
+mod jobs;
 mod journal;
 mod lifecycle;
 mod link;
@@ -51,8 +53,10 @@ pub use files::{
     Copied, Done, Edit, Entry, EntryKind, Files, Grep, Listing, Match, Matches, Part, Search, Transfer,
     Written,
 };
+pub use forward::Forward;
 pub use gc::Collected;
 pub use home::{Home, Notice};
+pub use jobs::{Input, Job, JobStatus, Screen, Wait};
 pub use receipt::{Action, Loss, Outcome, Output, Receipt, Repair};
 pub use sandbox::Sandbox;
 pub use spec::{RepairPolicy, Spec};

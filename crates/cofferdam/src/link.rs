@@ -75,13 +75,15 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Link {
-    /// Waits for the greeting. `reached` is set once any silence is known to be the guest's own.
+    /// Waits for the greeting. `reached` is notified once any silence is known to be the guest's own.
     pub async fn greet(
         stream: Stream,
         backend: Arc<dyn Backend>,
-        reached: &AtomicBool,
+        reached: &Notify,
     ) -> Result<Self, NoGreeting> {
-        reached.store(stream.reaches_guest, Ordering::Relaxed);
+        if stream.reaches_guest {
+            reached.notify_one();
+        }
         let pulse = Arc::new(Pulse::default());
         let mut inbox =
             Inbox::new(Monitored { inner: stream.reader, pulse: pulse.clone() }, Decoder::after_magic());
@@ -93,7 +95,7 @@ impl Link {
                         "it speaks version {version} of the protocol"
                     )));
                 }
-                Ok((ToHost::Relay { guest_listens: true }, _)) => reached.store(true, Ordering::Relaxed),
+                Ok((ToHost::Relay { guest_listens: true }, _)) => reached.notify_one(),
                 Ok((ToHost::Relay { guest_listens: false }, _)) => return Err(NoGreeting::NoGuest),
                 Ok(_) => return Err(NoGreeting::Violation("it spoke before greeting".into())),
                 Err(error) if error.kind() == io::ErrorKind::InvalidData => {

@@ -30,12 +30,28 @@ pub struct Receipt {
     pub generation: u64,
     /// What broke during this call, and what was done about it.
     pub repairs: Vec<Repair>,
+    /// Whether its lasting shell ended with it. The next command there gets a new one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shell_ended: bool,
+    /// Of a wait for a pattern or a port: whether that came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matched: Option<bool>,
+    /// Whether the call returned because the command is blocked reading its terminal.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub waiting_for_input: bool,
+    /// What its terminal shows, if it is waiting for input.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub screen: Option<String>,
 }
 
 impl Receipt {
     /// Whether the command exited with 0.
     pub fn success(&self) -> bool {
         self.exit_code == Some(0)
+    }
+
+    pub(crate) fn verdict(&self) -> String {
+        verdict(self.outcome, self.exit_code, self.signal)
     }
 
     /// The status that the command line exits with for this receipt.
@@ -49,6 +65,15 @@ impl Receipt {
             Outcome::OomKilled => 137,
             Outcome::Lost => 125,
         }
+    }
+}
+
+/// An ending in a few words.
+pub(crate) fn verdict(outcome: Outcome, exit_code: Option<u8>, signal: Option<u8>) -> String {
+    match (exit_code, signal) {
+        (Some(code), _) => format!("exit {code}"),
+        (_, Some(signal)) => format!("signal {signal}"),
+        _ => outcome.to_string().replace('_', " "),
     }
 }
 
@@ -79,11 +104,13 @@ pub enum Outcome {
 pub struct Output {
     /// The exact bytes kept: the head, then the tail.
     pub data: Vec<u8>,
-    /// How many bytes the command wrote.
+    /// Where in the stream it begins: 0, unless a later part was asked for.
+    pub offset: u64,
+    /// How many bytes the command wrote, from there on.
     pub bytes: u64,
     /// How many of them are not in `data`.
     pub omitted: u64,
-    /// Where they are missing, as an offset both in `data` and in the stream.
+    /// Where they are missing, as an offset in `data`; in the stream that is `offset` further on.
     pub omitted_at: Option<u64>,
 }
 
@@ -91,6 +118,11 @@ impl Output {
     /// `data` as text, with U+FFFD for what is not UTF-8.
     pub fn text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.data)
+    }
+
+    /// The offset from which to read on.
+    pub fn end(&self) -> u64 {
+        self.offset.saturating_add(self.bytes)
     }
 
     pub(crate) fn head_and_tail(&self) -> (&[u8], &[u8]) {
@@ -108,6 +140,9 @@ impl Serialize for Output {
         map.serialize_entry("lossy", &matches!(text, Cow::Owned(_)))?;
         if let Some(at) = self.omitted_at {
             map.serialize_entry("omitted_at", &at)?;
+        }
+        if self.offset > 0 {
+            map.serialize_entry("offset", &self.offset)?;
         }
         map.end()
     }
@@ -140,6 +175,8 @@ pub enum Action {
     GuestRestarted,
     /// A new container was made, on the same workspace.
     Recreated,
+    /// A lasting shell that had ended was replaced.
+    ShellRestarted,
 }
 
 /// What a [`Repair`] could not bring back.
@@ -153,6 +190,8 @@ pub enum Loss {
     FilesOutsideWorkspace,
     /// The workspace too. Only `up` goes on after that.
     Workspace,
+    /// A lasting shell's directory, variables and functions.
+    ShellState,
 }
 
 /// The name that JSON has for a variant.

@@ -1,11 +1,14 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
+use cofferdam_guest::protocol::{Answer, Event, Question};
+
 use crate::call::{self, Visit};
 use crate::command::{Command, Streams};
-use crate::error::Result;
-use crate::files::Files;
+use crate::error::{Code, Error, Result};
+use crate::files::{Done, Files};
 use crate::home::Home;
+use crate::jobs::Job;
 use crate::link::Break;
 use crate::lock::Lock;
 use crate::receipt::{Action, Receipt, Repair};
@@ -73,6 +76,11 @@ impl Sandbox {
     /// [`exec`](Self::exec), with input and output streamed while the command runs.
     pub async fn exec_with(&self, command: Command, streams: Streams<'_>) -> Result<Receipt> {
         call::exec(self, command, streams).await
+    }
+
+    /// A job, by the id in its receipt.
+    pub fn job(&self, id: &str) -> Job {
+        Job::new(self.clone(), id)
     }
 
     /// Reading, writing, editing, copying and searching its files.
@@ -196,6 +204,27 @@ impl Sandbox {
             ));
         }
         Ok(connection)
+    }
+
+    /// Asks the guest something that changes nothing, and so can be asked again after a break.
+    pub(crate) async fn ask(&self, question: Question) -> Result<Done<Answer>> {
+        let (mut patience, mut repairs) = (Patience::new(self.patience()), Vec::new());
+        let error = loop {
+            let connection = match self.connect(&mut patience, &mut repairs).await {
+                Ok(connection) => connection,
+                Err(error) => break error,
+            };
+            match tokio::time::timeout(patience.left(), connection.link.ask(question.clone()).next()).await {
+                Ok(Some((Event::Answer(value), _))) => {
+                    return Ok(Done { value, generation: connection.record.generation, repairs });
+                }
+                Ok(Some((Event::Failed(failure), _))) => break Error::from_guest(failure, self.name()),
+                Ok(Some(_)) => break explain::violation(self.name(), "it did not answer the question"),
+                Ok(None) if !patience.left().is_zero() => {}
+                Ok(None) | Err(_) => break explain::failure(Code::Unresponsive, None, &connection.record),
+            }
+        };
+        Err(error.after(repairs))
     }
 
     fn visit(&self, connection: &Connection) -> Visit {

@@ -79,18 +79,20 @@ impl fmt::Display for State {
 impl Status {
     pub(crate) async fn look(home: &Home, record: &Record) -> Result<Self> {
         let backend = home.backend(record)?;
-        let (state, cause) =
-            match Patience::new(home.patience.min(LOOK)).within("answer", backend.observe()).await {
-                _ if record.life != Life::Live => (State::Removing, None),
-                Err(error) => (State::Unreachable, Some(error.to_string())),
-                Ok(_) if !record.made => (State::Starting, None),
-                Ok(Found::Running) if record.boot.is_some() => (State::Running, None),
-                Ok(Found::Running | Found::Changing) => (State::Starting, None),
-                Ok(Found::Paused) => (State::Paused, None),
-                Ok(Found::Stopped(stop)) => (State::Stopped, Some(explain::why_stopped(&stop, record))),
-                Ok(Found::Gone) => (State::Gone, None),
-                Ok(Found::WorkspaceGone) => (State::WorkspaceLost, None),
-            };
+        let (state, cause) = match Patience::new(home.patience.min(LOOK))
+            .within("answer", backend.observe_guest_too())
+            .await
+        {
+            _ if record.life != Life::Live => (State::Removing, None),
+            Err(error) => (State::Unreachable, Some(error.to_string())),
+            Ok(_) if !record.made => (State::Starting, None),
+            Ok(Found::Running) if record.boot.is_some() => (State::Running, None),
+            Ok(Found::Running | Found::Changing) => (State::Starting, None),
+            Ok(Found::Paused) => (State::Paused, None),
+            Ok(Found::Stopped(stop)) => (State::Stopped, Some(explain::why_stopped(&stop, record))),
+            Ok(Found::Gone) => (State::Gone, None),
+            Ok(Found::WorkspaceGone) => (State::WorkspaceLost, None),
+        };
         Ok(Self {
             name: record.name.clone(),
             state,

@@ -61,6 +61,12 @@ pub struct Called {
     pub cwd: String,
     /// Who it ran as; empty for the sandbox's first user.
     pub user: String,
+    /// Whether it ran on a terminal.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tty: bool,
+    /// The lasting shell that it ran in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shell: Option<String>,
     /// The names of the variables that it was given.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub env_names: Vec<String>,
@@ -82,6 +88,8 @@ pub enum CallKind {
     Command,
     /// A file call. Its result's stderr says what it did; no content is recorded.
     File,
+    /// Input sent to a job.
+    Input,
 }
 
 /// A call's result as the transcript has it.

@@ -1,4 +1,4 @@
-//! One caller following one job: output within a window, input, and the ending.
+//! One caller following one job: output within a window, input, and the ending or whatever else it waits for.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -6,12 +6,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
-use super::job::{Hold, Job, Phase};
+use super::job::{Hold, Job, Phase, State};
 use super::server::Server;
 use super::system;
-use crate::protocol::{Event, MAX_PAYLOAD, Open, Order, Role, ToHost, WINDOW_BYTES, WINDOW_FRAMES};
-use crate::wire::Outbox;
+use super::terminal::Terminal;
+use super::watch::Watch;
+use crate::protocol::{
+    Ending, Event, MAX_PAYLOAD, Milestone, Open, Order, Role, ToHost, Until, WINDOW_BYTES, WINDOW_FRAMES,
+};
+use crate::wire::{self, Outbox};
+
+const WATCH_PERIOD: Duration = Duration::from_millis(25);
 
 struct Sent {
     stream: usize,
@@ -30,10 +37,13 @@ pub struct Channel {
     /// The next offset to send in each stream.
     next: [u64; 2],
     unconsumed: VecDeque<Sent>,
+    /// The last event, once it is known, and the lengths of the output that goes before it.
+    last: Option<(Event, [u64; 2])>,
     said_started: bool,
-    said_result: bool,
+    said_main_ended: bool,
+    said_last: bool,
     /// The writer whose input this caller sends, and the ends of its frames that the job has not taken yet.
-    input: Option<(u64, VecDeque<u64>)>,
+    input: (u64, VecDeque<u64>),
 }
 
 impl Channel {
@@ -42,27 +52,50 @@ impl Channel {
         job.update(|state| {
             state.followers += 1;
             state.holds.retain(|hold| hold.caller != open.caller);
-            let hold = |offsets| Hold { caller: open.caller, channel: identity, offsets, present: true };
+            let hold = |offsets| Hold {
+                caller: open.caller,
+                channel: identity,
+                offsets,
+                present: true,
+                is_person: open.is_person,
+            };
             state.holds.extend(open.from.map(hold));
         });
+        if let Some(signal) = open.signal {
+            job.signal(open.caller, signal);
+        }
+        // A caller who is back after a break hears what became of its input before it hears of the job's end.
+        let has_written = job.state().input.progress(open.caller).0 > 0;
         Self {
             server,
             job,
             number,
             identity,
             next: open.from.unwrap_or_default(),
+            input: (open.caller, has_written.then_some(0).into_iter().collect()),
             open,
             outbox,
             unconsumed: VecDeque::new(),
+            last: None,
             said_started: false,
-            said_result: false,
-            input: None,
+            said_main_ended: false,
+            said_last: false,
         }
     }
 
     pub async fn serve(mut self, mut orders: mpsc::UnboundedReceiver<(Order, Bytes)>) {
         let job = self.job.clone();
+        let mut watch = Watch::new(&self.open);
+        let mut next_look = watch.is_some().then(Instant::now);
         let said_goodbye = loop {
+            if next_look.is_some_and(|due| due <= Instant::now()) {
+                if let Some(milestone) =
+                    watch.as_mut().filter(|_| self.last.is_none()).and_then(|watch| watch.look(&job))
+                {
+                    self.last = Some((Event::Reached(milestone), job.state().lengths()));
+                }
+                next_look = self.last.is_none().then(|| Instant::now() + WATCH_PERIOD);
+            }
             self.report();
             tokio::select! {
                 biased;
@@ -77,13 +110,12 @@ impl Channel {
                     None => break false,
                 },
                 () = job.changed() => {}
+                () = wire::sleep_until(next_look) => {}
             }
         };
         job.update(|state| state.followers -= 1);
         self.server.note_use();
-        if !said_goodbye {
-            self.change_hold(|hold| hold.present = false);
-        }
+        self.change_hold(|hold| hold.present = false);
         let Self { identity, open, outbox, .. } = self;
         drop(outbox);
         if !said_goodbye {
@@ -109,12 +141,19 @@ impl Channel {
                 self.change_hold(|hold| hold.offsets = offsets);
             }
             Order::Input { writer, offset, end } => {
-                let (_, ends) = self.input.get_or_insert_with(|| (writer, VecDeque::new()));
-                // The end of input counts as one more byte, taken when the input is closed.
-                ends.push_back(offset.saturating_add(payload.len() as u64 + u64::from(end)));
+                // The end of input counts as one more byte.
+                self.input.0 = writer;
+                self.input.1.push_back(offset.saturating_add(payload.len() as u64 + u64::from(end)));
                 self.job.update(|state| state.input.receive(writer, offset, payload, end));
             }
             Order::Cancel => self.job.update(|state| state.cancelled = true),
+            Order::Resize(size) => self.job.update(|state| {
+                state
+                    .terminal
+                    .iter_mut()
+                    .filter_map(Terminal::live)
+                    .for_each(|terminal| terminal.resize(size));
+            }),
             Order::Close { .. } => {}
         }
     }
@@ -129,34 +168,77 @@ impl Channel {
         let job = self.job.clone();
         let state = job.state();
         let ending = match &state.phase {
-            _ if self.said_result => return,
+            _ if self.said_last => return,
             Phase::Starting => return,
             Phase::Failed(failure) => {
-                self.said_result = true;
+                self.said_last = true;
                 return self.send(Event::Failed(failure.clone()), Bytes::new());
             }
             Phase::Running => None,
             Phase::Ended(ending) => Some(ending),
         };
         if !std::mem::replace(&mut self.said_started, true) {
-            self.send(Event::Started { elapsed_us: job.elapsed_us() }, Bytes::new());
+            self.send(
+                Event::Started { elapsed_us: job.elapsed_us(), new_shell: state.new_shell },
+                Bytes::new(),
+            );
         }
-        if let Some((writer, ends)) = &mut self.input {
-            let (offset, closed) = state.input.progress(*writer);
-            let waiting = ends.len();
-            ends.retain(|end| !closed && *end > offset);
-            if ends.len() < waiting {
-                self.send(Event::InputTaken { offset, closed }, Bytes::new());
+        self.report_input(&state);
+        if let Some(ending) = ending.filter(|_| self.open.until != Until::MainEnds && !self.said_main_ended) {
+            self.said_main_ended = true;
+            self.send(Event::MainEnded(ending.clone()), Bytes::new());
+        }
+        self.last = self.last.take().or_else(|| self.conclusion(&state, ending));
+        let limits = self.last.as_ref().map(|(_, lengths)| *lengths);
+        // While a cancelled job's last processes go, what comes after its ending is held back.
+        let held = ending.filter(|_| self.open.until == Until::MainEnds).map(|ending| ending.lengths);
+        if self.report_output(&state, limits.or(held).unwrap_or([u64::MAX; 2]))
+            && let Some((event, _)) = self.last.clone()
+        {
+            self.said_last = true;
+            self.send(event, Bytes::new());
+        }
+    }
+
+    fn conclusion(&self, state: &State, ending: Option<&Ending>) -> Option<(Event, [u64; 2])> {
+        let so_far = || {
+            [0, 1].map(|stream| {
+                state.lengths()[stream]
+                    .max(state.final_lengths[stream])
+                    .max(ending.map_or(0, |ending| ending.lengths[stream]))
+            })
+        };
+        match (self.open.until, ending) {
+            (Until::Now, _) => Some((Event::Reached(Milestone::Now), so_far())),
+            (Until::MainEnds, Some(ending)) if !(state.cancelled && state.alive) => {
+                Some((Event::Ended(ending.clone()), ending.lengths))
             }
+            (Until::AllEnd, Some(ending)) if !state.alive => {
+                Some((Event::Ended(Ending { lengths: so_far(), ..ending.clone() }), so_far()))
+            }
+            _ => None,
         }
-        let limits = ending.map_or([u64::MAX; 2], |ending| ending.lengths);
+    }
+
+    fn report_input(&mut self, state: &State) {
+        let (writer, ends) = &mut self.input;
+        let (offset, closed) = state.input.progress(*writer);
+        let waiting = ends.len();
+        ends.retain(|end| !closed && *end > offset);
+        if ends.len() < waiting {
+            self.send(Event::InputTaken { offset, closed }, Bytes::new());
+        }
+    }
+
+    /// True if all before `limits` has been sent.
+    fn report_output(&mut self, state: &State, limits: [u64; 2]) -> bool {
         let mut caught_up = self.open.from.is_none();
         while !caught_up {
             caught_up = true;
             for (stream, spool) in state.spools.iter().enumerate() {
                 let room = WINDOW_BYTES - self.unconsumed.iter().map(|sent| sent.length).sum::<u64>();
                 if room == 0 || self.unconsumed.len() == WINDOW_FRAMES {
-                    return;
+                    return false;
                 }
                 let most = MAX_PAYLOAD.min(room as usize);
                 let Some((offset, bytes)) = spool.read(self.next[stream], limits[stream], most) else {
@@ -169,12 +251,6 @@ impl Channel {
                 caught_up = false;
             }
         }
-        let spooled =
-            || self.open.from.is_none() || (0..2).all(|stream| state.spools[stream].len() >= limits[stream]);
-        let being_ended = state.cancelled && state.alive;
-        if let Some(ending) = ending.filter(|_| spooled() && !being_ended) {
-            self.said_result = true;
-            self.send(Event::Ended(ending.clone()), Bytes::new());
-        }
+        self.open.from.is_none() || (0..2).all(|stream| state.spools[stream].len() >= limits[stream])
     }
 }

@@ -26,10 +26,18 @@ pub struct InputQueue {
     queued: usize,
     ended: bool,
     closed: bool,
+    /// On a terminal the end of input is a key, and more may follow.
+    is_terminal: bool,
+    is_mid_line: bool,
 }
 
 impl InputQueue {
     pub fn receive(&mut self, id: u64, offset: u64, data: Bytes, end: bool) {
+        if end && self.is_terminal {
+            // The first Ctrl-D only hands over a line that is begun.
+            let keys: &[u8] = if self.is_mid_line { b"\x04\x04" } else { b"\x04" };
+            return self.receive(id, offset, Bytes::from_static(keys), false);
+        }
         if self.ended || self.closed || self.queued > MAX_QUEUED {
             return;
         }
@@ -46,6 +54,7 @@ impl InputQueue {
             let fresh = data.slice(repeated as usize..);
             writer.received += fresh.len() as u64;
             self.queued += fresh.len();
+            self.is_mid_line = !matches!(fresh.last(), Some(b'\n' | b'\r' | 4));
             self.pending.push_back((id, fresh));
         }
         self.ended = end;
@@ -67,21 +76,41 @@ impl InputQueue {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    pub fn use_terminal(&mut self) {
+        self.is_terminal = true;
+    }
+
     pub fn close(&mut self) {
         self.closed = true;
         self.pending = VecDeque::new();
     }
 }
 
-/// Writes the queue to `pipe` until the input ends or the job stops reading.
-pub async fn feed(job: Rc<Job>, pipe: AsyncFd<OwnedFd>) {
+/// The future that writes the queue to `pipe`, until the input ends or the job stops reading.
+pub fn feed(job: &Rc<Job>, pipe: OwnedFd) -> std::io::Result<impl Future<Output = ()> + use<>> {
+    rustix::io::ioctl_fionbio(&pipe, true)?;
+    Ok(write_queue(job.clone(), crate::wire::watch(pipe, Interest::WRITABLE)?))
+}
+
+async fn write_queue(job: Rc<Job>, pipe: AsyncFd<OwnedFd>) {
+    // Input that fills the pipe gets a larger one.
+    let mut has_grown = false;
     loop {
         job.until(|state| state.input.closed || state.input.ended || !state.input.pending.is_empty()).await;
         let Some((_, data)) = job.state().input.pending.front().cloned() else { break };
         let write = pipe.async_io(Interest::WRITABLE, |pipe| Ok(rustix::io::write(pipe, &data)?));
         tokio::select! {
             written = write => match written {
-                Ok(count) => job.update(|state| state.input.advance(count)),
+                Ok(count) => {
+                    if count < data.len() && !std::mem::replace(&mut has_grown, true) {
+                        let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 2 * crate::protocol::MAX_PAYLOAD);
+                    }
+                    job.update(|state| state.input.advance(count));
+                }
                 Err(_) => break,
             },
             () = job.until(|state| state.input.closed) => break,

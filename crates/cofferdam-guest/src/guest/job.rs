@@ -1,15 +1,20 @@
 //! One job's state, shared by the task that runs it and the channels that follow it.
 
 use std::cell::{Ref, RefCell};
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Instant;
 
+use rustix::process::{Pid, Signal};
 use tokio::sync::Notify;
 
 use super::input::InputQueue;
 use super::ledger;
+use super::shell::Claim;
 use super::spool::{Budget, Spool};
-use crate::protocol::{Ending, Failure, Role};
+use super::terminal::Terminal;
+use super::tree::{self, Process, Snapshot};
+use crate::protocol::{Ending, Failure, Role, Signalling, Status};
 
 pub enum Phase {
     Starting,
@@ -27,16 +32,50 @@ pub struct Hold {
     pub offsets: [u64; 2],
     /// False while the caller's link is broken.
     pub present: bool,
+    pub is_person: bool,
+}
+
+/// Where a job's processes are.
+pub enum Scope {
+    Keeper(Pid),
+    Shell(Claim),
+}
+
+impl Scope {
+    pub fn processes(&self, snapshot: &Snapshot) -> Vec<Process> {
+        match self {
+            Self::Keeper(keeper) => snapshot.descendants(*keeper, |_| false),
+            Self::Shell(claim) => claim.processes(snapshot),
+        }
+    }
+
+    pub fn shell_pid(&self) -> Option<Pid> {
+        match self {
+            Self::Keeper(_) => None,
+            Self::Shell(claim) => claim.shell_pid(),
+        }
+    }
 }
 
 pub struct State {
     pub phase: Phase,
     /// Whether any process of the job lives.
     pub alive: bool,
+    pub scope: Option<Scope>,
     pub cancelled: bool,
+    /// What a cancel sends in place of TERM.
+    pub chosen_signal: Option<Signal>,
+    /// The last few callers who sent a signal.
+    signalled_by: VecDeque<u64>,
     pub collected: bool,
     pub followers: u32,
     pub spools: [Spool; 2],
+    /// How many streams may still bring output.
+    pub open_taps: u32,
+    /// What the spools' lengths will come to, once the job's last process has gone.
+    pub final_lengths: [u64; 2],
+    pub terminal: Option<Terminal>,
+    pub new_shell: Option<Status>,
     pub holds: Vec<Hold>,
     pub input: InputQueue,
 }
@@ -55,7 +94,14 @@ impl Job {
         let state = State {
             phase: Phase::Starting,
             alive: true,
+            scope: None,
             cancelled: false,
+            chosen_signal: None,
+            signalled_by: VecDeque::new(),
+            open_taps: 0,
+            final_lengths: [0, 0],
+            terminal: None,
+            new_shell: None,
             collected: false,
             followers: 0,
             spools: [(); 2].map(|()| Spool::new(budget.clone(), role == Role::Transfer)),
@@ -88,12 +134,36 @@ impl Job {
         }
     }
 
+    pub fn signal(&self, caller: u64, signalling: Signalling) {
+        self.update(|state| {
+            if state.signalled_by.contains(&caller) {
+                return;
+            }
+            state.signalled_by.truncate(63);
+            state.signalled_by.push_front(caller);
+            let named = |number: u8| Signal::from_named_raw(number.into());
+            match signalling {
+                Signalling::Cancel => state.cancelled = true,
+                Signalling::EndWith(number) => (state.cancelled, state.chosen_signal) = (true, named(number)),
+                Signalling::Only(number) => {
+                    if let Some((scope, signal)) = state.scope.as_ref().zip(named(number)) {
+                        tree::signal_all(&scope.processes(&Snapshot::take()), signal);
+                    }
+                }
+            }
+        });
+    }
+
     pub fn elapsed_us(&self) -> u64 {
         self.began.elapsed().as_micros() as u64
     }
 }
 
 impl State {
+    pub fn lengths(&self) -> [u64; 2] {
+        self.spools.each_ref().map(Spool::len)
+    }
+
     pub fn has_result(&self) -> bool {
         matches!(self.phase, Phase::Ended(_) | Phase::Failed(_))
     }

@@ -44,6 +44,9 @@ impl Jobs {
             return Ok(known);
         }
         let job = Job::new(&open.job, start.ticket, start.role, &self.budget);
+        if start.launch.terminal.is_some() {
+            job.update(|state| state.input.use_terminal());
+        }
         self.insert(job.clone());
         self.living.update(|living| living + 1);
         let (server, started) = (server.clone(), job.clone());
@@ -55,7 +58,7 @@ impl Jobs {
                 runner::run(&server, &started, start).await
             };
             started.update(|state| {
-                state.alive = false;
+                (state.alive, state.scope) = (false, None);
                 state.input.close();
                 match (result, &mut state.phase) {
                     (Err(failure), phase) => *phase = Phase::Failed(failure),

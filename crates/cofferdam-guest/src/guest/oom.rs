@@ -3,12 +3,20 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use crate::protocol::Status;
+
 pub struct OomCounter(Option<File>);
 
 impl OomCounter {
     pub fn open() -> Self {
         let files = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
         Self(files.iter().find_map(|path| File::open(path).ok()))
+    }
+
+    /// Takes a kill for the kernel's if the count has risen. A shell reports its killed child as exit 137.
+    pub fn blame(&self, status: Status, count_before: Option<u64>) -> Status {
+        let killed = matches!(status, Status::Signaled(9) | Status::Exited(137));
+        if killed && self.read() > count_before { Status::OomKilled } else { status }
     }
 
     pub fn read(&self) -> Option<u64> {

@@ -1,34 +1,34 @@
 //! Runs one job under a keeper, from its launch until none of its processes is left.
 
 use std::fs::File;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal};
-use tokio::io::Interest;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep_until};
 
-use super::input;
-use super::job::{Job, Phase};
+use super::job::{Job, Phase, Scope};
 use super::keeper::{Keeper, Report};
-use super::output::Tap;
+use super::output::Taps;
 use super::server::Server;
+use super::terminal::{Live, Terminal};
 use super::tree::{self, Process, Snapshot};
-use crate::protocol::{Ending, Failure, GRACE_MS, Start, Status};
+use super::{input, ports, shell};
+use crate::protocol::{Failure, GRACE_MS, Program, Size, Start, Status};
 use crate::wire;
 
-/// How long the end of a command waits for helpers such as `>(tee log)` to finish their output.
-const DRAIN: Duration = Duration::from_millis(20);
 /// How long a killed tree may take to go before the receipt reports what is left of it.
-const UNKILLABLE: Duration = Duration::from_secs(5);
+pub const UNKILLABLE: Duration = Duration::from_secs(5);
 
 struct Run<'a> {
     server: &'a Server,
     job: &'a Job,
     keeper: Keeper,
-    taps: [Rc<Tap>; 2],
+    taps: Taps,
     main: Option<Pid>,
     oom_kills: Option<u64>,
 }
@@ -36,14 +36,26 @@ struct Run<'a> {
 /// The keeper's socket closed: someone killed it.
 struct KeeperDied;
 
-pub async fn run(server: &Server, job: &Rc<Job>, start: Start) -> Result<(), Failure> {
-    let (stdio, taps) =
-        connect(job, start.open_stdin).map_err(|error| Failure::system("make pipes", error))?;
+pub async fn run(server: &Rc<Server>, job: &Rc<Job>, start: Start) -> Result<(), Failure> {
+    let deadline = start.timeout_ms.and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
+    match &start.launch.program {
+        Some(Program::InShell(call)) => {
+            return Box::pin(shell::run(server, job, call, &start, deadline)).await;
+        }
+        Some(Program::Connect(port)) => return Box::pin(ports::connect(job, *port)).await,
+        _ => {}
+    }
+    let wired = match start.launch.terminal {
+        Some(size) => connect_terminal(job, size)
+            .and_then(|(slave, taps)| Ok(([slave.try_clone()?, slave.try_clone()?, slave], taps))),
+        None => connect_pipes(job, start.open_stdin),
+    };
+    let (stdio, taps) = wired.map_err(|error| Failure::system("make pipes or a terminal", error))?;
     let oom_kills = server.oom.read();
     let keeper = server.keepers.launch(start.launch, stdio.each_ref().map(AsFd::as_fd)).await?;
     drop(stdio);
+    job.update(|state| state.scope = Some(Scope::Keeper(keeper.pid)));
     let mut run = Run { server, job, keeper, taps, main: None, oom_kills };
-    let deadline = start.timeout_ms.and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
     match run.follow(deadline).await {
         Ok(result) => {
             server.keepers.put_back(run.keeper);
@@ -51,30 +63,49 @@ pub async fn run(server: &Server, job: &Rc<Job>, start: Start) -> Result<(), Fai
         }
         Err(KeeperDied) => {
             let status = server.keepers.clear_after(&run.keeper, run.main).await;
-            run.end(status.map_or(Status::Unknown, |status| run.blame_memory(status)), job.elapsed_us(), 0);
+            run.taps.end(status.map_or(Status::Unknown, |status| server.oom.blame(status, oom_kills)), 0);
             Ok(())
         }
     }
 }
 
-fn connect(job: &Rc<Job>, open_stdin: bool) -> std::io::Result<([OwnedFd; 3], [Rc<Tap>; 2])> {
+fn connect_pipes(job: &Rc<Job>, open_stdin: bool) -> io::Result<([OwnedFd; 3], Taps)> {
     let stdin = if open_stdin {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
-        rustix::io::ioctl_fionbio(&writer, true)?;
-        tokio::task::spawn_local(input::feed(job.clone(), wire::watch(writer, Interest::WRITABLE)?));
+        spawn_local(input::feed(job, writer)?);
         reader
     } else {
         job.update(|state| state.input.close());
         File::open("/dev/null")?.into()
     };
     let (stdout, stderr) = (pipe_with(PipeFlags::CLOEXEC)?, pipe_with(PipeFlags::CLOEXEC)?);
-    Ok(([stdin, stdout.1, stderr.1], [Tap::start(job, 0, stdout.0)?, Tap::start(job, 1, stderr.0)?]))
+    Ok(([stdin, stdout.1, stderr.1], Taps::start(job, [stdout.0, stderr.0])?))
+}
+
+/// Gives the terminal's other end.
+pub fn connect_terminal(job: &Rc<Job>, size: Size) -> io::Result<(OwnedFd, Taps)> {
+    let terminal = Live::open(size)?;
+    let (slave, reader) = (terminal.open_slave()?, terminal.master.try_clone()?);
+    spawn_local(input::feed(job, terminal.master.try_clone()?)?);
+    job.update(|state| state.terminal = Some(Terminal::Live(terminal.into())));
+    Ok((slave, Taps::start(job, [reader])?))
+}
+
+/// Ends when the job is to be ended. Gives its outcome, or `None` if a chosen signal is to speak for itself.
+pub async fn until_stopped(job: &Job, deadline: Option<Instant>) -> (Option<Status>, Signal) {
+    tokio::select! {
+        () = wire::sleep_until(deadline) => (Some(Status::TimedOut), Signal::TERM),
+        () = job.until(|state| state.cancelled) => match job.state().chosen_signal {
+            Some(signal) => (None, signal),
+            None => (Some(Status::Cancelled), Signal::TERM),
+        },
+    }
 }
 
 impl Run<'_> {
     async fn follow(&mut self, mut deadline: Option<Instant>) -> Result<Result<(), Failure>, KeeperDied> {
         loop {
-            let reason = tokio::select! {
+            let (reason, signal) = tokio::select! {
                 biased;
                 report = self.keeper.report() => match report.ok_or(KeeperDied)? {
                     Report::Failed(failure) => return Ok(Err(failure)),
@@ -84,27 +115,28 @@ impl Run<'_> {
                         continue;
                     }
                     Report::Exited { status, alone } => {
-                        let duration = self.job.elapsed_us();
-                        let left_running = if alone { 0 } else { self.drain().await };
-                        self.end(self.blame_memory(status), duration, left_running);
+                        let status = self.server.oom.blame(status, self.oom_kills);
                         if alone {
+                            self.taps.end(status, 0);
                             return Ok(Ok(()));
                         }
+                        self.taps.drain().await;
+                        self.taps.end(status, tree::count_living(&self.processes()));
                         // What the command left in the background is not bound by its timeout.
                         deadline = None;
                         continue;
                     }
                     Report::Empty => return Ok(Ok(())),
                 },
-                () = wire::sleep_until(deadline) => Status::TimedOut,
-                () = self.job.until(|state| state.cancelled) => Status::Cancelled,
+                stop = until_stopped(self.job, deadline) => stop,
             };
-            let ended = self.end_tree(reason).await;
+            let mut status = reason;
+            let ended = self.end_tree(signal, &mut status).await;
             if ended.is_err() {
-                self.server.keepers.clear_after(&self.keeper, None).await;
+                status = status.or(self.server.keepers.clear_after(&self.keeper, self.main).await);
             }
             if !matches!(ended, Ok(Err(_))) {
-                self.end(reason, self.job.elapsed_us(), 0);
+                self.taps.end(status.unwrap_or(Status::Unknown), 0);
             }
             return ended;
         }
@@ -114,60 +146,43 @@ impl Run<'_> {
         Snapshot::take().descendants(self.keeper.pid, |_| false)
     }
 
-    /// Gives background writers a moment, and counts the processes that stay.
-    async fn drain(&self) -> u32 {
-        let deadline = Instant::now() + DRAIN;
-        while Instant::now() < deadline && !self.taps.iter().all(|tap| tap.is_closed()) {
-            sleep(Duration::from_millis(1)).await;
-        }
-        tree::count_living(&self.processes())
-    }
-
-    /// TERM, then KILL, until the keeper reports that nothing is left.
-    async fn end_tree(&mut self, reason: Status) -> Result<Result<(), Failure>, KeeperDied> {
+    /// The signal, then KILL, until the keeper reports that nothing is left. Fills in `status` if it is open.
+    async fn end_tree(
+        &mut self,
+        signal: Signal,
+        status: &mut Option<Status>,
+    ) -> Result<Result<(), Failure>, KeeperDied> {
         let began = Instant::now();
-        let processes = self.processes();
-        tree::signal_all(&processes, Signal::TERM);
-        // A stopped process would not act on TERM, and a stopped keeper would not reap.
-        tree::signal_all(&processes, Signal::CONT);
+        tree::ask_to_end(&self.processes(), signal);
         let mut next_kill = began + Duration::from_millis(GRACE_MS);
         loop {
+            // A stopped keeper would not reap.
             let _ = rustix::process::kill_process(self.keeper.pid, Signal::CONT);
             tokio::select! {
                 biased;
                 report = self.keeper.report() => match report.ok_or(KeeperDied)? {
                     Report::Failed(failure) => return Ok(Err(failure)),
-                    Report::Exited { alone: true, .. } | Report::Empty => return Ok(Ok(())),
+                    Report::Empty => return Ok(Ok(())),
                     // It was born after the others were told.
-                    Report::Started { .. } => tree::signal_all(&self.processes(), Signal::TERM),
-                    Report::Exited { .. } => {}
+                    Report::Started { .. } => tree::ask_to_end(&self.processes(), signal),
+                    Report::Exited { status: own, alone } => {
+                        status.get_or_insert(own);
+                        if alone {
+                            return Ok(Ok(()));
+                        }
+                    }
                 },
                 () = sleep_until(next_kill) => {
                     let processes = self.processes();
                     tree::signal_all(&processes, Signal::KILL);
                     let stuck = began.elapsed() > UNKILLABLE;
                     if stuck {
-                        self.end(reason, self.job.elapsed_us(), tree::count_living(&processes));
+                        self.taps.end(status.unwrap_or(Status::Cancelled), tree::count_living(&processes));
                         self.job.update(|state| state.cancelled = false);
                     }
                     next_kill = Instant::now() + Duration::from_millis(if stuck { 1_000 } else { 5 });
                 }
             }
-        }
-    }
-
-    /// A shell reports its killed child as exit 137, so that counts too.
-    fn blame_memory(&self, status: Status) -> Status {
-        let killed = matches!(status, Status::Signaled(9) | Status::Exited(137));
-        if killed && self.server.oom.read() > self.oom_kills { Status::OomKilled } else { status }
-    }
-
-    /// Records how the job ended, unless that is known already.
-    fn end(&self, status: Status, duration_us: u64, left_running: u32) {
-        if !self.job.state().has_result() {
-            let lengths = self.taps.each_ref().map(|tap| tap.written());
-            let ending = Ending { status, duration_us, lengths, left_running };
-            self.job.update(|state| state.phase = Phase::Ended(ending));
         }
     }
 }

@@ -17,6 +17,7 @@ use super::init::{self, Post};
 use super::jobs::Jobs;
 use super::keeper::Keepers;
 use super::oom::OomCounter;
+use super::shell::Shells;
 use super::spool::Budget;
 use super::{saved, session, system};
 use crate::protocol::{GRACE_MS, Hello, Role, Settings, VERSION, exit, names};
@@ -26,7 +27,9 @@ const DIRECT_OWNER_GRACE: Duration = Duration::from_secs(3);
 
 pub struct Server {
     pub settings: Settings,
+    pub folder: PathBuf,
     pub jobs: Jobs,
+    pub shells: Shells,
     pub keepers: Keepers,
     pub oom: OomCounter,
     boot: u64,
@@ -55,6 +58,8 @@ async fn serve(post: &Post, predecessor: Option<String>) -> io::Result<i32> {
     let server = Rc::new(Server {
         settings: post.settings.clone(),
         jobs: Jobs::new(boot, Budget { folder: private.clone(), ..Budget::default() }),
+        folder: post.folder.clone(),
+        shells: Shells::default(),
         keepers: Keepers::new(&post.settings),
         oom: OomCounter::open(),
         boot,
@@ -63,6 +68,7 @@ async fn serve(post: &Post, predecessor: Option<String>) -> io::Result<i32> {
         last_used: Instant::now().into(),
         last_link: (Instant::now(), false).into(),
     });
+    let _ = std::fs::remove_dir_all(post.folder.join("shells"));
     saved::load(&server.jobs, &private);
 
     let listener = register(&post.listener)?;

@@ -11,9 +11,13 @@ use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 use super::channel::Channel;
+use super::job::{Job, Phase};
 use super::server::Server;
 use super::system;
-use crate::protocol::{Answer, Decoder, Event, Failure, MAGIC, Order, Question, ToGuest, ToHost};
+use super::tree::{self, Snapshot};
+use crate::protocol::{
+    Answer, Decoder, Event, Failure, LivingJob, MAGIC, Order, Question, Role, ToGuest, ToHost,
+};
 use crate::wire::{Inbox, Outbox};
 
 /// A relay can outlive its engine's connection with no sign of it. Hosts ping well within this time.
@@ -99,9 +103,27 @@ impl Session<'_> {
 
     fn answer(&self, question: Option<Question>) -> Result<Answer, Failure> {
         match question.ok_or_else(Failure::guest_too_old)? {
+            Question::Living => {
+                let snapshot = Snapshot::take();
+                let living = self.server.jobs.select(|job| job.role != Role::Transfer && job.state().alive);
+                Ok(Answer::Living(living.iter().map(|job| describe(job, &snapshot)).collect()))
+            }
+            Question::Screen { job } => Ok(Answer::Screen(
+                self.server.jobs.find(&job).and_then(|job| Some(job.state().terminal.as_ref()?.screen())),
+            )),
             Question::Uncollected => {
                 Ok(Answer::Ids(self.server.jobs.uncollected().iter().map(|job| job.id.clone()).collect()))
             }
         }
+    }
+}
+
+fn describe(job: &Job, snapshot: &Snapshot) -> LivingJob {
+    let state = job.state();
+    LivingJob {
+        id: job.id.clone(),
+        elapsed_us: job.elapsed_us(),
+        processes: state.scope.as_ref().map_or(0, |scope| tree::count_living(&scope.processes(snapshot))),
+        ending: if let Phase::Ended(ending) = &state.phase { Some(ending.clone()) } else { None },
     }
 }

@@ -63,8 +63,13 @@ impl Spool {
     }
 
     /// How many of the newest bytes are sure to be kept.
-    pub fn tail_capacity(&self) -> u64 {
+    fn tail_capacity(&self) -> u64 {
         self.ring.unwrap_or(SMALL_RING)
+    }
+
+    /// The length up to which the byte at `offset`, and all after it, are sure to be kept.
+    pub fn keeps_until(&self, offset: u64) -> u64 {
+        offset.max(HEAD).saturating_add(self.tail_capacity())
     }
 
     /// Where `offset` is stored, and how many bytes follow it there in a row.

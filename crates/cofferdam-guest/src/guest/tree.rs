@@ -9,7 +9,25 @@ use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process};
 #[derive(Clone, Copy)]
 pub struct Process {
     pub pid: Pid,
+    pub parent: i32,
+    /// In ticks since the machine's boot. With the pid it names a process for good.
+    pub started: u64,
     pub zombie: bool,
+}
+
+impl Process {
+    pub fn identity(&self) -> (Pid, u64) {
+        (self.pid, self.started)
+    }
+}
+
+pub fn still_lives(identity: (Pid, u64)) -> bool {
+    read_stat(identity.0.as_raw_pid()).is_some_and(|now| now.identity() == identity && !now.zombie)
+}
+
+/// Linux shows 100 ticks a second on every architecture that Cofferdam runs on.
+pub fn ticks_now() -> u64 {
+    super::system::clock_us() / 10_000
 }
 
 /// Who was whose parent at one moment.
@@ -20,9 +38,9 @@ impl Snapshot {
         let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
         for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
             if let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok())
-                && let Some((parent, process)) = read_stat(pid)
+                && let Some(process) = read_stat(pid)
             {
-                children.entry(parent).or_default().push(process);
+                children.entry(process.parent).or_default().push(process);
             }
         }
         Self(children)
@@ -52,7 +70,7 @@ impl Snapshot {
     }
 }
 
-fn read_stat(pid: i32) -> Option<(i32, Process)> {
+fn read_stat(pid: i32) -> Option<Process> {
     let mut buffer = [0; 512];
     let length = std::fs::File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut buffer).ok()?;
     // The name in parentheses may hold anything, parentheses too.
@@ -60,9 +78,15 @@ fn read_stat(pid: i32) -> Option<(i32, Process)> {
     let mut fields = std::str::from_utf8(&buffer[name_end + 1..length]).ok()?.split_ascii_whitespace();
     let state = fields.next()?;
     let parent = fields.next()?.parse().ok()?;
+    let (threads, started) = (fields.nth(15)?, fields.nth(1)?.parse().ok()?);
     // A process whose first thread has left shows as a zombie while its other threads run.
-    let zombie = state == "Z" && fields.nth(15)? == "1";
-    Some((parent, Process { pid: Pid::from_raw(pid)?, zombie }))
+    Some(Process { pid: Pid::from_raw(pid)?, parent, started, zombie: state == "Z" && threads == "1" })
+}
+
+/// A stopped process would not act on the signal, so it is resumed.
+pub fn ask_to_end(processes: &[Process], signal: Signal) {
+    signal_all(processes, signal);
+    signal_all(processes, Signal::CONT);
 }
 
 pub fn signal_all(processes: &[Process], signal: Signal) {

@@ -59,6 +59,8 @@ pub enum Reason {
     /// The stream of a file call is not what an honest sender sends.
     #[n(18)]
     Corrupt,
+    #[n(19)]
+    ShellBusy,
 }
 
 impl Failure {

@@ -80,7 +80,7 @@ pub struct Hello {
     pub has_uncollected: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
 pub struct Open {
     #[n(0)]
     pub job: String,
@@ -96,7 +96,51 @@ pub struct Open {
     /// How long unread output is kept for this caller after its link breaks.
     #[n(4)]
     pub hold_ms: u64,
+    #[n(5)]
+    pub until: Until,
+    /// Also stop once this port listens.
+    #[n(6)]
+    pub port: Option<u16>,
+    /// Also stop once the job waits for input from its terminal.
+    #[n(7)]
+    pub for_input: bool,
+    /// A real terminal shows the output, and answers the job's queries itself.
+    #[n(8)]
+    pub is_person: bool,
+    /// Sent once for this caller, however often it opens.
+    #[n(9)]
+    pub signal: Option<Signalling>,
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Encode, Decode)]
+#[cbor(index_only)]
+pub enum Until {
+    #[default]
+    #[n(0)]
+    MainEnds,
+    #[n(1)]
+    AllEnd,
+    /// Only the output that is there already.
+    #[n(2)]
+    Now,
+}
+
+/// Signals have Linux's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+pub enum Signalling {
+    /// As `Order::Cancel`.
+    #[n(0)]
+    Cancel,
+    /// This signal in place of TERM, then KILL.
+    #[n(1)]
+    EndWith(#[n(0)] u8),
+    #[n(2)]
+    Only(#[n(0)] u8),
+}
+
+/// Columns and rows.
+pub type Size = (u16, u16);
+pub const MAX_TERMINAL: Size = (1_000, 500);
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Start {
@@ -145,6 +189,11 @@ pub struct Launch {
     pub env: Vec<(String, String)>,
     #[n(4)]
     pub user: Option<String>,
+    #[n(5)]
+    pub terminal: Option<Size>,
+    /// Variables for where neither the sandbox nor the call sets them.
+    #[n(6)]
+    pub default_env: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -153,6 +202,22 @@ pub enum Program {
     Argv(#[n(0)] Vec<String>),
     #[n(1)]
     File(#[n(0)] FileCall),
+    #[n(2)]
+    InShell(#[n(0)] ShellCall),
+    /// A TCP connection to this port on the sandbox's loopback.
+    #[n(3)]
+    Connect(#[n(0)] u16),
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct ShellCall {
+    #[n(0)]
+    pub name: String,
+    /// If there is no such shell yet, the first of these that starts becomes it.
+    #[n(1)]
+    pub shells: Vec<Vec<String>>,
+    #[n(2)]
+    pub script: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -182,6 +247,8 @@ pub enum Order {
         #[n(0)]
         collected: bool,
     },
+    #[n(4)]
+    Resize(#[n(0)] Size),
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -191,6 +258,9 @@ pub enum Event {
     Started {
         #[n(0)]
         elapsed_us: u64,
+        /// Set if a shell was started for it: how the last one of that name ended, if this guest knows.
+        #[n(1)]
+        new_shell: Option<Status>,
     },
     /// The payload is output. An offset beyond the last byte sent means that the spool dropped some.
     #[n(1)]
@@ -216,6 +286,36 @@ pub enum Event {
     Refused(#[n(0)] Refusal),
     #[n(6)]
     Answer(#[n(0)] Answer),
+    /// For a caller who waits for something else.
+    #[n(7)]
+    MainEnded(#[n(0)] Ending),
+    /// The last event for a caller who did not wait for the end.
+    #[n(8)]
+    Reached(#[n(0)] Milestone),
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub enum Milestone {
+    #[n(0)]
+    Now,
+    #[n(1)]
+    Listening,
+    #[n(2)]
+    WaitingForInput(#[n(0)] Screen),
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Screen {
+    #[n(0)]
+    pub text: String,
+    #[n(1)]
+    pub size: Size,
+    /// Counted from 0.
+    #[n(2)]
+    pub cursor: Size,
+    /// Whether the program has asked for the other codes of the arrow keys.
+    #[n(3)]
+    pub application_keys: bool,
 }
 
 /// Why the guest neither knows nor starts a job.
@@ -248,6 +348,8 @@ pub struct Ending {
     pub lengths: [u64; 2],
     #[n(3)]
     pub left_running: u32,
+    #[n(4)]
+    pub ended_shell: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
@@ -272,10 +374,35 @@ pub enum Question {
     /// Which results wait with no caller following them?
     #[n(0)]
     Uncollected,
+    /// Which commands have a living process?
+    #[n(1)]
+    Living,
+    #[n(2)]
+    Screen {
+        #[n(0)]
+        job: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub enum Answer {
     #[n(0)]
     Ids(#[n(0)] Vec<String>),
+    #[n(1)]
+    Living(#[n(0)] Vec<LivingJob>),
+    /// `None` if the guest knows no such job with a terminal.
+    #[n(2)]
+    Screen(#[n(0)] Option<Screen>),
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct LivingJob {
+    #[n(0)]
+    pub id: String,
+    #[n(1)]
+    pub elapsed_us: u64,
+    #[n(2)]
+    pub processes: u32,
+    #[n(3)]
+    pub ending: Option<Ending>,
 }

@@ -82,6 +82,10 @@ pub trait Backend: Send + Sync {
     fn container(&self) -> Option<String>;
 
     async fn observe(&self) -> Result<Found>;
+    /// A dearer look, which also sees a guest that has stopped in a place that runs on.
+    async fn observe_guest_too(&self) -> Result<Found> {
+        self.observe().await
+    }
     /// Opens a stream to the guest.
     async fn dial(&self) -> Result<Stream>;
     /// The last lines that the guest logged.
@@ -124,9 +128,10 @@ pub fn open(site: Site) -> Result<Arc<dyn Backend>> {
 
 /// Looks at the backend after `delay`, and from time to time, until it shows the sandbox not running.
 pub async fn until_down(backend: &dyn Backend, delay: Duration) {
+    let began = tokio::time::Instant::now();
     tokio::time::sleep(delay).await;
     while matches!(backend.observe().await, Ok(Found::Running) | Err(_)) {
-        tokio::time::sleep(Duration::from_millis(500)).await;
+        tokio::time::sleep(began.elapsed().max(Duration::from_millis(500))).await;
     }
 }
 

@@ -58,7 +58,7 @@ impl Capture {
         }
         let omitted_at = is_cut.then_some(data.len() as u64);
         data.extend(tail);
-        Output { omitted: self.length - data.len() as u64, bytes: self.length, omitted_at, data }
+        Output { omitted: self.length - data.len() as u64, bytes: self.length, omitted_at, data, offset: 0 }
     }
 }
 

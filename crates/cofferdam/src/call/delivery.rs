@@ -7,6 +7,7 @@ use cofferdam_guest::protocol::{WINDOW_BYTES, WINDOW_FRAMES};
 use tokio::io::AsyncWriteExt;
 
 use super::capture::Capture;
+use super::pattern::Pattern;
 use crate::command::Sink;
 use crate::receipt::Output;
 
@@ -22,6 +23,7 @@ pub struct Delivery<'a> {
     captures: [Capture; 2],
     /// Where this caller's view of each stream begins.
     origin: [u64; 2],
+    pattern: Option<Pattern>,
     pending: VecDeque<Piece>,
     pub received: [u64; 2],
     consumed: [u64; 2],
@@ -38,12 +40,25 @@ impl<'a> Delivery<'a> {
             sinks,
             captures,
             origin: from,
+            pattern: None,
             pending: VecDeque::new(),
             received: from,
             consumed: from,
             untold: (0, 0),
             dropped: 0,
         }
+    }
+
+    pub fn looking_for(self, pattern: Option<Pattern>) -> Self {
+        Self { pattern, ..self }
+    }
+
+    pub fn has_pattern(&self) -> bool {
+        self.pattern.is_some()
+    }
+
+    pub fn has_matched(&self) -> bool {
+        self.pattern.as_ref().is_some_and(|pattern| pattern.has_matched)
     }
 
     pub fn has_sinks(&self) -> bool {
@@ -63,6 +78,7 @@ impl<'a> Delivery<'a> {
         }
         *received = end;
         self.captures[stream].push(offset - self.origin[stream], &bytes);
+        self.pattern.iter_mut().for_each(|pattern| pattern.scan(stream, &bytes));
         self.pending.push_back(Piece { stream, end, length, unwritten: bytes });
         let queued: u64 = self.pending.iter().map(|piece| piece.length).sum();
         if self.pending.len() > WINDOW_FRAMES || queued > WINDOW_BYTES {
@@ -129,7 +145,10 @@ impl<'a> Delivery<'a> {
         })
     }
 
-    pub fn finish(self) -> [Output; 2] {
-        self.captures.map(Capture::finish)
+    pub fn finish(&mut self) -> [Output; 2] {
+        [0, 1].map(|stream| {
+            let capture = std::mem::replace(&mut self.captures[stream], Capture::new(0));
+            Output { offset: self.origin[stream], ..capture.finish() }
+        })
     }
 }

@@ -12,6 +12,7 @@ use crate::link::Channel;
 /// The writer of a command's own input. A repeat of the call is the same writer, so it adds nothing twice.
 pub const FIRST_CALLER: u64 = 0;
 
+#[derive(Default)]
 pub struct Feed<'a> {
     source: Option<Source<'a>>,
     writer: u64,
@@ -21,11 +22,14 @@ pub struct Feed<'a> {
     /// Frames by offset. An empty one is the end of input.
     untaken: VecDeque<(u64, Bytes)>,
     next: u64,
+    /// The job closed its input with some of this left.
+    pub was_refused: bool,
+    pub was_partly_taken: bool,
 }
 
 impl<'a> Feed<'a> {
     pub fn new(source: Option<Source<'a>>, writer: u64, closes: bool) -> Self {
-        Self { source, writer, closes, buffer: BytesMut::new(), untaken: VecDeque::new(), next: 0 }
+        Self { source, writer, closes, ..Self::default() }
     }
 
     /// Whether the job has taken all there is, or takes no more.
@@ -76,6 +80,8 @@ impl<'a> Feed<'a> {
     }
 
     pub fn taken(&mut self, taken: u64, closed: bool) {
+        self.was_refused |= closed && taken < self.next;
+        self.was_partly_taken |= taken > 0;
         self.untaken.retain(|(offset, data)| !closed && offset + (data.len() as u64).max(1) > taken);
         if closed {
             self.source = None;

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{Ending, Event, Failure, Open, Order, Refusal, Start};
+use cofferdam_guest::protocol::{
+    Ending, Event, Failure, Milestone, Open, Order, Refusal, Size, Start, Status,
+};
 use cofferdam_guest::wire::sleep_until;
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -17,82 +20,110 @@ use crate::units::millis;
 const START_WITHIN: Duration = Duration::from_secs(2);
 /// After a cancel, a sink that takes nothing for this long is given nothing more.
 const STUCK_SINK: Duration = Duration::from_secs(1);
+/// How long past its wait a call goes on taking output that is already there.
+const CATCH_UP: Duration = Duration::from_millis(100);
 
 /// Why following stopped.
 pub enum Pause {
     Ended(Ending),
-    /// The wait is over, and the job goes on.
-    Running,
+    /// The caller has what it came for, or waits no longer.
+    Left(Option<Milestone>),
     Failed(Failure),
     /// This guest neither has the job nor may start it.
     Unknown,
     LinkBroke,
-    /// The guest answers, and has not ended the job when it had to.
+    /// The guest answers, and has not done what it had to in time.
     Overdue,
     Violation(&'static str),
 }
 
+/// What a caller stays for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stay {
+    /// Whatever its `Open` names, or its pattern.
+    Output,
+    Start,
+    /// Until the job has taken the caller's input.
+    Input,
+}
+
 pub struct Follower<'a> {
-    pub job: String,
-    /// `None` to follow a job only if it exists.
-    pub start: Option<Start>,
+    /// What each link is asked. With no `start`, the job is followed only if it exists.
+    pub open: Open,
+    pub stay: Stay,
     pub delivery: Delivery<'a>,
     pub feed: Feed<'a>,
+    /// Ends the job; for a caller who does not own it, the same token as `leave`.
     pub cancel: CancellationToken,
+    pub leave: CancellationToken,
+    /// The size of the person's terminal.
+    pub sizes: Option<watch::Receiver<Size>>,
     pub wait_until: Option<Instant>,
     /// The time that the guest has to end the job, less what the caller's own sinks take.
     pub deadline: Option<Instant>,
-    /// How long the guest may take to start a job or to end a cancelled one, and keeps output for a broken link.
+    /// How long the guest may take to start a job or to end a cancelled one.
     pub patience: Duration,
-    /// For a job with no timeout that is never idle: silence for twice the patience makes it overdue.
+    /// For work with no timeout that is never idle: silence for twice the patience makes it overdue.
     pub must_move: bool,
-    /// The job's age when the guest last said it, and when that was.
-    pub started: Option<(Duration, Instant)>,
+    pub heard: Heard,
     /// The channel last used, kept so that it can say that the result was collected.
     pub channel: Option<Channel>,
-    caller: u64,
     start_within: Duration,
 }
 
+/// What the guest has said of the job so far.
+#[derive(Default)]
+pub struct Heard {
+    /// The job's age when the guest last said it, and when that was.
+    pub started: Option<(Duration, Instant)>,
+    pub new_shell: Option<Status>,
+    pub main_ended: Option<Ending>,
+}
+
+/// The request came too late, by the guest's clock, which was this.
+struct Late(u64);
+
 impl<'a> Follower<'a> {
-    pub fn new(job: &str, delivery: Delivery<'a>, feed: Feed<'a>, patience: Duration) -> Self {
+    pub fn new(job: &str, delivery: Delivery<'a>, patience: Duration) -> Self {
         Self {
-            job: job.into(),
-            start: None,
+            open: Open {
+                job: job.into(),
+                caller: fastrand::u64(1..),
+                hold_ms: millis(patience * 2),
+                ..Open::default()
+            },
+            stay: Stay::Output,
             delivery,
-            feed,
+            feed: Feed::default(),
             cancel: CancellationToken::new(),
+            leave: CancellationToken::new(),
+            sizes: None,
             wait_until: None,
             deadline: None,
             patience,
             must_move: false,
-            started: None,
+            heard: Heard::default(),
             channel: None,
-            caller: fastrand::u64(..),
             start_within: START_WITHIN.min(patience),
         }
     }
 
     pub fn elapsed(&self) -> Duration {
-        self.started.map_or(Duration::ZERO, |(age, heard)| age.saturating_add(heard.elapsed()))
+        self.heard.started.map_or(Duration::ZERO, |(age, heard)| age.saturating_add(heard.elapsed()))
     }
 
     pub async fn follow(&mut self, link: &Arc<Link>) -> Pause {
         let answer_by = Instant::now() + self.patience;
         loop {
             let start_by = link.guest_clock().saturating_add(self.start_within.as_micros() as u64);
-            let mut channel = link.open(Open {
-                job: self.job.clone(),
-                start: self
-                    .start
-                    .clone()
-                    .filter(|_| self.started.is_none())
-                    .map(|start| Start { start_by, ..start }),
-                caller: self.caller,
-                from: Some(self.delivery.received),
-                hold_ms: millis(self.patience * 2),
-            });
+            let mut open = self.open.clone();
+            open.start =
+                open.start.filter(|_| self.heard.started.is_none()).map(|start| Start { start_by, ..start });
+            open.from = (self.stay == Stay::Output).then_some(self.delivery.received);
+            open.is_person = self.sizes.is_some();
+            let mut channel = link.open(open);
             self.feed.resume(&channel);
+            self.sizes.iter_mut().for_each(watch::Receiver::mark_changed);
             let pause = self.converse(&mut channel, answer_by).await;
             self.channel = Some(channel);
             match pause {
@@ -113,40 +144,40 @@ impl<'a> Follower<'a> {
         let mut cancelled_at: Option<Instant> = None;
         let mut sink_moved = Instant::now();
         loop {
-            let (began, is_behind) = (Instant::now(), self.delivery.is_behind());
+            let (began, is_behind, has_started) =
+                (Instant::now(), self.delivery.is_behind(), self.heard.started.is_some());
             let limits = [
                 self.deadline,
                 (self.must_move && !self.feed.awaits_caller()).then(|| began + self.patience * 2),
-                self.started.is_none().then_some(answer_by),
+                (!has_started).then_some(answer_by),
                 cancelled_at.map(|at| at + super::ENDING_A_TREE + self.patience),
             ];
             let overdue = limits.into_iter().flatten().min().filter(|_| !is_behind);
             let stuck = cancelled_at.filter(|_| is_behind).map(|at| at.max(sink_moved) + STUCK_SINK);
-            let wait_until = self.wait_until.filter(|_| self.started.is_some() && cancelled_at.is_none());
-            // A guest that floods must not starve the timers.
+            let may_leave = has_started && cancelled_at.is_none();
+            let wait_until = self.wait_until.filter(|_| may_leave);
+            // Checked here too, so that a guest that floods cannot starve the timers.
             if overdue.is_some_and(|at| at <= began) {
                 return Ok(Pause::Overdue);
             }
+            if may_leave && (self.is_satisfied() || wait_until.is_some_and(|at| at + CATCH_UP <= began)) {
+                return Ok(Pause::Left(None));
+            }
             tokio::select! {
                 biased;
-                () = self.cancel.cancelled(), if cancelled_at.is_none() => {
+                () = self.leave.cancelled(), if may_leave => return Ok(Pause::Left(None)),
+                () = self.cancel.cancelled(), if cancelled_at.is_none() && !self.leave.is_cancelled() => {
                     channel.order(Order::Cancel);
                     cancelled_at = Some(Instant::now());
                 }
+                size = next_size(&mut self.sizes) => channel.order(Order::Resize(size)),
                 written = self.delivery.write() => {
                     sink_moved = Instant::now();
                     if written.is_err() {
                         self.cancel.cancel();
                     }
                 }
-                event = channel.next() => match event {
-                    None => return Ok(Pause::LinkBroke),
-                    Some((event, payload)) => {
-                        if let Some(pause) = self.handle(event, payload)? {
-                            return Ok(pause);
-                        }
-                    }
-                },
+                // Before output, so that Ctrl-C gets through to a program that floods its terminal.
                 input = self.feed.read() => match input {
                     Ok(data) => self.feed.push(channel, data),
                     // Ending the input here would pass a part off as the whole.
@@ -155,8 +186,16 @@ impl<'a> Follower<'a> {
                         self.cancel.cancel();
                     }
                 },
+                event = channel.next() => match event {
+                    None => return Ok(Pause::LinkBroke),
+                    Some((event, payload)) => {
+                        if let Some(pause) = self.handle(event, payload)? {
+                            return Ok(pause);
+                        }
+                    }
+                },
                 () = sleep_until(stuck) => self.delivery.drop_sinks(),
-                () = sleep_until(wait_until) => return Ok(Pause::Running),
+                () = sleep_until(wait_until) => return Ok(Pause::Left(None)),
                 () = sleep_until(overdue) => return Ok(Pause::Overdue),
             }
             if let Some(offsets) = self.delivery.credit() {
@@ -165,37 +204,41 @@ impl<'a> Follower<'a> {
             if is_behind {
                 self.deadline = self.deadline.map(|deadline| deadline + began.elapsed());
             }
-            if wait_until.is_some_and(|at| at + CATCH_UP <= began) {
-                return Ok(Pause::Running);
-            }
+        }
+    }
+
+    fn is_satisfied(&self) -> bool {
+        match self.stay {
+            Stay::Output => self.delivery.has_matched(),
+            Stay::Start => true,
+            Stay::Input => self.feed.is_done(),
         }
     }
 
     fn handle(&mut self, event: Event, payload: bytes::Bytes) -> Result<Option<Pause>, Late> {
-        Ok(match event {
-            Event::Started { elapsed_us } => {
-                self.started = Some((Duration::from_micros(elapsed_us), Instant::now()));
-                None
+        match event {
+            Event::Started { elapsed_us, new_shell } => {
+                (self.heard.started, self.heard.new_shell) =
+                    (Some((Duration::from_micros(elapsed_us), Instant::now())), new_shell);
             }
             Event::Output { stream, offset } => {
-                self.delivery.receive(stream.into(), offset, payload).err().map(Pause::Violation)
+                return Ok(self.delivery.receive(stream.into(), offset, payload).err().map(Pause::Violation));
             }
-            Event::InputTaken { offset, closed } => {
-                self.feed.taken(offset, closed);
-                None
-            }
+            Event::InputTaken { offset, closed } => self.feed.taken(offset, closed),
+            Event::MainEnded(ending) => self.heard.main_ended = Some(ending),
+            Event::Reached(milestone) => return Ok(Some(Pause::Left(Some(milestone)))),
             Event::Ended(ending) => {
                 self.delivery.end_at(ending.lengths);
-                Some(Pause::Ended(ending))
+                return Ok(Some(Pause::Ended(ending)));
             }
-            Event::Failed(_) if self.started.is_some() => {
-                Some(Pause::Violation("it denied a start that it had confirmed"))
+            Event::Failed(failure) if self.heard.started.is_none() => {
+                return Ok(Some(Pause::Failed(failure)));
             }
-            Event::Failed(failure) => Some(Pause::Failed(failure)),
             Event::Refused(Refusal::Late { clock_us }) => return Err(Late(clock_us)),
-            Event::Refused(_) => Some(Pause::Unknown),
-            Event::Answer(_) => Some(Pause::Violation("it answered a question that was not asked")),
-        })
+            Event::Refused(_) => return Ok(Some(Pause::Unknown)),
+            Event::Failed(_) | Event::Answer(_) => return Ok(Some(Pause::Violation("it spoke out of turn"))),
+        }
+        Ok(None)
     }
 
     /// Hands over all that was received, so that a new channel starts with an empty window.
@@ -214,8 +257,11 @@ impl<'a> Follower<'a> {
     }
 }
 
-/// How long past its wait a call goes on taking output that is already there.
-const CATCH_UP: Duration = Duration::from_millis(100);
-
-/// The request came too late, by the guest's clock, which was this.
-struct Late(u64);
+async fn next_size(sizes: &mut Option<watch::Receiver<Size>>) -> Size {
+    if let Some(sizes) = sizes
+        && sizes.changed().await.is_ok()
+    {
+        return *sizes.borrow_and_update();
+    }
+    std::future::pending().await
+}

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{FileCall, Launch, Program, Role, Start};
+use cofferdam_guest::protocol::{FileCall, Launch, Program, Role, ShellCall, Start};
 
-use crate::command::{Command, Notes, Text};
-use crate::error::{Code, Error};
+use crate::command::{Command, Notes, Streams, Text};
+use crate::error::{Code, Error, Result};
 use crate::journal::Call;
 use crate::record::Record;
 use crate::supervisor::Connection;
@@ -18,6 +18,11 @@ const MAX_SHOWN: usize = 64 << 10;
 /// For a file call that moves no content. One that does may take any time, while it moves.
 const FILE_CALL_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
+const TERMINAL_ENV: &[(&str, &str)] = &[("TERM", "xterm-256color")];
+/// With no person there, a pager would wait for ever.
+const NO_PAGERS: &[(&str, &str)] =
+    &[("PAGER", "cat"), ("GIT_PAGER", "cat"), ("MANPAGER", "cat"), ("SYSTEMD_PAGER", "cat")];
+
 pub struct Request {
     pub called: Called,
     pub keyed: bool,
@@ -28,6 +33,11 @@ pub struct Request {
     /// Whether stdin is open, and whether it stays so after the caller's own input.
     pub open_stdin: bool,
     pub keeps_stdin: bool,
+    pub wait: Option<Duration>,
+    pub detaches: bool,
+    /// Whether the call returns when the command waits on its terminal for input that this caller will not give.
+    pub leaves_for_input: bool,
+    pub is_journalled: bool,
     launch: Launch,
     /// The interpreter, where the command is a script.
     interpreter: Option<String>,
@@ -72,16 +82,22 @@ impl Request {
         launch.user = launch.user.map(|user| if user == "host" { crate::backend::caller().0 } else { user });
         let cwd = record.path(launch.cwd.as_deref().unwrap_or_default());
         let identity = Launch { cwd: Some(cwd.clone()), make_cwd: false, ..launch.clone() };
+        let identity =
+            Launch { terminal: launch.terminal.and(Some((0, 0))), default_env: Vec::new(), ..identity };
         // The sandbox's id is a salt, which hides the environment's values.
         let identity = cofferdam_guest::protocol::to_bytes(&(&record.id, identity, input));
         Self {
             keyed: id.is_some(),
             called: Called {
                 id: id.unwrap_or_else(|| ulid::Ulid::generate().to_string()),
-                kind: if matches!(launch.program, Some(Program::File(_))) {
-                    CallKind::File
-                } else {
-                    CallKind::Command
+                kind: match &launch.program {
+                    Some(Program::File(_) | Program::Connect(_)) => CallKind::File,
+                    _ => CallKind::Command,
+                },
+                tty: launch.terminal.is_some(),
+                shell: match &launch.program {
+                    Some(Program::InShell(call)) => Some(call.name.clone()),
+                    _ => None,
                 },
                 command: clip(shown, MAX_SHOWN),
                 cwd,
@@ -93,15 +109,19 @@ impl Request {
             fingerprint: digest(&identity)[..32].into(),
             role: Role::Command,
             timeout: None,
-            max_output: super::TRANSCRIPT_OUTPUT,
+            max_output: super::results::TRANSCRIPT_OUTPUT,
             open_stdin: false,
             keeps_stdin: false,
+            wait: None,
+            detaches: false,
+            leaves_for_input: false,
+            is_journalled: true,
             launch,
             interpreter: None,
         }
     }
 
-    pub fn for_command(command: &Command, record: &Record, has_stdin: bool) -> Self {
+    pub fn for_command(command: &Command, record: &Record, streams: &Streams) -> Result<Self> {
         let (argv, shown) = match &command.text {
             Text::Script(script) => (record.spec.script_argv(script), script.clone()),
             Text::Argv(argv) => {
@@ -109,28 +129,51 @@ impl Request {
             }
         };
         let interpreter = argv.first().cloned().filter(|_| matches!(command.text, Text::Script(_)));
+        let program = match command.shell.clone() {
+            Some(name) => Program::InShell(ShellCall {
+                name,
+                shells: super::shell::candidates(&record.spec)?,
+                script: shown.clone(),
+            }),
+            None => Program::Argv(argv),
+        };
+        let person = streams.sizes.as_ref().map(|sizes| *sizes.borrow());
+        let may_have_terminal = command.terminal.is_some() || command.shell.is_some();
+        let defaults = TERMINAL_ENV
+            .iter()
+            .chain(NO_PAGERS.iter().filter(|_| person.is_none()))
+            .filter(|_| may_have_terminal);
         let launch = Launch {
-            program: Some(Program::Argv(argv)),
+            program: Some(program),
             cwd: command.cwd.clone(),
             make_cwd: command.mkdir,
             env: command.env.clone().into_iter().collect(),
             user: command.user.clone(),
+            terminal: command.terminal.map(|size| person.unwrap_or(size)),
+            default_env: defaults.map(|(name, value)| (name.to_string(), value.to_string())).collect(),
         };
-        Self {
+        let has_stdin = streams.stdin.is_some();
+        let input = command.input.as_deref().map(digest);
+        Ok(Self {
             timeout: command.effective_timeout(),
             max_output: command.max_output,
             open_stdin: has_stdin || command.open_stdin,
             keeps_stdin: command.open_stdin,
+            wait: command.wait,
+            detaches: command.detach && command.wait.is_none(),
+            leaves_for_input: command.terminal.is_some()
+                && person.is_none()
+                && (!has_stdin || command.wait.is_some()),
             interpreter,
-            ..Self::new(
-                launch,
-                command.id.clone(),
-                &shown,
-                &command.notes,
-                command.input.as_deref().map(digest),
-                record,
-            )
-        }
+            ..Self::new(launch, command.id.clone(), &shown, &command.notes, input, record)
+        })
+    }
+
+    /// Connections are many, and change nothing by themselves, so they stay out of the journal.
+    pub fn for_connection(port: u16, record: &Record) -> Self {
+        let launch = Launch { program: Some(Program::Connect(port)), ..Launch::default() };
+        let request = Self::new(launch, None, "", &Notes::default(), None, record);
+        Self { role: Role::Transfer, open_stdin: true, max_output: 0, is_journalled: false, ..request }
     }
 
     pub fn for_files(
@@ -167,6 +210,7 @@ impl Request {
             ticket: connection.link.guest_clock(),
             generation: connection.record.generation,
             max_output: self.max_output,
+            timeout_ms: self.timeout.map(millis),
         }
     }
 

@@ -4,17 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_guest::protocol::{Answer, Event, Question, Role};
-use tokio::time::Instant;
 
 use super::delivery::Delivery;
-use super::feed::{FIRST_CALLER, Feed};
-use super::follow::{Follower, Pause};
+use super::follow::{Follower, Pause, Stay};
 use super::request::Request;
-use super::{ending_of, kept, receipt, record};
-use crate::command::Command;
+use super::results::{ending_of, kept, receipt, record};
+use crate::command::{Command, Streams};
 use crate::error::{Code, Error, Result};
 use crate::home::Home;
-use crate::journal::{Call, Conclusion, Ending};
+use crate::journal::{Call, Conclusion, Ending, Seen};
 use crate::link::Link;
 use crate::receipt::{Outcome, Receipt};
 use crate::record::Record;
@@ -30,13 +28,13 @@ pub struct Visit {
 /// Follows a job for the journal's sake alone.
 pub(super) fn bystander(call: &Call, patience: Duration) -> Follower<'static> {
     let delivery = Delivery::new([None, None], [0, 0], call.max_output);
-    Follower::new(call.id(), delivery, Feed::new(None, FIRST_CALLER, false), patience)
+    Follower::new(call.id(), delivery, patience)
 }
 
 impl Visit {
     /// `None` if the link broke. A job with no id, such as a probe, stays out of the transcript.
     pub async fn run_own(&self, id: Option<&str>, command: Command) -> Result<Option<Receipt>> {
-        let mut request = Request::for_command(&command, &self.record, false);
+        let mut request = Request::for_command(&command, &self.record, &Streams::new())?;
         request.called.id = id.map_or(request.called.id, String::from);
         request.role = if command.detach { Role::Service } else { Role::Command };
         let mut call = request.call(&Connection { link: self.link.clone(), record: self.record.clone() });
@@ -44,8 +42,8 @@ impl Visit {
             call = self.home.journal.begin(self.record.key, &call)?.unwrap_or(call);
         }
         let mut follower = bystander(&call, self.home.patience);
-        follower.start = Some(request.start(&call));
-        follower.wait_until = command.detach.then(Instant::now);
+        follower.open.start = Some(request.start(&call));
+        follower.stay = if command.detach { Stay::Start } else { Stay::Output };
         self.finish(&call, follower).await.map_err(|error| request.explain(error))
     }
 
@@ -53,12 +51,19 @@ impl Visit {
         let (key, name) = (self.record.key, &self.record.name);
         let ending = match follower.follow(&self.link).await {
             Pause::Ended(ending) => ending_of(&ending),
-            Pause::Running => Ending::new(Outcome::Running),
+            Pause::Left(_) => Ending::new(Outcome::Running),
             Pause::Unknown => Ending::new(Outcome::Lost),
             Pause::LinkBroke => return Ok(None),
             Pause::Failed(failure) => {
                 let error = Error::from_guest(failure, name);
-                record(&self.home, key, call, &Conclusion::Failed(error.clone()), follower.channel);
+                record(
+                    &self.home,
+                    key,
+                    call,
+                    &Conclusion::Failed(error.clone()),
+                    Seen(true),
+                    follower.channel,
+                );
                 return Err(error);
             }
             Pause::Overdue => return Err(explain::failure(Code::Unresponsive, None, &self.record)),
@@ -70,7 +75,8 @@ impl Visit {
                 &self.home,
                 key,
                 call,
-                &kept(call, ending, [&receipt.stdout, &receipt.stderr]),
+                &kept(call, ending, &receipt),
+                Seen(follower.open.start.is_some()),
                 follower.channel,
             );
         }

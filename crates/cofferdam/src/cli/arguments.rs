@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand};
 
 use super::files::FileAction;
+use super::jobs::JobAction;
 use super::log::LogOptions;
-use crate::command::Notes;
-use crate::error::Result;
+use crate::command::{DEFAULT_TERMINAL, Notes};
+use crate::error::{Error, Result};
 use crate::spec::{self, Kind, OPTIONS};
 use crate::{Command, Spec, units};
 
@@ -69,6 +70,8 @@ Examples:
     #[command(after_help = "\
 Examples:
   cofferdam exec dev -- ls -l
+  cofferdam exec -it dev -- bash
+  cofferdam exec dev --in-shell main -c 'cd src && . .venv/bin/activate'
   cofferdam exec dev --id migrate-42 --json -c './migrate.sh'     repeating this gives the first result")]
     Exec {
         /// The sandbox's name
@@ -87,6 +90,8 @@ Examples:
         #[command(flatten)]
         command: CommandOptions,
     },
+    #[command(flatten)]
+    Job(JobAction),
     #[command(flatten)]
     File(FileAction),
     /// Show the transcript, which outlives rm
@@ -152,10 +157,19 @@ pub struct CommandOptions {
     /// Pass stdin to the command
     #[arg(short, long)]
     pub interactive: bool,
+    /// Run it on a terminal, which merges stderr into stdout
+    #[arg(short, long)]
+    pub tty: bool,
+    /// That terminal's size, where it does not follow yours [default: 120x40]
+    #[arg(long, value_name = "COLUMNSxROWS", requires = "tty")]
+    size: Option<String>,
+    /// Run it in a lasting shell, which keeps its directory and variables
+    #[arg(long, value_name = "NAME")]
+    in_shell: Option<String>,
     /// Return as soon as it has started, and print its id
     #[arg(short, long)]
     pub detach: bool,
-    /// End its whole process tree after this long, or `none` [default: 20m; none with -d]
+    /// End its whole process tree after this long, or `none` [default: 20m; none with -d or -t]
     #[arg(long, value_name = "DURATION", allow_negative_numbers = true)]
     timeout: Option<String>,
     /// Return after this long, and let it go on
@@ -205,6 +219,12 @@ pub fn apply<B, T>(builder: B, value: Option<T>, method: impl FnOnce(B, T) -> B)
     }
 }
 
+fn terminal_size(text: &str) -> Result<(u16, u16)> {
+    let size =
+        text.split_once(['x', 'X']).and_then(|(columns, rows)| columns.parse().ok().zip(rows.parse().ok()));
+    size.ok_or_else(|| Error::invalid(format!("{text:?} is not a terminal's size"), "Write it as 120x40."))
+}
+
 impl CommandOptions {
     pub fn command(&self, env: &[String], user: Option<&str>) -> Result<Command> {
         let mut command = self.script.as_ref().map_or_else(|| Command::argv(&self.argv), Command::script);
@@ -222,8 +242,12 @@ impl CommandOptions {
             value("max-output", self.max_output.as_deref(), units::size)?,
             Command::max_output,
         );
-        (command.mkdir, command.detach, command.open_stdin) =
-            (self.mkdir, self.detach, self.detach && self.interactive);
+        command = apply(command, self.in_shell.as_ref(), Command::in_shell);
+        let size = value("size", self.size.as_deref(), terminal_size)?;
+        command.terminal = self.tty.then(|| size.unwrap_or(DEFAULT_TERMINAL));
+        (command.mkdir, command.detach) = (self.mkdir, self.detach);
+        // On a terminal, only -i passes the end of stdin on.
+        command.open_stdin = if self.detach { self.interactive } else { self.tty && !self.interactive };
         command.check().map(|()| command)
     }
 }

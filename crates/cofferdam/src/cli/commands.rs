@@ -12,6 +12,7 @@ use tokio::io::AsyncWrite;
 
 use super::Context;
 use super::arguments::CommandOptions;
+use super::terminal::Attachment;
 use crate::error::{Code, Error, Result};
 use crate::{Command, Outcome, Receipt, Sandbox, Spec, Streams};
 
@@ -54,10 +55,13 @@ async fn stream(
 ) -> Result<u8> {
     let stdio = Stdio::new(context, !options.detach);
     let mut streams = stdio.streams();
-    if options.interactive && !options.detach {
-        streams.stdin = own(io::stdin()).map(|stdin| Box::new(stdin) as _);
-    }
-    let receipt = sandbox.exec_with(command, streams).await?;
+    let receipt = if (options.interactive || options.tty) && !options.detach {
+        Attachment::new(context, options.tty, &mut streams)
+            .around(sandbox.exec_with(command, streams))
+            .await?
+    } else {
+        sandbox.exec_with(command, streams).await?
+    };
     if options.detach && !context.console.json {
         context.console.print(&receipt.id);
     }
@@ -96,9 +100,9 @@ impl<'a> Stdio<'a> {
             self.context.interrupt.watch_stdout();
         }
         Streams {
-            stdin: None,
             sinks: [self.stdout(), self.sink(io::stderr())],
             cancel: self.context.interrupt.token.clone(),
+            ..Streams::new()
         }
     }
 
@@ -120,6 +124,16 @@ impl<'a> Stdio<'a> {
         console.repairs(&receipt.repairs);
         match receipt.outcome {
             _ if console.json => drop(console.print_json(receipt)),
+            _ if receipt.matched == Some(true) => {}
+            _ if receipt.matched == Some(false) => {
+                console.note(format_args!("what was waited for has not come ({})", receipt.verdict()))
+            }
+            _ if receipt.shell_ended => {
+                console.note(format_args!("the shell ended with this command ({})", receipt.verdict()))
+            }
+            _ if receipt.waiting_for_input => {
+                console.note(format_args!("waiting for input, as job {}", receipt.id))
+            }
             Outcome::Running if self.shows_output => {
                 console.note(format_args!("still running, as job {}", receipt.id))
             }
@@ -131,7 +145,8 @@ impl<'a> Stdio<'a> {
             Outcome::Cancelled if interrupt.cause().is_none() => console.note("the command was cancelled"),
             _ => {}
         }
-        let was_interrupted = receipt.outcome == Outcome::Cancelled || lost_reader;
+        let gave_up = receipt.outcome == Outcome::Running && interrupt.cause().is_some();
+        let was_interrupted = gave_up || receipt.outcome == Outcome::Cancelled || lost_reader;
         Ok(if was_interrupted { interrupt.exit_status() } else { receipt.exit_status() })
     }
 }

@@ -310,13 +310,7 @@ fn in_sandbox(side: &str) -> Option<(&str, &str)> {
 }
 
 fn report<T: serde::Serialize>(context: &Context, done: &Done<T>, plainly: impl FnOnce(&T)) {
-    context.console.clear_progress();
-    if context.console.json {
-        context.console.print_json(done);
-    } else {
-        context.console.repairs(&done.repairs);
-        plainly(&done.value);
-    }
+    context.report(done, &done.repairs, || plainly(&done.value));
 }
 
 fn in_place_note(context: &Context, written: &Written) {

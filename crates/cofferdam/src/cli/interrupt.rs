@@ -21,7 +21,7 @@ impl Interrupt {
     pub fn catch_signals(&self) {
         // Under nohup stderr is no terminal, and a hang-up must stay ignored.
         let hang_up = std::io::stderr().is_terminal().then_some(Signal::HUP);
-        for cause in [Signal::INT, Signal::TERM].into_iter().chain(hang_up) {
+        for cause in [Signal::INT, Signal::QUIT, Signal::TERM].into_iter().chain(hang_up) {
             let (Ok(mut signals), interrupt) = (signal(SignalKind::from_raw(cause.as_raw())), self.clone())
             else {
                 continue;
@@ -30,6 +30,7 @@ impl Interrupt {
                 signals.recv().await;
                 interrupt.raise(cause);
                 signals.recv().await;
+                super::terminal::restore(true);
                 std::process::exit(interrupt.exit_status().into());
             });
         }

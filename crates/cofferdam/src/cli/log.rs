@@ -11,6 +11,7 @@ use super::Context;
 use super::arguments::{apply, value};
 use super::console::{BAD, GOOD, STRONG, WARY};
 use crate::error::{Error, Result};
+use crate::receipt::verdict;
 use crate::text::printable;
 use crate::{CallKind, Called, Ended, Event, Happening, Outcome, Output, Transcript, units};
 
@@ -120,7 +121,9 @@ fn prompt(call: &Called) -> String {
     };
     let command = printable(call.command.trim_end()).replace('\n', "\n> ");
     let sign = if call.kind == CallKind::Command { "$" } else { "%" };
-    format!("{user}{PLACE}{}{PLACE:#} {sign} {STRONG}{command}{STRONG:#}\n", printable(&call.cwd))
+    // A lasting shell is wherever its last command left it.
+    let place = call.shell.as_ref().map_or_else(|| call.cwd.clone(), |shell| format!("({shell})"));
+    format!("{user}{PLACE}{}{PLACE:#} {sign} {STRONG}{command}{STRONG:#}\n", printable(&place))
 }
 
 fn result(ended: &Ended) -> String {
@@ -129,9 +132,7 @@ fn result(ended: &Ended) -> String {
         (Some(error), ..) => printable(&error.to_string()),
         (_, _, Some(0), _) => return text,
         (_, _, Some(_), _) if ended.call.kind != CallKind::Command => "failed".into(),
-        (_, _, Some(code), _) => format!("exit {code}"),
-        (_, _, _, Some(signal)) => format!("signal {signal}"),
-        (_, outcome, ..) => outcome.unwrap_or(Outcome::Lost).to_string().replace('_', " "),
+        (_, outcome, code, signal) => verdict(outcome.unwrap_or(Outcome::Lost), code, signal),
     };
     let _ = writeln!(text, "{BAD}[{verdict}]{BAD:#}");
     text

@@ -5,8 +5,10 @@ mod commands;
 mod console;
 mod files;
 mod interrupt;
+mod jobs;
 mod log;
 mod sandboxes;
+mod terminal;
 
 use std::ffi::OsString;
 
@@ -26,6 +28,17 @@ struct Context {
 }
 
 impl Context {
+    /// JSON, or else the repairs on stderr and whatever `plainly` prints.
+    fn report(&self, result: &impl serde::Serialize, repairs: &[crate::Repair], plainly: impl FnOnce()) {
+        self.console.clear_progress();
+        if self.console.json {
+            self.console.print_json(result);
+        } else {
+            self.console.repairs(repairs);
+            plainly();
+        }
+    }
+
     /// Drops `work` at Ctrl-C, and gives what it started a moment to wind down.
     async fn until_interrupted(&self, work: impl Future<Output = Result<u8>>) -> Result<u8> {
         self.interrupt.catch_signals();
@@ -107,6 +120,7 @@ async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
         Action::Gc { keep } => {
             sandboxes::gc(&context, value("keep", keep.as_deref(), units::duration)?).await
         }
+        Action::Job(action) => jobs::perform(&context, action).await,
         Action::File(action) => files::perform(&context, action).await,
         Action::Log(options) => log::show(&context, options).await,
         Action::Doctor => sandboxes::doctor(&context).await,

@@ -140,7 +140,7 @@ impl Files {
         let (receipt, received) = tokio::select! {
             biased;
             never = sending => never,
-            both = async { tokio::join!(call::run(&self.sandbox, &request, streams, None), receive(ours_out)) } => both,
+            both = async { tokio::join!(call::run(&self.sandbox, &request, streams), receive(ours_out)) } => both,
         };
         let receipt =
             receipt.map_err(|error| if changes { error } else { error.for_call(request.id(), Ran::No) })?;

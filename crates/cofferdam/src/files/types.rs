@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 
 use crate::receipt::Repair;
 
-/// A file call's result, and what was repaired on the way to it.
+/// The result of a call other than a command, and what was repaired on the way to it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Done<T> {

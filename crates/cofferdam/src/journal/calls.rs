@@ -22,6 +22,7 @@ pub struct Call {
     pub ticket: u64,
     pub generation: u64,
     pub max_output: u64,
+    pub timeout_ms: Option<u64>,
 }
 
 impl Call {
@@ -37,11 +38,13 @@ pub struct Ending {
     pub signal: Option<u8>,
     pub duration_ms: f64,
     pub left_running: u32,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shell_ended: bool,
 }
 
 impl Ending {
     pub fn new(outcome: Outcome) -> Self {
-        Self { outcome, exit_code: None, signal: None, duration_ms: 0.0, left_running: 0 }
+        Self { outcome, exit_code: None, signal: None, duration_ms: 0.0, left_running: 0, shell_ended: false }
     }
 }
 
@@ -51,6 +54,10 @@ pub enum Conclusion {
     /// Nothing ran.
     Failed(Error),
 }
+
+/// Whether a caller has had the result. Until one has, the job stays in the list of jobs.
+#[derive(Clone, Copy)]
+pub struct Seen(pub bool);
 
 /// A result as JSON. The output's bytes are in columns of their own.
 #[derive(Serialize, Deserialize)]
@@ -70,6 +77,7 @@ pub(super) fn conclusion(row: &rusqlite::Row, first: usize) -> rusqlite::Result<
         Ok::<_, rusqlite::Error>(Output {
             omitted: bytes.saturating_sub(data.len() as u64),
             data,
+            offset: 0,
             bytes,
             omitted_at,
         })
@@ -95,6 +103,7 @@ fn conclude(
     sandbox: i64,
     id: &str,
     conclusion: &Conclusion,
+    seen: Seen,
 ) -> rusqlite::Result<()> {
     let nothing = [Output::default(), Output::default()];
     let (ending, error, outputs) = match conclusion {
@@ -102,8 +111,15 @@ fn conclude(
         Conclusion::Failed(error) => (None, Some(error.clone()), &nothing),
     };
     let lost = ending.as_ref().is_some_and(|ending| ending.outcome == Outcome::Lost);
-    let mut close = connection.prepare_cached("DELETE FROM open_calls WHERE sandbox = ? AND call = ?")?;
-    if close.execute(params![sandbox, id])? == 0 {
+    let close = match seen {
+        Seen(true) => "DELETE FROM open_calls WHERE sandbox = ? AND call = ? RETURNING NOT ended",
+        Seen(false) => {
+            "UPDATE open_calls SET ended = 1 WHERE sandbox = ? AND call = ? AND NOT ended RETURNING 1"
+        }
+    };
+    let was_open =
+        connection.prepare_cached(close)?.query_row(params![sandbox, id], |row| row.get(0)).optional()?;
+    if was_open != Some(true) {
         // Whoever repaired the sandbox may have written it off, while its own caller held more of the truth.
         let replace = "UPDATE entries SET call = NULL, kind = 'superseded' WHERE sandbox = ?1 AND call = ?2
                        AND kind = 'result' AND lost AND (NOT ?3 OR length(stdout) + length(stderr) < ?4)";
@@ -134,7 +150,7 @@ impl Journal {
                 if !is_own || first.boot == call.boot {
                     return Ok(Some(first));
                 }
-                conclude(transaction, sandbox, call.id(), &Conclusion::lost())?;
+                conclude(transaction, sandbox, call.id(), &Conclusion::lost(), Seen(true))?;
                 release_id(transaction, sandbox, call.id())?;
             }
             let insert = "INSERT INTO entries (sandbox, at_ms, kind, call, body) VALUES (?, ?, 'call', ?, ?)";
@@ -145,14 +161,14 @@ impl Journal {
                 to_json(call)?
             ])?;
             transaction
-                .prepare_cached("INSERT INTO open_calls VALUES (?, ?)")?
+                .prepare_cached("INSERT INTO open_calls VALUES (?, ?, 0)")?
                 .execute(params![sandbox, call.id()])?;
             Ok(None)
         })
     }
 
     /// Writes a call's result, unless it has one. If nothing ran, its id may be used again.
-    pub fn conclude(&self, sandbox: i64, call: &Call, conclusion: &Conclusion) -> Result<()> {
+    pub fn conclude(&self, sandbox: i64, call: &Call, conclusion: &Conclusion, seen: Seen) -> Result<()> {
         self.write(Synced(false), |transaction| {
             // A slow repeat of a call that never ran must not conclude the call that has its id now.
             if call.keyed
@@ -160,7 +176,7 @@ impl Journal {
             {
                 return Ok(());
             }
-            conclude(transaction, sandbox, call.id(), conclusion)?;
+            conclude(transaction, sandbox, call.id(), conclusion, seen)?;
             match conclusion {
                 Conclusion::Failed(_) => release_id(transaction, sandbox, call.id()),
                 Conclusion::Ended(..) => Ok(()),
@@ -173,13 +189,38 @@ impl Journal {
         self.write(Synced(false), |transaction| {
             let mut calls =
                 open_calls(transaction, sandbox)?.into_iter().filter(|call| Some(call.boot) != boot);
-            calls.try_for_each(|call| conclude(transaction, sandbox, call.id(), &Conclusion::lost()))
+            calls.try_for_each(|call| {
+                conclude(transaction, sandbox, call.id(), &Conclusion::lost(), Seen(false))
+            })
         })
+    }
+
+    pub fn mark_seen(&self, sandbox: i64, id: &str) -> Result<()> {
+        let delete = "DELETE FROM open_calls WHERE sandbox = ? AND call = ? AND ended";
+        self.write(Synced(false), |transaction| transaction.execute(delete, params![sandbox, id]).map(drop))
+    }
+
+    /// The newest commands whose results no caller has had.
+    pub fn unseen_commands(&self, sandbox: i64) -> Result<Vec<Call>> {
+        let query = "SELECT body FROM open_calls CROSS JOIN entries USING (sandbox, call)
+                     WHERE sandbox = ? AND kind = 'call' AND body ->> 'kind' = 'command'
+                     ORDER BY ended, seq DESC LIMIT 2000";
+        self.read(|connection| {
+            connection.prepare(query)?.query_map([sandbox], |row| from_json(row, 0))?.collect()
+        })
+    }
+
+    /// Whether a command has run in this call's shell under an earlier guest.
+    pub fn has_used_shell(&self, sandbox: i64, call: &Call) -> Result<bool> {
+        let query = "SELECT 1 FROM entries WHERE sandbox = ? AND call NOT NULL AND kind = 'call'
+                     AND body ->> 'shell' = ? AND body ->> 'generation' < ?";
+        let values = params![sandbox, call.called.shell, call.generation as i64];
+        self.read(|connection| Ok(call.generation > 1 && connection.prepare(query)?.exists(values)?))
     }
 
     pub fn has_open_calls(&self, sandbox: i64) -> Result<bool> {
         self.read(|connection| {
-            connection.prepare("SELECT 1 FROM open_calls WHERE sandbox = ?")?.exists([sandbox])
+            connection.prepare("SELECT 1 FROM open_calls WHERE sandbox = ? AND NOT ended")?.exists([sandbox])
         })
     }
 
@@ -197,7 +238,8 @@ impl Journal {
 }
 
 fn open_calls(connection: &Connection, sandbox: i64) -> rusqlite::Result<Vec<Call>> {
-    let query = "SELECT body FROM open_calls CROSS JOIN entries USING (sandbox, call) WHERE sandbox = ? AND kind = 'call'";
+    let query = "SELECT body FROM open_calls CROSS JOIN entries USING (sandbox, call) 
+                 WHERE sandbox = ? AND NOT ended AND kind = 'call'";
     connection.prepare_cached(query)?.query_map([sandbox], |row| from_json(row, 0))?.collect()
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Journal, Synced, from_json, to_json};
 use crate::error::Result;
-use crate::receipt::Repair;
+use crate::receipt::{Loss, Repair};
 use crate::units::{millis, now_ms};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ impl Journal {
         self.note(
             sandbox,
             "repair",
-            !repair.lost.is_empty(),
+            repair.lost.contains(&Loss::Processes),
             &StoredRepair { repair: repair.clone(), generation },
         )
     }

@@ -17,7 +17,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::calls::{Call, Conclusion, Ending};
+pub use self::calls::{Call, Conclusion, Ending, Seen};
 pub use self::events::Milestone;
 use crate::error::{Code, Error, Result};
 

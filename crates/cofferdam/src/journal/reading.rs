@@ -64,7 +64,8 @@ impl Journal {
             "DELETE FROM entries WHERE sandbox IN (SELECT key FROM sandboxes WHERE removed_ms <= ?1)",
             "UPDATE entries SET stdout = x'', stderr = x'' WHERE at_ms <= ?1 AND length(stdout) + length(stderr) > 0
              AND NOT (SELECT asked.body ->> 'keyed' FROM entries asked WHERE asked.seq = entries.answers)",
-            "DELETE FROM open_calls WHERE sandbox IN (SELECT key FROM sandboxes WHERE removed_ms <= ?1)",
+            "DELETE FROM open_calls WHERE ended AND NOT EXISTS (SELECT 1 FROM entries e WHERE at_ms > ?1
+             AND (e.sandbox, e.call, e.kind) = (open_calls.sandbox, open_calls.call, 'result'))",
             "DELETE FROM sandboxes WHERE removed_ms <= ?1",
         ];
         self.write(Synced(false), |transaction| {

@@ -26,9 +26,10 @@ CREATE TABLE entries (
 ) STRICT;
 CREATE UNIQUE INDEX entries_by_call ON entries (sandbox, call, kind);
 
--- Calls that have no result yet.
+-- Calls that have no result yet, or one that no caller has seen.
 CREATE TABLE open_calls (
     sandbox INTEGER NOT NULL,
     call TEXT NOT NULL,
+    ended INTEGER NOT NULL,
     PRIMARY KEY (sandbox, call)
 ) STRICT, WITHOUT ROWID;

@@ -1,20 +1,22 @@
 //! One attempt at a link, and what its failure says.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::decide::Symptom;
-use super::explain;
+use super::{Patience, explain};
 use crate::backend::{self, Backend};
 use crate::error::{Code, Result};
 use crate::link::{Link, NoGreeting};
 
 /// A dial that takes longer than this is reason to look at the backend meanwhile.
 const LOOK_AFTER: Duration = Duration::from_millis(150);
-const FIRST_TIMEOUT: Duration = Duration::from_secs(3);
+/// Giving up on a slow engine and asking again only adds to its load, so it is given long.
+const WAY_IN: Duration = Duration::from_secs(10);
+const GREETING: Duration = Duration::from_secs(3);
 
 pub enum Dialed {
     Link(Arc<Link>),
@@ -36,31 +38,34 @@ impl Dialer {
         &mut self,
         name: &str,
         backend: &Arc<dyn Backend>,
-        at_most: Duration,
+        patience: &Patience,
     ) -> Result<Dialed> {
-        let (began, reached) = (Instant::now(), AtomicBool::new(false));
+        let reached = Notify::new();
         let (silent_since, absent_since) = (self.silent_since.take(), self.absent_since.take());
         let attempt = async {
             Ok::<_, crate::Error>(Link::greet(backend.dial().await?, backend.clone(), &reached).await)
+        };
+        let giving_up = async {
+            let for_the_way_in = (patience.total / 3).min(WAY_IN) * (1 << self.timeouts.min(8));
+            if timeout(patience.left().min(for_the_way_in), reached.notified()).await.is_err() {
+                self.timeouts += 1;
+                return Symptom::NoWay;
+            }
+            let since = silent_since.unwrap_or_else(Instant::now);
+            sleep(patience.left().min(GREETING)).await;
+            Symptom::Silent(self.silent_since.insert(since).elapsed())
         };
         let attempt = tokio::select! {
             biased;
             attempt = attempt => attempt,
             () = backend::until_down(&**backend, LOOK_AFTER) => return Ok(Dialed::Trouble(Symptom::NoWay, None)),
-            () = sleep(at_most.min(FIRST_TIMEOUT * (1 << self.timeouts.min(8)))) => {
-                if !reached.load(Ordering::Relaxed) {
-                    self.timeouts += 1;
-                    return Ok(Dialed::Trouble(Symptom::NoWay, None));
-                }
-                let since = *self.silent_since.insert(silent_since.unwrap_or(began));
-                return Ok(Dialed::Trouble(Symptom::Silent(since.elapsed()), None));
-            }
+            symptom = giving_up => return Ok(Dialed::Trouble(symptom, None)),
         };
         Ok(match attempt {
             Ok(Ok(link)) => Dialed::Link(link.into()),
             Ok(Err(NoGreeting::Violation(what))) => return Err(explain::violation(name, &what)),
             Ok(Err(NoGreeting::NoGuest)) => {
-                let since = *self.absent_since.insert(absent_since.unwrap_or(began));
+                let since = *self.absent_since.insert(absent_since.unwrap_or_else(Instant::now));
                 Dialed::Trouble(Symptom::NoGuest(since.elapsed()), None)
             }
             Ok(Err(NoGreeting::Ended { noise })) if noise.is_empty() => Dialed::Trouble(Symptom::NoWay, None),

@@ -93,7 +93,7 @@ impl<'a> Supervisor<'a> {
             let dialed = if is_unmade || std::mem::take(&mut looks_down) {
                 Dialed::Trouble(Symptom::NoWay, None)
             } else {
-                dialer.dial(&self.record.name, &self.backend, self.patience.left()).await?
+                dialer.dial(&self.record.name, &self.backend, self.patience).await?
             };
             let (symptom, complaint, link) = match dialed {
                 Dialed::Link(link) if self.record.boot == Some(link.hello.boot) => {
@@ -105,7 +105,7 @@ impl<'a> Supervisor<'a> {
             let found = match symptom {
                 _ if is_unmade => Ok(Found::WorkspaceGone),
                 Symptom::NewGuest => Ok(Found::Running),
-                _ => self.observe().await,
+                _ => self.observe(symptom).await,
             };
             let found = match found {
                 Err(error) if !error.retryable() => return Err(error),
@@ -212,9 +212,15 @@ impl<'a> Supervisor<'a> {
     }
 
     /// A last look is worth a moment past the patience: it turns "no answer" into a cause.
-    async fn observe(&self) -> Result<Found> {
+    async fn observe(&self, symptom: Symptom) -> Result<Found> {
         let time = self.patience.left().clamp(Duration::from_millis(300), Duration::from_secs(10));
-        Patience::new(time).within("answer", self.backend.observe()).await
+        let look = match symptom {
+            Symptom::NoGuest(_) => self.backend.observe_guest_too(),
+            _ => self.backend.observe(),
+        };
+        timeout(time, look)
+            .await
+            .unwrap_or_else(|_| Err(Error::new(Code::BackendUnreachable, "the backend does not answer")))
     }
 
     fn situation(&self, symptom: Symptom, found: Option<Found>) -> Result<Situation> {

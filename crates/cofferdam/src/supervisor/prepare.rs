@@ -13,7 +13,7 @@ use crate::call::{self, Visit};
 use crate::command::Command;
 use crate::error::{Code, Error, Result};
 use crate::link::Link;
-use crate::receipt::{Outcome, Receipt};
+use crate::receipt::Receipt;
 
 /// How much of a failed script's output an error quotes.
 const QUOTED_OUTPUT: u64 = 3_000;
@@ -162,10 +162,7 @@ fn could_not_start(what: &str, error: Error) -> Error {
 }
 
 fn script_failed(message: &str, receipt: &Receipt) -> Error {
-    let how = match receipt.outcome {
-        Outcome::Exited | Outcome::Signaled => format!("status {}", receipt.exit_status()),
-        outcome => outcome.to_string(),
-    };
+    let how = receipt.verdict();
     Error::new(Code::SetupFailed, format!("{message} in {} ({how})", receipt.sandbox))
         .with_cause(format_args!("{}{}", receipt.stdout.text(), receipt.stderr.text()))
 }

@@ -185,7 +185,7 @@ fn a_wait_returns_and_the_command_goes_on(world: &World) {
         finished.json()["stdout"]["text"] == "start\n"
     });
     world.sh("touch go");
-    assert_eq!(world.exec(&["--id", "job"], script).ok(), "start\ndone\n");
+    assert_eq!(world.cli(&["wait", BOX, "job"]).ok(), "start\ndone\n");
 }
 
 fn an_interrupt_or_a_closed_stdout_ends_the_tree(world: &World) {

@@ -8,11 +8,15 @@ mod edits;
 mod engine;
 mod files;
 mod isolation;
+mod jobs;
 mod journal;
 mod library;
 mod life;
+mod ports;
 mod process;
 mod retry;
+mod shells;
+mod terminals;
 mod transcript;
 mod world;
 
@@ -44,6 +48,10 @@ fn main() -> std::process::ExitCode {
         copying::CASES,
         edits::CASES,
         engine::CASES,
+        jobs::CASES,
+        ports::CASES,
+        shells::CASES,
+        terminals::CASES,
         files::CASES,
         transcript::CASES,
         isolation::CASES,

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use rustix::net::{AddressFamily, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal};
 use serde_json::Value;
 
@@ -67,15 +68,8 @@ impl Running {
         rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// Shuts down its connections to other processes, whatever the backend. False if it had none.
     pub fn cut_link(&self) -> bool {
-        let pid = Pid::from_child(&self.child);
-        let process = rustix::process::pidfd_open(pid, PidfdFlags::empty()).unwrap();
-        let sockets = (3..64)
-            .filter_map(|fd| rustix::process::pidfd_getfd(&process, fd, PidfdGetfdFlags::empty()).ok());
-        let links = sockets
-            .filter(|socket| rustix::net::sockopt::socket_peercred(socket).is_ok_and(|peer| peer.pid != pid));
-        links.filter(|link| rustix::net::shutdown(link, rustix::net::Shutdown::Both).is_ok()).count() > 0
+        cut_links(&self.child)
     }
 
     pub fn finish(self) -> Finished {
@@ -123,4 +117,15 @@ pub fn random_bytes(length: usize) -> Vec<u8> {
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     use sha2::Digest;
     sha2::Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Shuts down a process's Unix connections to other processes, whatever the backend. False if it had none.
+pub fn cut_links(child: &Child) -> bool {
+    let pid = Pid::from_child(child);
+    let process = rustix::process::pidfd_open(pid, PidfdFlags::empty()).unwrap();
+    let sockets =
+        (3..64).filter_map(|fd| rustix::process::pidfd_getfd(&process, fd, PidfdGetfdFlags::empty()).ok());
+    let sockets = sockets.filter(|socket| sockopt::socket_domain(socket) == Ok(AddressFamily::UNIX));
+    let links = sockets.filter(|socket| sockopt::socket_peercred(socket).is_ok_and(|peer| peer.pid != pid));
+    links.filter(|link| rustix::net::shutdown(link, rustix::net::Shutdown::Both).is_ok()).count() > 0
 }

@@ -311,6 +311,12 @@ impl World {
         finished.stdout
     }
 
+    /// Starts a job, and gives its id.
+    #[track_caller]
+    pub fn start(&self, options: &[&str], script: &str) -> String {
+        self.exec(&[options, &["-d"]].concat(), script).ok().trim_end().into()
+    }
+
     pub fn status(&self) -> Value {
         self.cli(&["status", BOX, "--json"]).json()
     }

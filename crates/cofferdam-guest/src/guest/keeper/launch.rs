@@ -37,10 +37,15 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
         Program::File(call) => {
             Work::Serve(call, Turn::open().map_err(|error| Failure::system("open a lock", error))?)
         }
+        Program::InShell(_) | Program::Connect(_) => {
+            return Err(Failure::new(Reason::Internal, "a keeper runs no such job"));
+        }
     };
     if user.uid != 0 {
         // Otherwise the user could not open /dev/stdout.
-        for pipe in stdio.iter().filter(|fd| rustix::fs::fstat(fd).is_ok_and(is_fifo)) {
+        for pipe in
+            stdio.iter().filter(|fd| launch.terminal.is_some() || rustix::fs::fstat(fd).is_ok_and(is_fifo))
+        {
             let _ = rustix::fs::fchown(pipe, Some(Uid::from_raw(user.uid)), Some(Gid::from_raw(user.gid)));
         }
     }
@@ -49,7 +54,7 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
     let (failures, failure_writer) =
         pipe_with(PipeFlags::CLOEXEC).map_err(|error| could_not_fork(error.into()))?;
     let pid = system::fork(move || {
-        let ready = isolate(stdio)
+        let ready = isolate(stdio, launch.terminal.is_some())
             .map_err(|error| Failure::system("set up a process", error))
             .and_then(|()| user.assume(settings.withheld_capabilities));
         let Err(failure) = match (ready, work) {
@@ -85,15 +90,18 @@ fn environment(settings: &Settings, launch: &Launch, user: &User, cwd: &Path) ->
         ("HOSTNAME".into(), rustix::system::uname().nodename().to_string_lossy().into()),
     ]);
     env.extend(user.name.clone().map(|name| ("USER".into(), name)));
-    env.extend(settings.env.iter().cloned());
+    env.extend(launch.default_env.iter().chain(&settings.env).cloned());
     env.insert("PWD".into(), cwd.to_string_lossy().into());
     env.extend(launch.env.iter().cloned());
     env
 }
 
-fn isolate(stdio: Vec<OwnedFd>) -> io::Result<()> {
+fn isolate(stdio: Vec<OwnedFd>, on_terminal: bool) -> io::Result<()> {
     let [stdin, stdout, stderr] = &stdio[..] else { return Err(rustix::io::Errno::MFILE.into()) };
     rustix::process::setsid()?;
+    if on_terminal {
+        rustix::process::ioctl_tiocsctty(stdin)?;
+    }
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;
     rustix::stdio::dup2_stderr(stderr)?;
@@ -108,17 +116,19 @@ fn enter(cwd: &Path, make: bool) -> Result<(), Failure> {
     let Err(error) = made.and_then(|()| std::env::set_current_dir(cwd)) else { return Ok(()) };
     let shown = cwd.display();
     Err(match error.kind() {
-        io::ErrorKind::NotFound => {
-            let parent = cwd.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("/"));
-            let hint = format!("{} holds: {}. Pass --mkdir to create it.", parent.display(), listing(parent));
-            Failure::new(Reason::CwdNotFound, format!("{shown} does not exist")).hint(hint)
-        }
+        io::ErrorKind::NotFound => missing_directory(cwd),
         io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
             let action = if make { "make" } else { "enter" };
             Failure::new(Reason::PermissionDenied, format!("this user may not {action} {shown}")).cause(error)
         }
         _ => Failure::new(Reason::CwdNotFound, format!("{shown} is not a directory")).cause(error),
     })
+}
+
+pub fn missing_directory(cwd: &Path) -> Failure {
+    let parent = cwd.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("/"));
+    let hint = format!("{} holds: {}. Pass --mkdir to create it.", parent.display(), listing(parent));
+    Failure::new(Reason::CwdNotFound, format!("{} does not exist", cwd.display())).hint(hint)
 }
 
 fn listing(folder: &Path) -> String {

@@ -197,7 +197,12 @@ impl Backend for Adopted {
             Found::Running if state.started_at != self.0.placement().started_at => {
                 Found::Stopped(Stop { restarted: true, ..Stop::default() })
             }
-            // The guest may have left by itself, which the engine cannot see.
+            found => found,
+        })
+    }
+
+    async fn observe_guest_too(&self) -> Result<Found> {
+        Ok(match self.observe().await? {
             Found::Running => match self.run_guest("check").await {
                 Ok(exit_code @ Some(_)) => Found::Stopped(Stop { exit_code, ..Stop::default() }),
                 _ => Found::Running,

@@ -1,0 +1,211 @@
+//! One caller's way to a job's receipt: reconnecting and repairing as often as it takes.
+
+use std::time::Duration;
+
+use cofferdam_guest::protocol::{MAX_PAYLOAD, Milestone, Status};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::follow::{Follower, Pause};
+use super::results::{self, ending_of, kept, record};
+use crate::error::{Code, Error, Ran, Result};
+use crate::journal::{Call, Conclusion, Ending, Seen};
+use crate::link::Break;
+use crate::receipt::{Action, Loss, Outcome, Receipt, Repair};
+use crate::sandbox::Sandbox;
+use crate::supervisor::{Connection, Patience, explain};
+
+pub struct Attempt<'a> {
+    pub sandbox: &'a Sandbox,
+    pub ran: Ran,
+    /// Whether this caller sees the job's output from the beginning, and so can journal its result.
+    pub records: bool,
+    pub repairs: Vec<Repair>,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(sandbox: &'a Sandbox) -> Self {
+        Self { sandbox, ran: Ran::No, records: true, repairs: Vec::new() }
+    }
+
+    pub fn failed(self, id: &str, error: Error) -> Error {
+        error.for_call(id, self.ran).after(self.repairs)
+    }
+
+    pub async fn connect(&mut self, deadline: Option<Instant>) -> Result<Connection> {
+        let left =
+            deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+        self.sandbox.connect(&mut Patience::new(self.sandbox.patience().min(left)), &mut self.repairs).await
+    }
+
+    pub async fn connect_unless(
+        &mut self,
+        cancel: &CancellationToken,
+        deadline: Option<Instant>,
+    ) -> Result<Connection> {
+        tokio::select! {
+            biased;
+            () = cancel.cancelled() => Err(Error::new(Code::Cancelled, "the call was cancelled")),
+            connection = self.connect(deadline) => connection,
+        }
+    }
+
+    pub async fn follow(
+        &mut self,
+        call: &Call,
+        mut connection: Connection,
+        follower: &mut Follower<'_>,
+    ) -> Result<Receipt> {
+        let (home, key, name) = (self.sandbox.home(), self.sandbox.key(), self.sandbox.name());
+        let mut fruitless_since = None;
+        let ending = loop {
+            let heard = follower.heard.started;
+            match follower.follow(&connection.link).await {
+                Pause::Ended(ending) => break ending_of(&ending),
+                Pause::Left(milestone) => return Ok(self.receipt_so_far(call, milestone, follower)),
+                Pause::Failed(failure) => {
+                    self.ran = Ran::No;
+                    let error = Error::from_guest(failure, name).for_call(call.id(), Ran::No);
+                    record(
+                        home,
+                        key,
+                        call,
+                        &Conclusion::Failed(error.clone()),
+                        Seen(true),
+                        follower.channel.take(),
+                    );
+                    return Err(error);
+                }
+                Pause::Unknown => match home.journal.conclusion(key, call.id())? {
+                    Some(Conclusion::Ended(ending, _))
+                        if ending.outcome == Outcome::Lost && heard.is_some() =>
+                    {
+                        break ending;
+                    }
+                    Some(conclusion) => return self.replay(call, conclusion, follower).await,
+                    None => {
+                        break follower
+                            .heard
+                            .main_ended
+                            .as_ref()
+                            .map_or(Ending::new(Outcome::Lost), ending_of);
+                    }
+                },
+                Pause::Violation(what) => return Err(explain::violation(name, what)),
+                Pause::Overdue => return Err(explain::failure(Code::Unresponsive, None, &connection.record)),
+                Pause::LinkBroke => {
+                    if let Some(Break::Violation(what)) = connection.link.broken() {
+                        return Err(explain::violation(name, what));
+                    }
+                    // Links that open and then break at once must not go on for ever.
+                    fruitless_since =
+                        fruitless_since.filter(|_| follower.heard.started == heard).or(Some(Instant::now()));
+                    if fruitless_since.is_some_and(|since| since.elapsed() > follower.patience) {
+                        return Err(explain::failure(Code::Unresponsive, None, &connection.record));
+                    }
+                    // A cancel has to reach the job, so only a caller who merely leaves stops trying.
+                    connection = self.connect_unless(&follower.leave, follower.deadline).await?;
+                }
+            }
+        };
+        let receipt = self.receipt(call, ending.clone(), follower);
+        match follower.channel.take() {
+            channel if self.records => {
+                record(home, key, call, &kept(call, ending, &receipt), Seen(true), channel)
+            }
+            channel => channel
+                .into_iter()
+                .for_each(|mut channel| channel.collected = call.called.kind != crate::CallKind::Command),
+        }
+        Ok(receipt)
+    }
+
+    /// Gives the result that the journal has, as if the guest had sent it.
+    pub async fn replay(
+        &mut self,
+        call: &Call,
+        conclusion: Conclusion,
+        follower: &mut Follower<'_>,
+    ) -> Result<Receipt> {
+        if self.records {
+            let _ = self.sandbox.home().journal.mark_seen(self.sandbox.key(), call.id());
+        }
+        let (ending, outputs) = match conclusion {
+            Conclusion::Ended(ending, outputs) => (ending, outputs),
+            Conclusion::Failed(error) => {
+                self.ran = Ran::No;
+                return Err(error);
+            }
+        };
+        for (stream, output) in outputs.iter().enumerate() {
+            let (head, tail) = output.head_and_tail();
+            for (start, part) in [(0, head), (output.bytes.saturating_sub(tail.len() as u64), tail)] {
+                let skipped =
+                    part.len().min(follower.delivery.received[stream].saturating_sub(start) as usize);
+                let mut offset = start + skipped as u64;
+                for chunk in part[skipped..].chunks(MAX_PAYLOAD) {
+                    let _ = follower.delivery.receive(stream, offset, chunk.to_vec().into());
+                    follower.flush().await;
+                    offset += chunk.len() as u64;
+                }
+            }
+        }
+        follower.delivery.end_at(outputs.map(|output| output.bytes));
+        Ok(self.receipt(call, ending, follower))
+    }
+
+    fn receipt_so_far(
+        &mut self,
+        call: &Call,
+        milestone: Option<Milestone>,
+        follower: &mut Follower,
+    ) -> Receipt {
+        let running =
+            Ending { duration_ms: follower.elapsed().as_secs_f64() * 1e3, ..Ending::new(Outcome::Running) };
+        let mut receipt =
+            self.receipt(call, follower.heard.main_ended.as_ref().map_or(running, ending_of), follower);
+        match milestone {
+            Some(Milestone::Listening) => receipt.matched = Some(true),
+            Some(Milestone::WaitingForInput(screen)) => {
+                (receipt.waiting_for_input, receipt.screen) = (true, Some(screen.text))
+            }
+            Some(Milestone::Now) | None => {}
+        }
+        receipt
+    }
+
+    fn receipt(&mut self, call: &Call, ending: Ending, follower: &mut Follower) -> Receipt {
+        let (home, key) = (self.sandbox.home(), self.sandbox.key());
+        if let Some(last) = follower.heard.new_shell.filter(|_| follower.open.start.is_some()) {
+            self.note_new_shell(call, last);
+        }
+        let mut repairs = std::mem::take(&mut self.repairs);
+        // Another caller may have made the repair that cost this one its result.
+        if ending.outcome == Outcome::Lost && repairs.iter().all(|repair| repair.lost.is_empty()) {
+            repairs.extend(home.journal.repair_after(key, call.generation).ok().flatten());
+        }
+        if follower.delivery.dropped > 0 {
+            home.notifier
+                .say(format!("{} bytes of this output are no longer kept", follower.delivery.dropped));
+        }
+        let awaits_something = follower.delivery.has_pattern() || follower.open.port.is_some();
+        let matched = awaits_something.then(|| follower.delivery.has_matched());
+        let receipt = results::receipt(call.id(), self.sandbox.name(), ending, follower.delivery.finish());
+        Receipt { repairs, matched, generation: self.sandbox.record().generation, ..receipt }
+    }
+
+    /// A shell's first start is no repair. A guest that is new cannot tell, but the journal can.
+    fn note_new_shell(&mut self, call: &Call, last: Status) {
+        let (journal, key) = (&self.sandbox.home().journal, self.sandbox.key());
+        let how = match last {
+            Status::Exited(code) => format!("had exited with {code}"),
+            Status::Signaled(signal) => format!("had been killed by signal {signal}"),
+            _ if journal.has_used_shell(key, call).unwrap_or(false) => "had ended".into(),
+            _ => return,
+        };
+        let cause = format!("the shell {:?} {how}", call.called.shell.as_deref().unwrap_or_default());
+        let repair = Repair { action: Action::ShellRestarted, cause, lost: vec![Loss::ShellState] };
+        let _ = journal.note_repair(key, &repair, call.generation);
+        self.repairs.push(repair);
+    }
+}

@@ -1,0 +1,81 @@
+//! From the guest's account of an ending to a receipt, and to what the journal keeps of it.
+
+use cofferdam_guest::protocol::{self, Status};
+
+use super::capture::Capture;
+use crate::home::Home;
+use crate::journal::{Call, Conclusion, Ending, Seen};
+use crate::link::Channel;
+use crate::receipt::{Outcome, Output, Receipt};
+use crate::transcript::CallKind;
+
+/// How much of each stream the journal keeps of a call that has no key.
+pub const TRANSCRIPT_OUTPUT: u64 = 16 << 10;
+
+pub fn is_cut(outputs: &[Output; 2]) -> bool {
+    outputs.iter().any(|output| output.omitted > 0)
+}
+
+pub fn ending_of(ending: &protocol::Ending) -> Ending {
+    let (outcome, exit_code, signal) = match ending.status {
+        Status::Exited(code) => (Outcome::Exited, Some(code), None),
+        Status::Signaled(signal) => (Outcome::Signaled, None, Some(signal)),
+        Status::TimedOut => (Outcome::TimedOut, None, None),
+        Status::Cancelled => (Outcome::Cancelled, None, None),
+        Status::OomKilled => (Outcome::OomKilled, None, None),
+        Status::Unknown => (Outcome::Lost, None, None),
+    };
+    let (duration_ms, shell_ended) = (ending.duration_us as f64 / 1e3, ending.ended_shell == Some(true));
+    Ending { outcome, exit_code, signal, duration_ms, left_running: ending.left_running, shell_ended }
+}
+
+pub fn receipt(id: &str, sandbox: &str, ending: Ending, [stdout, stderr]: [Output; 2]) -> Receipt {
+    Receipt {
+        id: id.into(),
+        sandbox: sandbox.into(),
+        outcome: ending.outcome,
+        exit_code: ending.exit_code,
+        signal: ending.signal,
+        stdout,
+        stderr,
+        duration_ms: ending.duration_ms,
+        left_running: ending.left_running,
+        generation: 0,
+        repairs: Vec::new(),
+        shell_ended: ending.shell_ended,
+        matched: None,
+        waiting_for_input: false,
+        screen: None,
+    }
+}
+
+/// For a key the journal keeps the whole receipt, since a repeat must give it again.
+pub fn kept(call: &Call, ending: Ending, receipt: &Receipt) -> Conclusion {
+    let outputs = [&receipt.stdout, &receipt.stderr];
+    Conclusion::Ended(
+        ending,
+        if call.keyed { outputs.map(Output::clone) } else { for_transcript(call.called.kind, outputs) },
+    )
+}
+
+/// A file call's stdout is the file's content, or pieces of the protocol, and is not shown.
+pub fn for_transcript(kind: CallKind, outputs: [&Output; 2]) -> [Output; 2] {
+    let [stdout, stderr] = outputs.map(|output| Capture::shrink(output, TRANSCRIPT_OUTPUT));
+    [if kind == CallKind::File { Output::default() } else { stdout }, stderr]
+}
+
+/// The result is the caller's even if the journal cannot take it; the guest then keeps it for a later contact.
+pub fn record(
+    home: &Home,
+    key: i64,
+    call: &Call,
+    conclusion: &Conclusion,
+    seen: Seen,
+    channel: Option<Channel>,
+) {
+    match (home.journal.conclude(key, call, conclusion, seen), channel) {
+        (Ok(()), Some(mut channel)) => channel.collected = true,
+        (Ok(()), None) => {}
+        (Err(error), _) => home.notifier.say(format!("the result was not recorded: {error}")),
+    }
+}

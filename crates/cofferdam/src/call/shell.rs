@@ -1,0 +1,34 @@
+//! Which program is a lasting shell, and how it is started.
+
+use crate::error::{Code, Error, Result};
+use crate::spec::Options;
+
+/// The programs to try in turn: the sandbox's interpreter if one was chosen, and else bash, then sh.
+pub fn candidates(spec: &Options) -> Result<Vec<Vec<String>>> {
+    match &spec.interpreter {
+        Some(interpreter) => Ok(vec![interactive(interpreter)?]),
+        None => ["bash", "sh"].into_iter().map(|shell| interactive(&[shell.into()])).collect(),
+    }
+}
+
+/// Turns `bash -lc` into `bash --norc --noediting -l -i +m`.
+fn interactive(interpreter: &[String]) -> Result<Vec<String>> {
+    let name = |word: &String| word.rsplit('/').next().unwrap_or_default().to_owned();
+    let Some(position) =
+        interpreter.iter().position(|word| ["sh", "bash", "dash", "ash"].contains(&name(word).as_str()))
+    else {
+        return Err(Error::new(
+            Code::Unsupported,
+            format!("{:?} cannot be a lasting shell", interpreter.join(" ")),
+        )
+        .with_hint("The sandbox's --interpreter must be sh, bash, dash or ash."));
+    };
+    let (program, options) = interpreter.split_at(position + 1);
+    let quiet: &[&str] =
+        if name(&interpreter[position]) == "bash" { &["--norc", "--noediting"] } else { &[] };
+    let is_short = |option: &String| option.starts_with('-') && !option.starts_with("--");
+    let options =
+        options.iter().map(|option| if is_short(option) { option.replace('c', "") } else { option.clone() });
+    let words = program.iter().cloned().chain(quiet.iter().map(|word| word.to_string()));
+    Ok(words.chain(options.filter(|option| option != "-")).chain(["-i".into(), "+m".into()]).collect())
+}

@@ -1,0 +1,247 @@
+//! Input for a running job: text, named keys, and the end of input.
+
+use std::io::Cursor;
+
+use tokio::time::Instant;
+
+use super::Job;
+use crate::call::{Attempt, Delivery, Feed, Follower, Stay};
+use crate::error::{Code, Error, Ran, Result};
+use crate::files::Done;
+use crate::journal::{Call, Conclusion, Ending, Seen};
+use crate::receipt::{Outcome, Receipt};
+use crate::text::{clip, suggest};
+use crate::transcript::{CallKind, Called};
+
+/// With what a terminal sends for each. In application mode those in `CURSOR_KEYS` have `O` for `[`.
+const KEYS: &[(&str, &str)] = &[
+    ("enter", "\r"),
+    ("return", "\r"),
+    ("tab", "\t"),
+    ("shift-tab", "\x1b[Z"),
+    ("escape", "\x1b"),
+    ("esc", "\x1b"),
+    ("space", " "),
+    ("backspace", "\x7f"),
+    ("insert", "\x1b[2~"),
+    ("delete", "\x1b[3~"),
+    ("pageup", "\x1b[5~"),
+    ("pagedown", "\x1b[6~"),
+    ("f1", "\x1bOP"),
+    ("f2", "\x1bOQ"),
+    ("f3", "\x1bOR"),
+    ("f4", "\x1bOS"),
+    ("f5", "\x1b[15~"),
+    ("f6", "\x1b[17~"),
+    ("f7", "\x1b[18~"),
+    ("f8", "\x1b[19~"),
+    ("f9", "\x1b[20~"),
+    ("f10", "\x1b[21~"),
+    ("f11", "\x1b[23~"),
+    ("f12", "\x1b[24~"),
+];
+const CURSOR_KEYS: &[(&str, char)] =
+    &[("up", 'A'), ("down", 'B'), ("right", 'C'), ("left", 'D'), ("home", 'H'), ("end", 'F')];
+
+/// What to send to a job, in order.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Input {
+    parts: Vec<Part>,
+    ends: bool,
+    is_secret: bool,
+}
+
+#[derive(Clone)]
+enum Part {
+    Text(Vec<u8>),
+    Key(String),
+}
+
+impl Input {
+    /// Nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// These bytes, with no newline added.
+    pub fn text(mut self, text: impl Into<Vec<u8>>) -> Self {
+        self.parts.push(Part::Text(text.into()));
+        self
+    }
+
+    /// A key: `enter`, `tab`, `escape`, `up`, `pagedown`, `f1`, `ctrl-c`, `alt-x` and the like, or one character.
+    pub fn key(mut self, name: impl Into<String>) -> Self {
+        self.parts.push(Part::Key(name.into()));
+        self
+    }
+
+    /// Then the end of input; on a terminal that is Ctrl-D.
+    pub fn eof(self) -> Self {
+        Self { ends: true, ..self }
+    }
+
+    /// Keeps it out of the transcript. What the job prints back is still recorded.
+    pub fn secret(self) -> Self {
+        Self { is_secret: true, ..self }
+    }
+
+    fn bytes(&self, tty: bool, application_keys: bool) -> Result<Vec<u8>> {
+        let parts = self.parts.iter().map(|part| match part {
+            Part::Text(text) => Ok(text.clone()),
+            Part::Key(name) => key(name, application_keys)
+                .map(|code| if code == "\r" && !tty { "\n".into() } else { code.into() }),
+        });
+        Ok(parts.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn shown(&self) -> String {
+        let parts = self.parts.iter().map(|part| match part {
+            Part::Text(_) | Part::Key(_) if self.is_secret => "[secret]".into(),
+            Part::Text(text) => format!("{:?}", clip(&String::from_utf8_lossy(text), 4_096)),
+            Part::Key(name) => format!("<{name}>"),
+        });
+        clip(&parts.chain(self.ends.then(|| "<eof>".into())).collect::<Vec<_>>().join(" "), 16 << 10)
+    }
+}
+
+fn key(name: &str, application_keys: bool) -> Result<String> {
+    let plain = name.to_lowercase().replace(['+', '_'], "-").replace("page-", "page");
+    let after = |prefixes: &[&str]| {
+        prefixes.iter().find_map(|prefix| name.get(prefix.len()..).filter(|_| plain.starts_with(prefix)))
+    };
+    if name.chars().count() == 1 {
+        return Ok(name.into());
+    }
+    if let Some((_, code)) = KEYS.iter().find(|(known, _)| *known == plain) {
+        return Ok((*code).into());
+    }
+    if let Some((_, letter)) = CURSOR_KEYS.iter().find(|(known, _)| *known == plain) {
+        return Ok(format!("\x1b{}{letter}", if application_keys { 'O' } else { '[' }));
+    }
+    if let Some([letter @ (b'@'..=b'_' | b'a'..=b'z')]) =
+        after(&["ctrl-", "control-", "c-", "^"]).map(str::as_bytes)
+    {
+        return Ok(char::from(letter & 0x1f).into());
+    }
+    if let Some(rest) = after(&["alt-", "m-"]).filter(|rest| rest.len() < 12) {
+        return Ok(format!("\x1b{}", key(rest, application_keys)?));
+    }
+    let names = KEYS.iter().map(|(name, _)| *name).chain(CURSOR_KEYS.iter().map(|(name, _)| *name));
+    let hint = suggest(
+        name,
+        names,
+        "Keys are enter, tab, escape, backspace, up, down, pageup, f1, ctrl-c, alt-x and the like.",
+    );
+    Err(Error::invalid(format!("{:?} is not a key", clip(name, 100)), hint))
+}
+
+impl Job {
+    /// Sends input, at most once, and returns when the job has taken it. Gives the number of bytes.
+    pub async fn send(&self, input: Input) -> Result<Done<u64>> {
+        let call = self.call()?;
+        let mut bytes = input.bytes(call.called.tty, false)?;
+        if call.called.tty && bytes != input.bytes(true, true)? {
+            bytes =
+                input.bytes(true, self.screen().await.is_ok_and(|screen| screen.value.application_keys))?;
+        }
+        let mut attempt = Attempt::new(&self.sandbox);
+        attempt.records = false;
+        let length = bytes.len() as u64;
+        match self.deliver(&mut attempt, &call, &input, bytes).await {
+            Ok(receipt) => {
+                Ok(Done { value: length, generation: receipt.generation, repairs: receipt.repairs })
+            }
+            Err(error) => Err(attempt.failed(&self.id, error)),
+        }
+    }
+
+    async fn deliver(
+        &self,
+        attempt: &mut Attempt<'_>,
+        job: &Call,
+        input: &Input,
+        bytes: Vec<u8>,
+    ) -> Result<Receipt> {
+        let (journal, key, patience) =
+            (&self.sandbox.home().journal, self.sandbox.key(), self.sandbox.patience());
+        let mut follower = Follower::new(&self.id, Delivery::new([None, None], [0, 0], 0), patience);
+        follower.feed = Feed::new(Some(Box::new(Cursor::new(bytes))), follower.open.caller, input.ends);
+        follower.stay = Stay::Input;
+        let connection = attempt.connect(None).await?;
+        let (id, command) =
+            (ulid::Ulid::generate().to_string(), format!("send {} {}", self.id, input.shown()));
+        let called = Called {
+            id,
+            kind: CallKind::Input,
+            command,
+            env_names: Vec::new(),
+            message: None,
+            ..job.called.clone()
+        };
+        let entry = Call { called, boot: connection.link.hello.boot, ..Call::default() };
+        journal.begin(key, &entry)?;
+
+        follower.wait_until = Some(Instant::now() + patience);
+        attempt.ran = Ran::Maybe;
+        let result = attempt.follow(job, connection, &mut follower).await.and_then(|receipt| {
+            let error = match receipt.outcome {
+                _ if follower.feed.is_done() && !follower.feed.was_refused => return Ok(receipt),
+                Outcome::Running if follower.feed.was_refused => {
+                    Error::new(Code::InputClosed, format!("job {} takes no input", self.id))
+                }
+                Outcome::Running => Error::new(
+                    Code::Unresponsive,
+                    format!("job {} has not read the input within {patience:.0?}", self.id),
+                )
+                .with_hint("What it has not read yet may still reach it. Look at it before you send more."),
+                _ => {
+                    Error::new(Code::JobFinished, format!("job {} has ended: {}", self.id, receipt.verdict()))
+                }
+            };
+            if error.code() != Code::Unresponsive
+                && !follower.feed.was_partly_taken
+                && (receipt.outcome != Outcome::Lost || follower.heard.started.is_none())
+            {
+                attempt.ran = Ran::No;
+            }
+            Err(error.after(receipt.repairs))
+        });
+        let taken = Conclusion::Ended(
+            Ending { exit_code: Some(0), ..Ending::new(Outcome::Exited) },
+            Default::default(),
+        );
+        let _ = journal.conclude(
+            key,
+            &entry,
+            &result.as_ref().map_or_else(|error| Conclusion::Failed(error.clone()), |_| taken),
+            Seen(true),
+        );
+        result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::key;
+
+    #[test]
+    fn keys_are_read_as_people_write_them() {
+        let keys = [
+            ("Enter", "\r"),
+            ("C-c", "\x03"),
+            ("ctrl+D", "\x04"),
+            ("^[", "\x1b"),
+            ("Page_Up", "\x1b[5~"),
+            ("alt-B", "\x1bB"),
+            ("Q", "Q"),
+            ("up", "\x1b[A"),
+        ];
+        for (name, code) in keys {
+            assert_eq!(key(name, false).unwrap(), code, "{name}");
+        }
+        assert_eq!(key("up", true).unwrap(), "\x1bOA");
+        assert!(key("entr", false).unwrap_err().hint().contains("\"enter\""));
+        assert!(["", "ctrl-", "ctrl-é", "alt-", "İ-x"].iter().all(|name| key(name, false).is_err()));
+    }
+}
