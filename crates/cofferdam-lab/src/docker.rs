@@ -93,6 +93,21 @@ impl Docker {
         programs::run(self.command().args(args))
     }
 
+    /// One Engine API request with no body, at a fraction of the client's cost. Gives the body of a 2xx reply.
+    pub fn request(&self, method: &str, path: &str) -> Option<String> {
+        let mut stream = UnixStream::connect(self.socket()).ok()?;
+        stream.set_read_timeout(Some(Duration::from_secs(60))).ok()?;
+        stream.write_all(format!("{method} {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+        let reply = io::read_to_string(stream).ok()?;
+        let (head, body) = reply.split_once("\r\n\r\n")?;
+        head.split(' ').nth(1)?.starts_with('2').then(|| body.to_owned())
+    }
+
+    /// How many processes live in this daemon's containers, by the kernel's account.
+    pub fn container_processes(&self) -> usize {
+        cgroups::members(self.folder.cgroup_parent()).len()
+    }
+
     /// Runs a host program in the daemon's network namespace, where published ports, registries and TLS are.
     /// Ending it is up to the caller.
     pub fn in_network(&self, program: impl AsRef<OsStr>) -> Command {

@@ -7,6 +7,7 @@ mod debian_cache;
 mod docker;
 mod images;
 mod namespaces;
+mod pinned;
 mod processes;
 mod programs;
 mod proxy;
@@ -17,11 +18,12 @@ mod wait;
 
 pub use docker::{Docker, DockerOptions};
 pub use images::Image;
-pub use processes::{memory_kib, processes_with};
+pub use pinned::{Pinned, SandboxProcesses};
+pub use processes::{memory_kib, processes_logging_below, processes_with};
 pub use proxy::{Direction, Proxy};
 pub use registry::Registry;
 pub use requirements::missing_for_docker;
-pub use wait::wait_until;
+pub use wait::{holds_within, wait_until};
 
 /// Ignores poisoning, so that one failed test does not fail the others that share a server.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

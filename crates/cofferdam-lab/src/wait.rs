@@ -10,7 +10,8 @@ pub fn wait_until(what: &str, cond: impl FnMut() -> bool) {
     assert!(holds_within(PATIENCE, cond), "gave up after {PATIENCE:?} of waiting for: {what}");
 }
 
-pub(crate) fn holds_within(limit: Duration, mut cond: impl FnMut() -> bool) -> bool {
+/// Polls until `cond` holds, and tells whether it did in time.
+pub fn holds_within(limit: Duration, mut cond: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !cond() {
         if start.elapsed() > limit {

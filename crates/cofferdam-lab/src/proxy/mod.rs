@@ -86,6 +86,11 @@ impl Proxy {
         self.shared.state().swallowed_pattern = None;
     }
 
+    /// How many connections are open and not stalled.
+    pub fn connections(&self) -> usize {
+        self.shared.state().connections.values().filter(|connection| !connection.stalled).count()
+    }
+
     /// The bytes forwarded so far.
     pub fn bytes(&self, direction: Direction) -> u64 {
         self.shared.state().forwarded[direction as usize]

@@ -1,0 +1,152 @@
+//! Injecting faults. Each function tells whether its fault really took effect.
+
+use std::fs;
+use std::sync::{Arc, RwLock};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use cofferdam_lab::{Direction, Docker, Proxy, holds_within};
+use fastrand::Rng;
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::records::{Fault, FaultRecord, Span};
+use crate::stage::{Link, Stage, Target};
+
+/// How long a fault waits for something to hit.
+const AIM: Duration = Duration::from_secs(1);
+
+/// The faults that apply to a sandbox, shuffled. Dealing whole decks gets every kind into a short run.
+pub fn deck(target: &Target, random: &mut Rng) -> Vec<Fault> {
+    use Fault::*;
+    let mut deck = vec![LinkCut, CallerKill, Kill, Stop, Removal, GuestKill];
+    deck.extend(match target.link {
+        Link::Local => &[LinkCut, CallerKill, GuestStall][..],
+        Link::Direct => &[LinkCut, CallerKill, GuestStall, Pause],
+        Link::Relay => &[LinkCutMidStream, LinkCutMidStream, LinkStall, EngineStall, Pause],
+    });
+    deck.retain(|fault| !(target.is_spared && fault.ends_processes()));
+    random.shuffle(&mut deck);
+    deck
+}
+
+pub struct Saboteur<'a> {
+    stage: &'a Stage,
+    /// A crash waits for the campaign's own engine requests, so that it is known whether they took effect.
+    /// Cofferdam's requests get no such shelter.
+    daemon: RwLock<()>,
+}
+
+impl<'a> Saboteur<'a> {
+    pub fn new(stage: &'a Stage) -> Self {
+        Self { stage, daemon: RwLock::default() }
+    }
+
+    pub fn crash_daemon(&self, live_restore: bool, random: &mut Rng) -> FaultRecord {
+        let docker = self.stage.docker.as_ref().expect("this round has a daemon");
+        let _alone = self.daemon.write();
+        let (began, landed) = (Instant::now(), self.stage.targets.iter().any(Target::is_busy));
+        docker.crash();
+        sleep(Duration::from_millis(random.u64(..500)));
+        docker.revive();
+        FaultRecord {
+            fault: Fault::DaemonCrash { live_restore },
+            sandbox: None,
+            span: Span::since(began),
+            landed,
+        }
+    }
+
+    pub fn inject(&self, fault: Fault, target: &Target, random: &mut Rng) -> FaultRecord {
+        let needs_engine = matches!(fault, Fault::Pause | Fault::Kill | Fault::Stop | Fault::Removal);
+        let _daemon_is_up = needs_engine.then(|| self.daemon.read());
+        let was_busy = holds_within(AIM, || target.is_busy());
+        let (began, a_while) = (Instant::now(), Duration::from_millis(random.u64(100..1_000)));
+        let took_effect = match (fault, &target.proxy, &self.stage.docker) {
+            (Fault::LinkCut, Some(proxy), _) => if_connected(proxy, Proxy::cut),
+            (Fault::LinkCut, None, _) => {
+                target.processes().server().is_some_and(|server| server.cut_connections() > 0)
+            }
+            (Fault::LinkCutMidStream, Some(proxy), _) => cut_mid_stream(proxy, random),
+            (Fault::LinkStall, Some(proxy), _) => if_connected(proxy, Proxy::stall),
+            (Fault::EngineStall, Some(proxy), _) => if_connected(proxy, |proxy| {
+                proxy.freeze();
+                sleep(a_while);
+                proxy.thaw();
+            }),
+            (Fault::GuestStall, ..) => stall_guest(target, a_while),
+            (Fault::GuestKill, ..) => {
+                target.processes().server().is_some_and(|server| server.signal(Signal::KILL))
+            }
+            (Fault::CallerKill, ..) => kill_caller(target, random),
+            (Fault::Pause, _, Some(docker)) => on_container(docker, target, "POST", "/pause"),
+            (Fault::Kill, _, Some(docker)) => on_container(docker, target, "POST", "/kill"),
+            (Fault::Stop, _, Some(docker)) => on_container(docker, target, "POST", "/stop?t=1"),
+            (Fault::Removal, _, Some(docker)) => on_container(docker, target, "DELETE", "?force=true"),
+            (Fault::Kill, _, None) => signal_init(target, Signal::KILL),
+            (Fault::Stop, _, None) => signal_init(target, Signal::TERM),
+            (Fault::Removal, _, None) => remove_local_root(target),
+            _ => unreachable!("{fault:?} is not in the deck of {}", target.name),
+        };
+        let landed = was_busy && took_effect;
+        FaultRecord { fault, sandbox: Some(target.name.clone()), span: Span::since(began), landed }
+    }
+}
+
+fn if_connected(proxy: &Proxy, fault: impl FnOnce(&Proxy)) -> bool {
+    holds_within(AIM, || proxy.connections() > 0).then(|| fault(proxy)).is_some()
+}
+
+fn cut_mid_stream(proxy: &Proxy, random: &mut Rng) -> bool {
+    let direction = if random.bool() { Direction::ToClient } else { Direction::ToServer };
+    let bytes = random.u64(1..2_000);
+    proxy.cut_after(direction, bytes);
+    let mark = proxy.bytes(direction) + bytes;
+    holds_within(AIM, || proxy.bytes(direction) >= mark);
+    !proxy.disarm()
+}
+
+fn stall_guest(target: &Target, time: Duration) -> bool {
+    let processes = target.processes();
+    let Some(server) = processes.server().filter(|server| server.signal(Signal::STOP)) else { return false };
+    sleep(time);
+    server.signal(Signal::CONT);
+    true
+}
+
+fn kill_caller(target: &Target, random: &mut Rng) -> bool {
+    let (before, mut caller) = (target.killed_callers(), None);
+    holds_within(AIM, || {
+        caller = target.oldest_caller();
+        caller.is_some()
+    });
+    let Some(caller) = caller else { return false };
+    // A caller that was just found has just started. It should die at any point of its call.
+    sleep(Duration::from_millis(random.u64(..30)));
+    caller.signal(Signal::KILL);
+    // It may have exited first, which only its parent can tell.
+    holds_within(AIM, || Arc::strong_count(&caller) == 1)
+        && holds_within(Duration::from_millis(50), || target.killed_callers() > before)
+}
+
+fn on_container(docker: &Docker, target: &Target, method: &str, action: &str) -> bool {
+    let running = docker.request("GET", "/containers/json").unwrap_or_default();
+    let running: Vec<Value> = serde_json::from_str(&running).unwrap_or_default();
+    let container = running.iter().find(|container| container["Labels"]["cofferdam.name"] == *target.name);
+    let id = container.and_then(|container| container["Id"].as_str());
+    id.and_then(|id| docker.request(method, &format!("/containers/{id}{action}"))).is_some()
+}
+
+fn signal_init(target: &Target, signal: Signal) -> bool {
+    target.processes().init().is_some_and(|init| init.signal(signal))
+}
+
+/// The local counterpart of removing a container: the processes go, and all files but the workspace.
+fn remove_local_root(target: &Target) -> bool {
+    let (processes, aside) = (target.processes(), target.workspace.with_file_name("removed"));
+    let Some(init) = processes.init() else { return false };
+    let moved = fs::rename(target.workspace.with_file_name("root"), &aside).is_ok();
+    let killed = init.signal(Signal::KILL);
+    holds_within(AIM, || !aside.exists() || fs::remove_dir_all(&aside).is_ok());
+    moved && killed
+}
