@@ -1,0 +1,57 @@
+//! The guest's size and idle memory, and the host's memory under a flood of output.
+
+use std::io::{self, Read};
+use std::process::Stdio;
+
+use cofferdam_lab::memory_kib;
+
+use crate::rig::{Link, Rig, Subject};
+use crate::table::{Row, megabytes};
+
+const SMALL: u64 = 2_000_000;
+const FLOOD: u64 = 2_000_000_000;
+/// Room for buffers that a small output does not fill.
+const FLAT: u64 = 4_000_000;
+
+pub fn run(rig: &Rig) -> Vec<Row> {
+    let mut rows = vec![Row::sized("Guest program", cofferdam_guest::PROGRAM.len() as u64, 3_000_000)];
+    for link in [Link::Direct, Link::Relay] {
+        let subject = rig.subject(link);
+        rows.extend([idle_memory(&subject, link), host_memory(&subject, link)]);
+    }
+    rows
+}
+
+/// After one command, with the link open. Pages that the processes share are counted for each.
+fn idle_memory(subject: &Subject, link: Link) -> Row {
+    let processes = subject.processes();
+    let sizes: Vec<u64> =
+        processes.all().iter().filter_map(|process| memory_kib(process.pid(), "VmRSS")).collect();
+    assert!(!sizes.is_empty(), "the guest's processes were not found");
+    let work = format!("Idle guest, RSS summed over its {} processes, {}", sizes.len(), link.name());
+    Row::sized(work, sizes.iter().sum::<u64>() * 1024, 5_000_000)
+}
+
+fn host_memory(subject: &Subject, link: Link) -> Row {
+    let [small, flood] = [SMALL, FLOOD].map(|bytes| peak_memory(subject, bytes));
+    Row {
+        work: format!("Peak RSS of `cofferdam exec` through 2 GB of output, {}", link.name()),
+        ours: megabytes(flood),
+        peer: format!("{}, itself through 2 MB", megabytes(small)),
+        ratio: format!("{:.2}×", flood as f64 / small as f64),
+        target: format!("flat: at most {} more", megabytes(FLAT)),
+        met: Some(flood <= small + FLAT),
+    }
+}
+
+fn peak_memory(subject: &Subject, bytes: u64) -> u64 {
+    // `cat` keeps the process there to be measured, until its input ends.
+    let script = format!("dd if=/dev/zero bs=100000 count={} 2>/dev/null; cat", bytes / 100_000);
+    let mut command = subject.cli("exec", &["-i", "-c", &script]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("start cofferdam");
+    let output = child.stdout.as_mut().expect("its output is piped");
+    assert_eq!(io::copy(&mut output.take(bytes), &mut io::sink()).expect("read its output"), bytes);
+    let peak = memory_kib(child.id(), "VmHWM").expect("it is still running") * 1024;
+    assert!(child.wait().expect("wait for cofferdam").success());
+    peak
+}

@@ -1,0 +1,44 @@
+//! The benchmark: Cofferdam and its peers, taking turns on one private daemon.
+//!
+//! To add a group, write a file with a `run` function and list it in `GROUPS`.
+
+mod calls;
+mod footprint;
+mod local;
+mod machine;
+mod repair;
+mod rig;
+mod table;
+mod timing;
+
+use std::process::ExitCode;
+
+use crate::rig::Rig;
+use crate::table::Row;
+
+type Group = (&'static str, fn(&Rig) -> Vec<Row>);
+
+const GROUPS: &[Group] =
+    &[("calls", calls::run), ("local", local::run), ("footprint", footprint::run), ("repair", repair::run)];
+
+fn main() -> ExitCode {
+    let (flags, wanted): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with('-'));
+    // `cargo test --all-targets` runs this too.
+    if !flags.iter().any(|flag| flag == "--bench") {
+        return ExitCode::SUCCESS;
+    }
+    let names: Vec<&str> = GROUPS.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("There is no group {unknown:?}. The groups are: {}.", names.join(", "));
+        return ExitCode::from(2);
+    }
+    let rig = Rig::new();
+    table::print_heading();
+    for (_, run) in
+        GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|one| one == name))
+    {
+        run(&rig).iter().for_each(|row| println!("{row}"));
+    }
+    println!("\n{}", machine::describe(&rig));
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,21 @@
+//! Medians of contenders that take turns, so that a drifting machine favours none.
+
+use std::time::{Duration, Instant};
+
+pub fn time<T>(work: impl FnOnce() -> T) -> Duration {
+    let began = Instant::now();
+    work();
+    began.elapsed()
+}
+
+/// Each contender times itself, so it can leave its preparation out. A first round warms up, and is not counted.
+pub fn medians<const N: usize>(rounds: usize, contenders: [&dyn Fn() -> Duration; N]) -> [Duration; N] {
+    let samples: Vec<[Duration; N]> = (0..=rounds).map(|_| contenders.map(|contender| contender())).collect();
+    std::array::from_fn(|contender| median(samples[1..].iter().map(|round| round[contender])))
+}
+
+pub fn median(samples: impl Iterator<Item = Duration>) -> Duration {
+    let mut samples: Vec<Duration> = samples.collect();
+    samples.sort();
+    samples[samples.len() / 2]
+}
