@@ -16,7 +16,7 @@ use crate::records::{CommandRecord, FaultRecord, Records};
 use crate::stage::{Link, Setting, Stage, Target};
 
 const CALLERS_PER_SANDBOX: usize = 4;
-const FAULTS_PER_DAEMON_CRASH: u64 = 50;
+const FAULTS_PER_DAEMON_CRASH: u64 = 100;
 
 #[derive(Clone, Copy)]
 pub struct Goal {
