@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
@@ -145,6 +146,20 @@ impl Docker {
         let mut dockerd = lock(&self.dockerd).take().expect("dockerd is running");
         dockerd.signal(Signal::KILL);
         wait_until("dockerd to die", || dockerd.has_ended());
+    }
+
+    /// Opens the output pipes that a crashed dockerd left, and reads nothing from them.
+    ///
+    /// The shim of an exec that was starting waits 30 s for a reader, and meanwhile its whole container, or
+    /// the next daemon's start, hangs. While the result is held, that wait ends at once.
+    #[must_use]
+    pub fn hold_abandoned_pipes(&self) -> Vec<File> {
+        let list =
+            |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_output =
+            |path: &PathBuf| ["-stdout", "-stderr"].iter().any(|end| path.to_string_lossy().ends_with(end));
+        let open = |path| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok();
+        list(self.folder.join("exec/containerd")).flat_map(list).filter(is_output).filter_map(open).collect()
     }
 
     /// Asks dockerd to stop and waits until it has. Without live restore, this stops the containers.

@@ -1,7 +1,7 @@
 //! Injecting faults. Each function tells whether its fault really took effect.
 
-use std::fs;
-use std::sync::{Arc, RwLock};
+use std::fs::{self, File};
+use std::sync::{Arc, Mutex, RwLock};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -35,11 +35,12 @@ pub struct Saboteur<'a> {
     /// A crash waits for the campaign's own engine requests, so that it is known whether they took effect.
     /// Cofferdam's requests get no such shelter.
     daemon: RwLock<()>,
+    abandoned_pipes: Mutex<Vec<File>>,
 }
 
 impl<'a> Saboteur<'a> {
     pub fn new(stage: &'a Stage) -> Self {
-        Self { stage, daemon: RwLock::default() }
+        Self { stage, daemon: RwLock::default(), abandoned_pipes: Mutex::default() }
     }
 
     pub fn crash_daemon(&self, live_restore: bool, random: &mut Rng) -> FaultRecord {
@@ -47,6 +48,7 @@ impl<'a> Saboteur<'a> {
         let _alone = self.daemon.write();
         let (began, landed) = (Instant::now(), self.stage.targets.iter().any(Target::is_busy));
         docker.crash();
+        *self.abandoned_pipes.lock().expect("no thread has panicked") = docker.hold_abandoned_pipes();
         sleep(Duration::from_millis(random.u64(..500)));
         docker.revive();
         FaultRecord {
