@@ -169,7 +169,7 @@ impl Case<'_> {
 
     fn judge_repeat(&self, receipt: &Receipt) -> Result<(), String> {
         let first = self.command.calls.iter().find_map(|call| match &call.reply {
-            Reply::Receipt(first) => Some(first),
+            Reply::Receipt(first) => Some(&**first),
             _ => None,
         });
         let first = first.unwrap_or(receipt);
@@ -206,7 +206,8 @@ impl Case<'_> {
         let mut lines = vec![format!("    in {sandbox}: {plan:?}, {:?}", self.testimony)];
         for call in calls {
             let reply = match &call.reply {
-                Reply::Receipt(Receipt { outcome, exit_code, signal, stdout, stderr, repairs, .. }) => {
+                Reply::Receipt(receipt) => {
+                    let Receipt { outcome, exit_code, signal, stdout, stderr, repairs, .. } = &**receipt;
                     format!(
                         "{outcome}, code {exit_code:?}, signal {signal:?}, {}+{} bytes, {} omitted, {repairs:?}",
                         stdout.bytes, stderr.bytes, stdout.omitted

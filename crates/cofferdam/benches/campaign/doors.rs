@@ -85,7 +85,7 @@ fn read(stream: UnixStream, limit: Duration) -> Result<String, Reply> {
 fn parse(text: String) -> Reply {
     let parsed = serde_json::from_str(&text).and_then(|reply: Value| match reply.get("error") {
         Some(error) => Failure::deserialize(error).map(Reply::Error),
-        None => Receipt::deserialize(reply).map(Reply::Receipt),
+        None => Box::<Receipt>::deserialize(reply).map(Reply::Receipt),
     });
     parsed.unwrap_or(Reply::Garbage(text))
 }

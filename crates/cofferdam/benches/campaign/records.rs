@@ -61,7 +61,7 @@ pub struct CallRecord {
 }
 
 pub enum Reply {
-    Receipt(Receipt),
+    Receipt(Box<Receipt>),
     Error(Failure),
     /// The campaign killed the caller.
     Killed,
