@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, RwLock};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use cofferdam_lab::{Direction, Docker, Proxy, holds_within};
+use cofferdam_lab::{Direction, Docker, Proxy, holds_within, processes_with};
 use fastrand::Rng;
 use rustix::process::Signal;
 use serde_json::Value;
@@ -15,6 +15,8 @@ use crate::stage::{Link, Stage, Target};
 
 /// How long a fault waits for something to hit.
 const AIM: Duration = Duration::from_secs(1);
+/// By then an exec request that the daemon has taken has reached runc.
+const QUIET: Duration = Duration::from_millis(150);
 
 /// The faults that apply to a sandbox, shuffled. Dealing whole decks gets every kind into a short run.
 pub fn deck(target: &Target, random: &mut Rng) -> Vec<Fault> {
@@ -81,7 +83,7 @@ impl<'a> Saboteur<'a> {
                 target.processes().server().is_some_and(|server| server.signal(Signal::KILL))
             }
             (Fault::CallerKill, ..) => kill_caller(target, random),
-            (Fault::Pause, _, Some(docker)) => on_container(docker, target, "POST", "/pause"),
+            (Fault::Pause, _, Some(docker)) => pause(docker, target),
             (Fault::Kill, _, Some(docker)) => on_container(docker, target, "POST", "/kill"),
             (Fault::Stop, _, Some(docker)) => on_container(docker, target, "POST", "/stop?t=1"),
             (Fault::Removal, _, Some(docker)) => on_container(docker, target, "DELETE", "?force=true"),
@@ -131,12 +133,33 @@ fn kill_caller(target: &Target, random: &mut Rng) -> bool {
         && holds_within(Duration::from_millis(50), || target.killed_callers() > before)
 }
 
+fn container_of(docker: &Docker, target: &Target) -> Option<String> {
+    let running: Vec<Value> = serde_json::from_str(&docker.request("GET", "/containers/json")?).ok()?;
+    let container = running.iter().find(|container| container["Labels"]["cofferdam.name"] == *target.name)?;
+    container["Id"].as_str().map(String::from)
+}
+
 fn on_container(docker: &Docker, target: &Target, method: &str, action: &str) -> bool {
-    let running = docker.request("GET", "/containers/json").unwrap_or_default();
-    let running: Vec<Value> = serde_json::from_str(&running).unwrap_or_default();
-    let container = running.iter().find(|container| container["Labels"]["cofferdam.name"] == *target.name);
-    let id = container.and_then(|container| container["Id"].as_str());
-    id.and_then(|id| docker.request(method, &format!("/containers/{id}{action}"))).is_some()
+    let request = |id| docker.request(method, &format!("/containers/{id}{action}"));
+    container_of(docker, target).and_then(request).is_some()
+}
+
+/// Pauses at a moment when no exec is starting. Docker 20.10 can deadlock on a container that was frozen with
+/// one half started, and then cannot even remove it.
+fn pause(docker: &Docker, target: &Target) -> bool {
+    let Some(id) = container_of(docker, target) else { return false };
+    target.proxy.iter().for_each(Proxy::freeze);
+    let mut quiet_since = Instant::now();
+    let is_quiet = holds_within(AIM, || {
+        // The shim names the container too; any other such process is runc at work.
+        if processes_with(&id).len() > 1 {
+            quiet_since = Instant::now();
+        }
+        quiet_since.elapsed() > QUIET
+    });
+    let paused = is_quiet && docker.request("POST", &format!("/containers/{id}/pause")).is_some();
+    target.proxy.iter().for_each(Proxy::thaw);
+    paused
 }
 
 fn signal_init(target: &Target, signal: Signal) -> bool {
