@@ -63,6 +63,8 @@ pub struct Layout {
     pub env: Vec<(String, String)>,
     pub entrypoint: Vec<String>,
     pub network: String,
+    /// Of a local sandbox: the sources of its mounts, with their links resolved once and for all.
+    pub mount_sources: Vec<std::path::PathBuf>,
     pub withheld_capabilities: u64,
     pub can_recreate: bool,
     /// For a guest in someone else's place: leave when unused this long.

@@ -91,7 +91,10 @@ impl Jobs {
     pub fn uncollected(&self) -> Vec<Rc<Job>> {
         self.select(|job| {
             let state = job.state();
-            state.has_result() && !state.collected && state.followers == 0
+            // The journal does not keep a transfer's output, so only its own caller may take it.
+            let is_spoken_for =
+                state.followers > 0 || (job.role == Role::Transfer && !state.holds.is_empty());
+            state.has_result() && !state.collected && !is_spoken_for
         })
     }
 
@@ -117,15 +120,19 @@ impl Jobs {
             uncollected.insert(job.id.clone());
         }
         // The newest stays, so that the output that its receipt left out can still be fetched.
+        let mut held = Vec::new();
         while collected.len() > 1
             && (collected.len() > MAX_COLLECTED
                 || self.budget.memory.get() > MAX_COLLECTED_MEMORY
                 || self.budget.disk.get() > TOTAL_BYTES / 4 * 3)
         {
-            if let Some(oldest) = collected.pop_front().and_then(|job| job.upgrade()) {
-                self.forget(&oldest);
+            match collected.pop_front().and_then(|job| job.upgrade()) {
+                // A caller whose link broke is coming back for the rest of it.
+                Some(oldest) if !oldest.state().holds.is_empty() => held.push(Rc::downgrade(&oldest)),
+                oldest => oldest.iter().for_each(|oldest| self.forget(oldest)),
             }
         }
+        held.into_iter().rev().for_each(|job| collected.push_front(job));
         if uncollected.len() > MAX_UNCOLLECTED
             && let Some(oldest) =
                 uncollected.iter().filter_map(|id| self.find(id)).min_by_key(|job| job.began)

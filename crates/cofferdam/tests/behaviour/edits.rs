@@ -74,6 +74,16 @@ fn an_edit_is_made_once_across_cuts_and_repeats(world: &World) {
             }
         }
     }
+    // Another caller comes by while this one's link is down, and must leave its result to it.
+    world.sh("seq 50000 > numbers");
+    let mut reader = world.spawn(&["read", BOX, "numbers"]);
+    assert_eq!(reader.line(), "1\n");
+    reader.signal(rustix::process::Signal::STOP);
+    proxy.cut();
+    world.sh("true");
+    reader.signal(rustix::process::Signal::CONT);
+    assert_eq!(reader.finish().ok().lines().count(), 49_999);
+
     let keyed = |new| world.call("edit", &["f", "--id", "k", "--old", "end", "--new", new], "");
     assert_eq!(keyed("+end").ok(), keyed("+end").ok());
     keyed("other").error("id_conflict");

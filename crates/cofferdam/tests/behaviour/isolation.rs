@@ -106,6 +106,17 @@ fn a_link_left_in_the_workspace_leads_no_mount_outside(world: &World) {
     world.cli(&["stop", BOX]).ok();
     world.exec(&["--patience", "2"], "true");
     assert!(!world.path("b").exists());
+
+    world.file("secret/key", "");
+    for folder in ["data", "data/inner"] {
+        std::fs::create_dir_all(world.path(folder)).unwrap();
+        std::os::unix::fs::chown(world.path(folder), Some(world.path("").metadata().unwrap().uid()), None)
+            .unwrap();
+    }
+    world.up(&["-v", "./data:/outer", "-v", "./data/inner:/inner", "--recreate"]);
+    world.sh("mv /outer/inner /outer/moved && ln -s ../secret /outer/inner");
+    world.cli(&["stop", BOX]).ok();
+    assert_has(world.exec(&["--json"], "ls /inner").error("guest_unavailable"), "has become a link");
 }
 
 fn what_it_cannot_enforce_is_refused(world: &World) {

@@ -196,7 +196,10 @@ fn the_guest_lives_at_its_limits(world: &World) {
                 "{error} after {}",
                 ids.len()
             );
-            assert_eq!(sandbox.jobs().await.unwrap().iter().filter(|job| job.processes > 0).count(), ids.len());
+            assert_eq!(
+                sandbox.jobs().await.unwrap().iter().filter(|job| job.processes > 0).count(),
+                ids.len()
+            );
             sandbox.job(&ids[0]).kill().await.unwrap();
             let receipt = sandbox.exec(Command::argv(["true"])).await.unwrap();
             assert!(receipt.success() && receipt.repairs.is_empty());

@@ -77,12 +77,16 @@ pub fn layout(site: &Site) -> Result<Layout> {
             unsupported(format!("--{option}")).with_hint("Use a container (--image), or leave it out.")
         );
     }
+    let mut mount_sources = Vec::new();
     for mount in &spec.volume {
-        if let Source::Volume(name) = &mount.source {
-            let hint = format!("For the folder of that name, write ./{name}:{}.", mount.target);
-            return Err(unsupported(format!("the named volume {name:?}")).with_hint(hint));
-        }
         mount.check_on_this_machine()?;
+        match &mount.source {
+            Source::Path(path) => mount_sources.push(fs::canonicalize(path).unwrap_or_else(|_| path.into())),
+            Source::Volume(name) => {
+                let hint = format!("For the folder of that name, write ./{name}:{}.", mount.target);
+                return Err(unsupported(format!("the named volume {name:?}")).with_hint(hint));
+            }
+        }
     }
     let network = match &spec.network {
         Network::None => "none",
@@ -102,6 +106,7 @@ pub fn layout(site: &Site) -> Result<Layout> {
         user: spec.user.clone().filter(|user| user != "host").unwrap_or_default(),
         env: vec![("LANG".into(), "C.UTF-8".into())],
         network: network.into(),
+        mount_sources,
         withheld_capabilities: withheld_capabilities(spec),
         can_recreate: true,
         ..Layout::default()
@@ -180,10 +185,14 @@ pub fn build(site: &Site, share_network: bool) -> Result<LocalPlan> {
     if record.layout.owns_workspace {
         bind(format!("{folder}/{WORKSPACE}"), &record.layout.workspace, true, Origin::Own);
     }
-    for mount in &record.spec.volume {
-        if let Source::Path(source) = &mount.source {
-            bind(source.clone(), &mount.target, !mount.read_only, Origin::User);
+    for (mount, source) in record.spec.volume.iter().zip(&record.layout.mount_sources) {
+        // One source may lie in another that is writable, where the sandbox could have swapped it for a link.
+        if !fs::canonicalize(source).is_ok_and(|now| now == *source) {
+            let message = format!("{} is missing, or has become a link", source.display());
+            return Err(Error::new(Code::GuestUnavailable, message)
+                .with_hint("Put it back. Or check where it leads now, and run `cofferdam up --recreate`."));
         }
+        bind(source.to_string_lossy().into(), &mount.target, !mount.read_only, Origin::User);
     }
     // A mount goes on after the one that it lies in.
     binds.sort_by_key(|bind| bind.target.matches('/').count());
