@@ -124,7 +124,7 @@ impl Command {
 
     /// Runs it on a terminal of 120 by 40, which merges stderr into stdout.
     ///
-    /// Unless the call streams input, it returns when the command is blocked reading that terminal.
+    /// Once any input of its own has ended, the call returns when the command is blocked reading that terminal.
     pub fn tty(self) -> Self {
         self.tty_sized(DEFAULT_TERMINAL.0, DEFAULT_TERMINAL.1)
     }

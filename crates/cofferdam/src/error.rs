@@ -88,7 +88,7 @@ codes! {
     NotFound "not_found" "The path does not exist."
         => "A relative path starts at the workspace; `cofferdam files` lists it.",
     IsDirectory "is_directory" "The path is a folder."
-        => "Name a file in it; `cofferdam files` lists it, and `cofferdam cp` copies it.",
+        => "Name a file; `cofferdam files` lists what the folder holds.",
     NotRegularFile "not_regular_file" "The path is a device, a socket or a FIFO."
         => "Use a command for it.",
     AlreadyExists "already_exists" "Something else is where a folder is to be."
@@ -105,7 +105,7 @@ codes! {
         => "See `cofferdam help`.",
     LimitExceeded "limit_exceeded" "A limit of Cofferdam or of the sandbox was reached."
         => "Ask for less, or end some jobs.",
-    Cancelled "cancelled" "The call was cancelled while it was trying to reach the sandbox."
+    Cancelled "cancelled" "The call was cancelled before it had a result."
         => "Repeat the call if you still want it.",
     JournalUnavailable "journal_unavailable" "The state folder or its journal cannot be used."
         => "Check the space and permissions of the state folder, or point COFFERDAM_HOME at another.",
@@ -239,7 +239,13 @@ impl Error {
 
     /// The guest's account of a failure. It is the sandbox's word, so it is bounded and picks from few codes.
     pub(crate) fn from_guest(failure: Failure, sandbox: &str) -> Self {
-        Self::from_failure(Failure { message: format!("{} in {sandbox}", failure.message), ..failure })
+        let message = match failure.reason {
+            Some(Reason::CwdNotFound | Reason::NotFound | Reason::ProgramNotFound | Reason::UserNotFound) => {
+                format!("{} in {sandbox}", failure.message)
+            }
+            _ => format!("in {sandbox}, {}", failure.message),
+        };
+        Self::from_failure(Failure { message, ..failure })
     }
 
     pub(crate) fn from_failure(failure: Failure) -> Self {

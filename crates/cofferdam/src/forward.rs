@@ -57,7 +57,7 @@ impl Sandbox {
                 .with_cause(error)
         })?;
         let mut attempt = Attempt::new(self);
-        attempt.connect(None).await?;
+        attempt.connect().await?;
         attempt.repairs.iter().for_each(|repair| self.home().notifier.say(repair.to_string()));
         Ok(Forward { address, task: tokio::spawn(serve(self.clone(), listener, port)) })
     }

@@ -169,12 +169,17 @@ impl Home {
             ));
         }
         let planned = self.plan(Record { spec, ..record.clone() }).await?;
-        Sandbox::new(self, record.clone(), None).collect().await;
+        if record.spec.container.is_none() && !(record.layout.can_recreate && planned.layout.can_recreate) {
+            let message = format!("with --no-persist, the workspace of {} would not be kept", record.name);
+            return Err(Error::new(Code::SpecConflict, message)
+                .with_hint("Copy the files out, remove it, and make a new one."));
+        }
         let mut patience = Patience::new(self.patience);
         let _lock = self.lock(&record, &mut patience).await?;
         let current = self.load_live(record.key)?;
         let backend = self.backend(&current)?;
-        patience.retry("remove the container", &self.notifier, || backend.discard()).await?;
+        let discarding = patience.retry("remove the container", &self.notifier, || backend.discard());
+        Sandbox::new(self, current.clone(), None).ending_jobs(discarding).await?;
         let stopped_because = Some("`up` made it anew".into());
         let mut record = Record {
             spec: planned.spec,

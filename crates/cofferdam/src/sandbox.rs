@@ -9,6 +9,7 @@ use crate::error::{Code, Error, Result};
 use crate::files::{Done, Files};
 use crate::home::Home;
 use crate::jobs::Job;
+use crate::journal::Seen;
 use crate::link::Break;
 use crate::lock::Lock;
 use crate::receipt::{Action, Receipt, Repair};
@@ -95,16 +96,12 @@ impl Sandbox {
 
     /// Ends its processes and keeps its files. The next call starts it again.
     pub async fn stop(&self) -> Result<()> {
-        self.collect().await;
-        self.state().connection = None;
-        self.home.stop(self.key()).await
+        self.ending_jobs(self.home.stop(self.key())).await
     }
 
     /// Removes the sandbox and all that was made for it. Its transcript stays.
     pub async fn remove(&self) -> Result<()> {
-        self.collect().await;
-        self.state().connection = None;
-        self.home.destroy(&self.home.load(self.key())?).await
+        self.ending_jobs(self.home.destroy(&self.home.load(self.key())?)).await
     }
 
     pub(crate) fn new(home: &Home, record: Record, ownership: Option<Lock>) -> Self {
@@ -152,6 +149,7 @@ impl Sandbox {
         &self,
         patience: &mut Patience,
         repairs: &mut Vec<Repair>,
+        is_resuming: bool,
     ) -> Result<Connection> {
         // The link's task gets to see an end-of-file that is waiting, or the call would be lost for nothing.
         tokio::task::yield_now().await;
@@ -167,7 +165,9 @@ impl Sandbox {
             Ok(connection) => connection,
             Err(_) => {
                 let looks_down = matches!(last, Some((Break::SandboxDown, _)));
-                self.reach(Intent::Call(self.repair), patience, repairs, looks_down).await?
+                let intent =
+                    if is_resuming { Intent::Resume(self.repair) } else { Intent::Call(self.repair) };
+                self.reach(intent, patience, repairs, looks_down).await?
             }
         };
         if let Some((cause, boot)) = last
@@ -210,7 +210,7 @@ impl Sandbox {
     pub(crate) async fn ask(&self, question: Question) -> Result<Done<Answer>> {
         let (mut patience, mut repairs) = (Patience::new(self.patience()), Vec::new());
         let error = loop {
-            let connection = match self.connect(&mut patience, &mut repairs).await {
+            let connection = match self.connect(&mut patience, &mut repairs, false).await {
                 Ok(connection) => connection,
                 Err(error) => break error,
             };
@@ -231,19 +231,38 @@ impl Sandbox {
         Visit { home: self.home.clone(), link: connection.link.clone(), record: connection.record.clone() }
     }
 
-    /// Brings finished jobs' results into the journal, if the sandbox answers promptly. Repairs nothing.
-    pub(crate) async fn collect(&self) {
-        if !self.home.journal.has_open_calls(self.key()).unwrap_or(false) {
-            return;
-        }
+    /// A visit, if the journal lacks some result and the sandbox answers promptly. Repairs nothing.
+    async fn look_in(&self) -> Option<(Visit, Duration)> {
+        self.home.journal.has_open_calls(self.key()).ok().filter(|has| *has)?;
         let at_most = self.patience().min(Duration::from_secs(2));
         let connection = match self.current() {
-            Ok(connection) => Ok(connection),
-            Err(_) => self.reach(Intent::Look, &mut Patience::new(at_most), &mut Vec::new(), false).await,
+            Ok(connection) => connection,
+            Err(_) => {
+                self.reach(Intent::Look, &mut Patience::new(at_most), &mut Vec::new(), false).await.ok()?
+            }
         };
-        if let Ok(connection) = connection {
-            call::collect(&self.visit(&connection), at_most).await;
+        Some((self.visit(&connection), at_most))
+    }
+
+    /// Brings finished jobs' results into the journal.
+    pub(crate) async fn collect(&self) {
+        if let Some((visit, at_most)) = self.look_in().await {
+            call::collect(&visit, at_most).await;
         }
+    }
+
+    /// Does `work`, which ends every job, and keeps what they have printed for the transcript.
+    pub(crate) async fn ending_jobs(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let mut cut_short = Vec::new();
+        if let Some((visit, at_most)) = self.look_in().await {
+            call::collect(&visit, at_most).await;
+            let _ = tokio::time::timeout(at_most, visit.output_so_far(&mut cut_short)).await;
+        }
+        self.state().connection = None;
+        work.await?;
+        cut_short
+            .iter()
+            .try_for_each(|(call, lost)| self.home.journal.conclude(self.key(), call, lost, Seen(false)))
     }
 }
 

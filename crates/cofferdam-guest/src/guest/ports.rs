@@ -20,7 +20,7 @@ pub fn is_listening(port: u16) -> bool {
     })
 }
 
-/// The job's input goes to the port, and its output comes from there. It ends when the far side closes.
+/// The job's input goes to the port, and its output comes from there. Each direction ends by itself.
 pub async fn connect(job: &Rc<Job>, port: u16) -> Result<(), Failure> {
     let addresses =
         [IpAddr::from(Ipv6Addr::LOCALHOST), Ipv4Addr::LOCALHOST.into()].map(|address| (address, port).into());
@@ -33,16 +33,18 @@ pub async fn connect(job: &Rc<Job>, port: u16) -> Result<(), Failure> {
     });
     let (feeding, taps, socket) = wired.map_err(|error| Failure::system("connect", error))?;
     job.update(|state| state.phase = Phase::Running);
-    let passing_the_end_on = async {
+    let inward = async {
         feeding.await;
         let _ = socket.shutdown(Shutdown::Write);
-        std::future::pending().await
+    };
+    let outward = async {
+        job.until(|state| state.open_taps == 0).await;
+        taps.end(Status::Exited(0), 0);
     };
     tokio::select! {
-        () = passing_the_end_on => {}
-        () = job.until(|state| state.cancelled || state.open_taps == 0) => {}
+        _ = async { tokio::join!(inward, outward) } => {}
+        () = job.until(|state| state.cancelled) => taps.end(Status::Cancelled, 0),
     }
     let _ = socket.shutdown(Shutdown::Both);
-    taps.end(Status::Exited(0), 0);
     Ok(())
 }

@@ -114,3 +114,17 @@ pub fn clear_own_descendants() {
         }
     }
 }
+
+/// Root without SYS_PTRACE sees into a process only under that process's ids.
+pub fn as_owner_of<T>(pid: Pid, look: impl FnOnce() -> Option<T>) -> Option<T> {
+    use std::os::unix::fs::MetadataExt;
+    let owner = std::fs::metadata(format!("/proc/{pid}")).ok()?;
+    // SAFETY: these calls take no pointers, and only change which ids this thread's file access is checked under.
+    let act_as = |uid, gid| unsafe { (libc::setfsgid(gid), libc::setfsuid(uid)) };
+    let (gid, uid) = act_as(owner.uid(), owner.gid());
+    let seen = look();
+    act_as(uid as u32, gid as u32);
+    // A change of ids clears the request to be told of init's death.
+    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
+    seen
+}

@@ -210,4 +210,7 @@ pub struct Summary {
     pub skipped: u64,
     #[n(8)]
     pub truncated: bool,
+    /// Of the content that a write took.
+    #[n(9)]
+    pub checksum: u32,
 }

@@ -31,7 +31,11 @@ impl Tally {
     }
 
     pub fn end(&self) -> Piece {
-        Piece::EndOfData { length: self.length, checksum: self.hasher.clone().finalize() }
+        Piece::EndOfData { length: self.length, checksum: self.checksum() }
+    }
+
+    pub fn checksum(&self) -> u32 {
+        self.hasher.clone().finalize()
     }
 
     /// Takes the next piece of a content. Gives false once it has ended, whole.
@@ -123,16 +127,16 @@ impl<R: Read> Receiver<R> {
         }
     }
 
-    /// Hands one content to `take`, and gives its length once it is known to be whole.
+    /// Hands one content to `take`, and gives its tally once it is known to be whole.
     pub fn receive_content(
         &mut self,
         mut take: impl FnMut(&[u8]) -> Result<(), Failure>,
-    ) -> Result<u64, Failure> {
+    ) -> Result<Tally, Failure> {
         let mut tally = Tally::default();
         loop {
             let (piece, payload) = self.receive()?;
             if !tally.check(piece, &payload)? {
-                return Ok(tally.length);
+                return Ok(tally);
             }
             take(&payload)?;
         }

@@ -32,35 +32,43 @@ impl<'a> Attempt<'a> {
         error.for_call(id, self.ran).after(self.repairs)
     }
 
-    pub async fn connect(&mut self, deadline: Option<Instant>) -> Result<Connection> {
-        let left =
-            deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-        self.sandbox.connect(&mut Patience::new(self.sandbox.patience().min(left)), &mut self.repairs).await
+    pub async fn connect(&mut self) -> Result<Connection> {
+        self.sandbox.connect(&mut Patience::new(self.sandbox.patience()), &mut self.repairs, false).await
     }
 
-    pub async fn connect_unless(
-        &mut self,
-        cancel: &CancellationToken,
-        deadline: Option<Instant>,
-    ) -> Result<Connection> {
-        tokio::select! {
-            biased;
-            () = cancel.cancelled() => Err(Error::new(Code::Cancelled, "the call was cancelled")),
-            connection = self.connect(deadline) => connection,
+    pub async fn connect_unless(&mut self, cancel: &CancellationToken) -> Result<Connection> {
+        unless(cancel, self.connect()).await
+    }
+
+    /// `None` if the sandbox is stopped, and the job has been written off with it.
+    async fn reconnect(&mut self, call: &Call, follower: &mut Follower<'_>) -> Result<Option<Connection>> {
+        let left = follower.deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        let (sandbox, mut patience) = (self.sandbox, Patience::new(follower.patience.min(left)));
+        let is_written_off =
+            || sandbox.home().journal.conclusion(sandbox.key(), call.id()).is_ok_and(|found| found.is_some());
+        // A cancel has to reach the job, so only a caller who merely leaves stops trying.
+        match unless(&follower.leave, sandbox.connect(&mut patience, &mut self.repairs, true)).await {
+            Err(error) if error.code() == Code::SandboxStopped && is_written_off() => Ok(None),
+            connection => connection.map(Some),
         }
     }
 
     pub async fn follow(
         &mut self,
         call: &Call,
-        mut connection: Connection,
+        connection: Connection,
         follower: &mut Follower<'_>,
     ) -> Result<Receipt> {
         let (home, key, name) = (self.sandbox.home(), self.sandbox.key(), self.sandbox.name());
-        let mut fruitless_since = None;
+        let (mut fruitless_since, sandbox_record, mut link) =
+            (None, connection.record, Some(connection.link));
         let ending = loop {
             let heard = follower.heard.started;
-            match follower.follow(&connection.link).await {
+            let pause = match &link {
+                Some(link) => follower.follow(link).await,
+                None => Pause::Unknown,
+            };
+            match pause {
                 Pause::Ended(ending) => break ending_of(&ending),
                 Pause::Left(milestone) => return Ok(self.receipt_so_far(call, milestone, follower)),
                 Pause::Failed(failure) => {
@@ -92,19 +100,18 @@ impl<'a> Attempt<'a> {
                     }
                 },
                 Pause::Violation(what) => return Err(explain::violation(name, what)),
-                Pause::Overdue => return Err(explain::failure(Code::Unresponsive, None, &connection.record)),
+                Pause::Overdue => return Err(explain::failure(Code::Unresponsive, None, &sandbox_record)),
                 Pause::LinkBroke => {
-                    if let Some(Break::Violation(what)) = connection.link.broken() {
+                    if let Some(Break::Violation(what)) = link.as_ref().and_then(|link| link.broken()) {
                         return Err(explain::violation(name, what));
                     }
                     // Links that open and then break at once must not go on for ever.
                     fruitless_since =
                         fruitless_since.filter(|_| follower.heard.started == heard).or(Some(Instant::now()));
                     if fruitless_since.is_some_and(|since| since.elapsed() > follower.patience) {
-                        return Err(explain::failure(Code::Unresponsive, None, &connection.record));
+                        return Err(explain::failure(Code::Unresponsive, None, &sandbox_record));
                     }
-                    // A cancel has to reach the job, so only a caller who merely leaves stops trying.
-                    connection = self.connect_unless(&follower.leave, follower.deadline).await?;
+                    link = self.reconnect(call, follower).await?.map(|connection| connection.link);
                 }
             }
         };
@@ -207,5 +214,13 @@ impl<'a> Attempt<'a> {
         let repair = Repair { action: Action::ShellRestarted, cause, lost: vec![Loss::ShellState] };
         let _ = journal.note_repair(key, &repair, call.generation);
         self.repairs.push(repair);
+    }
+}
+
+async fn unless<T>(cancel: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        biased;
+        () = cancel.cancelled() => Err(Error::new(Code::Cancelled, "the call was cancelled")),
+        result = work => result,
     }
 }

@@ -131,6 +131,13 @@ impl<'a> Delivery<'a> {
         result
     }
 
+    /// Shuts stdout's sink down, once it has had `length` bytes.
+    pub async fn shut_down_at(&mut self, length: u64) {
+        if let Some(mut sink) = self.sinks[0].take_if(|_| self.consumed[0] >= length) {
+            let _ = sink.shutdown().await;
+        }
+    }
+
     pub fn drop_sinks(&mut self) {
         self.sinks = [None, None];
         self.retire_unwanted();

@@ -25,6 +25,8 @@ pub struct Feed<'a> {
     /// The job closed its input with some of this left.
     pub was_refused: bool,
     pub was_partly_taken: bool,
+    /// Why the source could not be read.
+    pub failure: Option<std::io::Error>,
 }
 
 impl<'a> Feed<'a> {

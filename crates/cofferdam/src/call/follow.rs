@@ -65,6 +65,10 @@ pub struct Follower<'a> {
     pub patience: Duration,
     /// For work with no timeout that is never idle: silence for twice the patience makes it overdue.
     pub must_move: bool,
+    /// Once its input has ended, the caller leaves when the job waits for more.
+    pub leaves_for_input: bool,
+    /// Whether the caller's stdout is shut down when the job's has ended, while input goes on.
+    pub passes_end_on: bool,
     pub heard: Heard,
     /// The channel last used, kept so that it can say that the result was collected.
     pub channel: Option<Channel>,
@@ -80,8 +84,13 @@ pub struct Heard {
     pub main_ended: Option<Ending>,
 }
 
-/// The request came too late, by the guest's clock, which was this.
-struct Late(u64);
+/// Why the job has to be opened again on the same link.
+enum Again {
+    /// The request came too late, by the guest's clock, which was this.
+    Late(u64),
+    /// The caller now waits for something else.
+    Changed,
+}
 
 impl<'a> Follower<'a> {
     pub fn new(job: &str, delivery: Delivery<'a>, patience: Duration) -> Self {
@@ -102,6 +111,8 @@ impl<'a> Follower<'a> {
             deadline: None,
             patience,
             must_move: false,
+            passes_end_on: false,
+            leaves_for_input: false,
             heard: Heard::default(),
             channel: None,
             start_within: START_WITHIN.min(patience),
@@ -131,8 +142,9 @@ impl<'a> Follower<'a> {
                     self.flush().await;
                     return pause;
                 }
+                Err(Again::Changed) => self.flush().await,
                 Err(_) if Instant::now() > answer_by => return Pause::Overdue,
-                Err(Late(clock_us)) => {
+                Err(Again::Late(clock_us)) => {
                     link.correct_clock(clock_us);
                     self.start_within = (self.start_within * 2).min(self.patience);
                 }
@@ -140,7 +152,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    async fn converse(&mut self, channel: &mut Channel, answer_by: Instant) -> Result<Pause, Late> {
+    async fn converse(&mut self, channel: &mut Channel, answer_by: Instant) -> Result<Pause, Again> {
         let mut cancelled_at: Option<Instant> = None;
         let mut sink_moved = Instant::now();
         loop {
@@ -163,6 +175,10 @@ impl<'a> Follower<'a> {
             if may_leave && (self.is_satisfied() || wait_until.is_some_and(|at| at + CATCH_UP <= began)) {
                 return Ok(Pause::Left(None));
             }
+            if may_leave && self.leaves_for_input && !self.open.for_input && self.feed.is_done() {
+                self.open.for_input = true;
+                return Err(Again::Changed);
+            }
             tokio::select! {
                 biased;
                 () = self.leave.cancelled(), if may_leave => return Ok(Pause::Left(None)),
@@ -181,8 +197,9 @@ impl<'a> Follower<'a> {
                 input = self.feed.read() => match input {
                     Ok(data) => self.feed.push(channel, data),
                     // Ending the input here would pass a part off as the whole.
-                    Err(_) => {
+                    Err(error) => {
                         self.feed.taken(0, true);
+                        self.feed.failure = Some(error);
                         self.cancel.cancel();
                     }
                 },
@@ -197,6 +214,9 @@ impl<'a> Follower<'a> {
                 () = sleep_until(stuck) => self.delivery.drop_sinks(),
                 () = sleep_until(wait_until) => return Ok(Pause::Left(None)),
                 () = sleep_until(overdue) => return Ok(Pause::Overdue),
+            }
+            if let Some(ending) = self.heard.main_ended.as_ref().filter(|_| self.passes_end_on) {
+                self.delivery.shut_down_at(ending.lengths[0]).await;
             }
             if let Some(offsets) = self.delivery.credit() {
                 channel.order(Order::Consumed { offsets });
@@ -215,7 +235,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    fn handle(&mut self, event: Event, payload: bytes::Bytes) -> Result<Option<Pause>, Late> {
+    fn handle(&mut self, event: Event, payload: bytes::Bytes) -> Result<Option<Pause>, Again> {
         match event {
             Event::Started { elapsed_us, new_shell } => {
                 (self.heard.started, self.heard.new_shell) =
@@ -234,7 +254,7 @@ impl<'a> Follower<'a> {
             Event::Failed(failure) if self.heard.started.is_none() => {
                 return Ok(Some(Pause::Failed(failure)));
             }
-            Event::Refused(Refusal::Late { clock_us }) => return Err(Late(clock_us)),
+            Event::Refused(Refusal::Late { clock_us }) => return Err(Again::Late(clock_us)),
             Event::Refused(_) => return Ok(Some(Pause::Unknown)),
             Event::Failed(_) | Event::Answer(_) => return Ok(Some(Pause::Violation("it spoke out of turn"))),
         }

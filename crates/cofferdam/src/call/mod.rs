@@ -16,7 +16,7 @@ mod visit;
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{GRACE_MS, Role};
+use cofferdam_guest::protocol::{GRACE_MS, Role, Until};
 use tokio::time::Instant;
 
 pub use self::attempt::Attempt;
@@ -30,7 +30,7 @@ pub use self::visit::{Visit, collect};
 use crate::command::{Command, Source, Streams};
 use crate::error::{Code, Error, Ran, Result};
 use crate::journal::{Call, Conclusion};
-use crate::receipt::Receipt;
+use crate::receipt::{Outcome, Receipt};
 use crate::sandbox::Sandbox;
 use crate::spec::RepairPolicy;
 
@@ -57,10 +57,15 @@ pub async fn run(sandbox: &Sandbox, request: &Request, streams: Streams<'_>) -> 
         (true, Some(_)) => Stay::Input,
     };
     follower.feed = Feed::new(streams.stdin, feed::FIRST_CALLER, !request.keeps_stdin);
-    follower.open.for_input = request.leaves_for_input;
+    if request.is_connection {
+        (follower.open.until, follower.passes_end_on) = (Until::AllEnd, true);
+    }
+    follower.leaves_for_input = request.leaves_for_input;
+    follower.open.for_input = request.leaves_for_input && (request.wait.is_some() || follower.feed.is_done());
     (follower.cancel, follower.leave, follower.sizes) =
         (streams.cancel.child_token(), streams.leave, streams.sizes);
-    follower.must_move = request.role == Role::Transfer && request.timeout.is_none() && request.is_journalled;
+    follower.must_move =
+        request.role == Role::Transfer && request.timeout.is_none() && !request.is_connection;
     let mut attempt = Attempt::new(sandbox);
     let result = start_and_follow(&mut attempt, request, follower).await;
     result.map_err(|error| attempt.failed(request.id(), request.explain(error)))
@@ -86,23 +91,39 @@ async fn start_and_follow(
             None => {}
         }
     }
-    let connection = attempt.connect_unless(&follower.cancel, None).await?;
+    let connection = attempt.connect_unless(&follower.cancel).await?;
     let mut call = request.call(&connection);
-    if request.is_journalled
+    if !request.is_connection
         && let Some(first) = journal.begin(sandbox.key(), &call)?
     {
         check_repeat(request, &first)?;
         call = first;
     }
-    (attempt.ran, attempt.records) = (Ran::Maybe, request.is_journalled);
+    (attempt.ran, attempt.records) = (Ran::Maybe, !request.is_connection);
     follower.open.start = Some(request.start(&call));
     follower.wait_until = request.wait.map(|wait| Instant::now() + wait);
     follower.deadline =
         request.timeout.map(|timeout| Instant::now() + timeout + ENDING_A_TREE + follower.patience);
-    let mut guard = CancelOnDrop(request.is_journalled.then_some((sandbox, &call)));
+    let mut guard = CancelOnDrop((!request.is_connection).then_some((sandbox, &call)));
     let result = attempt.follow(&call, connection, &mut follower).await;
     guard.0 = None;
-    result
+    if !request.keeps_stdin
+        && !follower.feed.is_done()
+        && result.as_ref().is_ok_and(|receipt| receipt.outcome == Outcome::Running)
+    {
+        sandbox
+            .home()
+            .notifier
+            .say("its input has not all been sent; go on with `cofferdam send`, and end it with --eof");
+    }
+    match (result?, follower.feed.failure) {
+        (receipt, Some(cause)) if !request.is_connection => {
+            let error =
+                Error::new(Code::IoError, "the input could not be read, so the command was cancelled");
+            Err(error.with_cause(cause).after(receipt.repairs))
+        }
+        (receipt, _) => Ok(receipt),
+    }
 }
 
 fn check_repeat(request: &Request, first: &Call) -> Result<()> {
@@ -127,7 +148,7 @@ impl Drop for CancelOnDrop<'_> {
             let (mut attempt, mut follower) =
                 (Attempt::new(&sandbox), visit::bystander(&call, sandbox.patience()));
             follower.cancel.cancel();
-            if let Ok(connection) = attempt.connect(None).await {
+            if let Ok(connection) = attempt.connect().await {
                 let _ = attempt.follow(&call, connection, &mut follower).await;
             }
         });

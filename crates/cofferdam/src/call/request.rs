@@ -37,7 +37,7 @@ pub struct Request {
     pub detaches: bool,
     /// Whether the call returns when the command waits on its terminal for input that this caller will not give.
     pub leaves_for_input: bool,
-    pub is_journalled: bool,
+    pub is_connection: bool,
     launch: Launch,
     /// The interpreter, where the command is a script.
     interpreter: Option<String>,
@@ -115,7 +115,7 @@ impl Request {
             wait: None,
             detaches: false,
             leaves_for_input: false,
-            is_journalled: true,
+            is_connection: false,
             launch,
             interpreter: None,
         }
@@ -161,9 +161,7 @@ impl Request {
             keeps_stdin: command.open_stdin,
             wait: command.wait,
             detaches: command.detach && command.wait.is_none(),
-            leaves_for_input: command.terminal.is_some()
-                && person.is_none()
-                && (!has_stdin || command.wait.is_some()),
+            leaves_for_input: command.terminal.is_some() && person.is_none(),
             interpreter,
             ..Self::new(launch, command.id.clone(), &shown, &command.notes, input, record)
         })
@@ -173,7 +171,7 @@ impl Request {
     pub fn for_connection(port: u16, record: &Record) -> Self {
         let launch = Launch { program: Some(Program::Connect(port)), ..Launch::default() };
         let request = Self::new(launch, None, "", &Notes::default(), None, record);
-        Self { role: Role::Transfer, open_stdin: true, max_output: 0, is_journalled: false, ..request }
+        Self { role: Role::Transfer, open_stdin: true, max_output: 0, is_connection: true, ..request }
     }
 
     pub fn for_files(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{Answer, Event, Question, Role};
+use cofferdam_guest::protocol::{Answer, Event, Question, Role, Until};
 
 use super::delivery::Delivery;
 use super::follow::{Follower, Pause, Stay};
@@ -17,7 +17,7 @@ use crate::link::Link;
 use crate::receipt::{Outcome, Receipt};
 use crate::record::Record;
 use crate::supervisor::{Connection, explain};
-use crate::transcript::Called;
+use crate::transcript::{CallKind, Called};
 
 pub struct Visit {
     pub home: Home,
@@ -45,6 +45,24 @@ impl Visit {
         follower.open.start = Some(request.start(&call));
         follower.stay = if command.detach { Stay::Start } else { Stay::Output };
         self.finish(&call, follower).await.map_err(|error| request.explain(error))
+    }
+
+    /// For each command that runs, what the journal is to say once it has been lost.
+    pub async fn output_so_far(&self, results: &mut Vec<(Call, Conclusion)>) {
+        let calls = self.home.journal.open_calls(self.record.key).unwrap_or_default();
+        for call in calls.into_iter().filter(|call| call.called.kind == CallKind::Command) {
+            let mut follower = bystander(&call, self.home.patience);
+            follower.open.until = Until::Now;
+            if let Pause::Left(_) = follower.follow(&self.link).await {
+                let ending = follower.heard.main_ended.as_ref().map_or(Ending::new(Outcome::Lost), ending_of);
+                let lost = kept(
+                    &call,
+                    ending.clone(),
+                    &receipt(call.id(), &self.record.name, ending, follower.delivery.finish()),
+                );
+                results.push((call, lost));
+            }
+        }
     }
 
     async fn finish(&self, call: &Call, mut follower: Follower<'_>) -> Result<Option<Receipt>> {

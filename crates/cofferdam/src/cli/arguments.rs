@@ -175,7 +175,7 @@ pub struct CommandOptions {
     /// Return after this long, and let it go on
     #[arg(long, value_name = "DURATION", allow_negative_numbers = true)]
     pub wait: Option<String>,
-    /// The same key gives the first run's result, from any process
+    /// The same key gives the first run's result, from any process; stdin is not compared
     #[arg(long, value_name = "KEY")]
     pub id: Option<String>,
     /// How much of each stream's head and tail a receipt keeps [default: 1m]

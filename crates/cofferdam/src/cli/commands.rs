@@ -13,7 +13,7 @@ use tokio::io::AsyncWrite;
 use super::Context;
 use super::arguments::CommandOptions;
 use super::terminal::Attachment;
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Result};
 use crate::{Command, Outcome, Receipt, Sandbox, Spec, Streams};
 
 pub async fn run(context: &Context, spec: Spec, options: &CommandOptions) -> Result<u8> {
@@ -110,8 +110,7 @@ impl<'a> Stdio<'a> {
     pub fn check(&self) -> Result<bool> {
         let Some(error) = self.failure.get() else { return Ok(false) };
         if error.kind() != io::ErrorKind::BrokenPipe {
-            let failed = Error::new(Code::IoError, "the output could not be written").with_cause(error);
-            return Err(failed.with_hint("Make room where it is redirected to."));
+            return Err(super::console::unwritable(error));
         }
         self.context.interrupt.raise(Signal::PIPE);
         Ok(true)

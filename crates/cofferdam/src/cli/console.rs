@@ -1,6 +1,7 @@
 //! What the program prints. Text from a sandbox is made harmless first. `NO_COLOR` is anstream's to honour.
 
 use std::io::{IsTerminal, Write};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstyle::{AnsiColor, Style};
@@ -17,6 +18,29 @@ pub const STRONG: Style = Style::new().bold();
 /// Whether the terminal's last line is progress, to be overwritten.
 static SHOWS_PROGRESS: AtomicBool = AtomicBool::new(false);
 
+/// Why a result could not be printed. A reader that has gone is no failure.
+static LOST_RESULT: OnceLock<std::io::Error> = OnceLock::new();
+
+/// Whether a write to stdout succeeded.
+pub fn written(result: std::io::Result<()>) -> bool {
+    let Err(error) = result else { return true };
+    if error.kind() != std::io::ErrorKind::BrokenPipe {
+        let _ = LOST_RESULT.set(error);
+    }
+    false
+}
+
+pub fn unwritable(cause: &std::io::Error) -> Error {
+    Error::new(Code::IoError, "the output could not be written")
+        .with_hint("Make room where it is redirected to.")
+        .with_cause(cause)
+}
+
+/// The exit status, unless the result that it stands for never got out.
+pub fn final_status(status: u8) -> u8 {
+    LOST_RESULT.get().map_or(status, |cause| Console { json: false }.error(&unwritable(cause)))
+}
+
 #[derive(Clone, Copy)]
 pub struct Console {
     pub json: bool,
@@ -26,7 +50,7 @@ impl Console {
     /// False once stdout is closed, which is no reason to panic.
     pub fn print(self, text: impl std::fmt::Display) -> bool {
         self.clear_progress();
-        writeln!(anstream::stdout(), "{text}").is_ok()
+        written(writeln!(anstream::stdout(), "{text}"))
     }
 
     pub fn print_json(self, value: &impl Serialize) -> bool {
@@ -40,7 +64,7 @@ impl Console {
                 .collect();
         }
         json.push('\n');
-        std::io::stdout().write_all(json.as_bytes()).is_ok()
+        written(std::io::stdout().write_all(json.as_bytes()))
     }
 
     /// JSON, or else the lines that `text` makes.

@@ -124,7 +124,7 @@ pub struct Caller {
     /// Act as this user
     #[arg(short, long, value_name = "USER[:GROUP]")]
     user: Option<String>,
-    /// A change with the same key is made once, from any process
+    /// A change with the same key is made once, from any process; cp does not compare contents
     #[arg(long, value_name = "KEY")]
     id: Option<String>,
     #[command(flatten)]
@@ -219,6 +219,12 @@ async fn dispatch(context: &Context, action: FileAction) -> Result<u8> {
             });
         }
         FileAction::Cp { source, destination, exclude, caller } => {
+            if source == "-" || destination == "-" {
+                return Err(Error::invalid(
+                    "cp does not stream",
+                    "Use `cofferdam read` or `cofferdam write`, or ./- for that name.",
+                ));
+            }
             let options = exclude.iter().fold(Transfer::new(), Transfer::exclude);
             let done = match (in_sandbox(&source), in_sandbox(&destination)) {
                 (None, Some((name, path))) => {
@@ -324,19 +330,17 @@ fn note_gaps(context: &Context, truncated: bool, skipped: u64) {
         context.console.note("there are more results; narrow the search, or raise --limit");
     }
     if skipped > 0 {
-        context.console.note(format_args!("{skipped} files or folders could not be read"));
+        context.console.note(format_args!("{skipped} files or folders could not be read, or are binary"));
     }
 }
 
 /// Exact for a program, and harmless for a terminal.
-fn print_paths<'a>(lines: impl Iterator<Item = (&'a Path, String)>) {
+fn print_paths<'a>(mut lines: impl Iterator<Item = (&'a Path, String)>) {
     let is_terminal = io::stdout().is_terminal();
     let mut stdout = io::BufWriter::new(io::stdout());
-    for (path, rest) in lines {
+    let printed = lines.try_for_each(|(path, rest)| {
         let line = [path.as_os_str().as_bytes(), rest.as_bytes(), b"\n"].concat();
-        let line = if is_terminal { printable(&String::from_utf8_lossy(&line)).into() } else { line };
-        if stdout.write_all(&line).is_err() {
-            return;
-        }
-    }
+        stdout.write_all(&if is_terminal { printable(&String::from_utf8_lossy(&line)).into() } else { line })
+    });
+    super::console::written(printed.and_then(|()| stdout.flush()));
 }

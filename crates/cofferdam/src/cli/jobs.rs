@@ -29,7 +29,9 @@ pub enum JobAction {
     #[command(after_help = "\
 Examples:
   id=$(cofferdam exec dev -d -c 'npm run dev')
-  cofferdam wait dev $id --port 3000 --wait 60")]
+  cofferdam wait dev $id --port 3000 --wait 60 --json | jq -e .matched
+
+The exit status is the job's, or 0 while it runs; `matched` says whether the pattern or the port came.")]
     Wait {
         #[command(flatten)]
         job: Named,

@@ -78,7 +78,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         result
     });
     let no_runtime = |error| Err(Error::new(Code::LimitExceeded, "could not start").with_cause(error));
-    result.unwrap_or_else(no_runtime).unwrap_or_else(|error| console.error(&error))
+    console::final_status(result.unwrap_or_else(no_runtime).unwrap_or_else(|error| console.error(&error)))
 }
 
 fn refuse(error: &clap::Error, arguments: &[OsString]) -> u8 {

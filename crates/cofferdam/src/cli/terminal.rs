@@ -44,7 +44,12 @@ pub struct Attachment(());
 
 impl Attachment {
     pub fn new(context: &Context, job_has_terminal: bool, streams: &mut Streams) -> Self {
-        let Some(stdin) = own(io::stdin()) else { return Self(()) };
+        // In the background, touching the terminal would stop this process.
+        let is_background =
+            rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
+        let Some(stdin) = own(io::stdin()).filter(|_| !(is_background && job_has_terminal)) else {
+            return Self(());
+        };
         let modes = tcgetattr(io::stdin()).ok().filter(|_| job_has_terminal && !context.console.json);
         let Some(mut modes) = modes else {
             streams.stdin = Some(Box::new(stdin));

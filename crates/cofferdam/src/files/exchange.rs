@@ -44,7 +44,7 @@ pub async fn send_content(
     mut content: impl AsyncRead + Unpin,
 ) -> Result<(), Fault> {
     let (mut tally, mut chunk) = (Tally::default(), Vec::with_capacity(8 << 10));
-    let unreadable = |error| Fault::Here(Failure::file("read", "the input".as_ref(), error));
+    let unreadable = |error| Fault::Here(Failure::new(Reason::Io, "could not read the input").cause(error));
     loop {
         chunk.clear();
         (&mut content).take(MAX_PAYLOAD as u64).read_to_end(&mut chunk).await.map_err(unreadable)?;
@@ -115,6 +115,7 @@ impl Files {
         R: Future<Output = Result<T, Fault>>,
     {
         let changes = call::changes_files(&file_call);
+        let is_upload = matches!(file_call, FileCall::Upload { .. });
         let id = self.id.clone().filter(|_| changes);
         id.as_deref().map(check_id).transpose()?;
         self.notes.check()?;
@@ -151,17 +152,24 @@ impl Files {
             (Err(fault), _) if !fault.is_secondary() => fault,
             (_, Err(fault)) => fault,
         };
+        // The files of a tree that came before the fault are written.
+        let in_part = if is_upload { Ran::Maybe } else { Ran::No };
         let (error, ran) = match fault {
             fault if fault.is_secondary() => {
-                (self.interrupted(&receipt), if changes { Ran::Maybe } else { Ran::No })
+                (self.interrupted(&receipt, request.keyed), if changes { Ran::Maybe } else { Ran::No })
             }
-            Fault::Sandbox(failure) => (Error::from_guest(failure, self.sandbox.name()), Ran::No),
-            Fault::Here(failure) => (Error::from_failure(failure), Ran::No),
+            Fault::Sandbox(failure) if request.keyed && failure.reason == Some(Reason::Corrupt) => (
+                Error::new(Code::IdConflict, "this id was first used with other content")
+                    .with_hint("Choose a new id."),
+                in_part,
+            ),
+            Fault::Sandbox(failure) => (Error::from_guest(failure, self.sandbox.name()), in_part),
+            Fault::Here(failure) => (Error::from_failure(failure), in_part),
         };
         Err(error.for_call(request.id(), ran).after(receipt.repairs))
     }
 
-    fn interrupted(&self, receipt: &Receipt) -> Error {
+    fn interrupted(&self, receipt: &Receipt, keyed: bool) -> Error {
         let whole = "Each file has its whole old content or its whole new one.";
         let (code, what, remedy) = match receipt.outcome {
             Outcome::TimedOut => (Code::Unresponsive, "took too long", "Ask for less at a time."),
@@ -169,10 +177,12 @@ impl Files {
             Outcome::Lost => {
                 (Code::GuestUnavailable, "was lost with its guest", "Look, then repeat the call.")
             }
+            Outcome::Cancelled => (Code::Cancelled, "was cancelled", "Look, then repeat the call."),
             _ => (Code::GuestUnavailable, "was killed", "Look, then repeat the call."),
         };
-        let error = Error::new(code, format!("the file call {what} in {}", self.sandbox.name()))
-            .with_hint(format!("{whole} {remedy}"));
-        if code == Code::GuestUnavailable { error.transient() } else { error }
+        let error = Error::new(code, format!("the file call {what} in {}", self.sandbox.name())).with_hint(
+            format!("{whole} {remedy}{}", if keyed { " This id keeps giving this result." } else { "" }),
+        );
+        if code == Code::GuestUnavailable && !keyed { error.transient() } else { error }
     }
 }

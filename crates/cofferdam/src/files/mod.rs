@@ -9,15 +9,16 @@ mod unpack;
 use std::ops::{Bound, RangeBounds};
 
 use cofferdam_guest::protocol::{self, Failure, FileCall, MAX_EDIT, Piece};
-use cofferdam_guest::transfer::unexpected;
+use cofferdam_guest::transfer::{Tally, unexpected};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::io::InspectReader;
 
 pub use self::copy::Transfer;
 use self::exchange::{Replies, no_input, send_content};
 pub use self::search::{Grep, Search};
 pub use self::types::{Copied, Done, Entry, EntryKind, Listing, Match, Matches, Written};
 use crate::command::Notes;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Ran, Result};
 use crate::sandbox::Sandbox;
 
 const DEFAULT_MAX_READ: u64 = 64 << 20;
@@ -170,10 +171,22 @@ impl Files {
 
     /// Replaces a file's content with all that `reader` gives, of any size.
     pub async fn write_from(&self, path: &str, reader: impl AsyncRead + Unpin) -> Result<Done<Written>> {
-        let send = async |mut stream| send_content(&mut stream, reader).await;
-        let done = self
-            .exchange(FileCall::Write { path: self.locate(path)? }, None, send, Replies::only_summary)
-            .await?;
+        let call = FileCall::Write { path: self.locate(path)? };
+        let Some(id) = &self.id else {
+            let send = async |mut stream| send_content(&mut stream, reader).await;
+            return Ok(self.exchange(call, None, send, Replies::only_summary).await?.map(Written::from));
+        };
+        // A repeat gets the first result without sending, so its content can only be compared afterwards.
+        let mut tally = Tally::default();
+        let mut reader = InspectReader::new(reader, |data| tally.add(data));
+        let send = async |mut stream| send_content(&mut stream, &mut reader).await;
+        let done = self.exchange(call, None, send, Replies::only_summary).await?;
+        let is_read = tokio::io::copy(&mut reader, &mut tokio::io::sink()).await.is_ok();
+        if !is_read || (tally.length, tally.checksum()) != (done.value.bytes, done.value.checksum) {
+            let error =
+                Error::new(Code::IdConflict, format!("the id {id:?} belongs to a write of other content"));
+            return Err(error.for_call(id, Ran::No).after(done.repairs));
+        }
         Ok(done.map(Written::from))
     }
 
@@ -250,6 +263,11 @@ impl Files {
                 message,
                 "A path has 1 to 4,096 bytes and no NUL. The workspace itself is \".\".",
             ));
+        }
+        // Taken literally it would make a folder named ~, and a later `rm -r ~` would not remove that one.
+        if path == "~" || path.starts_with("~/") {
+            let hint = "Give the home folder in full, or write ./~ for a folder of that name.";
+            return Err(Error::invalid(format!("{path:?} starts with ~, which only a shell expands"), hint));
         }
         let full = self.sandbox.record().path(path);
         let names_a_folder = (path.ends_with('/') || path.ends_with("/.")) && !full.ends_with('/');

@@ -183,7 +183,7 @@ pub struct Matches {
     pub matches: Vec<Match>,
     /// Whether there are more than the limit.
     pub truncated: bool,
-    /// How many files and folders could not be read.
+    /// How many files and folders could not be read; also a binary file that was named itself.
     pub skipped: u64,
 }
 

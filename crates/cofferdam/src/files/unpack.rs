@@ -53,6 +53,10 @@ fn place(destination: &Path, name: Option<Vec<u8>>, kind: Kind) -> Result<PathBu
         }
         path = path.canonicalize().map_err(|error| Failure::file("write", destination, error))?;
     }
+    // These are links to whatever a descriptor is open on, which may well be a regular file.
+    if path.parent() == Some(Path::new("/dev")) && path.is_symlink() {
+        return Err(Failure::not_regular(&path).hint("For a stream, use `cofferdam read`."));
+    }
     let goes_inside =
         path.is_dir() || (destination.as_os_str().as_bytes().ends_with(b"/") && kind != Kind::Folder);
     path.extend(name.as_deref().filter(|_| goes_inside).map(OsStr::from_bytes));
@@ -104,6 +108,14 @@ impl<R: Read> Unpacker<'_, R> {
             fs::fchmod(file, Mode::from_bits_truncate((entry.mode & 0o777) as _))
                 .and_then(|()| fs::futimens(file, &entry.times()))
         };
+        // Such as /dev/null, or /dev/stdout, which is a link to one.
+        let flags = if depth == 0 { AtFlags::empty() } else { AtFlags::SYMLINK_NOFOLLOW };
+        let present = fs::statat(folder, name, flags).map(|stat| FileType::from_raw_mode(stat.st_mode));
+        if present.is_ok_and(|kind| {
+            !matches!(kind, FileType::RegularFile | FileType::Directory | FileType::Symlink)
+        }) {
+            return Err(Fault::Here(Failure::not_regular(path).hint("For a stream, use `cofferdam read`.")));
+        }
         let mut scratch = Scratch(folder, None);
         match (entry.kind, &entry.target) {
             (Kind::File, _) => {
@@ -119,7 +131,7 @@ impl<R: Read> Unpacker<'_, R> {
                     written.clone()
                 });
                 written.map_err(Fault::Here)?;
-                self.summary.bytes += received?;
+                self.summary.bytes += received?.length;
                 let file = OwnedFd::from(file);
                 finish(&file).and_then(|()| scratch.rename_to(name)).map_err(failed)?;
                 self.summary.files += 1;

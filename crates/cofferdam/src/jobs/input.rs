@@ -168,7 +168,7 @@ impl Job {
         let mut follower = Follower::new(&self.id, Delivery::new([None, None], [0, 0], 0), patience);
         follower.feed = Feed::new(Some(Box::new(Cursor::new(bytes))), follower.open.caller, input.ends);
         follower.stay = Stay::Input;
-        let connection = attempt.connect(None).await?;
+        let connection = attempt.connect().await?;
         let (id, command) =
             (ulid::Ulid::generate().to_string(), format!("send {} {}", self.id, input.shown()));
         let called = Called {

@@ -204,7 +204,7 @@ impl Job {
                 }
                 _ => {}
             }
-            let connection = attempt.connect_unless(&follower.leave, None).await?;
+            let connection = attempt.connect_unless(&follower.leave).await?;
             let timeout = match signal {
                 Some(_) => Some(Duration::ZERO),
                 None => call.timeout_ms.filter(|_| wait.until == Until::MainEnds).map(Duration::from_millis),

@@ -218,6 +218,10 @@ impl Journal {
         self.read(|connection| Ok(call.generation > 1 && connection.prepare(query)?.exists(values)?))
     }
 
+    pub fn open_calls(&self, sandbox: i64) -> Result<Vec<Call>> {
+        self.read(|connection| open_calls(connection, sandbox))
+    }
+
     pub fn has_open_calls(&self, sandbox: i64) -> Result<bool> {
         self.read(|connection| {
             connection.prepare("SELECT 1 FROM open_calls WHERE sandbox = ? AND NOT ended")?.exists([sandbox])

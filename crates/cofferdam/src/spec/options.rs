@@ -77,7 +77,7 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.cpus = Some(number(value, 0.01, 4_096.0)?);
     "pids-limit", One("N"), "Limit of processes and threads [default: 2048]",
         |spec, value| spec.pids_limit = Some(number(value, 8, 4_194_304)?);
-    "shm-size", One("SIZE"), "Size of /dev/shm [default: 64m]",
+    "shm-size", One("SIZE"), "Size of /dev/shm [default: 64m, or a quarter of --memory if that is less]",
         |spec, value| spec.shm_size = Some(units::size(value)?.max(4_096));
     "read-only", Switch, "Make the root file system read-only; the workspace and /tmp stay writable",
         |spec, value| spec.read_only = switch(value)?;

@@ -46,13 +46,11 @@ pub fn repair(step: Step, symptom: Symptom, found: Option<&Found>, record: &Reco
         (Step::Restart, Some(Found::Stopped(stop))) => {
             (Action::Restarted, why_stopped(stop, record), &[Loss::Processes])
         }
-        (Step::Recreate { new_workspace: false }, _) => {
-            let cause = discarded.unwrap_or_else(|| "the container was removed".into());
-            (Action::Recreated, cause, &[Loss::Processes, Loss::FilesOutsideWorkspace])
-        }
-        (Step::Recreate { new_workspace: true }, _) => {
-            let cause = discarded.unwrap_or_else(|| "the workspace was removed".into());
-            (Action::Recreated, cause, &[Loss::Processes, Loss::FilesOutsideWorkspace, Loss::Workspace])
+        (Step::Recreate { new_workspace }, _) => {
+            let removed = if new_workspace { "workspace" } else { "container" };
+            let lost = &[Loss::Processes, Loss::FilesOutsideWorkspace, Loss::Workspace];
+            let lost = if new_workspace || !record.layout.can_recreate { &lost[..] } else { &lost[..2] };
+            (Action::Recreated, discarded.unwrap_or_else(|| format!("the {removed} was removed")), lost)
         }
         _ => return None,
     };
@@ -79,7 +77,7 @@ pub fn failure(code: Code, found: Option<&Found>, record: &Record) -> Error {
     };
     let message = match code {
         Code::SandboxPaused => format!("{name} is paused"),
-        Code::SandboxStopped => format!("{name} is stopped, and --repair forbids a restart{stopped}"),
+        Code::SandboxStopped => format!("{name} is stopped, and this call may not restart it{stopped}"),
         Code::SandboxGone if record.layout.can_recreate => {
             format!("the container of {name} was removed, and --repair forbids a new one")
         }

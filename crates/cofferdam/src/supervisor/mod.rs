@@ -33,6 +33,8 @@ const DEATHS_COUNT_FOR: Duration = Duration::from_secs(30);
 pub enum Intent {
     /// With the policy that overrides the sandbox's own.
     Call(Option<RepairPolicy>),
+    /// As `Call`, for one that is under way. It does not wake a sandbox that was stopped under it on purpose.
+    Resume(Option<RepairPolicy>),
     Up,
     /// Connects only if nothing needs doing.
     Look,
@@ -229,7 +231,14 @@ impl<'a> Supervisor<'a> {
             symptom,
             found,
             policy: match self.intent {
-                Intent::Call(policy) if !is_up => policy.unwrap_or(record.spec.repair),
+                Intent::Resume(_)
+                    if record.stopped_because.is_some() && record.boot.is_some() && record.set_up =>
+                {
+                    RepairPolicy::None
+                }
+                Intent::Call(policy) | Intent::Resume(policy) if !is_up => {
+                    policy.unwrap_or(record.spec.repair)
+                }
                 _ => RepairPolicy::All,
             },
             can_recreate: record.layout.can_recreate || (is_up && record.spec.container.is_none()),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Supervisor, explain};
+use super::{Intent, Supervisor, explain};
 use crate::call::{self, Visit};
 use crate::command::Command;
 use crate::error::{Code, Error, Result};
@@ -57,7 +57,10 @@ impl Supervisor<'_> {
         {
             return Ok(false);
         }
-        if !self.record.made && !self.record.layout.user.is_empty() && !self.check_user(link).await? {
+        if (self.intent == Intent::Up || !self.record.made)
+            && !self.record.layout.user.is_empty()
+            && !self.check_user(link).await?
+        {
             return Ok(false);
         }
         (self.record.boot, self.record.made, self.record.stopped_because) =

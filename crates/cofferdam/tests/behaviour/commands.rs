@@ -25,7 +25,7 @@ crate::cases! {
     ],
     MADE => [run_leaves_nothing_behind],
     ROOTED => [users_are_switched],
-    &[Backend::Local] => [every_exit_code_arrives, help_and_completions_are_there],
+    &[Backend::Local] => [every_exit_code_arrives, a_broken_stdin_or_stdout_is_a_failure, help_and_completions_are_there],
 }
 
 fn a_receipt_has_the_documented_fields(world: &World) {
@@ -259,4 +259,26 @@ fn help_and_completions_are_there(world: &World) {
         Running::spawn(world.command(&["status", "x"]).env("CLICOLOR_FORCE", "1").env(variable, "1")).finish()
     };
     assert!(complain("OTHER").stderr.contains('\x1b') && !complain("NO_COLOR").stderr.contains('\x1b'));
+}
+
+fn a_broken_stdin_or_stdout_is_a_failure(world: &World) {
+    world.up(&[]);
+    world.sh("touch file");
+    for arguments in [
+        &["exec", BOX, "--", "echo"][..],
+        &["exec", BOX, "--json", "--", "true"],
+        &["files", BOX],
+        &["log", BOX],
+    ] {
+        let output =
+            world.command(arguments).stdout(std::fs::File::create("/dev/full").unwrap()).output().unwrap();
+        assert_eq!(output.status.code(), Some(125), "{arguments:?}");
+        assert_has(String::from_utf8_lossy(&output.stderr), "io_error");
+    }
+    let output = world
+        .command(&["exec", BOX, "-i", "--", "cat"])
+        .stdin(std::fs::File::open("/").unwrap())
+        .output()
+        .unwrap();
+    assert_has(String::from_utf8_lossy(&output.stderr), "Is a directory");
 }

@@ -149,9 +149,10 @@ fn sudo_works_only_when_allowed(world: &World) {
 fn what_is_not_persisted_cannot_be_recreated(world: &World) {
     world.try_up(Image::NonRoot, &["--no-persist"]).ok();
     assert_eq!(world.sh("touch new; cat seed.txt"), "seed");
+    world.cli(&["up", BOX, "--recreate", "--json"]).error("spec_conflict");
     world.to_container(&["rm", "-f"]);
     world.exec(&["--json"], "true").error("sandbox_gone");
-    world.cli(&["up", BOX]).ok();
+    assert_eq!(world.cli(&["up", BOX, "--json"]).json()["repairs"][0]["lost"][2], "workspace");
     assert_eq!(world.sh("ls"), "seed.txt");
 }
 

@@ -74,6 +74,8 @@ fn destinations_follow_dockers_rules(world: &World) {
     let expected =
         "./absent/deep/f:new\n./file:new\n./merged/f:new\n./slash/f:new\n./there/dir/f:new\n./there/f:new";
     assert_eq!((world.sh(LIST), on_host(world, LIST)), (expected.into(), expected.into()));
+    on_host(world, "mkfifo into/fifo");
+    copy(false, "dir/f", "fifo").error("not_regular_file");
     world.cli(&["cp", "--json", "dir", "other"]).error("invalid_argument");
 }
 

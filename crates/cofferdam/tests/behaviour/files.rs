@@ -92,7 +92,10 @@ fn a_write_whose_caller_dies_leaves_the_old_content(world: &World) {
         writer.child.wait().unwrap();
         assert_eq!(world.sh("cat f; echo; ls -A"), "old\nf");
     }
-    world.call("write", &["f", "--id", "killed"], &content).ok();
+    for _ in 0..2 {
+        world.call("write", &["f", "--id", "killed"], &content).ok();
+    }
+    world.call("write", &["f", "--id", "killed"], "other").error("id_conflict");
     assert!(world.read("f") == content);
 }
 
@@ -123,6 +126,7 @@ fn what_is_no_file_is_refused_at_once(world: &World) {
         let mut write = world.spawn(&["write", BOX, path, "--json"]);
         assert_has(write.line(), code);
     }
+    world.call("write", &["~/.bashrc"], "").error("invalid_argument");
     world.call("write", &["new/"], "").error("is_directory");
     assert_has(&world.call("read", &["README.md"], "").error("not_found")["hint"], "/workspace/readme.md");
     assert_eq!(world.sh("ls -A"), "fifo\nfolder\nloop\nreadme.md");
@@ -206,6 +210,7 @@ line' >/dev/null; printf 'needle\0' > binary");
         (vec![".git/config", "build/out.py"], &json!(true))
     );
     assert_has(world.cli(&["files", BOX, "--limit", "1"]).stderr, "more results");
+    assert_eq!(world.call("grep", &["needle", "binary"], "").json()["skipped"], 1);
     world.call("grep", &["("], "").error("invalid_argument");
     world.call("files", &["--glob", "[a"], "").error("invalid_argument");
     world.call("files", &["absent"], "").error("not_found");

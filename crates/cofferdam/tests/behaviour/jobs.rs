@@ -148,11 +148,13 @@ fn input_arrives_once_across_a_cut_at_any_byte(world: &World) {
 fn after_a_restart_jobs_are_lost_and_services_run(world: &World) {
     let service = world.sleep();
     world.up(&["--service", &format!("echo serving; exec {service}")]);
-    world.start(&["--id", "job"], &world.sleep());
+    world.start(&["--id", "job"], &format!("echo so far; {}", world.sleep()));
+    world.cli(&["wait", BOX, "job", "--for", "so far"]).ok();
     world.cli(&["stop", BOX]).ok();
     assert_eq!(listed(world), json!([["job", "lost", 0], ["@service-1", "running", 1]]));
     let lost = world.call("wait", &["job"], "");
     assert_eq!((lost.status, &lost.json()["outcome"]), (125, &json!("lost")));
+    assert_eq!(lost.json()["stdout"]["text"], "so far\n");
     await_sleeper(&service);
     assert_eq!(world.cli(&["output", BOX, "@service-1"]).ok(), "serving\n");
 }

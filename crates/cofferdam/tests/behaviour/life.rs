@@ -65,7 +65,9 @@ fn ten_calls_that_meet_a_stop_make_one_repair(world: &World) {
     world.up(&[]);
     let sleep = world.sleep();
     world.sh(&format!("echo yes > kept; echo too > /tmp/kept; {sleep} &"));
+    let (under_way, ..) = sleeping_call(world, &[]);
     world.cli(&["stop", BOX]).ok();
+    assert_eq!(under_way.finish().json()["outcome"], "lost");
     assert!(sleepers(&sleep).is_empty() && world.status()["state"] == "stopped");
     assert_one(&ten_calls(world, 2), "restarted", "stopped", &["processes"]);
     assert_eq!((world.sh("cat /tmp/kept"), &world.status()["state"]), ("too".into(), &json!("running")));
@@ -159,6 +161,7 @@ fn a_command_over_the_memory_limit_is_oom_killed(world: &World) {
         let finished = world.exec(&["--json"], script);
         assert_eq!((finished.status, &finished.json()["outcome"]), (137, &json!("oom_killed")));
     }
+    assert_eq!(world.exec(&[], "head -c 100000000 /dev/zero > /dev/shm/filler").status, 1);
     let receipt = world.receipt(&[], "kill -KILL $$");
     assert_eq!((&receipt["outcome"], &receipt["generation"]), (&json!("signaled"), &json!(1)));
 }
@@ -204,6 +207,7 @@ fn up_is_safe_to_repeat_and_recreate_keeps_the_workspace(world: &World) {
     assert_eq!(actions(&world.try_up(Image::BusyBox, &["-e", "A=2", "--recreate"]).json()), ["recreated"]);
     assert_eq!(world.sh("echo $A; ls; ls /tmp"), "2\nkept");
     world.try_up(Image::BusyBox, &["--setup", "exit 1", "--recreate"]).error("setup_failed");
+    world.try_up(Image::BusyBox, &["-u", "nobdy", "--recreate"]).error("user_not_found");
     world.up(&["--recreate"]);
     assert_eq!(world.sh("ls"), "kept");
 }

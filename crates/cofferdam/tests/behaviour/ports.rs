@@ -3,13 +3,14 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 
-use cofferdam_lab::wait_until;
+use cofferdam_lab::{Image, wait_until};
 
 use crate::process::{Running, random_bytes};
-use crate::world::{ALL, BOX, LINKS, World};
+use crate::world::{ALL, BOX, DOCKER, LINKS, World};
 
 crate::cases! {
     ALL => [a_port_is_waited_for_and_forwarded_with_no_network],
+    DOCKER => [a_server_may_close_its_half_first],
     LINKS => [a_forward_lives_through_a_cut_and_a_restart],
 }
 
@@ -62,4 +63,17 @@ fn a_forward_lives_through_a_cut_and_a_restart(world: &World) {
     world.cli(&["rm", BOX]).ok();
     let _ = echo(&address, b"gone");
     assert_eq!(running.finish().status, 125);
+}
+
+fn a_server_may_close_its_half_first(world: &World) {
+    const SERVER: &str = "import socket; c, _ = socket.create_server(('', 7000)).accept(); c.sendall(b'hi')
+c.shutdown(socket.SHUT_WR); print(len(c.makefile('rb').read()))";
+    world.try_up(Image::Debian, &[]).ok();
+    let id = world.start(&["-e", &format!("SERVER={SERVER}")], r#"python3 -c "$SERVER""#);
+    world.cli(&["wait", BOX, &id, "--port", "7000"]).ok();
+    let (_forward, address) = forward(world, "7000");
+    let (mut client, mut greeting) = (TcpStream::connect(address).unwrap(), String::new());
+    client.read_to_string(&mut greeting).unwrap();
+    client.write_all(&[0; 1_000]).and_then(|()| client.shutdown(Shutdown::Write)).unwrap();
+    assert_eq!((greeting, world.cli(&["wait", BOX, &id]).ok()), ("hi".into(), "1000\n".into()));
 }

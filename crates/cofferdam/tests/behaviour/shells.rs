@@ -61,6 +61,10 @@ fn state_carries_over(world: &World) {
 fn a_dead_shell_is_replaced_and_the_receipt_says_so(world: &World) {
     in_each_shell(world, || {
         assert_eq!(said(world, "x=1; set -eu"), json!([0, "", ""]));
+        assert_eq!(
+            (said(world, "false && true"), said(world, "echo $?")),
+            (json!([1, "", ""]), json!([0, "1\n", ""]))
+        );
         for (script, code, signal) in [
             ("false", json!(1), json!(null)),
             ("exit 3", json!(3), json!(null)),
@@ -140,6 +144,15 @@ fn a_timeout_spares_the_shell_and_its_earlier_jobs(world: &World) {
             assert_eq!([&earlier, &a, &b].map(|sleep| sleepers(sleep).len()), [1, 0, 0]);
             assert_eq!(said(world, "echo $PWD $x; ls /workspace"), json!([0, "/tmp kept\n", ""]), "{script}");
         }
+        // A server that detaches a moment after its command has returned.
+        let (daemon, detach) = (world.sleep(), "until [ -e /tmp/detach ]; do sleep 0.02; done");
+        said(world, &format!("({detach}; {daemon} &) &"));
+        assert_eq!(
+            run(world, &["--timeout", "1"], &format!("touch /tmp/detach; {b}"))["outcome"],
+            "timed_out"
+        );
+        await_sleeper(&daemon);
+
         let busy = world.start(&["--in-shell", "main"], &a);
         await_sleeper(&a);
         assert_has(

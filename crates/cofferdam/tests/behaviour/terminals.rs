@@ -56,6 +56,7 @@ fn a_terminal_has_a_size_and_a_screen(world: &World) {
 
 fn a_wait_returns_when_input_is_asked_for(world: &World) {
     world.up(&[]);
+    assert_eq!(world.receipt(&["-t"], "printf 'Sure? '; cat")["screen"], "Sure?");
     let id = world
         .start(&["-t"], "sleep 0.5; printf 'Name? '; read name; echo hi $name; cat; printf 'Last? '; cat");
     assert_eq!(prompt(world, &id), "Name?");

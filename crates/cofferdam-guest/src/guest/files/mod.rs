@@ -68,8 +68,8 @@ fn perform(
         }
         FileCall::Write { path } => {
             let mut staged = Staged::begin(Path::new(path))?;
-            input.receive_content(|data| staged.write(data))?;
-            turn.take(|| staged.commit(None)).map(|done| told(done, describe_change))
+            let checksum = input.receive_content(|data| staged.write(data))?.checksum();
+            turn.take(|| staged.commit(None)).map(|done| told(Summary { checksum, ..done }, describe_change))
         }
         FileCall::Patch { path } => {
             editing::patch(Path::new(path), turn, input).map(|done| told(done, describe_change))

@@ -122,6 +122,8 @@ fn grep_file(
     let mut reader = BufReader::with_capacity(64 << 10, file);
     let start = reader.fill_buf().map_err(failed)?;
     if memchr::memchr(0, start).is_some() {
+        // A tree is full of binary files; one that was asked for by name must not pass for having no match.
+        results.summary.skipped += u64::from(below.is_empty());
         return Ok(ControlFlow::Continue(()));
     }
     if start.starts_with("\u{feff}".as_bytes()) {

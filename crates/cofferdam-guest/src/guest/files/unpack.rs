@@ -25,7 +25,14 @@ pub fn unpack(
     path.extend(name.filter(|_| goes_inside).map(OsStr::from_bytes));
     make_parents(&path).map_err(|error| Failure::file("write", &path, error))?;
     let mut unpacker = Unpacker { turn, input, summary: Summary::default() };
-    unpacker.write(&path, &root, 0).map(|()| unpacker.summary)
+    match (unpacker.write(&path, &root, 0), unpacker.summary) {
+        (Ok(()), summary) => Ok(summary),
+        (Err(failure), Summary { files: 0, .. }) => Err(failure),
+        (Err(failure), done) => Err(Failure {
+            message: format!("{}, after {}", failure.message, super::count(done.files, "file")),
+            ..failure
+        }),
+    }
 }
 
 struct Unpacker<'a> {
@@ -40,7 +47,7 @@ impl Unpacker<'_> {
         match (entry.kind, &entry.target) {
             (Kind::File, _) => {
                 let mut staged = Staged::begin(path)?;
-                self.summary.bytes += self.input.receive_content(|data| staged.write(data))?;
+                self.summary.bytes += self.input.receive_content(|data| staged.write(data))?.length;
                 self.summary.in_place |= self.turn.take(|| staged.commit(Some(entry)))?.in_place;
                 self.summary.files += 1;
             }

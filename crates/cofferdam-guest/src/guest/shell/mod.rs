@@ -4,6 +4,7 @@
 //! own. Its status comes back on the shell's own stdout, which the command does not have, under a random
 //! word. So nothing that a command prints or sets can pass for its end.
 
+mod claim;
 mod process;
 mod stage;
 
@@ -15,7 +16,8 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::process::{Claim, Shell};
+pub use self::claim::Claim;
+use self::process::Shell;
 use self::stage::Stage;
 use super::job::{Job, Phase, Scope};
 use super::runner::{UNKILLABLE, until_stopped};
@@ -97,11 +99,12 @@ pub async fn run(
     };
     shell.check_user(start.launch.user.as_deref())?;
     let unready = |error| Failure::file("prepare", &shell.folder, error);
-    let stage = Stage::set(&shell, job, &(preamble + &call.script), start).map_err(unready)?;
-    let (claim, oom_kills) = (shell.claim(), server.oom.read());
+    let (claim, oom_kills) = (Claim::begin(&shell), server.oom.read());
+    let stage = Stage::set(&shell, job, &shell.complete(&claim, &(preamble + &call.script)), start)
+        .map_err(unready)?;
     job.update(|state| (state.phase, state.scope) = (Phase::Running, Some(Scope::Shell(claim.clone()))));
 
-    let finishing = shell.perform(&stage.command);
+    let finishing = shell.perform(&claim, &stage.command);
     let status = tokio::select! {
         biased;
         status = finishing => server.oom.blame(status, oom_kills),

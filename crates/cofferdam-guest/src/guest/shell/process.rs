@@ -1,4 +1,4 @@
-//! One shell process, and which of its descendants belong to which command.
+//! One shell process, and the lines that it is given.
 //!
 //! It is interactive, with no terminal and no job control: only such a shell outlives a syntax error, and
 //! returns to its prompt from any depth on an interrupt.
@@ -19,11 +19,11 @@ use tokio::net::unix::pipe;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::Claim;
 use crate::guest::keeper::{Keeper, Report};
 use crate::guest::runner::UNKILLABLE;
 use crate::guest::server::Server;
 use crate::guest::system;
-use crate::guest::tree::{self, Process, Snapshot};
 use crate::guest::users::User;
 use crate::protocol::{Failure, Launch, Program, Reason, ShellCall, Status};
 
@@ -33,19 +33,28 @@ const FIRST_LINE: &str = "\\unset HISTFILE; \\test -z \"$BASH_VERSION\" || \\set
 /// HUP comes when a command's terminal is closed.
 const TRAPS: &str = r"\trap '\trap - INT; \kill -INT $$' USR2; \trap : HUP";
 
+/// The variable by which an orphan shows which command it comes from.
+pub const MARK: &str = "COFFERDAM_COMMAND";
+
+pub fn new_word() -> String {
+    format!("{:016x}", system::random())
+}
+
 pub struct Shell {
     pub folder: PathBuf,
     pub user: User,
-    pid: Pid,
-    keeper: Pid,
+    pub(super) pid: Pid,
+    pub(super) keeper: Pid,
     stdin: OwnedFd,
     /// The random word that the next status is to come under, and that status once it has.
     awaited: RefCell<(String, Option<u8>)>,
     ended: Cell<Option<Status>>,
     changed: Notify,
-    commands: Cell<u64>,
+    pub(super) commands: Cell<u64>,
+    last_code: Cell<u8>,
+    exits_on_error: Cell<bool>,
     /// Background processes, by the command that left them. Their descendants are that command's too.
-    owners: RefCell<HashMap<(Pid, u64), u64>>,
+    pub(super) owners: RefCell<HashMap<(Pid, u64), u64>>,
 }
 
 impl Shell {
@@ -86,6 +95,8 @@ impl Shell {
                         ended: Cell::new(None),
                         changed: Notify::new(),
                         commands: Cell::new(0),
+                        last_code: Cell::new(0),
+                        exits_on_error: Cell::new(false),
                         owners: RefCell::default(),
                     });
                     shell.write(FIRST_LINE);
@@ -158,12 +169,14 @@ impl Shell {
         while stdout.read_buf(&mut seen).await.is_ok_and(|count| count > 0) {
             let text = String::from_utf8_lossy(&seen);
             let (word, status) = &mut *self.awaited.borrow_mut();
-            let said = text
-                .split_once(&format!("{word}:"))
-                .and_then(|(_, rest)| rest.split_once(':')?.0.parse().ok());
-            *status = status.or(said);
+            let said =
+                text.split_once(&format!("{word}:")).map(|(_, rest)| rest.splitn(3, ':').collect::<Vec<_>>());
+            if let (None, Some([code, options, _])) = (*status, said.as_deref()) {
+                *status = code.parse().ok();
+                self.exits_on_error.set(options.contains('e'));
+            }
             self.changed.notify_waiters();
-            seen.drain(..seen.len().saturating_sub(32));
+            seen.drain(..seen.len().saturating_sub(80));
         }
         std::future::pending().await
     }
@@ -174,20 +187,36 @@ impl Shell {
     }
 
     /// Runs `command`, and gives its status, or the shell's own if it ended with it.
-    pub async fn perform(&self, command: &str) -> Status {
-        self.await_status(&format!("{TRAPS}; {command}; "), 1).await
+    pub async fn perform(&self, claim: &Claim, command: &str) -> Status {
+        // Gives `$?` its last value back, in a way that `set -e` lets pass.
+        let restore = match self.last_code.get() {
+            0 => String::new(),
+            code => format!("(\\exit {code}) && \\:; "),
+        };
+        let before = format!("{TRAPS}; \\command export {MARK}={}; {restore}{command}; ", claim.number);
+        let status = self.await_status(claim.word.clone(), &before, 1).await;
+        self.last_code.set(if let Status::Exited(code) = status { code } else { 0 });
+        status
     }
 
     pub async fn ask_status(&self) -> Status {
-        self.await_status("", u32::MAX).await
+        self.await_status(new_word(), "", u32::MAX).await
+    }
+
+    /// The text to source. Under `set -e`, sourcing it would count as failing even where its last command,
+    /// such as `test -f x && echo y`, does not; so then it ends by putting its status aside.
+    pub fn complete(&self, claim: &Claim, script: &str) -> String {
+        match self.exits_on_error.get() || script.contains("set -") {
+            true => format!("{script}\n\n{{ _{}=$?; }} 2>/dev/null\n", claim.word),
+            false => format!("{script}\n"),
+        }
     }
 
     /// After a syntax error or an interrupt a shell drops the rest of the line, and dash all that it has read
     /// ahead. So the question is put again, by itself, once the shell has read what was written.
-    async fn await_status(&self, before: &str, mut repeats: u32) -> Status {
-        let word = format!("{:016x}", system::random());
+    async fn await_status(&self, word: String, before: &str, mut repeats: u32) -> Status {
         let question = format!(
-            "__cofferdam=$?; \\unset -f command; \\command echo {word}:\"$__cofferdam\":; \\unset __cofferdam\n"
+            "_{word}=${{_{word}-$?}}; \\unset -f command; \\command echo {word}:\"$_{word}:$-\":; \\unset _{word}\n"
         );
         self.awaited.replace((word, None));
         self.write(&format!("{before}{question}"));
@@ -222,72 +251,5 @@ impl Shell {
         let _ = timeout(UNKILLABLE / 5, dying).await;
         self.ended.set(self.ended().or(Some(Status::Signaled(9))));
         self.ended().unwrap_or(Status::Unknown)
-    }
-
-    /// Begins a command.
-    pub fn claim(self: &Rc<Self>) -> Claim {
-        self.commands.update(|count| count + 1);
-        Claim {
-            shell: self.clone(),
-            number: self.commands.get(),
-            began: tree::ticks_now(),
-            is_current: Rc::new(true.into()),
-        }
-    }
-}
-
-/// One command's share of a shell's descendants.
-#[derive(Clone)]
-pub struct Claim {
-    shell: Rc<Shell>,
-    number: u64,
-    began: u64,
-    is_current: Rc<Cell<bool>>,
-}
-
-impl Claim {
-    /// The shell, while it runs this command.
-    pub fn shell_pid(&self) -> Option<Pid> {
-        self.is_current.get().then_some(self.shell.pid)
-    }
-
-    /// What it left, all below that, and while it runs whatever is new and nobody else's.
-    pub fn processes(&self, snapshot: &Snapshot) -> Vec<Process> {
-        let (owners, mut inherited) = (self.shell.owners.borrow(), HashMap::new());
-        let mut processes = snapshot.descendants(self.shell.keeper, |_| false);
-        processes.retain(|process| {
-            let is_new = self.is_current.get() && process.started >= self.began;
-            let owner = owners.get(&process.identity()).or(inherited.get(&process.parent)).copied();
-            let owner = owner.or(is_new.then_some(self.number)).filter(|_| process.pid != self.shell.pid);
-            inherited.extend(owner.map(|owner| (process.pid.as_raw_pid(), owner)));
-            owner == Some(self.number)
-        });
-        processes
-    }
-
-    /// Notes which processes are this command's now, and gives how many live.
-    pub fn settle(&self) -> u32 {
-        let processes = self.processes(&Snapshot::take());
-        let mut owners = self.shell.owners.borrow_mut();
-        owners.retain(|_, owner| *owner != self.number);
-        owners.extend(
-            processes
-                .iter()
-                .filter(|process| !process.zombie)
-                .map(|process| (process.identity(), self.number)),
-        );
-        tree::count_living(&processes)
-    }
-
-    pub fn finish(&self) {
-        self.is_current.set(false);
-    }
-
-    /// It looks at all processes only once none of those that it knew is left.
-    pub fn has_living(&self) -> bool {
-        let is_living =
-            |(process, owner): (&(Pid, u64), &u64)| *owner == self.number && tree::still_lives(*process);
-        let any_known = self.shell.owners.borrow().iter().any(is_living);
-        any_known || self.settle() > 0
     }
 }

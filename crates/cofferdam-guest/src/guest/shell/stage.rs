@@ -88,7 +88,7 @@ impl Stage {
 
         let text = prop("command");
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&text)?;
-        file.write_all(format!("{script}\n").as_bytes())?;
+        file.write_all(script.as_bytes())?;
         give(&file.into());
 
         let (redirections, taps, writers) = if let Some(size) = start.launch.terminal {

@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::Live;
+use crate::guest::tree::as_owner_of;
 
 /// `/dev/tty`, as major and minor number.
 const OWN_TERMINAL: (u32, u32) = (5, 0);
@@ -21,18 +22,7 @@ pub fn is_being_read(terminal: &Live, processes: impl IntoIterator<Item = Pid>) 
     }
     // One reader at a time holds a terminal's lock, so even an empty read fails while another blocks in one.
     rustix::io::read(&slave, &mut [0_u8; 0][..]) == Err(Errno::AGAIN)
-        || processes.into_iter().any(|pid| as_owner_of(pid, || polls(pid, device)))
-}
-
-/// Root without SYS_PTRACE sees into a process only under that process's ids.
-fn as_owner_of(pid: Pid, look: impl FnOnce() -> bool) -> bool {
-    let Ok(owner) = fs::metadata(format!("/proc/{pid}")) else { return false };
-    // SAFETY: these calls take no pointers, and only change which ids this thread's file access is checked under.
-    let act_as = |uid, gid| unsafe { (libc::setfsgid(gid), libc::setfsuid(uid)) };
-    let (gid, uid) = act_as(owner.uid(), owner.gid());
-    let seen = look();
-    act_as(uid as u32, gid as u32);
-    seen
+        || processes.into_iter().any(|pid| as_owner_of(pid, || polls(pid, device).then_some(())).is_some())
 }
 
 fn polls(pid: Pid, device: u64) -> bool {

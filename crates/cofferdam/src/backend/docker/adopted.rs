@@ -160,8 +160,10 @@ impl Backend for Adopted {
         let architecture =
             image.and_then(|image| image.architecture).unwrap_or_else(|| std::env::consts::ARCH.into());
         guest_program::for_architecture(&architecture)?;
-        self.0
-            .change(|placement| (placement.container, placement.architecture) = (container.id, architecture));
+        self.0.change(|placement| {
+            (placement.container, placement.architecture, placement.started_at) =
+                (container.id, architecture, None)
+        });
         let (config, host) =
             (container.config.unwrap_or_default(), container.host_config.unwrap_or_default());
         let mut layout = self.0.layout(config.working_dir.clone(), config.user, config.env).await?;

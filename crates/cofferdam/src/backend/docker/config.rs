@@ -13,7 +13,13 @@ use crate::error::{Code, Error, Result};
 use crate::spec::{Network, Options, Source};
 use crate::text::suggest;
 
-const READ_ONLY_TMP: &str = "rw,exec,nosuid,nodev,mode=1777,size=256m";
+const SHM_BYTES: u64 = 64 << 20;
+const READ_ONLY_TMP_BYTES: u64 = 256 << 20;
+
+/// Files in memory count against the limit and outlive their writer, so they must never be able to fill it.
+fn within_memory(spec: &Options, bytes: u64) -> u64 {
+    spec.memory.map_or(bytes, |memory| bytes.min(memory / 4))
+}
 
 /// An engine drops a limit that it cannot enforce, with no more than a warning.
 pub async fn check(engine: &Engine, spec: &Options) -> Result<()> {
@@ -156,7 +162,16 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
         exposed_ports: Some(ports.keys().cloned().collect()),
         host_config: Some(HostConfig {
             mounts: Some(mounts),
-            tmpfs: needs_tmp.then(|| [("/tmp".into(), READ_ONLY_TMP.into())].into()),
+            tmpfs: needs_tmp.then(|| {
+                [(
+                    "/tmp".into(),
+                    format!(
+                        "rw,exec,nosuid,nodev,mode=1777,size={}",
+                        within_memory(spec, READ_ONLY_TMP_BYTES)
+                    ),
+                )]
+                .into()
+            }),
             readonly_rootfs: Some(spec.read_only),
             network_mode: Some(network.into()),
             // Without an address its own name would not resolve, which stalls sudo and Java.
@@ -169,7 +184,7 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
             memory_swap: memory,
             nano_cpus: spec.cpus.map(|cpus| (cpus * 1e9) as i64),
             pids_limit: Some(spec.process_limit() as i64),
-            shm_size: spec.shm_size.map(|bytes| bytes as i64),
+            shm_size: Some(spec.shm_size.unwrap_or(within_memory(spec, SHM_BYTES)) as i64),
             runtime: spec.runtime.clone(),
             init: Some(false),
             ..HostConfig::default()

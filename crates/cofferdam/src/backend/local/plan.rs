@@ -100,6 +100,10 @@ pub fn layout(site: &Site) -> Result<Layout> {
         }
     };
     let workspace = spec.workdir.clone().unwrap_or_else(|| "/workspace".into());
+    if PROGRAMS.iter().chain(&["/etc", "/dev"]).any(|system| workspace == *system) {
+        return Err(unsupported(format!("its workspace hide {workspace}"))
+            .with_hint("Choose a path such as /workspace."));
+    }
     Ok(Layout {
         owns_workspace: spec.mount_over(&workspace).is_none(),
         workspace,
