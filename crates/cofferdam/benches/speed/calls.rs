@@ -7,11 +7,9 @@ use futures_util::StreamExt;
 
 use crate::rig::{Link, Rig, Subject, succeed};
 use crate::table::{Row, Target};
-use crate::timing::{median, medians, time};
+use crate::timing::{medians, time, turn};
 
 const ROUNDS: usize = 40;
-/// A handle is warm when it was just used, so its turn is several calls long.
-const CALLS_PER_TURN: usize = 9;
 const COUNTED_CALLS: usize = 200;
 
 pub fn run(rig: &Rig) -> Vec<Row> {
@@ -24,9 +22,7 @@ pub fn run(rig: &Rig) -> Vec<Row> {
     let [cli_direct, cli_relay, docker_exec] =
         medians(ROUNDS, [&|| process(&direct), &|| process(&relay), &docker_exec]);
 
-    let engine = bollard::Docker::connect_with_unix(&rig.docker().host(), 60, bollard::API_DEFAULT_VERSION);
-    let engine = engine.expect("reach the engine");
-    let turn = |call: &dyn Fn()| median((0..CALLS_PER_TURN).map(|_| time(call)));
+    let engine = rig.engine();
     let warm = |subject: &Subject| turn(&|| drop(subject.exec(Command::script("true"))));
     let api = || turn(&|| rig.block_on(exec_by_api(&engine, &container)).expect("an exec by the Engine API"));
     let [warm_direct, warm_relay, api] = medians(ROUNDS / 2, [&|| warm(&direct), &|| warm(&relay), &api]);

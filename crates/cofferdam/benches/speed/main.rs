@@ -3,13 +3,18 @@
 //! To add a group, write a file with a `run` function and list it in `GROUPS`.
 
 mod calls;
+mod copies;
+mod files;
 mod footprint;
+mod jobs;
 mod local;
 mod machine;
 mod repair;
 mod rig;
+mod swe_rex;
 mod table;
 mod timing;
+mod transcript;
 
 use std::process::ExitCode;
 
@@ -18,8 +23,14 @@ use crate::table::Row;
 
 type Group = (&'static str, fn(&Rig) -> Vec<Row>);
 
-const GROUPS: &[Group] =
-    &[("calls", calls::run), ("local", local::run), ("footprint", footprint::run), ("repair", repair::run)];
+const GROUPS: &[Group] = &[
+    ("calls", calls::run),
+    ("files", files::run),
+    ("jobs", jobs::run),
+    ("local", local::run),
+    ("footprint", footprint::run),
+    ("repair", repair::run),
+];
 
 fn main() -> ExitCode {
     let (flags, wanted): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with('-'));

@@ -69,16 +69,22 @@ impl Rig {
         self.folder.path().join(self.unique_name())
     }
 
+    pub fn home(&self) -> PathBuf {
+        self.folder.path().join("home")
+    }
+
+    pub fn engine(&self) -> bollard::Docker {
+        bollard::Docker::connect_with_unix(&self.docker().host(), 60, bollard::API_DEFAULT_VERSION)
+            .expect("reach the engine")
+    }
+
     fn unique_name(&self) -> String {
         format!("speed-{}-{}", std::process::id(), self.serial.replace(self.serial.get() + 1))
     }
 
     pub fn cofferdam(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_cofferdam"));
-        command
-            .args(arguments)
-            .env("COFFERDAM_HOME", self.folder.path().join("home"))
-            .env_remove("COFFERDAM_LINK");
+        command.args(arguments).env("COFFERDAM_HOME", self.home()).env_remove("COFFERDAM_LINK");
         command
     }
 
@@ -96,7 +102,7 @@ impl Rig {
         let mut up = self.cofferdam(&["up", &name, "--image", self.image()]);
         up.env("DOCKER_HOST", format!("unix://{}", engine.display())).env("COFFERDAM_LINK", link.name());
         succeed(up.stderr(Stdio::null()));
-        let sandbox = Home::open_at(self.folder.path().join("home")).and_then(|home| home.sandbox(&name));
+        let sandbox = Home::open_at(self.home()).and_then(|home| home.sandbox(&name));
         let subject = Subject { sandbox: sandbox.expect("open the sandbox"), rig: self, link };
         // The landmark by which its processes are found.
         subject.exec(cofferdam::Command::argv(["touch", &name]));
@@ -117,10 +123,17 @@ impl Subject<'_> {
         receipt
     }
 
+    /// `cofferdam`, set to use this sandbox's link.
+    pub fn cofferdam(&self) -> Command {
+        let mut command = self.rig.cofferdam(&[]);
+        command.env("COFFERDAM_LINK", self.link.name());
+        command
+    }
+
     /// `cofferdam SUBCOMMAND NAME ARGUMENTS…`
     pub fn cli(&self, subcommand: &str, arguments: &[&str]) -> Command {
-        let mut command = self.rig.cofferdam(&[subcommand, self.sandbox.name()]);
-        command.args(arguments).env("COFFERDAM_LINK", self.link.name());
+        let mut command = self.cofferdam();
+        command.args([subcommand, self.sandbox.name()]).args(arguments);
         command
     }
 

@@ -53,12 +53,17 @@ impl Row {
         Self::alone(work, megabytes(bytes), format!("at most {}", megabytes(limit)), bytes <= limit)
     }
 
+    /// A time with no peer.
+    pub fn limited(work: impl Into<String>, time: Duration, limit: Duration) -> Self {
+        Self::alone(work, milliseconds(time), format!("within {limit:?}"), time <= limit)
+    }
+
     pub fn alone(work: impl Into<String>, ours: String, target: String, met: bool) -> Self {
         Self { work: work.into(), ours, peer: String::new(), ratio: String::new(), target, met: Some(met) }
     }
 }
 
-fn milliseconds(time: Duration) -> String {
+pub fn milliseconds(time: Duration) -> String {
     let milliseconds = time.as_secs_f64() * 1e3;
     format!("{milliseconds:.*} ms", if milliseconds < 10.0 { 2 } else { 0 })
 }

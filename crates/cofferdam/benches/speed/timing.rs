@@ -2,10 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+const CALLS_PER_TURN: usize = 9;
+
 pub fn time<T>(work: impl FnOnce() -> T) -> Duration {
     let began = Instant::now();
     work();
     began.elapsed()
+}
+
+/// A handle is warm when it was just used, so its turn is several calls long.
+pub fn turn(call: &dyn Fn()) -> Duration {
+    median((0..CALLS_PER_TURN).map(|_| time(call)))
 }
 
 /// Each contender times itself, so it can leave its preparation out. A first round warms up, and is not counted.

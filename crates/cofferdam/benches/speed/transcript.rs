@@ -1,0 +1,79 @@
+//! What the transcript adds to a call.
+//!
+//! It cannot be turned off, since its two writes are also what makes a call run at most once. So the
+//! statements of `src/journal/calls.rs` are replayed, with its pragmas and a real call's entries, on a copy
+//! of the real journal. That leaves out only the encoding of the entries as JSON.
+
+use std::time::Duration;
+
+use cofferdam::Command;
+use rusqlite::{Connection, Result, TransactionBehavior, params};
+
+use crate::rig::{Rig, Subject};
+use crate::table::Row;
+use crate::timing::{median, time};
+
+/// Enough for many checkpoints.
+const CALLS: u32 = 1_000;
+const LIMIT: Duration = Duration::from_micros(100);
+
+pub fn cost(rig: &Rig, subject: &Subject) -> [Row; 2] {
+    let call = || subject.exec(Command::script("true")).id;
+    let mut replay = Replay::new(rig, &call()).expect("copy the journal");
+    let samples: Vec<Duration> = (0..CALLS)
+        .map(|_| {
+            // A real call between replays leaves the processor's caches as cold as they are in use.
+            let id = call();
+            time(|| replay.write(&id).expect("replay a call's writes"))
+        })
+        .collect();
+    let mean = samples.iter().sum::<Duration>() / CALLS;
+    let work = "A call's two journal writes, replayed on a copy of the journal";
+    [
+        Row::limited(work, median(samples.into_iter()), LIMIT),
+        Row::limited("The same as a mean, which includes checkpoints", mean, LIMIT),
+    ]
+}
+
+struct Replay {
+    journal: Connection,
+    sandbox: i64,
+    at_ms: i64,
+    call: String,
+    result: String,
+}
+
+impl Replay {
+    fn new(rig: &Rig, model: &str) -> Result<Self> {
+        let copy = rig.scratch();
+        Connection::open(rig.home().join("journal.db"))?.execute("VACUUM INTO ?", [copy.to_str()])?;
+        let journal = Connection::open(copy)?;
+        journal.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 500",
+        )?;
+        let query = "SELECT asked.sandbox, asked.at_ms, asked.body, answer.body
+                     FROM entries asked JOIN entries answer ON answer.answers = asked.seq WHERE asked.call = ?";
+        let (sandbox, at_ms, call, result) = journal.query_row(query, [model], |row| row.try_into())?;
+        Ok(Self { journal, sandbox, at_ms, call, result })
+    }
+
+    fn write(&mut self, id: &str) -> Result<()> {
+        let Self { journal, sandbox, at_ms, call, result } = self;
+        let (sandbox, at_ms) = (*sandbox, *at_ms);
+
+        let begin = journal.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let insert = "INSERT INTO entries (sandbox, at_ms, kind, call, body) VALUES (?, ?, 'call', ?, ?)";
+        begin.prepare_cached(insert)?.execute(params![sandbox, at_ms, id, *call])?;
+        begin.prepare_cached("INSERT INTO open_calls VALUES (?, ?, 0)")?.execute(params![sandbox, id])?;
+        begin.commit()?;
+
+        let conclude = journal.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let close = "DELETE FROM open_calls WHERE sandbox = ? AND call = ? RETURNING NOT ended";
+        conclude.prepare_cached(close)?.query_row(params![sandbox, id], |_| Ok(()))?;
+        let insert = "INSERT INTO entries (sandbox, at_ms, kind, call, lost, body, stdout, stderr, answers)
+                      VALUES (?1, ?2, 'result', ?3, 0, ?4, x'', x'',
+                              (SELECT seq FROM entries WHERE sandbox = ?1 AND call = ?3 AND kind = 'call'))";
+        conclude.prepare_cached(insert)?.execute(params![sandbox, at_ms, id, *result])?;
+        conclude.commit()
+    }
+}
