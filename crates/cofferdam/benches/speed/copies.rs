@@ -10,7 +10,7 @@ use cofferdam_lab::memory_kib;
 
 use crate::rig::{Link, Rig, Subject, succeed};
 use crate::table::{Row, Target};
-use crate::timing::{medians, time};
+use crate::timing::{median, time};
 
 const ROUNDS: usize = 3;
 const LARGE: usize = 256 << 20;
@@ -99,9 +99,11 @@ fn race(
         remove(&destination);
         taken
     };
-    let [direct, relay, docker] = copiers;
     let rows = |way, copy: &dyn Fn(Copier) -> Duration| {
-        let [direct, relay, docker] = medians(ROUNDS, [&|| copy(direct), &|| copy(relay), &|| copy(docker)]);
+        // Copies are too slow for a round of warming up. The median drops a cold one.
+        let rounds: [_; ROUNDS] = std::array::from_fn(|_| copiers.map(copy));
+        let [direct, relay, docker] =
+            [0, 1, 2].map(|copier| median(rounds.iter().map(|round| round[copier])));
         [(Link::Direct, direct, direct_target()), (Link::Relay, relay, NO_SLOWER)].map(
             |(link, ours, target)| {
                 Row::timed(

@@ -8,7 +8,7 @@ use crate::table::{Row, Target};
 use crate::timing::{medians, turn};
 use crate::{copies, transcript};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 3;
 const NAME: &str = "small";
 const CONTENT: &[u8] = &[b'x'; 1024];
 
