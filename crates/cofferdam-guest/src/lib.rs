@@ -6,6 +6,7 @@
 mod edit;
 #[cfg(target_os = "linux")]
 mod guest;
+pub mod memory;
 pub mod protocol;
 pub mod transfer;
 pub mod wire;

@@ -67,7 +67,7 @@ fn running_init(folder: &Path) -> Option<Pid> {
             && fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.ends_with(&arguments))
     };
     // The server is a fork of init, and has the same arguments.
-    Snapshot::take().topmost(is_ours)
+    tree::topmost(is_ours)
 }
 
 fn end_init(folder: &Path, grace: Duration) -> io::Result<()> {

@@ -94,7 +94,7 @@ fn end_jobs() {
     let deadline = Instant::now() + Duration::from_millis(GRACE_MS);
     let commands = || -> Vec<_> {
         let snapshot = Snapshot::take();
-        let keepers = snapshot.children(getpid()).iter();
+        let keepers = snapshot.children(getpid()).into_iter();
         keepers.flat_map(|keeper| snapshot.descendants(keeper.pid, |_| false)).collect()
     };
     tree::signal_all(&commands(), Signal::TERM);
@@ -181,6 +181,7 @@ impl Server {
         loop {
             tokio::time::sleep(period.clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
             self.keepers.trim();
+            crate::memory::release_freed();
             let (closed, direct) = self.last_link.get();
             let grace = abandoned.map(|grace| if direct { grace.min(DIRECT_OWNER_GRACE) } else { grace });
             if self.links.get() == 0 && grace.is_some_and(|grace| closed.elapsed() > grace) {

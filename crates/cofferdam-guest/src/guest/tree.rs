@@ -1,7 +1,8 @@
 //! Process trees, as `/proc` shows them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Read;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process};
@@ -30,41 +31,59 @@ pub fn ticks_now() -> u64 {
     super::system::clock_us() / 10_000
 }
 
-/// Who was whose parent at one moment.
-pub struct Snapshot(HashMap<i32, Vec<Process>>);
+/// Who is whose parent. Where the kernel lists each process's children, it is asked as needed, so that a
+/// look at one job costs the same however many others there are; elsewhere all processes are read at once.
+pub struct Snapshot(Option<HashMap<i32, Vec<Process>>>);
+
+fn all_processes() -> impl Iterator<Item = Process> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| read_stat(entry.file_name().to_str()?.parse().ok()?))
+}
+
+/// A process that is `wanted` and whose parent is not.
+pub fn topmost(wanted: impl Fn(Pid) -> bool) -> Option<Pid> {
+    let is_top =
+        |process: &Process| wanted(process.pid) && !Pid::from_raw(process.parent).is_some_and(&wanted);
+    all_processes().find(is_top).map(|process| process.pid)
+}
 
 impl Snapshot {
     pub fn take() -> Self {
+        if Path::new("/proc/thread-self/children").exists() { Self(None) } else { Self::of_all() }
+    }
+
+    fn of_all() -> Self {
         let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
-        for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-            if let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok())
-                && let Some(process) = read_stat(pid)
-            {
-                children.entry(process.parent).or_default().push(process);
-            }
+        all_processes().for_each(|process| children.entry(process.parent).or_default().push(process));
+        Self(Some(children))
+    }
+
+    pub fn children(&self, parent: Pid) -> Vec<Process> {
+        if let Some(all) = &self.0 {
+            return all.get(&parent.as_raw_pid()).cloned().unwrap_or_default();
         }
-        Self(children)
-    }
-
-    pub fn children(&self, parent: Pid) -> &[Process] {
-        self.0.get(&parent.as_raw_pid()).map_or(&[], Vec::as_slice)
-    }
-
-    /// A process that is `wanted` and whose parent is not.
-    pub fn topmost(&self, wanted: impl Fn(Pid) -> bool) -> Option<Pid> {
-        let families = self.0.iter().filter(|(parent, _)| !Pid::from_raw(**parent).is_some_and(&wanted));
-        families.flat_map(|(_, children)| children).map(|child| child.pid).find(|pid| wanted(*pid))
+        let threads = std::fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+        let lists: String = threads
+            .filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok())
+            .collect();
+        lists.split_ascii_whitespace().filter_map(|pid| read_stat(pid.parse().ok()?)).collect()
     }
 
     /// Everything below `root`, parents first, leaving out the subtrees of `spared` processes.
     pub fn descendants(&self, root: Pid, spared: impl Fn(Pid) -> bool) -> Vec<Process> {
-        let below =
-            |parent| self.children(parent).iter().filter(|child| child.pid != root && !spared(child.pid));
-        let mut found: Vec<Process> = below(root).copied().collect();
-        let mut next = 0;
-        while let Some(process) = found.get(next).copied() {
-            found.extend(below(process.pid));
-            next += 1;
+        let (mut found, mut seen) = (Vec::<Process>::new(), HashSet::from([root]));
+        // Twice, since a process whose parent ends meanwhile moves up to the root.
+        for _ in 0..2 {
+            let (mut next, mut parent) = (found.len(), Some(root));
+            while let Some(pid) = parent {
+                found.extend(
+                    self.children(pid)
+                        .into_iter()
+                        .filter(|child| !spared(child.pid) && seen.insert(child.pid)),
+                );
+                parent = found.get(next).map(|process| process.pid);
+                next += 1;
+            }
         }
         found
     }
@@ -127,4 +146,32 @@ pub fn as_owner_of<T>(pid: Pid, look: impl FnOnce() -> Option<T>) -> Option<T> {
     // A change of ids clears the request to be told of init's death.
     let _ = rustix::process::set_parent_process_death_signal(Some(Signal::TERM));
     seen
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn both_ways_of_looking_find_the_same_tree() {
+        let script = "exec 3<&0; (cat <&3 & echo; wait); true";
+        let mut shell = Command::new("sh")
+            .args(["-c", script])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        shell.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let [asked, scanned] = [Snapshot::take(), Snapshot::of_all()].map(|snapshot| {
+            snapshot
+                .descendants(Pid::from_child(&shell), |_| false)
+                .iter()
+                .map(Process::identity)
+                .collect::<Vec<_>>()
+        });
+        assert_eq!((asked.len(), &asked), (2, &scanned));
+        shell.wait().unwrap();
+    }
 }

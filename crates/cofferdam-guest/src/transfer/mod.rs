@@ -80,16 +80,18 @@ impl<W: Write> Sender<W> {
     /// Sends all that `content` has, and gives its length.
     pub fn send_content(&mut self, mut content: impl Read, path: &Path) -> Result<u64, Failure> {
         let (mut tally, mut chunk) = (Tally::default(), std::mem::take(&mut self.chunk));
+        // Most files are small, and get no more buffer than they need.
+        chunk.resize(chunk.len().max(16 << 10), 0);
         loop {
-            chunk.clear();
-            let read = (&mut content).take(MAX_PAYLOAD as u64).read_to_end(&mut chunk);
-            if read.map_err(|error| Failure::file("read", path, error))? > 0 {
-                tally.add(&chunk);
-                self.send(&Piece::Data, &chunk)?;
-            }
-            if chunk.len() < MAX_PAYLOAD {
+            let count = content.read(&mut chunk).map_err(|error| Failure::file("read", path, error))?;
+            if count == 0 {
                 self.chunk = chunk;
                 return self.send(&tally.end(), &[]).map(|()| tally.length);
+            }
+            tally.add(&chunk[..count]);
+            self.send(&Piece::Data, &chunk[..count])?;
+            if count == chunk.len() {
+                chunk.resize(MAX_PAYLOAD, 0);
             }
         }
     }

@@ -65,6 +65,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Ok(parsed) => parsed,
         Err(error) => return refuse(&error, &arguments),
     };
+    cofferdam_guest::memory::keep_freed();
     let console = Console { json: parsed.json };
     let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
         let result = runtime.block_on(async {
