@@ -45,7 +45,7 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
     }
     let optimized = variable("PROFILE") == "release";
     let profile: &[_] = if optimized {
-        &[("OPT_LEVEL", "s"), ("LTO", "fat"), ("CODEGEN_UNITS", "1")]
+        &[("OPT_LEVEL", "z"), ("LTO", "fat"), ("CODEGEN_UNITS", "1")]
     } else {
         &[("OPT_LEVEL", "1"), ("LTO", "off"), ("CODEGEN_UNITS", "64"), ("INCREMENTAL", "true")]
     };
@@ -53,6 +53,8 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
     cargo
         .args(["rustc", "--lib", "--crate-type=bin", "--release", "--target", &target, "--manifest-path"])
         .arg(Path::new(&variable("CARGO_MANIFEST_DIR")).join("Cargo.toml"))
+        // The guest is built for size, but for the checksum, which sees every byte of a transfer.
+        .args(["--config", "profile.release.package.crc32fast.opt-level=3"])
         .arg("--target-dir")
         .arg(out.join("target"))
         .env("CARGO_BUILD_BUILD_DIR", out.join("target"))

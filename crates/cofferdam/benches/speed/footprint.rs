@@ -17,19 +17,33 @@ pub fn run(rig: &Rig) -> Vec<Row> {
     let mut rows = vec![Row::sized("Guest program", cofferdam_guest::PROGRAM.len() as u64, 3_000_000)];
     for link in [Link::Direct, Link::Relay] {
         let subject = rig.subject(link);
-        rows.extend([idle_memory(&subject, link), host_memory(&subject, link)]);
+        rows.extend(idle_memory(&subject, link).into_iter().chain([host_memory(&subject, link)]));
     }
     rows
 }
 
-/// After one command, with the link open. Pages that the processes share are counted for each.
-fn idle_memory(subject: &Subject, link: Link) -> Row {
-    let processes = subject.processes();
-    let sizes: Vec<u64> =
-        processes.all().iter().filter_map(|process| memory_kib(process.pid(), "VmRSS")).collect();
-    assert!(!sizes.is_empty(), "the guest's processes were not found");
-    let work = format!("Idle guest, RSS summed over its {} processes, {}", sizes.len(), link.name());
-    Row::sized(work, sizes.iter().sum::<u64>() * 1024, 5_000_000)
+/// After one command, with the link open. RSS counts the program's pages for each process, and PSS once.
+fn idle_memory(subject: &Subject, link: Link) -> [Row; 2] {
+    let processes = subject.processes().all();
+    assert!(!processes.is_empty(), "the guest's processes were not found");
+    ["Rss", "Pss"].map(|field| {
+        let kib = |pid| {
+            let rollup =
+                std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).expect("it is still running");
+            let line = rollup
+                .lines()
+                .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))
+                .expect("the field is there");
+            line.trim_end_matches("kB").trim().parse::<u64>().expect("it is a number")
+        };
+        let work = format!(
+            "Idle guest, {} summed over its {} processes, {}",
+            field.to_uppercase(),
+            processes.len(),
+            link.name()
+        );
+        Row::sized(work, processes.iter().map(|process| kib(process.pid())).sum::<u64>() * 1024, 5_000_000)
+    })
 }
 
 fn host_memory(subject: &Subject, link: Link) -> Row {
