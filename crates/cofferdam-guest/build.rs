@@ -38,6 +38,9 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
     let for_linux = variable("CARGO_CFG_TARGET_OS") == "linux";
     let target = if for_linux { variable("TARGET") } else { format!("{architecture}-unknown-linux-musl") };
     let mut flags = vec!["-Ctarget-feature=+crt-static".to_owned(), "-Crelocation-model=static".to_owned()];
+    // The guest aborts on a panic, so what serves unwinding is only bulk.
+    flags.push("-Cforce-unwind-tables=no".into());
+    flags.extend(for_linux.then(|| "-Clink-arg=-Wl,--no-eh-frame-hdr".into()));
     match env::var("RUSTC_LINKER") {
         _ if !for_linux => flags.push("-Clinker=rust-lld".into()),
         Ok(linker) => flags.push(format!("-Clinker={linker}")),

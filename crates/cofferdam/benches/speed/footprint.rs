@@ -24,7 +24,8 @@ pub fn run(rig: &Rig) -> Vec<Row> {
 
 /// After one command, with the link open. RSS counts the program's pages for each process, and PSS once.
 fn idle_memory(subject: &Subject, link: Link) -> [Row; 2] {
-    let processes = subject.processes().all();
+    let found = subject.processes();
+    let processes = found.all();
     assert!(!processes.is_empty(), "the guest's processes were not found");
     ["Rss", "Pss"].map(|field| {
         let kib = |pid| {
