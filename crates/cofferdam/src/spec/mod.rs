@@ -12,10 +12,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::env_file::{check_variable_name, variable};
+pub(crate) use self::env_file::check_variable_name;
 pub(crate) use self::mount::{Mount, Source};
-pub(crate) use self::options::{CAPABILITIES, Kind, OPTIONS, label};
+pub(crate) use self::options::CAPABILITIES;
 pub(crate) use self::port::Port;
+#[cfg(feature = "cli")]
+pub(crate) use self::{
+    env_file::variable,
+    options::{Kind, OPTIONS, label},
+};
 use crate::error::{Error, Result};
 use crate::text::{choose, suggest};
 
