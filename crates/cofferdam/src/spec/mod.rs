@@ -33,7 +33,7 @@ const DEFAULT_PROCESS_LIMIT: u64 = 2_048;
 ///
 /// ```
 /// let spec = cofferdam::Spec::image("debian:bookworm").with("memory", "512m")?.with("env", "CI=true")?;
-/// # cofferdam::Result::Ok(())
+/// # Ok::<(), cofferdam::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
