@@ -4,6 +4,7 @@ mod bad_input;
 mod commands;
 mod containers;
 mod copying;
+mod doors;
 mod edits;
 mod engine;
 mod files;
@@ -61,7 +62,7 @@ fn main() -> std::process::ExitCode {
         retry::CASES,
     ];
     let mut trials = Vec::new();
-    for case in modules.into_iter().flatten() {
+    for case in modules.iter().chain(doors::MODULES).copied().flatten() {
         for &backend in case.backends {
             let name = format!("{backend:?}::{}", case.name.trim_start_matches("behaviour::"));
             trials.push(match backend.missing() {

@@ -1,0 +1,3 @@
+//! The doors for agents.
+
+pub const MODULES: &[&[crate::Case]] = &[];
