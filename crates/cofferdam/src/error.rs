@@ -59,6 +59,8 @@ codes! {
         => "Mend what kills it (a service, the memory limit), then run `cofferdam up`.",
     ImageUnavailable "image_unavailable" "The image is not there and could not be pulled."
         => "Check the image's name and tag, and `docker login` for a private registry.",
+    Unschedulable "unschedulable" "The cluster has no node or no storage for the sandbox."
+        => "Ask for less, or mend what the cause names. Raise --patience to wait for an autoscaler.",
     SetupFailed "setup_failed" "The set-up script failed, or the sandbox did not become ready."
         => "Mend the script, or raise --start-timeout if it only needs longer.",
     GuestUnavailable "guest_unavailable" "The guest could not be started or reached, or died during a call."
