@@ -11,7 +11,7 @@ use crate::error::{Code, Error, Result};
 use crate::spec::check_variable_name;
 use crate::units::LONGEST;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20 * 60);
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 pub(crate) const DEFAULT_TERMINAL: Size = (120, 40);
 pub(crate) const DEFAULT_MAX_OUTPUT: u64 = 1 << 20;
 const LARGEST_MAX_OUTPUT: u64 = 256 << 20;

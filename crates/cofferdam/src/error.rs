@@ -13,6 +13,7 @@ macro_rules! codes {
     ($($variant:ident $name:literal $meaning:literal => $hint:literal,)*) => {
         /// What kind of failure an [`Error`] is.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
         #[non_exhaustive]
         pub enum Code {
             $(#[doc = $meaning] #[serde(rename = $name)] $variant,)*
@@ -107,6 +108,10 @@ codes! {
         => "See `cofferdam help`.",
     LimitExceeded "limit_exceeded" "A limit of Cofferdam or of the sandbox was reached."
         => "Ask for less, or end some jobs.",
+    Unauthorized "unauthorized" "The server was given no token, or one that it does not know."
+        => "Send the header `Authorization: Bearer TOKEN`. The operator makes tokens with `cofferdam token new`.",
+    Forbidden "forbidden" "The operator does not allow this."
+        => "Leave it out, or ask the operator.",
     Cancelled "cancelled" "The call was cancelled before it had a result."
         => "Repeat the call if you still want it.",
     JournalUnavailable "journal_unavailable" "The state folder or its journal cannot be used."
@@ -121,6 +126,7 @@ impl fmt::Display for Code {
 
 /// Whether a failed call's command may have run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Ran {
@@ -132,10 +138,12 @@ pub enum Ran {
 
 /// Why a call has no result. A command that ran and failed is a [`Receipt`](crate::Receipt), not an error.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct Error(Box<Details>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 struct Details {
     code: Code,
     message: String,

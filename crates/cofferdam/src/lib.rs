@@ -20,6 +20,8 @@
 #![warn(missing_docs)]
 
 mod backend;
+#[cfg(feature = "cli")]
+mod builder;
 mod call;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -34,8 +36,13 @@ mod home;
 mod jobs;
 mod journal;
 mod lifecycle;
+#[cfg(feature = "cli")]
+mod lines;
 mod link;
 mod lock;
+#[cfg(feature = "cli")]
+mod mcp;
+mod platform;
 mod receipt;
 mod record;
 mod sandbox;
@@ -43,6 +50,8 @@ mod spec;
 mod status;
 mod supervisor;
 mod text;
+#[cfg(feature = "cli")]
+mod tools;
 mod transcript;
 mod units;
 
@@ -57,6 +66,7 @@ pub use forward::Forward;
 pub use gc::Collected;
 pub use home::{Home, Notice};
 pub use jobs::{Input, Job, JobStatus, Screen, Wait};
+pub use platform::Platform;
 pub use receipt::{Action, Loss, Outcome, Output, Receipt, Repair};
 pub use sandbox::Sandbox;
 pub use spec::{RepairPolicy, Spec};

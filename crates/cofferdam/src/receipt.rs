@@ -1,11 +1,11 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize};
 
 /// What happened to a command.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Receipt {
     /// The call's id: the one given, or a new ULID.
@@ -19,8 +19,10 @@ pub struct Receipt {
     /// Set only when the outcome is [`Outcome::Signaled`].
     pub signal: Option<u8>,
     /// Its standard output.
+    #[cfg_attr(feature = "cli", schemars(with = "OutputJson"))]
     pub stdout: Output,
     /// Its standard error.
+    #[cfg_attr(feature = "cli", schemars(with = "OutputJson"))]
     pub stderr: Output,
     /// How long it ran, on the sandbox's clock.
     pub duration_ms: f64,
@@ -79,6 +81,7 @@ pub(crate) fn verdict(outcome: Outcome, exit_code: Option<u8>, signal: Option<u8
 
 /// How a command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outcome {
@@ -130,26 +133,31 @@ impl Output {
     }
 }
 
+/// One output stream: all of it, or its head and tail.
+#[derive(Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema), schemars(rename = "Output"))]
+struct OutputJson<'a> {
+    text: Cow<'a, str>,
+    bytes: u64,
+    omitted: u64,
+    lossy: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    omitted_at: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<u64>,
+}
+
 impl Serialize for Output {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let text = self.text();
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("text", &text)?;
-        map.serialize_entry("bytes", &self.bytes)?;
-        map.serialize_entry("omitted", &self.omitted)?;
-        map.serialize_entry("lossy", &matches!(text, Cow::Owned(_)))?;
-        if let Some(at) = self.omitted_at {
-            map.serialize_entry("omitted_at", &at)?;
-        }
-        if self.offset > 0 {
-            map.serialize_entry("offset", &self.offset)?;
-        }
-        map.end()
+        let (text, &Self { bytes, omitted, omitted_at, offset, .. }) = (self.text(), self);
+        let (lossy, offset) = (matches!(text, Cow::Owned(_)), (offset > 0).then_some(offset));
+        OutputJson { text, bytes, omitted, lossy, omitted_at, offset }.serialize(serializer)
     }
 }
 
 /// A fault, and what was done about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Repair {
     /// What was done.
@@ -162,6 +170,7 @@ pub struct Repair {
 
 /// What a [`Repair`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Action {
@@ -181,6 +190,7 @@ pub enum Action {
 
 /// What a [`Repair`] could not bring back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Loss {

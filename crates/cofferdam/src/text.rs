@@ -74,3 +74,16 @@ pub fn printable(text: &str) -> String {
     };
     text.chars().flat_map(|c| if acts(c) { c.escape_default().collect() } else { vec![c] }).collect()
 }
+
+/// JSON escapes the first 32 control characters. A terminal acts on the others too, and some readers end a line at
+/// Unicode's separators.
+#[cfg(feature = "cli")]
+pub fn json_line(value: &impl serde::Serialize) -> String {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
+    let mut json = serde_json::to_string(value).unwrap_or_default();
+    if json.contains(acts) {
+        json =
+            json.chars().map(|c| if acts(c) { format!("\\u{:04x}", c as u32) } else { c.into() }).collect();
+    }
+    json + "\n"
+}

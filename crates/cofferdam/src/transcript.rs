@@ -48,6 +48,7 @@ pub enum Happening {
 
 /// A call as the transcript has it. The values of its environment are not recorded.
 #[derive(Clone, Debug, Default, Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Called {
@@ -80,6 +81,7 @@ pub struct Called {
 
 /// What sort of call a [`Called`] is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CallKind {

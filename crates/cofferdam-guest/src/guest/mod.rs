@@ -19,6 +19,7 @@ mod ledger;
 mod local;
 mod oom;
 mod output;
+mod platform;
 mod ports;
 mod relay;
 mod runner;

@@ -111,6 +111,7 @@ impl Session<'_> {
             Question::Screen { job } => Ok(Answer::Screen(
                 self.server.jobs.find(&job).and_then(|job| Some(job.state().terminal.as_ref()?.screen())),
             )),
+            Question::Platform => super::platform::describe(&self.server.settings).map(Answer::Platform),
             Question::Uncollected => {
                 Ok(Answer::Ids(self.server.jobs.uncollected().iter().map(|job| job.id.clone()).collect()))
             }

@@ -382,6 +382,26 @@ pub enum Question {
         #[n(0)]
         job: String,
     },
+    #[n(3)]
+    Platform,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Platform {
+    #[n(0)]
+    pub distribution: Option<String>,
+    #[n(1)]
+    pub kernel: String,
+    #[n(2)]
+    pub architecture: String,
+    #[n(3)]
+    pub user: Option<String>,
+    #[n(4)]
+    pub uid: u32,
+    #[n(5)]
+    pub gid: u32,
+    #[n(6)]
+    pub home: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -393,6 +413,8 @@ pub enum Answer {
     /// `None` if the guest knows no such job with a terminal.
     #[n(2)]
     Screen(#[n(0)] Option<Screen>),
+    #[n(3)]
+    Platform(#[n(0)] Platform),
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

@@ -81,7 +81,7 @@ async fn start_and_follow(
     if request.keyed
         && let Some(first) = journal.call(sandbox.key(), request.id())?
     {
-        check_repeat(request, &first)?;
+        check_repeat(&request.fingerprint, &first)?;
         attempt.ran = Ran::Maybe;
         // The guest may have more of the output than the journal kept.
         match journal.conclusion(sandbox.key(), first.id())? {
@@ -96,7 +96,7 @@ async fn start_and_follow(
     if !request.is_connection
         && let Some(first) = journal.begin(sandbox.key(), &call)?
     {
-        check_repeat(request, &first)?;
+        check_repeat(&request.fingerprint, &first)?;
         call = first;
     }
     (attempt.ran, attempt.records) = (Ran::Maybe, !request.is_connection);
@@ -126,8 +126,8 @@ async fn start_and_follow(
     }
 }
 
-fn check_repeat(request: &Request, first: &Call) -> Result<()> {
-    if first.fingerprint == request.fingerprint {
+pub fn check_repeat(fingerprint: &str, first: &Call) -> Result<()> {
+    if first.fingerprint == fingerprint {
         return Ok(());
     }
     let message = format!("the id {:?} belongs to a call with other arguments", first.id());

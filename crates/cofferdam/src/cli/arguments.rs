@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand};
 
+use super::agents::AgentAction;
 use super::files::FileAction;
 use super::jobs::JobAction;
 use super::log::LogOptions;
+use crate::builder::apply;
 use crate::command::{DEFAULT_TERMINAL, Notes};
 use crate::error::{Error, Result};
 use crate::spec::{self, Kind, OPTIONS};
@@ -94,6 +96,8 @@ Examples:
     Job(JobAction),
     #[command(flatten)]
     File(FileAction),
+    #[command(flatten)]
+    Agent(AgentAction),
     /// Show the transcript, which outlives rm
     #[command(
         after_help = "Examples:\n  cofferdam log dev --follow\n  cofferdam log dev --since 1h --label task=42 --json"
@@ -209,14 +213,6 @@ pub fn value<T>(
     parse: impl FnOnce(&str) -> Result<T>,
 ) -> Result<Option<T>> {
     text.map(parse).transpose().map_err(|error| error.at(format_args!("--{option}")))
-}
-
-/// Applies a builder's method if there is a value for it.
-pub fn apply<B, T>(builder: B, value: Option<T>, method: impl FnOnce(B, T) -> B) -> B {
-    match value {
-        Some(value) => method(builder, value),
-        None => builder,
-    }
 }
 
 fn terminal_size(text: &str) -> Result<(u16, u16)> {

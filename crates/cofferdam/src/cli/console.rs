@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
-use crate::text::printable;
+use crate::text::{json_line, printable};
 use crate::{Code, Error, Notice, Ran, Repair};
 
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
@@ -55,16 +55,7 @@ impl Console {
 
     pub fn print_json(self, value: &impl Serialize) -> bool {
         self.clear_progress();
-        let mut json = serde_json::to_string(value).unwrap_or_default();
-        // JSON escapes the first 32 control characters, and a terminal acts on the others too.
-        if json.contains(char::is_control) {
-            json = json
-                .chars()
-                .map(|c| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() })
-                .collect();
-        }
-        json.push('\n');
-        written(std::io::stdout().write_all(json.as_bytes()))
+        written(std::io::stdout().write_all(json_line(value).as_bytes()))
     }
 
     /// JSON, or else the lines that `text` makes.

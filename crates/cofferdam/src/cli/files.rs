@@ -9,8 +9,9 @@ use cofferdam_guest::protocol::MAX_EDIT;
 use tokio::io::AsyncReadExt;
 
 use super::Context;
-use super::arguments::{NoteOptions, apply, value};
+use super::arguments::{NoteOptions, value};
 use super::commands::{Stdio, own};
+use crate::builder::apply;
 use crate::error::{Error, Result};
 use crate::text::printable;
 use crate::{Done, Edit, EntryKind, Files, Grep, Output, Part, Search, Transfer, Written, units};

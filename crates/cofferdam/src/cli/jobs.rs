@@ -7,10 +7,11 @@ use serde_json::json;
 use tokio::io::AsyncReadExt;
 
 use super::Context;
-use super::arguments::{apply, value};
+use super::arguments::value;
 use super::commands::{Stdio, own};
 use super::console::table;
 use super::terminal::Attachment;
+use crate::builder::apply;
 use crate::error::{Error, Result};
 use crate::receipt::verdict;
 use crate::text::{clip, printable};

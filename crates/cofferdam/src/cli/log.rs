@@ -8,8 +8,9 @@ use clap::Args;
 use serde_json::json;
 
 use super::Context;
-use super::arguments::{apply, value};
+use super::arguments::value;
 use super::console::{BAD, GOOD, STRONG, WARY};
+use crate::builder::apply;
 use crate::error::{Error, Result};
 use crate::receipt::verdict;
 use crate::text::printable;

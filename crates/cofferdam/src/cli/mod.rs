@@ -1,5 +1,6 @@
 //! The command line. It only translates: arguments to library calls, and their results to text or JSON.
 
+mod agents;
 mod arguments;
 mod commands;
 mod console;
@@ -14,9 +15,10 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser};
 
-use self::arguments::{Action, Arguments, apply, value};
+use self::arguments::{Action, Arguments, value};
 use self::console::Console;
 use self::interrupt::Interrupt;
+use crate::builder::apply;
 use crate::error::{Code, Error, Result};
 use crate::{Home, units};
 
@@ -123,6 +125,7 @@ async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
         }
         Action::Job(action) => jobs::perform(&context, action).await,
         Action::File(action) => files::perform(&context, action).await,
+        Action::Agent(action) => agents::perform(&context, action).await,
         Action::Log(options) => log::show(&context, options).await,
         Action::Doctor => sandboxes::doctor(&context).await,
         Action::Completions { shell } => {

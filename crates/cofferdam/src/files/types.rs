@@ -1,16 +1,17 @@
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use cofferdam_guest::protocol::{self, Kind, Summary};
-use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use crate::receipt::Repair;
 
 /// The result of a call other than a command, and what was repaired on the way to it.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Done<T> {
     /// The result.
@@ -30,6 +31,7 @@ impl<T> Done<T> {
 
 /// A write or an edit.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Written {
     /// `None` if the file is new.
@@ -77,10 +79,12 @@ impl From<Summary> for Copied {
 
 /// Something at a path.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Entry {
     /// It starts as the path asked for does, so it can be passed to another call.
     #[serde(flatten, serialize_with = "exact_path")]
+    #[cfg_attr(feature = "cli", schemars(with = "ExactPath"))]
     pub path: PathBuf,
     /// What it is.
     pub kind: EntryKind,
@@ -94,6 +98,7 @@ pub struct Entry {
     pub gid: u32,
     /// When its content last changed.
     #[serde(serialize_with = "rfc_3339")]
+    #[cfg_attr(feature = "cli", schemars(with = "String"))]
     pub modified: SystemTime,
     /// Where a link leads.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,6 +107,7 @@ pub struct Entry {
 
 /// What an [`Entry`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EntryKind {
@@ -149,13 +155,17 @@ pub(super) fn below(asked: &str, name: &[u8]) -> PathBuf {
 }
 
 /// JSON has only Unicode, so a path that is not comes with its bytes as well.
+#[derive(Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
+struct ExactPath<'a> {
+    path: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path_bytes: Option<&'a [u8]>,
+}
+
 fn exact_path<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-    let mut map = serializer.serialize_map(None)?;
-    map.serialize_entry("path", &path.to_string_lossy())?;
-    if path.to_str().is_none() {
-        map.serialize_entry("path_bytes", path.as_os_str().as_bytes())?;
-    }
-    map.end()
+    let path_bytes = path.to_str().is_none().then(|| path.as_os_str().as_bytes());
+    ExactPath { path: path.to_string_lossy(), path_bytes }.serialize(serializer)
 }
 
 fn rfc_3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
@@ -165,6 +175,7 @@ fn rfc_3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S:
 
 /// What [`Files::list`](super::Files::list) found.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Listing {
     /// In name order, each folder before what it holds.
@@ -177,6 +188,7 @@ pub struct Listing {
 
 /// What [`Files::grep`](super::Files::grep) found.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Matches {
     /// By path, then by line.
@@ -189,10 +201,12 @@ pub struct Matches {
 
 /// A line that matches.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Match {
     /// It starts as the path asked for does.
     #[serde(flatten, serialize_with = "exact_path")]
+    #[cfg_attr(feature = "cli", schemars(with = "ExactPath"))]
     pub path: PathBuf,
     /// Counted from 1.
     pub line: u64,

@@ -5,12 +5,13 @@ use std::io::Cursor;
 use tokio::time::Instant;
 
 use super::Job;
-use crate::call::{Attempt, Delivery, Feed, Follower, Stay};
+use crate::call::{Attempt, Delivery, Feed, Follower, Stay, check_repeat};
+use crate::command::check_id;
 use crate::error::{Code, Error, Ran, Result};
 use crate::files::Done;
 use crate::journal::{Call, Conclusion, Ending, Seen};
-use crate::receipt::{Outcome, Receipt};
-use crate::text::{clip, suggest};
+use crate::receipt::{Outcome, Repair};
+use crate::text::{clip, digest, suggest};
 use crate::transcript::{CallKind, Called};
 
 /// With what a terminal sends for each. In application mode those in `CURSOR_KEYS` have `O` for `[`.
@@ -50,6 +51,7 @@ pub struct Input {
     parts: Vec<Part>,
     ends: bool,
     is_secret: bool,
+    id: Option<String>,
 }
 
 #[derive(Clone)]
@@ -84,6 +86,11 @@ impl Input {
     /// Keeps it out of the transcript. What the job prints back is still recorded.
     pub fn secret(self) -> Self {
         Self { is_secret: true, ..self }
+    }
+
+    /// An idempotency key: the same input with the same key is sent once, from any process.
+    pub fn id(self, key: impl Into<String>) -> Self {
+        Self { id: Some(key.into()), ..self }
     }
 
     fn bytes(&self, tty: bool, application_keys: bool) -> Result<Vec<u8>> {
@@ -139,6 +146,7 @@ fn key(name: &str, application_keys: bool) -> Result<String> {
 impl Job {
     /// Sends input, at most once, and returns when the job has taken it. Gives the number of bytes.
     pub async fn send(&self, input: Input) -> Result<Done<u64>> {
+        input.id.as_deref().map(check_id).transpose()?;
         let call = self.call()?;
         let mut bytes = input.bytes(call.called.tty, false)?;
         if call.called.tty && bytes != input.bytes(true, true)? {
@@ -149,9 +157,7 @@ impl Job {
         attempt.records = false;
         let length = bytes.len() as u64;
         match self.deliver(&mut attempt, &call, &input, bytes).await {
-            Ok(receipt) => {
-                Ok(Done { value: length, generation: receipt.generation, repairs: receipt.repairs })
-            }
+            Ok(repairs) => Ok(Done { value: length, generation: self.sandbox.record().generation, repairs }),
             Err(error) => Err(attempt.failed(&self.id, error)),
         }
     }
@@ -162,15 +168,19 @@ impl Job {
         job: &Call,
         input: &Input,
         bytes: Vec<u8>,
-    ) -> Result<Receipt> {
+    ) -> Result<Vec<Repair>> {
         let (journal, key, patience) =
             (&self.sandbox.home().journal, self.sandbox.key(), self.sandbox.patience());
         let mut follower = Follower::new(&self.id, Delivery::new([None, None], [0, 0], 0), patience);
         follower.feed = Feed::new(Some(Box::new(Cursor::new(bytes))), follower.open.caller, input.ends);
         follower.stay = Stay::Input;
         let connection = attempt.connect().await?;
-        let (id, command) =
-            (ulid::Ulid::generate().to_string(), format!("send {} {}", self.id, input.shown()));
+        let id = input.id.clone().unwrap_or_else(|| ulid::Ulid::generate().to_string());
+        let command = format!("send {} {}", self.id, input.shown());
+        // The sandbox's id is a salt, which hides a secret.
+        let identity =
+            [connection.record.id.as_bytes(), command.as_bytes(), &input.bytes(true, false)?].concat();
+        let fingerprint = input.id.as_ref().map(|_| digest(&identity)).unwrap_or_default();
         let called = Called {
             id,
             kind: CallKind::Input,
@@ -179,14 +189,26 @@ impl Job {
             message: None,
             ..job.called.clone()
         };
-        let entry = Call { called, boot: connection.link.hello.boot, ..Call::default() };
-        journal.begin(key, &entry)?;
+        let (boot, keyed) = (connection.link.hello.boot, input.id.is_some());
+        let entry = Call { called, boot, keyed, fingerprint, ..Call::default() };
+        if let Some(first) = journal.begin(key, &entry)? {
+            check_repeat(&entry.fingerprint, &first)?;
+            attempt.ran = Ran::Maybe;
+            return match journal.conclusion(key, first.id())? {
+                Some(Conclusion::Ended(ending, _)) if ending.exit_code == Some(0) => {
+                    Ok(std::mem::take(&mut attempt.repairs))
+                }
+                Some(Conclusion::Failed(error)) => Err(error),
+                _ => Err(Error::new(Code::Unresponsive, "the first send with this id has not reported back")
+                    .with_hint("Look at the job, to see whether the input has reached it.")),
+            };
+        }
 
         follower.wait_until = Some(Instant::now() + patience);
         attempt.ran = Ran::Maybe;
         let result = attempt.follow(job, connection, &mut follower).await.and_then(|receipt| {
             let error = match receipt.outcome {
-                _ if follower.feed.is_done() && !follower.feed.was_refused => return Ok(receipt),
+                _ if follower.feed.is_done() && !follower.feed.was_refused => return Ok(receipt.repairs),
                 Outcome::Running if follower.feed.was_refused => {
                     Error::new(Code::InputClosed, format!("job {} takes no input", self.id))
                 }

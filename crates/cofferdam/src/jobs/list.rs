@@ -13,6 +13,7 @@ use crate::transcript::Called;
 
 /// A job in a listing.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct JobStatus {
     /// Its id, command and so on.

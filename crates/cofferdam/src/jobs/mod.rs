@@ -121,19 +121,19 @@ impl Job {
 
     /// Ends all its processes, with TERM and after two seconds KILL. Returns once all are gone.
     pub async fn kill(&self) -> Result<Receipt> {
-        self.follow(Wait::all_processes(), Streams::new(), Some(Signalling::Cancel)).await
+        self.end(None, Wait::all_processes()).await
     }
 
     /// Sends a signal, by name or by its number on Linux, to all its processes.
     ///
     /// After INT, QUIT, TERM or KILL it goes on as [`kill`](Self::kill) does. Any other is only delivered.
     pub async fn signal(&self, signal: &str) -> Result<Receipt> {
-        let signalling = signals::parse(signal)?;
-        let wait = if let Signalling::Only(_) = signalling {
-            Wait::all_processes().at_most(SIGNAL_EFFECT)
-        } else {
-            Wait::all_processes()
-        };
+        self.end(Some(signal), Wait::all_processes()).await
+    }
+
+    pub(crate) async fn end(&self, signal: Option<&str>, wait: Wait) -> Result<Receipt> {
+        let signalling = signal.map_or(Ok(Signalling::Cancel), signals::parse)?;
+        let wait = if let Signalling::Only(_) = signalling { wait.at_most(SIGNAL_EFFECT) } else { wait };
         self.follow(wait, Streams::new(), Some(signalling)).await
     }
 

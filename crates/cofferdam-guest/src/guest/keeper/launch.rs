@@ -81,7 +81,12 @@ fn is_fifo(stat: rustix::fs::Stat) -> bool {
     FileType::from_raw_mode(stat.st_mode) == FileType::Fifo
 }
 
-fn environment(settings: &Settings, launch: &Launch, user: &User, cwd: &Path) -> BTreeMap<String, String> {
+pub fn environment(
+    settings: &Settings,
+    launch: &Launch,
+    user: &User,
+    cwd: &Path,
+) -> BTreeMap<String, String> {
     let is_default_user = launch.user.as_ref().is_none_or(|user| *user == settings.user);
     let could_not_be_named = user.name.is_none() && is_default_user && settings.user_name.is_some();
     let mut env = BTreeMap::from([

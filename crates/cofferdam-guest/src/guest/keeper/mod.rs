@@ -14,7 +14,7 @@ use minicbor::{Decode, Encode};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::process::{Pid, WaitOptions, WaitStatus, getpid};
 
-pub use launch::missing_directory;
+pub use launch::{environment, missing_directory};
 pub use pool::{Keeper, Keepers};
 
 use super::system;

@@ -1,0 +1,24 @@
+//! What commands here find around them.
+
+use super::keeper::environment;
+use super::users::{User, read_table};
+use crate::protocol::{Failure, Launch, Platform, Settings};
+
+pub fn describe(settings: &Settings) -> Result<Platform, Failure> {
+    let (system, user) = (rustix::system::uname(), User::find(&settings.user)?);
+    let distribution = ["/etc/os-release", "/usr/lib/os-release"].into_iter().find_map(|path| {
+        let table = read_table(path);
+        let name = table.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
+        Some(name.trim_matches(['"', '\'']).chars().take(200).collect())
+    });
+    let home = environment(settings, &Launch::default(), &user, "/".as_ref()).remove("HOME");
+    Ok(Platform {
+        distribution,
+        kernel: system.release().to_string_lossy().into(),
+        architecture: system.machine().to_string_lossy().into(),
+        user: user.name,
+        uid: user.uid,
+        gid: user.gid,
+        home: home.unwrap_or(user.home),
+    })
+}

@@ -1,0 +1,162 @@
+//! The tools as an MCP server, on any transport.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, DiscoverResult, Implementation,
+    InitializeRequestParams, InitializeResult, ListToolsResult, PaginatedRequestParams,
+    ProgressNotificationParam, ServerCapabilities, ServerConfig, ToolAnnotations,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::{Map, Value};
+use tokio::time::Instant;
+
+use crate::Spec;
+use crate::error::{Code, Error, Result};
+use crate::record::Record;
+use crate::tools::{self, Audience, Call, Effect, Progress, Rights, Session, Set, TOOLS, Tool};
+
+pub type Context = RequestContext<RoleServer>;
+
+/// Many clients give up on a call after a minute.
+const STARTING: Duration = Duration::from_secs(45);
+const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+
+/// Where a transport gets its sandbox.
+pub trait Source: Send + Sync + 'static {
+    fn session(&self, context: &Context) -> impl Future<Output = Result<Arc<Session>>> + Send;
+    /// The session if it comes within moments, so that a pull does not hold up the handshake.
+    fn ready(&self, context: &Context) -> impl Future<Output = Option<Arc<Session>>> + Send;
+    /// What it is being made from.
+    fn spec(&self) -> Spec;
+    /// What it is busy with, while it is not ready.
+    fn activity(&self) -> Option<String>;
+    /// Runs one call.
+    fn around(
+        &self,
+        tool: &'static Tool,
+        work: impl Future<Output = Result<Value>> + Send,
+    ) -> impl Future<Output = Result<Value>> + Send;
+}
+
+pub struct Server<S> {
+    pub source: S,
+    pub sets: Vec<Set>,
+    pub rights: Rights,
+}
+
+impl<S: Source> Server<S> {
+    async fn instructions(&self, context: &Context) -> Option<String> {
+        Some(tools::instructions(&self.record(self.source.ready(context).await.as_deref())))
+    }
+
+    fn record(&self, session: Option<&Session>) -> Arc<Record> {
+        let planned = || Record { spec: self.source.spec().0, ..Record::default() }.into();
+        session.map_or_else(planned, |session| session.sandbox.record())
+    }
+
+    async fn session(&self, context: &Context) -> Result<Arc<Session>> {
+        tokio::time::timeout(STARTING, self.source.session(context)).await.unwrap_or_else(|_| {
+            let error = Error::new(Code::Unresponsive, "the sandbox is still starting, so nothing was done");
+            Err(error.with_cause(self.source.activity().unwrap_or_default()).with_hint("Repeat the call."))
+        })
+    }
+
+    async fn report(&self, context: &Context, progress: Option<&Progress>) -> Result<Value> {
+        let began = Instant::now();
+        while let Some((token, progress)) = context.meta.get_progress_token().zip(progress) {
+            tokio::time::sleep(PROGRESS_EVERY).await;
+            let mut note = ProgressNotificationParam::new(token, began.elapsed().as_secs_f64());
+            note.message = progress.last_line().or_else(|| self.source.activity());
+            let _ = context.peer.notify_progress(note).await;
+        }
+        std::future::pending().await
+    }
+}
+
+impl<S: Source> ServerHandler for Server<S> {
+    fn get_info(&self) -> ServerConfig {
+        let mut info = ServerConfig::new(ServerCapabilities::builder().enable_tools().build());
+        info.server_info = Implementation::new("cofferdam", env!("CARGO_PKG_VERSION"));
+        info
+    }
+
+    async fn initialize(
+        &self,
+        request: InitializeRequestParams,
+        context: Context,
+    ) -> Result<InitializeResult, ErrorData> {
+        context.peer.set_peer_info(request.clone());
+        let mut greeting = self.negotiate_initialize(&request)?;
+        greeting.instructions = self.instructions(&context).await;
+        Ok(greeting)
+    }
+
+    async fn discover(&self, context: Context) -> Result<DiscoverResult, ErrorData> {
+        let mut greeting =
+            DiscoverResult::from_server_info(self.supported_protocol_versions().into(), self.get_info());
+        greeting.instructions = self.instructions(&context).await;
+        Ok(greeting)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let session = self.source.ready(&context).await;
+        let record = self.record(session.as_deref());
+        let listed = TOOLS.iter().filter(|tool| self.sets.contains(&tool.set));
+        let listed = listed.filter(|tool| self.rights.forward || tool.name != "forward");
+        let has_network = tools::network_of(&record) != "none";
+        Ok(ListToolsResult::with_all_items(listed.map(|tool| describe(tool, has_network)).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: Context,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let tool = tools::find(&request.name).map_err(|error| {
+            ErrorData::invalid_params(format!("{}. {}", error.message(), error.hint()), None)
+        })?;
+        let mut call = Call::new(self.rights, context.ct.clone());
+        call.progress = context.meta.get_progress_token().map(|_| Progress::default());
+        let work = tool.call(self.session(&context), request.arguments.into(), &call);
+        let result = tokio::select! {
+            biased;
+            result = self.source.around(tool, work) => result,
+            never = self.report(&context, call.progress.as_ref()) => never,
+        };
+        Ok(result.map_or_else(|error| failed(&error), succeeded).into())
+    }
+}
+
+fn describe(tool: &'static Tool, has_network: bool) -> rmcp::model::Tool {
+    let annotations = ToolAnnotations::with_title(tool.title)
+        .read_only(tool.effect == Effect::Reads)
+        .destructive(!matches!(tool.effect, Effect::Reads | Effect::Adds))
+        .idempotent(!matches!(tool.effect, Effect::Changes | Effect::Anything))
+        .open_world(tool.effect == Effect::Anything && has_network);
+    rmcp::model::Tool::new(tool.name, tool.description(), tool.input_schema(Audience::Model))
+        .with_title(tool.title)
+        .with_raw_output_schema(tool.output_schema().into())
+        .with_annotations(annotations)
+}
+
+fn succeeded(result: Value) -> CallToolResult {
+    let mut answer =
+        CallToolResult::success(vec![ContentBlock::text(result["text"].as_str().unwrap_or_default())]);
+    answer.structured_content = Some(result);
+    answer
+}
+
+/// Structured content would have to fit the tool's output schema, so an error's fields go in `_meta`.
+fn failed(error: &Error) -> CallToolResult {
+    let mut answer = CallToolResult::error(vec![ContentBlock::text(tools::explain(error))]);
+    answer.meta =
+        Some(Map::from_iter([("cofferdam/error".into(), tools::failure(error)["error"].take())]).into());
+    answer
+}

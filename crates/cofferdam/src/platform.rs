@@ -1,0 +1,58 @@
+use cofferdam_guest::protocol::{Answer, Question};
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::files::Done;
+use crate::sandbox::Sandbox;
+use crate::supervisor::explain;
+use crate::text::clip;
+
+/// What commands in a sandbox find around them.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Platform {
+    /// Always `linux`.
+    pub os: String,
+    /// As `/etc/os-release` names it.
+    pub distribution: Option<String>,
+    /// The kernel's release.
+    pub kernel: String,
+    /// As `uname -m` gives it.
+    pub architecture: String,
+    /// Who commands run as: a name, or else a number.
+    pub user: String,
+    /// That user's id.
+    pub uid: u32,
+    /// That user's group.
+    pub gid: u32,
+    /// That user's home folder.
+    pub home: String,
+    /// Where commands start.
+    pub workspace: String,
+    /// `none`, `on`, `host` or a network's name.
+    pub network: String,
+}
+
+impl Sandbox {
+    /// Asks the sandbox what it is. It needs no program there.
+    pub async fn platform(&self) -> Result<Done<Platform>> {
+        let done = self.ask(Question::Platform).await?;
+        let Answer::Platform(found) = done.value.clone() else {
+            return Err(explain::violation(self.name(), "it answered another question"));
+        };
+        let (layout, short) = (&self.record().layout, |text: String| clip(&text, 200));
+        Ok(done.map(|_| Platform {
+            os: "linux".into(),
+            distribution: found.distribution.map(short),
+            kernel: short(found.kernel),
+            architecture: short(found.architecture),
+            user: found.user.map_or(found.uid.to_string(), short),
+            uid: found.uid,
+            gid: found.gid,
+            home: short(found.home),
+            workspace: layout.workspace.clone(),
+            network: layout.network.clone(),
+        }))
+    }
+}

@@ -1,0 +1,47 @@
+//! Errors for a reader who has tools and no command line.
+
+use super::prose;
+use crate::error::{Code, Error, Ran};
+
+/// The command line's words in hints, and the tools' words for the same.
+const REWORDINGS: &[(&str, &str)] = &[
+    ("Pass --mkdir", "Pass mkdir: true"),
+    ("pass --fixed-strings", "pass fixed_strings: true"),
+    ("`cofferdam jobs`", "job with action list"),
+    ("`cofferdam wait`", "job with action wait"),
+    ("`cofferdam output`", "action output"),
+    ("`cofferdam files`", "list_files"),
+    ("run it with -t", "run it with tty: true"),
+    ("with -d and -i, or with -t", "with interactive: true, or with tty: true"),
+    ("pass it with -c", "pass it as command"),
+    ("after -- instead of -c", "as argv instead of command"),
+    (" with -u", ""),
+    ("Leave out -u", "Leave out user"),
+    ("Lower --max-output, and stream the output instead", "Lower max_output"),
+    ("Read a range of it, or raise --max-bytes", "Read fewer lines, or use a command"),
+];
+
+/// These hints quote the file, which must stay as it is.
+fn quotes_a_file(error: &Error) -> bool {
+    matches!(error.code(), Code::EditNoMatch | Code::EditAmbiguous)
+}
+
+pub fn hint(error: &Error) -> String {
+    let rewordings = REWORDINGS.iter().filter(|_| !quotes_a_file(error));
+    rewordings.fold(error.hint().into(), |hint: String, (theirs, ours)| hint.replace(theirs, ours))
+}
+
+pub fn explain(error: &Error) -> String {
+    let mut text = format!("{}Error {error}.\n", prose::repairs(error.repairs()));
+    let hint = hint(error);
+    if !quotes_a_file(error) && (hint.contains("`cofferdam ") || hint.contains(" --")) {
+        text += "For the user, outside the sandbox: ";
+    }
+    text += &hint;
+    if let (Ran::Maybe, Some(id)) = (error.ran(), error.id()) {
+        text += &format!(
+            "\nIt may have run. Repeat the call with id {id:?} to get its result without running it twice."
+        );
+    }
+    text
+}

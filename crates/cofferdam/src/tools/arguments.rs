@@ -1,0 +1,118 @@
+//! What all tools' arguments share, and what a handler works with.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Call, Session};
+use crate::builder::apply;
+use crate::command::Notes;
+use crate::error::{Code, Error, Result};
+use crate::{Files, Sandbox, units};
+
+pub const DEFAULT_MAX_OUTPUT: u64 = 32 << 10;
+pub const DEFAULT_WAIT: Duration = Duration::from_secs(45);
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Common {
+    /// Why you do this, for the transcript.
+    message: Option<String>,
+    /// Labels for the transcript.
+    #[schemars(extend("x-program" = true))]
+    label: BTreeMap<String, String>,
+    /// Seconds to spend on reaching and repairing the sandbox.
+    #[schemars(range(min = 0.001), extend("x-program" = true, "x-kind" = "seconds"))]
+    patience: Option<f64>,
+    /// Which repairs this call may make.
+    #[schemars(extend("x-program" = true, "enum" = ["all", "safe", "none"]))]
+    repair: Option<String>,
+    /// Whether output that is not UTF-8 also comes as stdout_base64 or stderr_base64.
+    #[schemars(extend("x-program" = true))]
+    raw: bool,
+}
+
+impl Common {
+    pub fn take_from(arguments: &mut Map<String, Value>) -> Value {
+        let names = ["message", "label", "patience", "repair", "raw"];
+        names.into_iter().filter_map(|name| arguments.remove_entry(name)).collect()
+    }
+}
+
+pub struct Scope<'a> {
+    pub session: &'a Session,
+    pub call: &'a Call,
+    /// With this call's patience and policy.
+    pub sandbox: Sandbox,
+    pub notes: Notes,
+    pub raw: bool,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(session: &'a Session, call: &'a Call, common: Common) -> Result<Self> {
+        let Common { message, label, patience, repair, raw } = common;
+        let sandbox = apply(session.sandbox.clone(), patience.map(seconds), Sandbox::with_patience);
+        let sandbox = apply(sandbox, repair.map(|policy| policy.parse()).transpose()?, Sandbox::with_repair);
+        Ok(Self { session, call, sandbox, notes: Notes { labels: label, message }, raw })
+    }
+
+    /// Root may become anyone. Where the operator chose less, an argument cannot undo that.
+    pub fn user(&self, wanted: Option<String>) -> Result<Option<String>> {
+        let Some(wanted) = wanted else { return Ok(None) };
+        let layout = &self.sandbox.record().layout;
+        let own = layout.user.split(':').next().unwrap_or_default();
+        if self.call.rights.any_user || ["", "0", "root"].contains(&own) {
+            Ok(Some(wanted))
+        } else if [own, &layout.user].contains(&wanted.as_str()) || layout.user_name.as_ref() == Some(&wanted)
+        {
+            Ok(None)
+        } else {
+            Err(Error::new(Code::Forbidden, format!("calls in this sandbox run as {own} alone"))
+                .with_hint("Leave user out. If the task needs another, ask the operator to allow it."))
+        }
+    }
+
+    /// The call's idempotency key, from its arguments or from beside them.
+    pub fn key(&self, id: Option<String>) -> Result<Option<String>> {
+        match (id, &self.call.key) {
+            (Some(id), Some(key)) if id != *key => {
+                Err(Error::invalid("id and Idempotency-Key differ", "Give one of the two."))
+            }
+            (id, key) => Ok(id.or_else(|| key.clone())),
+        }
+    }
+
+    pub fn files(&self, user: Option<String>, id: Option<String>) -> Result<Files> {
+        let files = apply(self.sandbox.files(), self.user(user)?, Files::user);
+        Ok(apply(files, self.key(id)?, Files::id).with_notes(self.notes.clone()))
+    }
+}
+
+impl Call {
+    /// For work that changes nothing, and so can be dropped.
+    pub(super) async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let cancelled = || Err(Error::new(Code::Cancelled, "the call was cancelled"));
+        self.cancel.run_until_cancelled(work).await.unwrap_or_else(cancelled)
+    }
+}
+
+pub fn seconds(number: f64) -> Duration {
+    Duration::from_secs_f64(number.clamp(0.0, units::LONGEST.as_secs_f64()))
+}
+
+/// Bytes that were given as text or in base64.
+pub fn bytes(text: Option<String>, base64: Option<String>) -> Result<Option<Vec<u8>>> {
+    match (text, base64) {
+        (text, None) => Ok(text.map(String::into_bytes)),
+        (None, Some(base64)) => STANDARD.decode(base64).map(Some).map_err(|error| {
+            Error::invalid("base64 is not valid", "Use the standard alphabet, with padding.")
+                .with_cause(error)
+        }),
+        (Some(_), Some(_)) => Err(Error::invalid("the bytes are given as text and in base64", "Give one.")),
+    }
+}

@@ -1,0 +1,125 @@
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Told;
+use super::arguments::{DEFAULT_MAX_OUTPUT, DEFAULT_WAIT, Scope, bytes, seconds};
+use super::catalog::Arguments;
+use super::prose::{self, Reader};
+use crate::builder::apply;
+use crate::command::DEFAULT_TERMINAL;
+use crate::error::{Error, Result};
+use crate::{Command, Receipt, units};
+
+/// Run a command in the sandbox, and get its exit code and output. Each call starts afresh in the workspace, unless
+/// in_shell is given. One that outlasts wait goes on as a job; use the job tool then, and do not run it again.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Exec {
+    /// A shell script. Give this or argv.
+    command: Option<String>,
+    /// A program and its arguments, run with no shell.
+    #[schemars(extend("x-kind" = "words"))]
+    argv: Option<Vec<String>>,
+    /// Where it starts; relative to the workspace.
+    #[schemars(extend("x-kind" = "path"))]
+    cwd: Option<String>,
+    /// Make cwd if it is missing.
+    mkdir: bool,
+    /// Environment variables to add.
+    env: BTreeMap<String, String>,
+    /// Run as this user.
+    user: Option<String>,
+    /// Its standard input, which is otherwise empty.
+    #[schemars(extend("x-kind" = "text"))]
+    input: Option<String>,
+    /// Its standard input, in base64.
+    #[schemars(extend("x-program" = true))]
+    base64: Option<String>,
+    /// Seconds until all its processes are killed. Default 1200; no limit with detach or tty.
+    #[schemars(range(min = 0), extend("x-kind" = "seconds"))]
+    timeout: Option<f64>,
+    /// Seconds until this call returns and the command goes on as a job. Default 45.
+    #[schemars(range(min = 0), extend("x-kind" = "seconds"))]
+    wait: Option<f64>,
+    /// Return as soon as it has started. Use this for servers.
+    detach: bool,
+    /// Keep its standard input open, for the job tool's send.
+    interactive: bool,
+    /// Run it on a terminal, for REPLs and prompts. The call returns when it waits for input.
+    tty: bool,
+    /// The terminal's width.
+    #[schemars(extend("x-program" = true))]
+    columns: Option<u16>,
+    /// The terminal's height.
+    #[schemars(extend("x-program" = true))]
+    rows: Option<u16>,
+    /// The name of a lasting shell, such as main, that keeps its directory and variables between calls.
+    in_shell: Option<String>,
+    /// A new key of your choice. Repeating the call with it gives the first result, and runs nothing.
+    id: Option<String>,
+    /// Bytes of each stream to return, from its head and tail. Default 32768.
+    #[schemars(extend("x-kind" = "bytes"))]
+    max_output: Option<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Command")]
+pub struct Commanded {
+    #[serde(flatten)]
+    receipt: Receipt,
+    /// With `raw`, where stdout is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stdout_base64: Option<String>,
+    /// With `raw`, where stderr is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stderr_base64: Option<String>,
+}
+
+impl Arguments for Exec {
+    type Result = Commanded;
+
+    async fn run(self, scope: &Scope<'_>) -> Result<Told<Commanded>> {
+        let mut command = match (self.command, self.argv) {
+            (Some(script), None) => Command::script(script),
+            (None, Some(argv)) => Command::argv(argv),
+            _ => {
+                let hint = "Give command for a shell script, or argv for a program and its arguments.";
+                return Err(Error::invalid("exec needs exactly one of command and argv", hint));
+            }
+        };
+        (command.cwd, command.mkdir, command.env) = (self.cwd, self.mkdir, self.env);
+        (command.user, command.id) = (scope.user(self.user)?, scope.key(self.id)?);
+        (command.shell, command.detach) = (self.in_shell, self.detach);
+        command.wait = self.wait.map(seconds).or((!self.detach).then_some(DEFAULT_WAIT));
+        command.max_output = self.max_output.unwrap_or(DEFAULT_MAX_OUTPUT);
+        command.open_stdin = self.interactive || self.tty;
+        let size = (self.columns.unwrap_or(DEFAULT_TERMINAL.0), self.rows.unwrap_or(DEFAULT_TERMINAL.1));
+        command.terminal = self.tty.then_some(size);
+        command = apply(command, bytes(self.input, self.base64)?, Command::input);
+        // Models that must fill in every argument write 0 for the default.
+        let timeout = self.timeout.filter(|timeout| *timeout > 0.0).map(seconds);
+        command = apply(
+            command,
+            timeout.map(|time| Some(time).filter(|time| *time < units::LONGEST)),
+            Command::timeout,
+        );
+        run(scope, command, true).await
+    }
+}
+
+pub async fn run(scope: &Scope<'_>, mut command: Command, has_job_tool: bool) -> Result<Told<Commanded>> {
+    let reader = Reader { on_terminal: command.terminal.is_some(), has_job_tool };
+    command.notes = scope.notes.clone();
+    Ok(tell(scope, scope.sandbox.exec_with(command, scope.call.streams()).await?, reader))
+}
+
+pub fn tell(scope: &Scope, receipt: Receipt, reader: Reader) -> Told<Commanded> {
+    let (text, repairs) = (prose::receipt(&receipt, reader), receipt.repairs.clone());
+    let [stdout_base64, stderr_base64] = [&receipt.stdout.data, &receipt.stderr.data]
+        .map(|data| (scope.raw && str::from_utf8(data).is_err()).then(|| STANDARD.encode(data)));
+    Told::new(Commanded { receipt, stdout_base64, stderr_base64 }, &repairs, text)
+}

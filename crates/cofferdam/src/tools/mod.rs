@@ -1,0 +1,115 @@
+//! The tools that agents call. Each is defined once, for JSON lines, MCP and HTTP.
+
+mod advice;
+mod arguments;
+mod catalog;
+mod exec;
+mod files;
+mod job;
+mod lenient;
+mod opening;
+mod pentagi;
+mod platform;
+mod progress;
+mod prose;
+mod read;
+mod schema;
+mod search;
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub use self::advice::explain;
+pub use self::catalog::{Effect, Format, Set, TOOLS, Tool, find};
+pub use self::opening::Opening;
+pub use self::platform::{instructions, network_of};
+pub use self::progress::Progress;
+pub use self::schema::Audience;
+use crate::error::{Error, Result};
+use crate::{CancellationToken, Forward, Repair, Sandbox};
+
+/// The largest request that a door takes.
+pub const MAX_REQUEST: usize = 64 << 20;
+
+/// What the operator lets a caller do.
+#[derive(Clone, Copy)]
+pub struct Rights {
+    pub audience: Audience,
+    /// Whether `user` may name another user where the sandbox's own is not root.
+    pub any_user: bool,
+    /// Whether `forward` may listen on this machine.
+    pub forward: bool,
+}
+
+/// A sandbox, and what tool calls have opened on it.
+pub struct Session {
+    pub sandbox: Sandbox,
+    forwards: tokio::sync::Mutex<HashMap<u16, Forward>>,
+}
+
+impl Session {
+    pub fn new(sandbox: Sandbox) -> Self {
+        Self { sandbox, forwards: Default::default() }
+    }
+}
+
+/// How one call is made.
+pub struct Call {
+    pub rights: Rights,
+    /// Ends the command, or the wait for another's.
+    pub cancel: CancellationToken,
+    /// An idempotency key that came beside the arguments.
+    pub key: Option<String>,
+    pub progress: Option<Progress>,
+}
+
+impl Call {
+    pub fn new(rights: Rights, cancel: CancellationToken) -> Self {
+        Self { rights, cancel, key: None, progress: None }
+    }
+}
+
+/// A result, and what a model should read of it.
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "{T}Result")]
+struct Told<T> {
+    #[serde(flatten)]
+    value: T,
+    /// What a model should read, repairs first.
+    text: String,
+}
+
+impl<T> Told<T> {
+    fn new(value: T, repairs: &[Repair], text: impl AsRef<str>) -> Self {
+        Self { value, text: prose::repairs(repairs) + text.as_ref() }
+    }
+
+    fn map<U>(self, change: impl FnOnce(T) -> U) -> Told<U> {
+        Told { value: change(self.value), text: self.text }
+    }
+}
+
+impl<T> crate::Done<T> {
+    fn tell(self, text: impl FnOnce(&T) -> String) -> Told<Self> {
+        let (text, repairs) = (text(&self.value), self.repairs.clone());
+        Told::new(self, &repairs, text)
+    }
+}
+
+/// An error as every door gives it: with its repairs, and its own `text`.
+pub fn failure(error: &Error) -> Value {
+    let mut details = json!(error);
+    details["hint"] = advice::hint(error).into();
+    details["text"] = explain(error).into();
+    json!({ "error": details, "repairs": error.repairs() })
+}
+
+/// Reads a request's JSON, which an editor or a shell may have begun with a BOM.
+pub fn parse(bytes: &[u8]) -> Result<Value> {
+    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)).map_err(|error| {
+        Error::invalid("the request is not JSON", "Send one JSON object in UTF-8, at most 127 levels deep.")
+            .with_cause(error)
+    })
+}

@@ -1,0 +1,124 @@
+//! The tools that tell of the sandbox, and lead into it.
+
+use std::collections::hash_map::Entry;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Told;
+use super::arguments::Scope;
+use super::catalog::Arguments;
+use crate::Done;
+use crate::error::{Code, Error, Result};
+use crate::record::Record;
+
+const MAX_FORWARDS: usize = 64;
+
+/// Tell the sandbox's operating system, architecture, user, workspace and network.
+#[derive(Deserialize, JsonSchema)]
+pub struct Platform {}
+
+impl Arguments for Platform {
+    type Result = Done<crate::Platform>;
+
+    async fn run(self, scope: &Scope<'_>) -> Result<Told<Self::Result>> {
+        Ok(scope.call.unless_cancelled(scope.sandbox.platform()).await?.tell(|platform| {
+            let crate::Platform { distribution, architecture, kernel, user, uid, home, workspace, .. } = platform;
+            format!(
+                "{} on {architecture}, kernel {kernel}. You are {user} (uid {uid}, home {home}). The workspace is \
+                 {workspace}. {}",
+                distribution.as_deref().unwrap_or("Linux"),
+                network(&platform.network),
+            )
+        }))
+    }
+}
+
+fn network(name: &str) -> String {
+    match name {
+        "none" => "There is no network: downloads and installs from the internet fail.".into(),
+        "on" => "The network is on.".into(),
+        "host" => "The network is the host's own.".into(),
+        name => format!("The network is {name}."),
+    }
+}
+
+pub fn network_of(record: &Record) -> &str {
+    if record.layout.network.is_empty() { record.spec.network.name() } else { &record.layout.network }
+}
+
+/// What a model should know before its first call. The record's layout is empty while an image is being pulled.
+pub fn instructions(record: &Record) -> String {
+    let (spec, layout) = (&record.spec, &record.layout);
+    let is_planned = !layout.workspace.is_empty();
+    let workspace = Some(layout.workspace.as_str()).filter(|_| is_planned).or(spec.workdir.as_deref());
+    let user = match (is_planned, layout.user.as_str(), &layout.user_name, spec.user.as_deref()) {
+        (true, _, Some(name), _) => name,
+        (true, "", ..) if spec.image.is_some() || spec.container.is_some() => "root",
+        (true, "", ..) => "the sandbox's own user",
+        (true, user, ..) => user,
+        _ if spec.runs_as_caller() => "the user who started this server",
+        (false, .., user) => user.unwrap_or("the image's user"),
+    };
+    let mounts = spec.volume.iter().map(|mount| {
+        format!(
+            " {} is mounted from outside{}.",
+            mount.target,
+            if mount.read_only { ", read-only" } else { "" }
+        )
+    });
+    format!(
+        "These tools work in a Linux sandbox. The workspace is {}: commands start there, relative paths do too, and \
+         its files outlive repairs.{} Commands run as {user}. {} If the sandbox breaks it is repaired, and the result \
+         says what was lost; no command is ever run twice for you.",
+        workspace.unwrap_or("the image's working directory, or else /workspace"),
+        mounts.collect::<String>(),
+        network(network_of(record)),
+    )
+}
+
+/// Let the user reach a TCP port of the sandbox from their own machine, such as a web server that you started. It
+/// gives the sandbox no network.
+#[derive(Deserialize, JsonSchema)]
+pub struct Forward {
+    /// The port in the sandbox.
+    #[schemars(range(min = 1))]
+    port: u16,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Forward")]
+pub struct Forwarded {
+    /// Where it listens, on loopback.
+    address: String,
+    local_port: u16,
+    port: u16,
+}
+
+impl Arguments for Forward {
+    type Result = Forwarded;
+
+    async fn run(self, scope: &Scope<'_>) -> Result<Told<Forwarded>> {
+        if !scope.call.rights.forward {
+            return Err(Error::new(Code::Forbidden, "this server opens no ports for sandboxes")
+                .with_hint("Reach the port with a command inside the sandbox."));
+        }
+        let (mut forwards, port) = (scope.session.forwards.lock().await, self.port);
+        let is_full = forwards.len() >= MAX_FORWARDS;
+        let address = match forwards.entry(port) {
+            Entry::Occupied(open) => open.get().address(),
+            Entry::Vacant(_) if is_full => {
+                return Err(Error::new(
+                    Code::LimitExceeded,
+                    format!("{MAX_FORWARDS} ports are forwarded already"),
+                )
+                .with_hint("Use one of those."));
+            }
+            Entry::Vacant(free) => free
+                .insert(scope.call.unless_cancelled(scope.session.sandbox.forward(0, port)).await?)
+                .address(),
+        };
+        let text = format!("{address} on the user's machine leads to port {port}, until this session ends.");
+        Ok(Told::new(Forwarded { address: address.to_string(), local_port: address.port(), port }, &[], text))
+    }
+}
