@@ -1,0 +1,74 @@
+//! The one thread that runs every call, and keeps links alive between calls.
+
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::{io, mem, process, thread};
+
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::watch;
+
+/// The futures of an unoptimized build are large, and are moved about on the stack.
+const STACK: usize = 16 << 20;
+
+static RUNTIME: Mutex<Option<Handle>> = Mutex::new(None);
+static EXIT: LazyLock<Mutex<watch::Sender<()>>> = LazyLock::new(Mutex::default);
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Starts the thread at the first use.
+pub fn handle() -> io::Result<Handle> {
+    let mut slot = lock(&RUNTIME);
+    if let Some(handle) = &*slot {
+        return Ok(handle.clone());
+    }
+    let runtime = Builder::new_current_thread().enable_all().thread_name("cofferdam").build()?;
+    let handle = runtime.handle().clone();
+    let serve = move || runtime.block_on(std::future::pending::<()>());
+    thread::Builder::new().name("cofferdam".into()).stack_size(STACK).spawn(serve)?;
+    Ok(slot.insert(handle).clone())
+}
+
+/// Work that is told of the interpreter's exit. The exit waits until this is dropped.
+pub struct Duty(watch::Receiver<()>);
+
+impl Duty {
+    pub fn new() -> Self {
+        Self(lock(&EXIT).subscribe())
+    }
+
+    pub async fn exit_begins(&mut self) {
+        let _ = self.0.changed().await;
+    }
+}
+
+/// Waits only for the duties that there are now, since daemon threads may go on adding some for ever.
+pub async fn finish_duties() {
+    let exit = mem::take(&mut *lock(&EXIT));
+    exit.send_replace(());
+    exit.closed().await;
+}
+
+/// A value that a forked child neither uses nor drops: its locks, links and database are the parent's.
+pub struct ProcessBound<T> {
+    value: Option<T>,
+    process: u32,
+}
+
+impl<T> ProcessBound<T> {
+    pub fn new(value: T) -> Self {
+        Self { value: Some(value), process: process::id() }
+    }
+
+    pub fn get(&self) -> Option<&T> {
+        self.value.as_ref().filter(|_| self.process == process::id())
+    }
+}
+
+impl<T> Drop for ProcessBound<T> {
+    fn drop(&mut self) {
+        if self.process != process::id() {
+            mem::forget(self.value.take());
+        }
+    }
+}
