@@ -1,0 +1,72 @@
+"""Runs an AI agent's commands in a sandbox, and keeps doing so when things break.
+
+with Sandbox.create(image="debian:bookworm") as box:
+    print(box.exec("echo hi").stdout.text)
+"""
+
+from ._asynchronous import AsyncForward, AsyncJob, AsyncSandbox, AsyncStream
+from ._blocking import Forward, Job, Sandbox, Stream
+from ._errors import (
+    AlreadyExistsError,
+    CofferdamError,
+    CommandFailedError,
+    CommandLostError,
+    InvalidArgumentError,
+    IsDirectoryError,
+    NotFoundError,
+    PermissionDeniedError,
+)
+from ._native import VERSION
+from ._results import (
+    Chunk,
+    Copied,
+    Done,
+    Entry,
+    Event,
+    JobStatus,
+    Listing,
+    Match,
+    Matches,
+    Output,
+    Receipt,
+    Repair,
+    Screen,
+    Status,
+    Written,
+)
+
+__version__ = VERSION
+
+__all__ = [
+    "AlreadyExistsError",
+    "AsyncForward",
+    "AsyncJob",
+    "AsyncSandbox",
+    "AsyncStream",
+    "Chunk",
+    "CofferdamError",
+    "CommandFailedError",
+    "CommandLostError",
+    "Copied",
+    "Done",
+    "Entry",
+    "Event",
+    "Forward",
+    "InvalidArgumentError",
+    "IsDirectoryError",
+    "Job",
+    "JobStatus",
+    "Listing",
+    "Match",
+    "Matches",
+    "NotFoundError",
+    "Output",
+    "PermissionDeniedError",
+    "Receipt",
+    "Repair",
+    "Sandbox",
+    "Screen",
+    "Status",
+    "Stream",
+    "Written",
+]

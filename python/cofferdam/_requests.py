@@ -1,0 +1,291 @@
+"""Each method of a sandbox or a job, written once: its signature, its docstring and the call that it makes.
+
+`Sandbox` waits for the call, and `AsyncSandbox` awaits it.
+"""
+
+import os
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, Unpack
+
+from . import _reading as read
+from ._errors import invalid
+from ._options import (
+    CallOptions,
+    ChangeOptions,
+    Command,
+    Content,
+    ExecOptions,
+    Path,
+    SandboxOption,
+    SearchOptions,
+    Seconds,
+    StartOptions,
+    Texts,
+    checked,
+    spec,
+    to_bytes,
+    to_labels,
+    to_list,
+)
+from ._results import (
+    Copied,
+    Done,
+    Entry,
+    Event,
+    JobStatus,
+    Listing,
+    Matches,
+    Receipt,
+    Screen,
+    Status,
+    Written,
+)
+from ._transport import Request
+
+Since = Receipt | tuple[int, int] | None
+
+
+def create(options: Mapping[str, SandboxOption]) -> Request[str]:
+    return Request("home.create", spec(options), read.name)
+
+
+def up(recreate: bool, options: Mapping[str, SandboxOption]) -> Request[str]:
+    return Request("home.up", spec(options) | {"recreate": recreate}, read.name)
+
+
+def open() -> Request[str]:
+    return Request("home.open", {}, read.name)
+
+
+def list_sandboxes(label: Texts | Mapping[str, str] | None) -> Request[list[Status]]:
+    return Request("home.list", {"label": to_labels(label)}, read.many(Status))
+
+
+def forward(port: int, local_port: int) -> Request[None]:
+    return Request("sandbox.forward", {"port": port, "local_port": local_port}, read.nothing)
+
+
+def status() -> Request[Status]:
+    """Looks at the sandbox, and repairs nothing."""
+    return Request("sandbox.status", {}, read.one(Status))
+
+
+def stop() -> Request[None]:
+    """Ends its processes and keeps its files. The next call starts it again."""
+    return Request("sandbox.stop", {}, read.nothing)
+
+
+def remove() -> Request[None]:
+    return Request("sandbox.remove", {}, read.nothing)
+
+
+def transcript(
+    *, after: int | None = None, since: datetime | None = None, label: Texts | Mapping[str, str] | None = None
+) -> Request[list[Event]]:
+    """Its calls, results and repairs, oldest first. They outlive `remove`.
+
+    `after` is an entry's `seq`. With `label`, only the calls that have it.
+    """
+    arguments = {"after": after, "since": since and max(since.timestamp(), 0), "label": to_labels(label)}
+    return Request("home.transcript", arguments, read.events)
+
+
+def _command(command: Command, arguments: dict[str, Any]) -> Request[Receipt]:
+    arguments["command" if isinstance(command, str) else "argv"] = command
+    given = arguments.pop("input", None)
+    return Request("command.exec", arguments, read.receipt, None if given is None else to_bytes(given))
+
+
+def exec(command: Command, **options: Unpack[ExecOptions]) -> Request[Receipt]:
+    """Runs a script through the sandbox's shell, or a list with no shell, at most once.
+
+    A command that fails or times out gives a receipt. One that could not start, or was lost, raises.
+
+    cwd, mkdir: where it starts, and whether to make that.
+    env, user, input: its variables, its `USER[:GROUP]`, and its whole stdin.
+    timeout: then its process tree is ended. 20 minutes by default; None for no limit.
+    wait, detach: return `running` after this long, or at once, and let it go on as a job.
+    interactive: keep its stdin open, for `Job.send`.
+    tty, size: run it on a terminal, of (columns, rows).
+    in_shell: run it in the lasting shell of this name.
+    id: the same key gives the first run's result, in any process.
+    max_output: how many bytes of each stream the receipt keeps. 1 MiB by default.
+    label, message: for the transcript.
+    patience, repair: how long to try to reach the sandbox, and which repairs to allow.
+    """
+    return _command(command, checked(options, ExecOptions))
+
+
+def start(command: Command, options: StartOptions) -> Request[Receipt]:
+    return _command(command, checked(options, StartOptions) | {"detach": True})
+
+
+def stream(command: Command, **options: Unpack[ExecOptions]) -> Request[Receipt]:
+    """Starts a command as `exec` does, and gives all its output as it comes.
+
+    Closing or dropping the stream ends the command.
+    """
+    return _command(command, checked(options, ExecOptions) | {"stream": True})
+
+
+def jobs() -> Request[list[JobStatus]]:
+    """The jobs that have a living process, and those that ended with no caller to see how."""
+    return Request("sandbox.jobs", {}, read.many(JobStatus))
+
+
+def _at(path: Path, options: Mapping[str, Any], known: Any, **more: Any) -> dict[str, Any]:
+    arguments = checked(options, known) | more | {"path": os.fspath(path)}
+    return arguments | {name: to_list(arguments[name]) for name in ("glob", "exclude") if name in arguments}
+
+
+def read_file(
+    path: Path,
+    *,
+    offset: int | None = None,
+    length: int | None = None,
+    lines: tuple[int, int | None] | None = None,
+    max_bytes: int | None = 64 << 20,
+    **options: Unpack[CallOptions],
+) -> Request[bytes]:
+    """A file's content, or a range of its bytes, or its lines (first, last), counted from 1.
+
+    More than `max_bytes` is refused, and not cut. A relative path starts at the workspace.
+    """
+    arguments = _at(
+        path, options, CallOptions, offset=offset, length=length, lines=lines, max_bytes=max_bytes
+    )
+    return Request("file.read", arguments, read.content)
+
+
+def write_file(path: Path, content: Content, **options: Unpack[ChangeOptions]) -> Request[Written]:
+    """Replaces a file's content whole or not at all, and makes missing folders. Text is written as UTF-8."""
+    return Request("file.write", _at(path, options, ChangeOptions), read.one(Written), to_bytes(content))
+
+
+def edit_file(
+    path: Path,
+    *,
+    old: str | None = None,
+    new: str | None = None,
+    all: bool = False,
+    diff: Content | None = None,
+    **options: Unpack[ChangeOptions],
+) -> Request[Written]:
+    """Replaces `old`, which must occur once unless `all` is set, with `new`; or applies a `diff`."""
+    if diff is None and old is not None and new is not None:
+        arguments = _at(path, options, ChangeOptions, old=old, new=new, all=all)
+        return Request("file.replace", arguments, read.one(Written))
+    if diff is not None and old is None and new is None and not all:
+        return Request("file.patch", _at(path, options, ChangeOptions), read.one(Written), to_bytes(diff))
+    raise invalid("an edit is one replacement or one diff", "Give either old and new, or diff.")
+
+
+def list_files(path: Path = ".", **options: Unpack[SearchOptions]) -> Request[Listing]:
+    """All that is below a path, but for `.git` and what `.gitignore` files name, unless `no_ignore` is set.
+
+    `glob` is one pattern or several, as in `.gitignore`. `depth` and `limit` bound it.
+    """
+    return Request("file.list", _at(path, options, SearchOptions), read.one(Listing))
+
+
+def grep(
+    pattern: str,
+    path: Path = ".",
+    *,
+    ignore_case: bool = False,
+    fixed_strings: bool = False,
+    **options: Unpack[SearchOptions],
+) -> Request[Matches]:
+    """The lines that match a regular expression, in the files that `list_files` would give."""
+    how = {"pattern": pattern, "ignore_case": ignore_case, "fixed_strings": fixed_strings}
+    return Request("file.grep", _at(path, options, SearchOptions, **how), read.one(Matches))
+
+
+def stat(path: Path, **options: Unpack[CallOptions]) -> Request[Entry]:
+    """What is at a path. A link is described, and not followed."""
+    return Request("file.stat", _at(path, options, CallOptions), read.one(Entry))
+
+
+def mkdir(path: Path, **options: Unpack[ChangeOptions]) -> Request[Done]:
+    """Makes a folder and its parents, unless it is there."""
+    return Request("file.mkdir", _at(path, options, ChangeOptions), read.one(Done))
+
+
+def rename(path: Path, to: Path, **options: Unpack[ChangeOptions]) -> Request[Done]:
+    """Renames a path within one file system, replacing a file at `to`."""
+    return Request("file.rename", _at(path, options, ChangeOptions, to=to), read.one(Done))
+
+
+def remove_file(path: Path, *, recursive: bool = False, **options: Unpack[ChangeOptions]) -> Request[Done]:
+    """Removes a file, a link or an empty folder; with `recursive`, all that is below it too."""
+    return Request("file.remove", _at(path, options, ChangeOptions, recursive=recursive), read.one(Done))
+
+
+def upload(
+    source: Path, destination: Path = ".", *, exclude: Texts | None = None, **options: Unpack[ChangeOptions]
+) -> Request[Copied]:
+    """Copies a file or a tree of this machine into the sandbox, as `docker cp` would."""
+    arguments = _at(destination, options, ChangeOptions, exclude=exclude)
+    return Request("file.upload", arguments, read.one(Copied), os.fsencode(source))
+
+
+def download(
+    source: Path, destination: Path, *, exclude: Texts | None = None, **options: Unpack[CallOptions]
+) -> Request[Copied]:
+    """Copies a file or a tree out of the sandbox. No link leads a write outside `destination`."""
+    arguments = _at(source, options, CallOptions, exclude=exclude)
+    return Request("file.download", arguments, read.one(Copied), os.fsencode(destination))
+
+
+def _offsets(since: Since) -> tuple[int, int] | None:
+    return (since.stdout.end, since.stderr.end) if isinstance(since, Receipt) else since
+
+
+def wait(
+    *,
+    pattern: str | None = None,
+    port: int | None = None,
+    wait: Seconds | None = None,
+    since: Since = None,
+    max_output: int | None = None,
+) -> Request[Receipt]:
+    """Waits until the job ends or asks its terminal for input, its output matches, or a port listens.
+
+    After `wait` the receipt says how things stand. Its output begins where the receipt `since` ended.
+    Interrupting this leaves the job running.
+    """
+    until = {"pattern": pattern, "port": port, "wait": wait}
+    return Request("job.wait", until | {"since": _offsets(since), "max_output": max_output}, read.receipt)
+
+
+def output(*, since: Since = None, max_output: int | None = None) -> Request[Receipt]:
+    """A receipt with the output so far, from where the receipt `since` ended."""
+    return Request("job.output", {"since": _offsets(since), "max_output": max_output}, read.receipt)
+
+
+def follow(*, since: Since = None) -> Request[Receipt]:
+    """Streams the job's output until all its processes have ended. Closing the stream leaves it running."""
+    return Request("job.output", {"since": _offsets(since), "follow": True, "stream": True}, read.receipt)
+
+
+def send(
+    text: Content | None = None, *, key: Texts | None = None, eof: bool = False, secret: bool = False
+) -> Request[Done]:
+    """Sends text, then keys such as `enter` or `ctrl-c`, then the end of input.
+
+    The job needs `interactive` or `tty`. `secret` keeps the input out of the transcript.
+    """
+    arguments = {"key": to_list(key), "eof": eof, "secret": secret}
+    return Request("job.send", arguments, read.one(Done), None if text is None else to_bytes(text))
+
+
+def screen() -> Request[Screen]:
+    """What the job's terminal shows."""
+    return Request("job.screen", {}, read.one(Screen))
+
+
+def kill(signal: int | str | None = None) -> Request[Receipt]:
+    """Ends all the job's processes. A `signal` other than INT, QUIT, TERM or KILL is only delivered."""
+    name = getattr(signal, "name", None if signal is None else str(signal))
+    return Request("job.kill", {"signal": name}, read.any_receipt)

@@ -1,0 +1,271 @@
+"""What calls give back. Fields have the names that `--json` gives them."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from ._errors import make_error
+
+Outcome = Literal["running", "exited", "signaled", "timed_out", "cancelled", "oom_killed", "lost"]
+State = Literal[
+    "running", "starting", "paused", "stopped", "gone", "workspace_lost", "unreachable", "removing"
+]
+
+_RETURN_CODES = {"running": 0, "timed_out": 124, "cancelled": 130, "oom_killed": 137}
+_SHOWN_OUTPUT = 2_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repair:
+    """A fault, and what was done about it."""
+
+    action: str
+    cause: str
+    lost: tuple[str, ...]
+    """What could not be brought back, such as `processes`."""
+
+    def __str__(self) -> str:
+        lost = ", ".join(self.lost).replace("_", " ") or "nothing"
+        return f"{self.action.replace('_', ' ')}: {self.cause}; lost: {lost}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Done:
+    """What every result tells of the way to it."""
+
+    generation: int
+    """Rises whenever the sandbox loses state, whoever repaired it."""
+    repairs: tuple[Repair, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """One output stream: all of it, or its head and tail."""
+
+    data: builtins.bytes
+    bytes: int
+    """How many the command wrote, from `offset` on."""
+    omitted: int
+    """How many of them are not in `data`."""
+    omitted_at: int | None = None
+    offset: int = 0
+
+    @property
+    def text(self) -> str:
+        """`data` as text, with U+FFFD for what is not UTF-8."""
+        return self.data.decode(errors="replace")
+
+    @property
+    def lossy(self) -> bool:
+        """Whether `data` is not UTF-8."""
+        return self.text.encode() != self.data
+
+    @property
+    def end(self) -> int:
+        """The offset from which to read on."""
+        return self.offset + self.bytes
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt(Done):
+    """What happened to a command."""
+
+    id: str
+    sandbox: str
+    outcome: Outcome
+    exit_code: int | None
+    """Set only when the outcome is `exited`."""
+    signal: int | None
+    stdout: Output
+    stderr: Output
+    duration_ms: float
+    left_running: int
+    """How many of its processes live on in the background."""
+    shell_ended: bool = False
+    matched: bool | None = None
+    """Of a wait for a pattern or a port: whether that came."""
+    waiting_for_input: bool = False
+    screen: str | None = None
+    """What its terminal shows, if it is waiting for input."""
+
+    @property
+    def returncode(self) -> int:
+        """The status that the command line would exit with."""
+        if self.exit_code is not None:
+            return self.exit_code
+        return _RETURN_CODES.get(self.outcome, 125) if self.signal is None else 128 + self.signal
+
+    def check(self) -> Self:
+        """Raises `CommandFailedError` unless `returncode` is 0."""
+        if self.returncode == 0:
+            return self
+        message = f"the command ended with status {self.returncode} ({self.outcome}) in {self.sandbox}"
+        last_words = (self.stderr.text.strip() or self.stdout.text.strip())[-_SHOWN_OUTPUT:] or None
+        raise self._error("command_failed", message, "The error's receipt has its output.", last_words)
+
+    def _error(self, code: str, message: str, hint: str, cause: str | None) -> Exception:
+        return make_error(
+            code, message, hint, cause=cause, ran="maybe", id=self.id, repairs=self.repairs, receipt=self
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chunk:
+    """A piece of streamed output."""
+
+    stream: Literal["stdout", "stderr"]
+    data: bytes
+    text: str
+    """`data` as text. A character that is split between chunks comes with the later one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Written(Done):
+    """A write or an edit."""
+
+    size_before: int | None
+    """`None` if the file is new."""
+    size_after: int
+    atomic: bool
+    """False if the file had to be overwritten in place."""
+    hunks: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Copied(Done):
+    """An upload or a download."""
+
+    files: int
+    folders: int
+    links: int
+    bytes: int
+    skipped: int
+    """Devices, sockets and FIFOs."""
+    atomic: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """Something at a path."""
+
+    path: str
+    kind: Literal["file", "directory", "symlink", "other"]
+    size: int
+    mode: int
+    uid: int
+    gid: int
+    modified: datetime
+    target: str | None = None
+    """Where a link leads."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listing(Done):
+    """What `list_files` found. Iterating gives its entries."""
+
+    entries: tuple[Entry, ...]
+    truncated: bool
+    skipped: int
+    """How many folders could not be read."""
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self.entries)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Match:
+    """A line that matches."""
+
+    path: str
+    line: int
+    text: str
+    clipped: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matches(Done):
+    """What `grep` found. Iterating gives its matches."""
+
+    matches: tuple[Match, ...]
+    truncated: bool
+    skipped: int
+    """How many files and folders could not be read."""
+
+    def __iter__(self) -> Iterator[Match]:
+        return iter(self.matches)
+
+    def __len__(self) -> int:
+        return len(self.matches)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Screen(Done):
+    """What a job's terminal shows."""
+
+    text: str
+    columns: int
+    rows: int
+    cursor_column: int
+    cursor_row: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobStatus:
+    """A job in a listing."""
+
+    id: str
+    command: str
+    cwd: str
+    user: str
+    outcome: Outcome
+    exit_code: int | None
+    signal: int | None
+    duration_ms: float
+    processes: int
+    """How many of its processes live."""
+    tty: bool = False
+    shell: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    message: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    """What a sandbox is, and how it is doing."""
+
+    name: str
+    state: State
+    cause: str | None
+    """Why it is not running."""
+    generation: int
+    backend: str
+    container: str | None
+    image: str | None
+    workspace: str
+    user: str | None
+    network: str
+    labels: Mapping[str, str]
+    created: datetime
+    expires: datetime | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """One entry of a transcript."""
+
+    seq: int
+    time: datetime
+    event: str
+    """`call`, `result`, `repair`, `up`, `stopped` or `removed`."""
+    details: Mapping[str, Any]
+    """The entry's other fields, as `cofferdam log --json` has them."""

@@ -1,0 +1,49 @@
+"""All that the public classes know of how calls travel."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Message(NamedTuple):
+    """Something that a call says.
+
+    The last is a `result` or an `error`. Before it may come `notice`, `stdout`, `stderr` and `listening`.
+    `value` is what the command line prints with --json, and `payloads` are the exact bytes that go with it.
+    """
+
+    kind: str
+    value: Any
+    payloads: Sequence[bytes]
+
+    @property
+    def is_last(self) -> bool:
+        return self.kind in ("result", "error")
+
+
+class Call(Protocol):
+    """A call under way. Dropping it cancels it."""
+
+    def receive(self) -> Message: ...
+
+    async def receive_async(self) -> Message: ...
+
+    def cancel(self) -> None:
+        """Asks it to end. Its last message still comes, once it has."""
+
+
+class Transport(Protocol):
+    """One handle's way to its sandbox. It can be pickled, and used from any thread."""
+
+    def start(self, operation: str, arguments: Mapping[str, Any], payload: bytes | None) -> Call:
+        """Starts a call, and does not wait."""
+
+
+class Request(NamedTuple, Generic[T]):
+    """A call, described once for `Sandbox` and `AsyncSandbox`. Arguments have the options' long names."""
+
+    operation: str
+    arguments: Mapping[str, Any]
+    read: Callable[[Message], T]
+    payload: bytes | None = None

@@ -1,0 +1,236 @@
+"""The sandbox provider for Inspect AI, which loads this through its entry point: `sandbox="cofferdam"`."""
+
+import errno
+import json
+import secrets
+import shlex
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, overload
+
+from inspect_ai.util import (
+    ExecResult,
+    OutputLimitExceededError,
+    SandboxConnection,
+    SandboxEnvironment,
+    SandboxEnvironmentConfigType,
+    SandboxEnvironmentLimits,
+    SandboxTimeoutError,
+    SandboxUserUnsupportedError,
+    sandboxenv,
+)
+from pydantic import BaseModel, ConfigDict
+
+from . import AsyncSandbox, CofferdamError
+from ._options import to_labels
+
+__all__ = ["CofferdamConfig", "CofferdamSandboxEnvironment"]
+
+_TASK_LABEL = "inspect-task"
+_LARGEST_MAX_OUTPUT = 256 << 20
+# A command that cannot start for these reasons is the agent's mistake, with the status that a shell gives it.
+_FAILED_STARTS = {"program_not_found": 127, "cwd_not_found": 1, "invalid_argument": 2, "limit_exceeded": 126}
+
+# Sandboxes by name, from before they are made until they are removed.
+_unremoved: dict[str, SandboxEnvironmentConfigType | None] = {}
+
+
+class CofferdamConfig(BaseModel):
+    """The options of each sample's sandbox, as `Sandbox.create` takes them."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+
+    def __hash__(self) -> int:
+        return hash(json.dumps(self.model_dump(mode="json"), sort_keys=True))
+
+
+@sandboxenv(name="cofferdam")
+class CofferdamSandboxEnvironment(SandboxEnvironment):
+    """One sandbox for each sample.
+
+    A fault that cost the sandbox its state is raised as the `CofferdamError` that it is, which fails the
+    sample. As a `SandboxUnavailableError` it would go to the model, and the sample would be scored.
+    """
+
+    def __init__(self, sandbox: AsyncSandbox) -> None:
+        super().__init__()
+        self.sandbox = sandbox
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        return ["cofferdam.toml"]
+
+    @classmethod
+    def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
+        return CofferdamConfig(**config)
+
+    @classmethod
+    async def sample_init(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        options = _sandbox_options(config)
+        own_labels = {_TASK_LABEL: task_name, "inspect-sample": metadata.get("__sample_id__", "")}
+        options["label"] = [*to_labels(options.get("label")), *to_labels(own_labels)]
+        # It has a name, and no owner, so that it can outlive an eval with --no-sandbox-cleanup.
+        name = f"inspect-{secrets.token_hex(6)}"
+        _unremoved[name] = config
+        return {"default": cls(await AsyncSandbox.up(name, **options))}
+
+    @classmethod
+    async def sample_cleanup(
+        cls,
+        task_name: str,
+        config: SandboxEnvironmentConfigType | None,
+        environments: dict[str, SandboxEnvironment],
+        interrupted: bool,
+    ) -> None:
+        for environment in environments.values():
+            sandbox = environment.as_type(cls).sandbox
+            await sandbox.remove()
+            _unremoved.pop(sandbox.name, None)
+
+    @classmethod
+    async def task_cleanup(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
+    ) -> None:
+        names = [name for name, made_with in _unremoved.items() if made_with == config]
+        for name in names:
+            del _unremoved[name]
+        if cleanup:
+            await _remove_all(names)
+        elif names:
+            print(f"Kept: {' '.join(names)}\nRemove them with: inspect sandbox cleanup cofferdam")
+
+    @classmethod
+    async def cli_cleanup(cls, id: str | None) -> None:
+        names = [status.name for status in await AsyncSandbox.list(label=_TASK_LABEL)]
+        if id is not None and id not in names:
+            raise ValueError(f"Inspect has made no sandbox {id!r}. `cofferdam ls` lists sandboxes.")
+        await _remove_all(names if id is None else [id])
+
+    async def exec(
+        self,
+        cmd: list[str],
+        input: str | bytes | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str | None = None,
+        timeout: int | None = None,
+        timeout_retry: bool = True,
+        concurrency: bool = True,
+    ) -> ExecResult[str]:
+        limit = min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, _LARGEST_MAX_OUTPUT)
+        try:
+            with _as_user(user):
+                receipt = await self.sandbox.exec(
+                    cmd, input=input, cwd=cwd, env=env, user=user, timeout=timeout or None, max_output=limit
+                )
+        except CofferdamError as error:
+            if error.code not in _FAILED_STARTS:
+                raise
+            return ExecResult(False, _FAILED_STARTS[error.code], "", f"{error.message}\n")
+        stdout, stderr = receipt.stdout.text, receipt.stderr.text
+        if receipt.outcome == "timed_out":
+            message = f"The command timed out after {timeout} seconds."
+            raise SandboxTimeoutError(message, stdout + stderr or None, reason="command")
+        if receipt.stdout.omitted or receipt.stderr.omitted:
+            raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR, stdout + stderr)
+        return ExecResult(receipt.returncode == 0, receipt.returncode, stdout, stderr)
+
+    async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
+        with _as_user(user), _at_path(file):
+            await self.sandbox.write_file(file, contents, user=user)
+
+    @overload
+    async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
+
+    @overload
+    async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
+
+    async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
+        limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        with _as_user(user), _at_path(file):
+            # One byte more tells a file that is too large from any other limit.
+            content = await self.sandbox.read_file(file, length=limit + 1, max_bytes=None, user=user)
+        if len(content) > limit:
+            raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
+        return content.decode() if text else content
+
+    async def connection(self, *, user: str | None = None) -> SandboxConnection:
+        try:
+            status = await self.sandbox.status()
+        except CofferdamError as error:
+            raise ConnectionError(str(error)) from error
+        if status.state != "running":
+            raise ConnectionError(f"{status.name} is {status.state}")
+        as_user = ["-u", user] if user else []
+        shell = ["-c", "command -v bash >/dev/null && exec bash -l; exec sh -l"]
+        command = shlex.join(["cofferdam", "exec", status.name, "-it", *as_user, *shell])
+        return SandboxConnection(type="cofferdam", command=command, container=status.container)
+
+
+def _sandbox_options(config: SandboxEnvironmentConfigType | None) -> dict[str, Any]:
+    options: dict[str, Any]
+    if config is None:
+        options = {}
+    elif isinstance(config, CofferdamConfig):
+        options = config.model_dump(exclude_none=True)
+    elif isinstance(config, str) and config.endswith(".toml"):
+        options = {"file": config}
+    elif isinstance(config, str) and not config.endswith((".yaml", ".yml", "Dockerfile")):
+        options = {"image": config}
+    else:
+        raise ValueError(
+            f"Cofferdam cannot use {config!r}. Give an image's name, a .toml file or a CofferdamConfig."
+        )
+    return options if "file" in options and _sets_repair(options["file"]) else {"repair": "safe"} | options
+
+
+def _sets_repair(file: str) -> bool:
+    try:
+        content = Path(file).read_bytes()
+        text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        return any(name.lower() == "repair" for name in tomllib.loads(text))
+    except (OSError, ValueError):
+        # The library reads it next, and says what is wrong.
+        return False
+
+
+async def _remove_all(names: list[str]) -> None:
+    failures = []
+    for name in names:
+        try:
+            await (await AsyncSandbox.open(name)).remove()
+        except CofferdamError as error:
+            if error.code != "sandbox_not_found":
+                failures.append(error)
+    if failures:
+        raise failures[0]
+
+
+@contextmanager
+def _as_user(user: str | None) -> Iterator[None]:
+    try:
+        yield
+    except CofferdamError as error:
+        if user is not None and error.code in ("user_not_found", "unsupported"):
+            raise SandboxUserUnsupportedError(error.message) from error
+        raise
+
+
+@contextmanager
+def _at_path(file: str) -> Iterator[None]:
+    """Inspect shows the model only a few kinds of error, and a bad path must not fail the sample."""
+    try:
+        yield
+    except CofferdamError as error:
+        if error.code == "invalid_argument":
+            raise FileNotFoundError(errno.ENOENT, error.message, file) from error
+        if error.code in ("not_regular_file", "already_exists"):
+            raise PermissionError(errno.EACCES, error.message, file) from error
+        raise
