@@ -1,0 +1,70 @@
+import json
+import os
+import subprocess
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from cofferdam import AsyncSandbox, Sandbox
+from support import Docker, unavailable
+
+
+@pytest.fixture(scope="session")
+def cofferdam_command():
+    """The `cofferdam` that the wheel installed."""
+    return str(Path(sysconfig.get_path("scripts"), "cofferdam"))
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch):
+    """Each test has its own state folder, and can reach no engine but a private one."""
+    with tempfile.TemporaryDirectory(prefix="cofferdam-") as folder:
+        for name in [name for name in os.environ if name.startswith(("DOCKER_", "COFFERDAM_LINK"))]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("COFFERDAM_HOME", folder)
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/no-engine.sock")
+        monkeypatch.setenv("DOCKER_CONFIG", folder)
+        monkeypatch.setenv("XDG_DATA_HOME", folder)
+        yield Path(folder)
+        for status in Sandbox.list():
+            Sandbox.open(status.name).remove()
+
+
+@pytest.fixture(scope="session")
+def daemon():
+    program = os.environ.get("COFFERDAM_PRIVATE_DOCKER")
+    if not program:
+        unavailable("no program for a private Docker daemon is named: run scripts/test-python")
+    with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        answer = json.loads(holder.stdout.readline())
+        if "missing" in answer:
+            unavailable(answer["missing"])
+        docker = Docker(answer["host"])
+        docker.derive("localhost/debian", "localhost/debian-agent", "USER agent", "WORKDIR /home/agent")
+        yield docker
+
+
+@pytest.fixture
+def docker(daemon, home, monkeypatch):
+    """A private daemon, with the images localhost/busybox, non-root, debian and debian-agent."""
+    monkeypatch.setenv("DOCKER_HOST", daemon.host)
+    return daemon
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def box():
+    with Sandbox.create() as box:
+        yield box
+
+
+@pytest.fixture
+async def async_box():
+    async with AsyncSandbox.create() as box:
+        yield box

@@ -1,0 +1,64 @@
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+
+import pytest
+
+from cofferdam import Sandbox
+
+# Its tree has a process that has left its session, and it says when all of that stands.
+LONG = "setsid sleep 7001 & sleep 7001 & echo started; touch started; wait"
+
+
+def unavailable(why):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(why)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+
+
+def has_started(name):
+    return Sandbox.open(name).exec("test -e started").returncode == 0
+
+
+def sleepers(name):
+    """How many processes of `LONG` live, by the sandbox's /proc."""
+    commands = Sandbox.open(name).exec("cat /proc/[0-9]*/cmdline").stdout.data
+    return commands.count(b"sleep\x007001\x00")
+
+
+def python(source, **options):
+    return subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(source)],
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        **options,
+    )
+
+
+class Docker:
+    def __init__(self, host):
+        self.host = host
+
+    def __call__(self, *arguments):
+        client = shutil.which("docker", path=f"/usr/bin:{os.environ['PATH']}")
+        with tempfile.TemporaryDirectory() as config:
+            environment = {"DOCKER_HOST": self.host, "DOCKER_CONFIG": config}
+            return subprocess.check_output([client, *arguments], env=environment, text=True).strip()
+
+    def derive(self, image, name, *changes):
+        container = self("create", image)
+        self("commit", *(f"--change={change}" for change in changes), container, name)
+        self("rm", container)
+
+    def belongings(self):
+        return self("ps", "-aq").split() + self("volume", "ls", "-q").split()

@@ -1,0 +1,28 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+EXPECTED_LINES = {
+    "inspect_task.py": {"success", "heron", "It is heron."},
+    "many_at_once.py": {f"{number} squared is {number * number}" for number in range(4)},
+    "run_a_program.py": {"1 NameError: name 'seven' is not defined", "42"},
+    "serve_a_page.py": {"hello from the sandbox", "cancelled"},
+}
+
+
+def lines_of(name, folder, *arguments):
+    output = subprocess.check_output([sys.executable, EXAMPLES / name, *arguments], cwd=folder, text=True)
+    return set(output.splitlines()) - {""}
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+def test_an_example_runs_and_leaves_nothing(name, home, tmp_path):
+    assert lines_of(name, tmp_path) == EXPECTED_LINES[name]
+    assert list(home.glob("sandboxes/*")) == []
+
+
+def test_the_first_example_runs_in_a_container(docker, tmp_path):
+    assert lines_of("run_a_program.py", tmp_path, "localhost/debian") == EXPECTED_LINES["run_a_program.py"]
