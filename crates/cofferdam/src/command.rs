@@ -260,7 +260,11 @@ pub struct Streams<'a> {
     /// Makes the call return, and lets the command go on.
     pub(crate) leave: CancellationToken,
     pub(crate) sizes: Option<watch::Receiver<Size>>,
+    pub(crate) position: Option<Position>,
 }
+
+/// Tells a sink where in its stream the bytes that it is being given begin, since some may have been dropped.
+pub(crate) type Position = std::sync::Arc<std::sync::atomic::AtomicU64>;
 
 impl<'a> Streams<'a> {
     /// No streams yet.

@@ -15,7 +15,8 @@ use crate::tools::{self, Audience, Call, MAX_REQUEST, Opening, Rights};
 
 /// More lines wait to be read.
 const MAX_CALLS: usize = 512;
-const RIGHTS: Rights = Rights { audience: Audience::Program, any_user: true, forward: true };
+const RIGHTS: Rights =
+    Rights { audience: Audience::Program, any_user: true, forward: true, max_output: u64::MAX };
 
 /// Ends when the input has ended and all is answered. `stop` cancels the calls under way, which are still answered.
 pub async fn serve(

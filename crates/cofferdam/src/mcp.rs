@@ -123,12 +123,13 @@ impl<S: Source> ServerHandler for Server<S> {
             ErrorData::invalid_params(format!("{}. {}", error.message(), error.hint()), None)
         })?;
         let mut call = Call::new(self.rights, context.ct.clone());
-        call.progress = context.meta.get_progress_token().map(|_| Progress::default());
+        let progress = context.meta.get_progress_token().map(|_| Arc::<Progress>::default());
+        call.watcher = progress.clone().map(|progress| progress as _);
         let work = tool.call(self.session(&context), request.arguments.into(), &call);
         let result = tokio::select! {
             biased;
             result = self.source.around(tool, work) => result,
-            never = self.report(&context, call.progress.as_ref()) => never,
+            never = self.report(&context, progress.as_deref()) => never,
         };
         Ok(result.map_or_else(|error| failed(&error), succeeded).into())
     }

@@ -18,6 +18,7 @@ const LOOK: Duration = Duration::from_secs(5);
 /// What a sandbox is, and how it is doing.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 pub struct Status {
     /// Its name.
     pub name: String,
@@ -51,6 +52,7 @@ pub struct Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 pub enum State {
     /// It runs.
     Running,

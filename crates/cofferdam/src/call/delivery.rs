@@ -1,6 +1,7 @@
 //! A job's output on its way to the caller: each byte once, in order, and no faster than the caller takes it.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
 
 use bytes::{Buf, Bytes};
 use cofferdam_guest::protocol::{WINDOW_BYTES, WINDOW_FRAMES};
@@ -8,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::capture::Capture;
 use super::pattern::Pattern;
-use crate::command::Sink;
+use crate::command::{Position, Sink};
 use crate::receipt::Output;
 
 struct Piece {
@@ -24,6 +25,7 @@ pub struct Delivery<'a> {
     /// Where this caller's view of each stream begins.
     origin: [u64; 2],
     pattern: Option<Pattern>,
+    position: Option<Position>,
     pending: VecDeque<Piece>,
     pub received: [u64; 2],
     consumed: [u64; 2],
@@ -41,6 +43,7 @@ impl<'a> Delivery<'a> {
             captures,
             origin: from,
             pattern: None,
+            position: None,
             pending: VecDeque::new(),
             received: from,
             consumed: from,
@@ -51,6 +54,10 @@ impl<'a> Delivery<'a> {
 
     pub fn looking_for(self, pattern: Option<Pattern>) -> Self {
         Self { pattern, ..self }
+    }
+
+    pub fn telling(self, position: Option<Position>) -> Self {
+        Self { position, ..self }
     }
 
     pub fn has_pattern(&self) -> bool {
@@ -115,6 +122,8 @@ impl<'a> Delivery<'a> {
         if let Some(sink) = &mut self.sinks[piece.stream] {
             result = async {
                 while piece.unwritten.has_remaining() {
+                    let start = piece.end - piece.unwritten.len() as u64;
+                    self.position.iter().for_each(|position| position.store(start, Ordering::Relaxed));
                     if sink.write_buf(&mut piece.unwritten).await? == 0 {
                         return Err(std::io::ErrorKind::WriteZero.into());
                     }

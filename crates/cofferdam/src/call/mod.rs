@@ -47,7 +47,7 @@ pub async fn exec(sandbox: &Sandbox, command: Command, mut streams: Streams<'_>)
 pub async fn run(sandbox: &Sandbox, request: &Request, streams: Streams<'_>) -> Result<Receipt> {
     let mut follower = Follower::new(
         request.id(),
-        Delivery::new(streams.sinks, [0, 0], request.max_output),
+        Delivery::new(streams.sinks, [0, 0], request.max_output).telling(streams.position),
         sandbox.patience(),
     );
     // A detached command has its input before the call returns.

@@ -91,7 +91,7 @@ pub async fn perform(context: &Context, action: AgentAction) -> Result<u8> {
             let (activity, calls) = (Activity::default(), Arc::new(RwLock::new(())));
             let opening = door.open(context, activity.clone())?;
             let source = Own { opening: opening.clone(), activity, calls: calls.clone() };
-            let rights = Rights { audience: Audience::Model, any_user, forward: true };
+            let rights = Rights { audience: Audience::Model, any_user, forward: true, max_output: u64::MAX };
             let served = serve_mcp(mcp::Server { source, sets: door.tools, rights }, &stop).await;
             stop.cancel();
             drop(tokio::join!(opening.close(), calls.write()));

@@ -179,7 +179,9 @@ impl Job {
         let (call, patience) = (self.call()?, self.sandbox.patience());
         let mut follower = Follower::new(
             &self.id,
-            Delivery::new(streams.sinks, wait.since, max_output).looking_for(pattern),
+            Delivery::new(streams.sinks, wait.since, max_output)
+                .looking_for(pattern)
+                .telling(streams.position),
             patience,
         );
         let open = &mut follower.open;

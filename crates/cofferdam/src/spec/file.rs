@@ -10,31 +10,45 @@ use crate::error::{Error, Result};
 use crate::text::read_settings_file;
 
 pub fn read(path: &Path) -> Result<Spec> {
+    let spec = settings(&table(path)?)
+        .and_then(|settings| apply(&settings, path.parent().unwrap_or(Path::new("."))));
+    spec.map_err(|error| error.at(path.display()))
+}
+
+pub fn table(path: &Path) -> Result<Table> {
     let text = read_settings_file(path)?;
-    let table: Table = text.parse().map_err(|error: toml::de::Error| {
+    text.parse().map_err(|error: toml::de::Error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         let message = format!("{}, line {}: {}", path.display(), before.split('\n').count(), error.message());
         Error::invalid(message, "The file must be TOML: name = \"value\", with text in plain quotes.")
-    })?;
-    let mut settings = Vec::new();
-    for (key, value) in &table {
-        let option = options::find(key).map_err(|error| error.at(path.display()))?;
-        if settings.iter().any(|(earlier, _): &(&SandboxOption, _)| earlier.name == option.name) {
-            return Err(Error::invalid(
-                format!("{}: {} is set twice", path.display(), option.name),
-                "Keep one.",
-            ));
+    })
+}
+
+/// An option, and one value as it would be typed.
+pub type Setting = (&'static SandboxOption, String);
+
+/// Reads no file and no variable, whatever the table names.
+pub fn settings(table: &Table) -> Result<Vec<Setting>> {
+    let (mut settings, mut seen) = (Vec::new(), Vec::new());
+    for (key, value) in table {
+        let option = options::find(key)?;
+        if seen.contains(&option.name) {
+            return Err(Error::invalid(format!("{} is set twice", option.name), "Keep one."));
         }
-        settings.push((option, value));
+        seen.push(option.name);
+        let texts = texts(option, value).map_err(|error| error.at(option.name))?;
+        settings.extend(texts.into_iter().map(|text| (option, text)));
     }
     // As on the command line, `env` wins over `env-file`.
     settings.sort_by_key(|(option, _)| option.name == "env");
+    Ok(settings)
+}
+
+/// Relative paths start at `folder`.
+pub fn apply(settings: &[Setting], folder: &Path) -> Result<Spec> {
     let mut spec = Options::default();
-    let folder = path.parent().unwrap_or(Path::new("."));
-    for (option, value) in settings {
-        texts(option, value)
-            .and_then(|texts| texts.iter().try_for_each(|text| option.apply(&mut spec, text, folder)))
-            .map_err(|error| error.at(format_args!("{}: {}", path.display(), option.name)))?;
+    for (option, text) in settings {
+        option.apply(&mut spec, text, folder).map_err(|error| error.at(option.name))?;
     }
     Ok(Spec(spec))
 }

@@ -1,7 +1,7 @@
 //! What a sandbox is to be. Every door sets options by name through [`Spec::set`], so they all agree.
 
 mod env_file;
-mod file;
+pub(crate) mod file;
 mod mount;
 mod options;
 mod port;

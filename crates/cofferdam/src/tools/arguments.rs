@@ -87,6 +87,18 @@ impl<'a> Scope<'a> {
         }
     }
 
+    pub fn max_output(&self, wanted: Option<u64>) -> Result<u64> {
+        let (wanted, most) = (wanted.unwrap_or(DEFAULT_MAX_OUTPUT), self.call.rights.max_output);
+        if wanted > most {
+            return Err(Error::new(
+                Code::LimitExceeded,
+                format!("a result here holds at most {most} bytes of a stream"),
+            )
+            .with_hint("Lower max_output."));
+        }
+        Ok(wanted)
+    }
+
     pub fn files(&self, user: Option<String>, id: Option<String>) -> Result<Files> {
         let files = apply(self.sandbox.files(), self.user(user)?, Files::user);
         Ok(apply(files, self.key(id)?, Files::id).with_notes(self.notes.clone()))

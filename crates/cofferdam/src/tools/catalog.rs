@@ -95,6 +95,12 @@ pub fn find(name: &str) -> Result<&'static Tool> {
     })
 }
 
+/// Reads arguments that are no tool's, as leniently.
+#[cfg(feature = "serve")]
+pub fn fit<A: DeserializeOwned + JsonSchema>(owner: &str, arguments: Value) -> Result<A> {
+    typed(lenient::read(owner, &schema::of_query(A::json_schema), Audience::Program, arguments)?.into())
+}
+
 fn typed<A: DeserializeOwned>(arguments: Value) -> Result<A> {
     serde_json::from_value(arguments).map_err(|error| {
         Error::invalid("the arguments do not fit the tool", "See its schema.").with_cause(error)

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Told;
-use super::arguments::{DEFAULT_MAX_OUTPUT, DEFAULT_WAIT, Scope, bytes, seconds};
+use super::arguments::{DEFAULT_WAIT, Scope, bytes, seconds};
 use super::catalog::Arguments;
 use super::prose::{self, Reader};
 use crate::builder::apply;
@@ -95,7 +95,7 @@ impl Arguments for Exec {
         (command.user, command.id) = (scope.user(self.user)?, scope.key(self.id)?);
         (command.shell, command.detach) = (self.in_shell, self.detach);
         command.wait = self.wait.map(seconds).or((!self.detach).then_some(DEFAULT_WAIT));
-        command.max_output = self.max_output.unwrap_or(DEFAULT_MAX_OUTPUT);
+        command.max_output = scope.max_output(self.max_output)?;
         command.open_stdin = self.interactive || self.tty;
         let size = (self.columns.unwrap_or(DEFAULT_TERMINAL.0), self.rows.unwrap_or(DEFAULT_TERMINAL.1));
         command.terminal = self.tty.then_some(size);

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::arguments::{DEFAULT_MAX_OUTPUT, DEFAULT_WAIT, Scope, bytes, seconds};
+use super::arguments::{DEFAULT_WAIT, Scope, bytes, seconds};
 use super::catalog::Arguments;
 use super::prose::{Reader, count};
 use super::{Told, exec};
@@ -110,11 +110,13 @@ impl Arguments for Job {
         let missing = || Error::invalid("this action needs id", "Action list shows the jobs and their ids.");
         let job = scope.sandbox.job(self.id.as_deref().ok_or_else(missing)?);
         let reader = Reader { on_terminal: job.call()?.called.tty, has_job_tool: true };
+        let max_output = scope.max_output(self.max_output)?;
+        let reading = |wait: Wait| wait.since(self.since, self.since_stderr).max_output(max_output);
         let receipt = match self.action {
             Action::Send => return self.send(scope, &job).await,
             Action::Screen => return screen(scope, &job).await,
-            Action::Kill => job.end(self.signal.as_deref(), self.reading(Wait::all_processes())).await?,
-            _ => job.wait_with(self.reading(self.awaited()?), scope.call.streams()).await?,
+            Action::Kill => job.end(self.signal.as_deref(), reading(Wait::all_processes())).await?,
+            _ => job.wait_with(reading(self.awaited()?), scope.call.streams()).await?,
         };
         Ok(exec::tell(scope, receipt, reader).map(|receipt| Answer::Receipt(receipt.into())))
     }
@@ -136,10 +138,6 @@ impl Job {
             }
         };
         Ok(wait.at_most(self.wait.map_or(DEFAULT_WAIT, seconds)))
-    }
-
-    fn reading(&self, wait: Wait) -> Wait {
-        wait.since(self.since, self.since_stderr).max_output(self.max_output.unwrap_or(DEFAULT_MAX_OUTPUT))
     }
 
     async fn send(self, scope: &Scope<'_>, job: &crate::Job) -> Result<Told<Answer>> {

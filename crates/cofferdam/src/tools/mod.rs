@@ -17,6 +17,7 @@ mod schema;
 mod search;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -27,8 +28,15 @@ pub use self::opening::Opening;
 pub use self::platform::{instructions, network_of};
 pub use self::progress::Progress;
 pub use self::schema::Audience;
+#[cfg(feature = "serve")]
+pub use self::{
+    arguments::{Common, Scope},
+    catalog::fit,
+    schema::{merge_constants, of_query},
+};
+use crate::builder::apply;
 use crate::error::{Error, Result};
-use crate::{CancellationToken, Forward, Repair, Sandbox};
+use crate::{CancellationToken, Forward, Repair, Sandbox, Streams};
 
 /// The largest request that a door takes.
 pub const MAX_REQUEST: usize = 64 << 20;
@@ -41,6 +49,8 @@ pub struct Rights {
     pub any_user: bool,
     /// Whether `forward` may listen on this machine.
     pub forward: bool,
+    /// The most of one stream that a result may hold.
+    pub max_output: u64,
 }
 
 /// A sandbox, and what tool calls have opened on it.
@@ -62,12 +72,24 @@ pub struct Call {
     pub cancel: CancellationToken,
     /// An idempotency key that came beside the arguments.
     pub key: Option<String>,
-    pub progress: Option<Progress>,
+    /// Makes the call return, and lets the command go on.
+    pub leave: CancellationToken,
+    pub watcher: Option<Arc<dyn Watcher>>,
+}
+
+/// Someone who sees a command's output as it comes.
+pub trait Watcher: Send + Sync {
+    fn attach(self: Arc<Self>, streams: Streams<'static>) -> Streams<'static>;
 }
 
 impl Call {
     pub fn new(rights: Rights, cancel: CancellationToken) -> Self {
-        Self { rights, cancel, key: None, progress: None }
+        Self { rights, cancel, key: None, leave: CancellationToken::new(), watcher: None }
+    }
+
+    fn streams(&self) -> Streams<'static> {
+        let streams = Streams { cancel: self.cancel.clone(), leave: self.leave.clone(), ..Streams::new() };
+        apply(streams, self.watcher.clone(), |streams, watcher| watcher.attach(streams))
     }
 }
 

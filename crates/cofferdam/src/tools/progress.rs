@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::io::AsyncWrite;
 use tokio_util::io::InspectWriter;
 
-use super::Call;
+use super::Watcher;
 use crate::Streams;
 
 const KEPT: usize = 200;
 
-#[derive(Clone, Default)]
-pub struct Progress(Arc<Mutex<Vec<u8>>>);
+#[derive(Default)]
+pub struct Progress(Mutex<Vec<u8>>);
 
 impl Progress {
     fn tail(&self) -> MutexGuard<'_, Vec<u8>> {
@@ -23,10 +23,9 @@ impl Progress {
         text.rsplit(['\n', '\r']).map(str::trim).find(|line| !line.is_empty()).map(String::from)
     }
 
-    fn sink(&self) -> impl AsyncWrite + Send + Unpin + use<> {
-        let progress = self.clone();
+    fn sink(self: Arc<Self>) -> impl AsyncWrite + Send + Unpin {
         InspectWriter::new(tokio::io::sink(), move |bytes| {
-            let mut tail = progress.tail();
+            let mut tail = self.tail();
             tail.extend(&bytes[bytes.len().saturating_sub(KEPT)..]);
             let excess = tail.len().saturating_sub(KEPT);
             tail.drain(..excess);
@@ -34,12 +33,8 @@ impl Progress {
     }
 }
 
-impl Call {
-    pub(super) fn streams(&self) -> Streams<'static> {
-        let streams = Streams::new().cancel_on(self.cancel.clone());
-        match &self.progress {
-            Some(progress) => streams.stdout(progress.sink()).stderr(progress.sink()),
-            None => streams,
-        }
+impl Watcher for Progress {
+    fn attach(self: Arc<Self>, streams: Streams<'static>) -> Streams<'static> {
+        streams.stdout(self.clone().sink()).stderr(self.sink())
     }
 }

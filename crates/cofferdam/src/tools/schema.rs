@@ -32,11 +32,17 @@ fn generate(
     std::mem::take(schema.ensure_object())
 }
 
+pub fn of_query(describe: fn(&mut SchemaGenerator) -> Schema) -> Map<String, Value> {
+    let mut schema = generate(SchemaSettings::draft2020_12(), describe, simplify);
+    schema.entry("properties").or_insert(json!({}));
+    schema
+}
+
+/// A tool's own, and those that all share.
 pub fn of_arguments(describe: fn(&mut SchemaGenerator) -> Schema) -> Map<String, Value> {
-    let [mut own, mut common] = [describe, Common::json_schema]
-        .map(|describe| generate(SchemaSettings::draft2020_12(), describe, simplify));
+    let [mut own, mut common] = [describe, Common::json_schema].map(of_query);
     if let (Value::Object(own), Some(Value::Object(common))) =
-        (own.entry("properties").or_insert(json!({})), common.remove("properties"))
+        (&mut own["properties"], common.remove("properties"))
     {
         own.extend(common);
     }
@@ -67,7 +73,7 @@ fn simplify(schema: &mut Schema) {
 }
 
 /// An enum whose variants are documented comes as a union of constants.
-fn merge_constants(schema: &mut Schema) {
+pub fn merge_constants(schema: &mut Schema) {
     let variants = schema.get("oneOf").and_then(Value::as_array);
     let constants: Option<Vec<Value>> =
         variants.and_then(|variants| variants.iter().map(|variant| variant.get("const").cloned()).collect());
