@@ -58,6 +58,11 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
         .arg(Path::new(&variable("CARGO_MANIFEST_DIR")).join("Cargo.toml"))
         // The guest is built for size, but for the checksum, which sees every byte of a transfer.
         .args(["--config", "profile.release.package.crc32fast.opt-level=3"])
+        // So are the crates that see every byte of a screenshot.
+        .args(
+            ["png", "fdeflate", "simd-adler32"]
+                .map(|name| format!("--config=profile.release.package.{name}.opt-level=3")),
+        )
         .arg("--target-dir")
         .arg(out.join("target"))
         .env("CARGO_BUILD_BUILD_DIR", out.join("target"))

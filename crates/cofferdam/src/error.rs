@@ -104,6 +104,10 @@ codes! {
         => "Read the file again, and quote it exactly.",
     EditAmbiguous "edit_ambiguous" "The text to change is in the file more than once."
         => "Quote more of the lines around it.",
+    DisplayUnavailable "display_unavailable" "No X server can be reached, or it does not answer."
+        => "Check that the X server runs, and try again.",
+    ObserveFirst "observe_first" "The desktop is no longer the one of the last screenshot."
+        => "Take a screenshot, then choose the input again.",
     InvalidArgument "invalid_argument" "An option or argument is not valid."
         => "See `cofferdam help`.",
     LimitExceeded "limit_exceeded" "A limit of Cofferdam or of the sandbox was reached."
@@ -269,6 +273,8 @@ impl Error {
             Some(Reason::UserNotFound) => Code::UserNotFound,
             Some(Reason::PermissionDenied) => Code::PermissionDenied,
             Some(Reason::ShellBusy) => Code::ShellBusy,
+            Some(Reason::DisplayUnavailable) => Code::DisplayUnavailable,
+            Some(Reason::ObserveFirst) => Code::ObserveFirst,
             Some(Reason::NotFound) => Code::NotFound,
             Some(Reason::IsDirectory) => Code::IsDirectory,
             Some(Reason::NotRegularFile) => Code::NotRegularFile,

@@ -27,6 +27,7 @@ mod call;
 #[doc(hidden)]
 pub mod cli;
 mod command;
+mod desktop;
 mod doctor;
 mod error;
 mod files;
@@ -56,6 +57,7 @@ mod transcript;
 mod units;
 
 pub use command::{Command, Streams};
+pub use desktop::{Button, Desktop, Display, Gesture, Point, Region, Screenshot, Shot, Window};
 pub use doctor::Check;
 pub use error::{Code, Error, Ran, Result};
 pub use files::{

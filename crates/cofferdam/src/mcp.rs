@@ -9,7 +9,7 @@ use rmcp::model::{
     ProgressNotificationParam, ServerCapabilities, ServerConfig, ToolAnnotations,
 };
 use rmcp::service::RequestContext;
-use rmcp::{ErrorData, RoleServer, ServerHandler};
+use rmcp::{ErrorData, Peer, RoleServer, ServerHandler};
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
@@ -22,6 +22,10 @@ pub type Context = RequestContext<RoleServer>;
 
 /// Many clients give up on a call after a minute.
 const STARTING: Duration = Duration::from_secs(45);
+/// How long a list of tools waits for a sandbox whose services may bring a display.
+const SERVICES: Duration = Duration::from_secs(10);
+/// The field of a result that holds a PNG, in base64.
+const IMAGE: &str = "image";
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
 /// Where a transport gets its sandbox.
@@ -64,6 +68,24 @@ impl<S: Source> Server<S> {
         })
     }
 
+    /// Whether the desktop's tools are listed where there is a display, and only there.
+    fn follows_display(&self) -> bool {
+        self.sets.contains(&Set::Standard) && !self.sets.contains(&Set::Desktop)
+    }
+
+    /// Many clients list the tools only once, so a sandbox that may bring a display is given a little longer.
+    async fn has_display(&self, context: &Context, mut session: Option<Arc<Session>>) -> bool {
+        let planned = self.record(None);
+        if session.is_none() && (planned.spec.image_entrypoint || !planned.spec.service.is_empty()) {
+            session =
+                tokio::time::timeout(SERVICES, self.source.session(context)).await.ok().and_then(Result::ok);
+        }
+        match session {
+            Some(session) => session.has_display().await,
+            None => tools::promises_display(&planned),
+        }
+    }
+
     async fn report(&self, context: &Context, progress: Option<&Progress>) -> Result<Value> {
         let began = Instant::now();
         while let Some((token, progress)) = context.meta.get_progress_token().zip(progress) {
@@ -78,7 +100,9 @@ impl<S: Source> Server<S> {
 
 impl<S: Source> ServerHandler for Server<S> {
     fn get_info(&self) -> ServerConfig {
-        let mut info = ServerConfig::new(ServerCapabilities::builder().enable_tools().build());
+        let mut info = ServerConfig::new(
+            ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build(),
+        );
         info.server_info = Implementation::new("cofferdam", env!("CARGO_PKG_VERSION"));
         info
     }
@@ -108,7 +132,10 @@ impl<S: Source> ServerHandler for Server<S> {
     ) -> Result<ListToolsResult, ErrorData> {
         let session = self.source.ready(&context).await;
         let record = self.record(session.as_deref());
-        let listed = TOOLS.iter().filter(|tool| self.sets.contains(&tool.set));
+        let adds_desktop = self.follows_display() && self.has_display(&context, session).await;
+        let listed = TOOLS
+            .iter()
+            .filter(|tool| self.sets.contains(&tool.set) || (adds_desktop && tool.set == Set::Desktop));
         let listed = listed.filter(|tool| self.rights.forward || tool.name != "forward");
         let has_network = tools::network_of(&record) != "none";
         Ok(ListToolsResult::with_all_items(listed.map(|tool| describe(tool, has_network)).collect()))
@@ -125,14 +152,38 @@ impl<S: Source> ServerHandler for Server<S> {
         let mut call = Call::new(self.rights, context.ct.clone());
         let progress = context.meta.get_progress_token().map(|_| Arc::<Progress>::default());
         call.watcher = progress.clone().map(|progress| progress as _);
-        let work = tool.call(self.session(&context), request.arguments.into(), &call);
+        let mut used = None;
+        let session = async { self.session(&context).await.inspect(|session| used = Some(session.clone())) };
+        let work = tool.call(session, request.arguments.into(), &call);
         let result = tokio::select! {
             biased;
             result = self.source.around(tool, work) => result,
             never = self.report(&context, progress.as_deref()) => never,
         };
+        if let Some(session) = used.filter(|_| self.follows_display() && tool.effect == Effect::Anything) {
+            tokio::spawn(announce_display(session, context.peer));
+        }
         Ok(result.map_or_else(|error| failed(&error), succeeded).into())
     }
+}
+
+/// A command may have started an X server.
+async fn announce_display(session: Arc<Session>, client: Peer<RoleServer>) {
+    if session.gains_display(|| !client.is_transport_closed()).await {
+        let _ = client.notify_tool_list_changed().await;
+    }
+}
+
+/// An image goes in a block of its own, and so is no part of the structured content.
+fn output_schema(tool: &Tool) -> Map<String, Value> {
+    let mut schema = tool.output_schema();
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        properties.shift_remove(IMAGE);
+    }
+    if let Some(Value::Array(required)) = schema.get_mut("required") {
+        required.retain(|name| name != IMAGE);
+    }
+    schema
 }
 
 fn describe(tool: &'static Tool, has_network: bool) -> rmcp::model::Tool {
@@ -143,13 +194,16 @@ fn describe(tool: &'static Tool, has_network: bool) -> rmcp::model::Tool {
         .open_world(tool.effect == Effect::Anything && has_network);
     rmcp::model::Tool::new(tool.name, tool.description(), tool.input_schema(Audience::Model))
         .with_title(tool.title)
-        .with_raw_output_schema(tool.output_schema().into())
+        .with_raw_output_schema(output_schema(tool).into())
         .with_annotations(annotations)
 }
 
-fn succeeded(result: Value) -> CallToolResult {
+fn succeeded(mut result: Value) -> CallToolResult {
     let mut answer =
         CallToolResult::success(vec![ContentBlock::text(result["text"].as_str().unwrap_or_default())]);
+    if let Some(Value::String(png)) = result.as_object_mut().and_then(|fields| fields.shift_remove(IMAGE)) {
+        answer.content.push(ContentBlock::image(png, "image/png"));
+    }
     answer.structured_content = Some(result);
     answer
 }

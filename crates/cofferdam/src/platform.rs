@@ -1,6 +1,7 @@
 use cofferdam_guest::protocol::{Answer, Question};
 use serde::Serialize;
 
+use crate::desktop::Display;
 use crate::error::Result;
 use crate::files::Done;
 use crate::sandbox::Sandbox;
@@ -32,15 +33,20 @@ pub struct Platform {
     pub workspace: String,
     /// `none`, `on`, `host` or a network's name.
     pub network: String,
+    /// The X11 displays that the user can reach, the default first.
+    pub displays: Vec<Display>,
 }
 
 impl Sandbox {
     /// Asks the sandbox what it is. It needs no program there.
     pub async fn platform(&self) -> Result<Done<Platform>> {
-        let done = self.ask(Question::Platform).await?;
+        let mut done = self.ask(Question::Platform).await?;
         let Answer::Platform(found) = done.value.clone() else {
             return Err(explain::violation(self.name(), "it answered another question"));
         };
+        let displays = self.desktop().displays().await.map_err(|error| error.after(done.repairs.clone()))?;
+        done.repairs.extend(displays.repairs);
+        done.generation = displays.generation;
         let (layout, short) = (&self.record().layout, |text: String| clip(&text, 200));
         Ok(done.map(|_| Platform {
             os: "linux".into(),
@@ -53,6 +59,7 @@ impl Sandbox {
             home: short(found.home),
             workspace: layout.workspace.clone(),
             network: layout.network.clone(),
+            displays: displays.value,
         }))
     }
 }

@@ -92,6 +92,8 @@ pub enum CallKind {
     File,
     /// Input sent to a job.
     Input,
+    /// A screenshot, or another desktop call. Its result's stderr says what it did.
+    Desktop,
 }
 
 /// A call's result as the transcript has it.
@@ -182,6 +184,11 @@ impl Transcript {
             tokio::time::sleep(POLL).await;
         }
         Ok(Vec::new())
+    }
+
+    /// The PNG that the call with this id took, if it is among the last few, which are kept.
+    pub fn screenshot(&self, id: &str) -> Result<Option<Vec<u8>>> {
+        self.home.journal.screenshot(&self.name, id)
     }
 
     fn read_recorded(&mut self) -> Result<Vec<Event>> {

@@ -8,6 +8,7 @@
 //! Every process here has one thread, so a sandbox at its process limit cannot starve it, and forking is safe.
 
 mod channel;
+mod desktop;
 mod detached;
 mod files;
 mod init;

@@ -78,6 +78,12 @@ pub fn restore_default_signals() {
     }
 }
 
+/// A write to a closed socket is then an error.
+pub fn ignore_broken_pipes() {
+    // SAFETY: ignoring a signal runs no code of ours.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+}
+
 /// The next blocked signal, or `None` after `timeout`.
 pub fn next_signal(timeout: Duration) -> Option<i32> {
     let timeout = libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };

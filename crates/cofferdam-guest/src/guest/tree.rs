@@ -89,7 +89,7 @@ impl Snapshot {
     }
 }
 
-fn read_stat(pid: i32) -> Option<Process> {
+pub fn read_stat(pid: i32) -> Option<Process> {
     let mut buffer = [0; 512];
     let length = std::fs::File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut buffer).ok()?;
     // The name in parentheses may hold anything, parentheses too.

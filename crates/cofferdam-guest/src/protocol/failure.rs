@@ -61,6 +61,10 @@ pub enum Reason {
     Corrupt,
     #[n(19)]
     ShellBusy,
+    #[n(20)]
+    DisplayUnavailable,
+    #[n(21)]
+    ObserveFirst,
 }
 
 impl Failure {

@@ -3,7 +3,7 @@
 
 use minicbor::{Decode, Encode};
 
-use super::{Failure, FileCall};
+use super::{DesktopCall, Failure, FileCall};
 
 pub const STDOUT: usize = 0;
 pub const STDERR: usize = 1;
@@ -207,6 +207,8 @@ pub enum Program {
     /// A TCP connection to this port on the sandbox's loopback.
     #[n(3)]
     Connect(#[n(0)] u16),
+    #[n(4)]
+    Desktop(#[n(0)] Box<DesktopCall>),
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

@@ -3,12 +3,14 @@
 //! Messages are CBOR with numbered fields. A later release may add optional fields and variants, and must
 //! never renumber or reuse one: a newer host will meet a guest that an older one started.
 
+mod desktop;
 mod failure;
 mod files;
 mod frame;
 mod messages;
 mod settings;
 
+pub use desktop::*;
 pub use failure::{Failure, Reason};
 pub use files::*;
 pub use frame::{Decoder, MAGIC, MAX_HEADER, MAX_PAYLOAD, Violation, encode, encode_head};

@@ -14,7 +14,7 @@ const FLOOD: u64 = 2_000_000_000;
 const FLAT: u64 = 4_000_000;
 
 pub fn run(rig: &Rig) -> Vec<Row> {
-    let mut rows = vec![Row::sized("Guest program", cofferdam_guest::PROGRAM.len() as u64, 3_000_000)];
+    let mut rows = vec![Row::sized("Guest program", cofferdam_guest::PROGRAM.len() as u64, 6_000_000)];
     for link in [Link::Direct, Link::Relay] {
         let subject = rig.subject(link);
         rows.extend(idle_memory(&subject, link).into_iter().chain([host_memory(&subject, link)]));

@@ -29,7 +29,7 @@ pub use self::results::{ending_of, for_transcript};
 pub use self::visit::{Visit, collect};
 use crate::command::{Command, Source, Streams};
 use crate::error::{Code, Error, Ran, Result};
-use crate::journal::{Call, Conclusion};
+use crate::journal::{Call, Conclusion, Seen};
 use crate::receipt::{Outcome, Receipt};
 use crate::sandbox::Sandbox;
 use crate::spec::RepairPolicy;
@@ -60,6 +60,7 @@ pub async fn run(sandbox: &Sandbox, request: &Request, streams: Streams<'_>) -> 
     if request.is_connection {
         (follower.open.until, follower.passes_end_on) = (Until::AllEnd, true);
     }
+    follower.open.hold_ms = request.hold.map_or(follower.open.hold_ms, crate::units::millis);
     follower.leaves_for_input = request.leaves_for_input;
     follower.open.for_input = request.leaves_for_input && (request.wait.is_some() || follower.feed.is_done());
     (follower.cancel, follower.leave, follower.sizes) =
@@ -93,18 +94,26 @@ async fn start_and_follow(
     }
     let connection = attempt.connect_unless(&follower.cancel).await?;
     let mut call = request.call(&connection);
-    if !request.is_connection
+    if request.is_recorded
         && let Some(first) = journal.begin(sandbox.key(), &call)?
     {
         check_repeat(&request.fingerprint, &first)?;
         call = first;
+    } else if request.observed_generation.is_some_and(|observed| observed != call.generation) {
+        let error = Error::new(
+            Code::ObserveFirst,
+            format!("{} has restarted, and its desktop with it", sandbox.name()),
+        );
+        let refusal = Conclusion::Failed(error.clone().for_call(call.id(), Ran::No));
+        results::record(sandbox.home(), sandbox.key(), &call, &refusal, Seen(true), None);
+        return Err(error);
     }
-    (attempt.ran, attempt.records) = (Ran::Maybe, !request.is_connection);
+    (attempt.ran, attempt.records) = (Ran::Maybe, request.is_recorded);
     follower.open.start = Some(request.start(&call));
     follower.wait_until = request.wait.map(|wait| Instant::now() + wait);
     follower.deadline =
         request.timeout.map(|timeout| Instant::now() + timeout + ENDING_A_TREE + follower.patience);
-    let mut guard = CancelOnDrop((!request.is_connection).then_some((sandbox, &call)));
+    let mut guard = CancelOnDrop(request.is_recorded.then_some((sandbox, &call)));
     let result = attempt.follow(&call, connection, &mut follower).await;
     guard.0 = None;
     if !request.keeps_stdin

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{FileCall, Launch, Program, Role, ShellCall, Start};
+use cofferdam_guest::protocol::{
+    DesktopCall, DesktopTask, FileCall, Launch, Program, Role, ShellCall, Start,
+};
 
 use crate::command::{Command, Notes, Streams, Text};
 use crate::error::{Code, Error, Result};
@@ -38,6 +40,11 @@ pub struct Request {
     /// Whether the call returns when the command waits on its terminal for input that this caller will not give.
     pub leaves_for_input: bool,
     pub is_connection: bool,
+    pub is_recorded: bool,
+    /// How long it goes on once its link has broken, if not twice the patience.
+    pub hold: Option<Duration>,
+    /// Of input to a desktop: the generation that the caller has seen. It is sent to no other.
+    pub observed_generation: Option<u64>,
     launch: Launch,
     /// The interpreter, where the command is a script.
     interpreter: Option<String>,
@@ -92,6 +99,7 @@ impl Request {
                 id: id.unwrap_or_else(|| ulid::Ulid::generate().to_string()),
                 kind: match &launch.program {
                     Some(Program::File(_) | Program::Connect(_)) => CallKind::File,
+                    Some(Program::Desktop(_)) => CallKind::Desktop,
                     _ => CallKind::Command,
                 },
                 tty: launch.terminal.is_some(),
@@ -116,6 +124,9 @@ impl Request {
             detaches: false,
             leaves_for_input: false,
             is_connection: false,
+            is_recorded: true,
+            hold: None,
+            observed_generation: None,
             launch,
             interpreter: None,
         }
@@ -171,7 +182,14 @@ impl Request {
     pub fn for_connection(port: u16, record: &Record) -> Self {
         let launch = Launch { program: Some(Program::Connect(port)), ..Launch::default() };
         let request = Self::new(launch, None, "", &Notes::default(), None, record);
-        Self { role: Role::Transfer, open_stdin: true, max_output: 0, is_connection: true, ..request }
+        Self {
+            role: Role::Transfer,
+            open_stdin: true,
+            max_output: 0,
+            is_connection: true,
+            is_recorded: false,
+            ..request
+        }
     }
 
     pub fn for_files(
@@ -193,6 +211,28 @@ impl Request {
             open_stdin,
             ..Self::new(launch, id, &shown, notes, input, record)
         }
+    }
+
+    pub fn for_desktop(
+        call: DesktopCall,
+        id: Option<String>,
+        user: Option<&str>,
+        shown: &str,
+        notes: &Notes,
+        record: &Record,
+    ) -> Self {
+        // What holds the clipboard's text has to outlive the call.
+        let role = if matches!(call.task, Some(DesktopTask::SetClipboard(_))) {
+            Role::Service
+        } else {
+            Role::Transfer
+        };
+        // A repeat is the same call, whatever has been seen since.
+        let asked = Program::Desktop(DesktopCall { seen: None, patience_ms: 0, ..call.clone() }.into());
+        let launch = Launch { program: Some(asked), user: user.map(String::from), ..Launch::default() };
+        let mut request = Self::new(launch, id, shown, notes, None, record);
+        request.launch.program = Some(Program::Desktop(call.into()));
+        Self { role, ..request }
     }
 
     pub fn id(&self) -> &str {

@@ -58,10 +58,10 @@ pub fn kept(call: &Call, ending: Ending, receipt: &Receipt) -> Conclusion {
     )
 }
 
-/// A file call's stdout is the file's content, or pieces of the protocol, and is not shown.
+/// The stdout of a file or desktop call is content, or pieces of the protocol, and is not shown.
 pub fn for_transcript(kind: CallKind, outputs: [&Output; 2]) -> [Output; 2] {
     let [stdout, stderr] = outputs.map(|output| Capture::shrink(output, TRANSCRIPT_OUTPUT));
-    [if kind == CallKind::File { Output::default() } else { stdout }, stderr]
+    [if matches!(kind, CallKind::File | CallKind::Desktop) { Output::default() } else { stdout }, stderr]
 }
 
 /// The result is the caller's even if the journal cannot take it; the guest then keeps it for a later contact.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand};
 
 use super::agents::AgentAction;
+use super::desktop::ScreenshotOptions;
 use super::files::FileAction;
 use super::jobs::JobAction;
 use super::log::LogOptions;
@@ -98,6 +99,9 @@ Examples:
     File(FileAction),
     #[command(flatten)]
     Agent(AgentAction),
+    /// Save a PNG of the sandbox's X11 display
+    #[command(after_help = "Example:\n  cofferdam screenshot desk screen.png --scale 0.5")]
+    Screenshot(ScreenshotOptions),
     /// Show the transcript, which outlives rm
     #[command(
         after_help = "Examples:\n  cofferdam log dev --follow\n  cofferdam log dev --since 1h --label task=42 --json"

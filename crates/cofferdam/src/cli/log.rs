@@ -1,6 +1,7 @@
 //! `log`: the transcript as a terminal would have shown it, as JSON lines, or as an asciicast.
 
 use std::fmt::Write;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anstyle::{AnsiColor, Style};
@@ -35,6 +36,9 @@ pub struct LogOptions {
     /// Export for asciinema
     #[arg(long, conflicts_with = "json")]
     asciicast: bool,
+    /// Also write the screenshots that are still kept into this folder, as ID.png
+    #[arg(long, value_name = "DIR")]
+    screenshots: Option<PathBuf>,
 }
 
 fn moment(text: &str) -> Result<SystemTime> {
@@ -60,6 +64,9 @@ pub async fn show(context: &Context, options: LogOptions) -> Result<u8> {
     let header = |time_ms: u64| json!({"version": 2, "width": 120, "height": 40, "timestamp": time_ms / 1_000, "idle_time_limit": 2, "title": options.name});
     loop {
         let events = if options.follow { transcript.follow().await? } else { transcript.read().await? };
+        if let Some(folder) = &options.screenshots {
+            save_screenshots(&transcript, &events, folder)?;
+        }
         if options.asciicast && began.is_none() {
             console.print_json(&header(
                 *began.insert(events.first().map_or_else(units::now_ms, |event| event.time_ms)),
@@ -77,6 +84,17 @@ pub async fn show(context: &Context, options: LogOptions) -> Result<u8> {
             return Ok(0);
         }
     }
+}
+
+fn save_screenshots(transcript: &Transcript, events: &[Event], folder: &Path) -> Result<()> {
+    for event in events {
+        if let Happening::Result(ended) = &event.happening
+            && let Some(png) = transcript.screenshot(&ended.call.id)?
+        {
+            super::desktop::save(&folder.join(format!("{}.png", ended.call.id)), &png)?;
+        }
+    }
+    Ok(())
 }
 
 #[derive(Default)]

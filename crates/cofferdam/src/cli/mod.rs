@@ -4,6 +4,7 @@ mod agents;
 mod arguments;
 mod commands;
 mod console;
+mod desktop;
 mod files;
 mod interrupt;
 mod jobs;
@@ -126,6 +127,7 @@ async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
         Action::Job(action) => jobs::perform(&context, action).await,
         Action::File(action) => files::perform(&context, action).await,
         Action::Agent(action) => agents::perform(&context, action).await,
+        Action::Screenshot(options) => desktop::screenshot(&context, options).await,
         Action::Log(options) => log::show(&context, options).await,
         Action::Doctor => sandboxes::doctor(&context).await,
         Action::Completions { shell } => {

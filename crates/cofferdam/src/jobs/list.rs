@@ -9,7 +9,7 @@ use crate::journal::{Call, Conclusion, Ending};
 use crate::receipt::Outcome;
 use crate::sandbox::Sandbox;
 use crate::supervisor::explain;
-use crate::transcript::Called;
+use crate::transcript::{CallKind, Called};
 
 /// A job in a listing.
 #[derive(Clone, Debug, Serialize)]
@@ -44,7 +44,8 @@ impl Sandbox {
             let running =
                 Ending { duration_ms: job.elapsed_us as f64 / 1e3, ..Ending::new(Outcome::Running) };
             let ending = job.ending.as_ref().map_or(running, ending_of);
-            jobs.extend(journal.call(key, &job.id)?.map(|call| (job.id, (call, ending, job.processes))));
+            let call = journal.call(key, &job.id)?.filter(|call| call.called.kind == CallKind::Command);
+            jobs.extend(call.map(|call| (job.id, (call, ending, job.processes))));
         }
         for call in journal.unseen_commands(key)? {
             if let Some(Conclusion::Ended(ending, _)) = journal.conclusion(key, call.id())? {

@@ -6,6 +6,7 @@ mod calls;
 mod events;
 mod reading;
 mod sandboxes;
+mod screenshots;
 
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::calls::{Call, Conclusion, Ending, Seen};
 pub use self::events::Milestone;
+pub use self::screenshots::Observation;
 use crate::error::{Code, Error, Result};
 
 const VERSION: i64 = 1;

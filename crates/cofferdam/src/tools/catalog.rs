@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::arguments::{Common, Scope};
 use super::schema::{self, Audience};
-use super::{Call, Session, Told, exec, files, job, lenient, pentagi, platform, read, search};
+use super::{Call, Session, Told, desktop, exec, files, job, lenient, pentagi, platform, read, search};
 use crate::error::{Error, Result};
 use crate::text::{clip, suggest};
 
@@ -27,6 +27,8 @@ pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
         Tool::new::<search::Grep>("grep", "Search files", Standard, Reads),
         Tool::new::<platform::Platform>("platform", "Describe the sandbox", Standard, Reads),
         Tool::new::<platform::Forward>("forward", "Let the user reach a port", Standard, Adds),
+        Tool::new::<desktop::Screenshot>("screenshot", "See the screen", Desktop, Reads),
+        Tool::new::<desktop::Desktop>("desktop", "Use the mouse and keyboard", Desktop, Anything),
         Tool::new::<pentagi::Terminal>("terminal", "Run a command on a terminal", Pentagi, Anything),
         Tool::new::<pentagi::File>("file", "Read, write or edit a file", Pentagi, Changes),
         Tool::new::<files::Path>("path", "Look at, make, rename or remove a path", Paths, Changes),
@@ -45,6 +47,8 @@ pub(super) trait Arguments: DeserializeOwned + JsonSchema + Send {
 pub enum Set {
     /// exec, job, read_file, write_file, edit_file, list_files, grep, platform and forward
     Standard,
+    /// screenshot and desktop, which MCP adds to the standard set where there is a display
+    Desktop,
     /// PentAGI's terminal and file
     Pentagi,
     /// path, for images with no shell

@@ -26,6 +26,9 @@ const SYNONYMS: &[(&str, &str)] = &[
     ("patch", "diff"),
     ("job_id", "id"),
     ("keys", "key"),
+    ("modifiers", "hold"),
+    ("scroll_direction", "direction"),
+    ("scroll_amount", "amount"),
 ];
 const TRUTHS: &[(&str, bool)] =
     &[("true", true), ("false", false), ("yes", true), ("no", false), ("1", true), ("0", false)];
@@ -100,6 +103,7 @@ fn fit(value: Value, property: &Value) -> Result<Option<Value>> {
     Ok(Some(match wanted {
         "boolean" => choose("true or false", &scalar(value)?, TRUTHS)?.into(),
         "integer" | "number" => number(&scalar(value)?, property)?,
+        "array" if kind == Some("region") => return region(unwrap_json(value)),
         "array" => match unwrap_json(value) {
             Value::Array(items) if items.is_empty() => return Ok(None),
             Value::Array(items) => items.into_iter().map(scalar).collect::<Result<Vec<_>>>()?.into(),
@@ -122,6 +126,19 @@ fn fit(value: Value, property: &Value) -> Result<Option<Value>> {
             (None, _) => scalar(value)?.into(),
         },
     }))
+}
+
+/// X, y, width and height, from a list, an object, or text with commas.
+fn region(value: Value) -> Result<Option<Value>> {
+    let parts = match value {
+        Value::Array(parts) if parts.is_empty() => return Ok(None),
+        Value::Array(parts) => parts,
+        Value::Object(named) => {
+            ["x", "y", "width", "height"].iter().filter_map(|name| named.get(*name).cloned()).collect()
+        }
+        text => vec![text],
+    };
+    Ok(Some(parts.into_iter().map(scalar).collect::<Result<Vec<_>>>()?.into()))
 }
 
 fn scalar(value: Value) -> Result<String> {

@@ -3,10 +3,12 @@
 mod advice;
 mod arguments;
 mod catalog;
+mod desktop;
 mod exec;
 mod files;
 mod job;
 mod lenient;
+mod listing;
 mod opening;
 mod pentagi;
 mod platform;
@@ -18,12 +20,14 @@ mod search;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use self::advice::explain;
 pub use self::catalog::{Effect, Format, Set, TOOLS, Tool, find};
+pub use self::listing::promises_display;
 pub use self::opening::Opening;
 pub use self::platform::{instructions, network_of};
 pub use self::progress::Progress;
@@ -57,11 +61,20 @@ pub struct Rights {
 pub struct Session {
     pub sandbox: Sandbox,
     forwards: tokio::sync::Mutex<HashMap<u16, Forward>>,
+    had_display: AtomicBool,
+    display_watchers: tokio::sync::Semaphore,
+    display_watch: tokio::sync::Mutex<()>,
 }
 
 impl Session {
     pub fn new(sandbox: Sandbox) -> Self {
-        Self { sandbox, forwards: Default::default() }
+        Self {
+            sandbox,
+            forwards: Default::default(),
+            had_display: false.into(),
+            display_watchers: tokio::sync::Semaphore::new(2),
+            display_watch: Default::default(),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::record::Record;
 
 const MAX_FORWARDS: usize = 64;
 
-/// Tell the sandbox's operating system, architecture, user, workspace and network.
+/// Tell the sandbox's operating system, architecture, user, workspace, network and displays.
 #[derive(Deserialize, JsonSchema)]
 pub struct Platform {}
 
@@ -26,11 +26,19 @@ impl Arguments for Platform {
             let crate::Platform { distribution, architecture, kernel, user, uid, home, workspace, .. } = platform;
             format!(
                 "{} on {architecture}, kernel {kernel}. You are {user} (uid {uid}, home {home}). The workspace is \
-                 {workspace}. {}",
+                 {workspace}. {}{}",
                 distribution.as_deref().unwrap_or("Linux"),
                 network(&platform.network),
+                platform.displays.iter().map(display).collect::<String>(),
             )
         }))
+    }
+}
+
+fn display(display: &crate::Display) -> String {
+    match display.width.zip(display.height) {
+        Some((width, height)) => format!(" The display {} is {width}x{height}.", display.name),
+        None => format!(" The display {} does not answer.", display.name),
     }
 }
 

@@ -12,16 +12,17 @@ use rustix::process::{Gid, Pid, Uid, WaitOptions};
 
 use super::exec::{Exec, names_in};
 use crate::guest::files::{self, Turn};
-use crate::guest::system;
 use crate::guest::users::User;
 use crate::guest::workspace::FALLBACK_HOME;
-use crate::protocol::{self, Failure, FileCall, Launch, Program, Reason, Settings};
+use crate::guest::{desktop, system};
+use crate::protocol::{self, DesktopCall, Failure, FileCall, Launch, Program, Reason, Settings};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 enum Work<'a> {
     Execute(Exec),
     Serve(&'a FileCall, Turn),
+    Desktop(&'a DesktopCall, BTreeMap<String, String>),
 }
 
 /// Gives the main process's id once it runs the program, or says why it never will.
@@ -37,6 +38,7 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
         Program::File(call) => {
             Work::Serve(call, Turn::open().map_err(|error| Failure::system("open a lock", error))?)
         }
+        Program::Desktop(call) => Work::Desktop(call, environment(settings, launch, &user, &cwd)),
         Program::InShell(_) | Program::Connect(_) => {
             return Err(Failure::new(Reason::Internal, "a keeper runs no such job"));
         }
@@ -64,6 +66,13 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
                 drop(failure_writer);
                 return system::exit_code(files::serve(call, &turn));
             }
+            (Ok(()), Work::Desktop(call, env)) => match desktop::admit(call, &env) {
+                Err(failure) => Err(failure),
+                Ok(admitted) => {
+                    drop(failure_writer);
+                    return system::exit_code(admitted.perform());
+                }
+            },
         };
         let _ = File::from(failure_writer).write_all(&protocol::to_bytes(&failure));
         127
