@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 async def _receive(exchange: Exchange[Any]) -> Message:
     try:
-        return await exchange.call.receive_async()
+        return exchange.take(await exchange.call.receive_async())
     except GeneratorExit:
         raise
     except BaseException:
@@ -37,7 +37,7 @@ async def _cancel(exchange: Exchange[Any]) -> None:
 async def _perform(handle: Handle, request: Request[T]) -> T:
     exchange = handle._begin(request)
     while exchange.last is None:
-        exchange.take(await _receive(exchange))
+        await _receive(exchange)
     return exchange.result()
 
 
@@ -63,7 +63,7 @@ class AsyncStream(BaseStream):
 
     async def __anext__(self) -> Chunk:
         while self._exchange.last is None:
-            if chunk := self._exchange.take(await _receive(self._exchange)):
+            if chunk := self._chunk(await _receive(self._exchange)):
                 return chunk
         self._conclude()
         raise StopAsyncIteration

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 def _receive(exchange: Exchange[Any]) -> Message:
     try:
-        return exchange.call.receive()
+        return exchange.take(exchange.call.receive())
     except BaseException:
         _cancel(exchange)
         raise
@@ -34,7 +34,7 @@ def _cancel(exchange: Exchange[Any]) -> None:
 def _perform(handle: Handle, request: Request[T]) -> T:
     exchange = handle._begin(request)
     while exchange.last is None:
-        exchange.take(_receive(exchange))
+        _receive(exchange)
     return exchange.result()
 
 
@@ -60,7 +60,7 @@ class Stream(BaseStream):
 
     def __next__(self) -> Chunk:
         while self._exchange.last is None:
-            if chunk := self._exchange.take(_receive(self._exchange)):
+            if chunk := self._chunk(_receive(self._exchange)):
                 return chunk
         self._conclude()
         raise StopIteration

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import json
 import os
 import select
+from collections import deque
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -31,6 +33,7 @@ def _plain(value: object) -> object:
 
 
 _encode = json.JSONEncoder(default=_plain).encode
+_decode = json.JSONDecoder().raw_decode
 
 
 class EmbeddedTransport:
@@ -53,18 +56,22 @@ class EmbeddedTransport:
 
 class EmbeddedCall:
     def __init__(self, native: Any, call: _native.Call) -> None:
-        self._native, self._call = native, call
+        self._loaded, self._call = _loaded(native), call
 
     def cancel(self) -> None:
         self._call.cancel()
 
     def receive(self) -> Message:
-        bell = self._native.Bell()
-        while (event := self._call.poll(bell, 0)) is None:
-            ringing = select.poll()
+        # A bell is taken and not shared, since a signal handler may make a call in the middle of this one.
+        try:
+            bell, ringing = self._loaded.spare_bells.pop()
+        except IndexError:
+            bell, ringing = self._loaded.native.Bell(), select.poll()
             ringing.register(bell.fileno(), select.POLLIN)
+        while (event := self._call.poll(bell, 0)) is None:
             ringing.poll()
             bell.take()
+        self._loaded.spare_bells.append((bell, ringing))
         return _message(*event)
 
     async def receive_async(self) -> Message:
@@ -72,9 +79,9 @@ class EmbeddedCall:
         import asyncio
 
         loop = asyncio.get_running_loop()
-        waiters = _waiters.get(loop)
-        if waiters is None or waiters.native is not self._native:
-            waiters = _waiters[loop] = _Waiters(self._native, loop)
+        waiters = self._loaded.waiters.get(loop)
+        if waiters is None:
+            waiters = self._loaded.waiters[loop] = _Waiters(self._loaded.native.Bell(), loop)
         while (event := self._call.poll(waiters.bell, id(self))) is None:
             woken = waiters.futures[id(self)] = loop.create_future()
             try:
@@ -85,15 +92,14 @@ class EmbeddedCall:
 
 
 def _message(kind: str, value: str, payloads: list[bytes]) -> Message:
-    return Message(kind, json.loads(value), payloads)
+    return Message(kind, _decode(value)[0], payloads)
 
 
 class _Waiters:
     """An event loop's calls share one bell, so that a thousand of them need no thousand descriptors."""
 
-    def __init__(self, native: Any, loop: asyncio.AbstractEventLoop) -> None:
-        self.native = native
-        self.bell: _native.Bell = native.Bell()
+    def __init__(self, bell: _native.Bell, loop: asyncio.AbstractEventLoop) -> None:
+        self.bell = bell
         self.futures: dict[int, asyncio.Future[None]] = {}
         loop.add_reader(self.bell.fileno(), self._wake)
 
@@ -103,7 +109,16 @@ class _Waiters:
                 future.set_result(None)
 
 
-_waiters: WeakKeyDictionary[asyncio.AbstractEventLoop, _Waiters] = WeakKeyDictionary()
+class _Loaded:
+    """A copy of the extension, and the bells that go with it. After a fork there is another."""
+
+    def __init__(self, native: Any) -> None:
+        self.native = native
+        self.spare_bells: deque[tuple[_native.Bell, select.poll]] = deque(maxlen=16)
+        self.waiters: WeakKeyDictionary[asyncio.AbstractEventLoop, _Waiters] = WeakKeyDictionary()
+
+
+_loaded = functools.cache(_Loaded)
 
 
 # Registered at import, so that it runs after the exit handlers of the code that uses a sandbox.

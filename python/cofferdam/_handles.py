@@ -1,12 +1,14 @@
 """What the blocking and the asynchronous classes have in common."""
 
+import codecs
 import inspect
 import os
 from collections.abc import Callable
-from typing import Any, Generic, Self, TypeVar, get_args
+from typing import Any, Generic, Literal, Self, TypeVar, cast, get_args
 
 from ._embedded import EmbeddedTransport
-from ._reading import Reader
+from ._errors import CofferdamError
+from ._reading import conclude, note
 from ._results import Chunk, Receipt
 from ._transport import Call, Message, Request, Transport
 
@@ -35,36 +37,33 @@ class Handle:
         self._transport, self._arguments = transport, arguments
 
     def _begin(self, request: Request[T]) -> "Exchange[T]":
-        arguments = self._arguments | {
-            name: value for name, value in request.arguments.items() if value is not None or name == "timeout"
-        }
-        call = self._transport.start(request.operation, arguments, request.payload)
-        return Exchange(call, request, arguments.get("sandbox"))
+        call = self._transport.start(request.operation, self._arguments | request.arguments, request.payload)
+        return Exchange(call, request, self._arguments.get("sandbox"))
 
 
 class Exchange(Generic[T]):
-    """A call under way, and what it has said. It never waits: its holder feeds it messages."""
+    """A call under way. It never waits: its holder feeds it messages."""
 
     def __init__(self, call: Call, request: Request[T], sandbox: str | None) -> None:
-        self.call, self._request, self._reader = call, request, Reader(sandbox)
+        self.call, self._request, self._sandbox = call, request, sandbox
         self.last: Message | None = None
 
-    def take(self, message: Message) -> Chunk | None:
-        if message.is_last:
+    def take(self, message: Message) -> Message:
+        if message.kind in ("result", "error"):
             self.last = message
-            return None
-        return self._reader.chunk(message)
+        elif message.kind == "notice":
+            note(self._sandbox, message)
+        return message
 
     def port(self, message: Message) -> int | None:
-        """Like `take`, for a forward: where it listens, once it does. It ends before that only by failing."""
-        self.take(message)
+        """Where a forward listens, once it does. It ends before that only by failing."""
         if self.last is not None:
             self.result()
         return int(message.value) if message.kind == "listening" else None
 
     def result(self) -> T:
         assert self.last is not None
-        return self._reader.conclude(self._request, self.last)
+        return conclude(self._request, self._sandbox, self.last)
 
 
 class BaseSandbox(Handle):
@@ -126,7 +125,9 @@ class BaseJob(Handle):
 class BaseStream:
     def __init__(self, exchange: Exchange[Receipt]) -> None:
         self._exchange = exchange
-        self._receipt: Receipt | None = None
+        self._ending: Receipt | CofferdamError | None = None
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._decoders = {"stdout": decoder("replace"), "stderr": decoder("replace")}
 
     @property
     def receipt(self) -> Receipt:
@@ -135,10 +136,21 @@ class BaseStream:
             raise RuntimeError("there is no receipt until the stream has been read to its end, or closed")
         return self._conclude()
 
+    def _chunk(self, message: Message) -> Chunk | None:
+        if message.kind not in self._decoders:
+            return None
+        [data], stream = message.payloads, cast(Literal["stdout", "stderr"], message.kind)
+        return Chunk(stream=stream, data=data, text=self._decoders[stream].decode(data))
+
     def _conclude(self) -> Receipt:
-        if self._receipt is None:
-            self._receipt = self._exchange.result()
-        return self._receipt
+        if self._ending is None:
+            try:
+                self._ending = self._exchange.result()
+            except CofferdamError as error:
+                self._ending = error
+        if isinstance(self._ending, CofferdamError):
+            raise self._ending
+        return self._ending
 
 
 class BaseForward:

@@ -58,14 +58,23 @@ class ExecOptions(StartOptions, total=False):
 
 def checked(options: Mapping[str, Any], known: Any) -> dict[str, Any]:
     """Refuses a keyword that the `TypedDict` does not have, as Python would refuse any other."""
-    for name in options.keys() - known.__optional_keys__:
-        import difflib
+    given = {}
+    for name, value in options.items():
+        if name not in known.__optional_keys__:
+            raise TypeError(
+                f"unexpected keyword argument {name!r}. {_suggest(name, known.__optional_keys__)}"
+            )
+        # None is the default, but for a timeout, which it lifts.
+        if value is not None or name == "timeout":
+            given[name] = value
+    return given
 
-        names = sorted(known.__optional_keys__)
-        near = difflib.get_close_matches(name, names, 1)
-        hint = f"Did you mean {near[0]!r}?" if near else f"The options are {', '.join(names)}."
-        raise TypeError(f"unexpected keyword argument {name!r}. {hint}")
-    return dict(options)
+
+def _suggest(name: str, known: frozenset[str]) -> str:
+    import difflib
+
+    near = difflib.get_close_matches(name, known, 1)
+    return f"Did you mean {near[0]!r}?" if near else f"The options are {', '.join(sorted(known))}."
 
 
 def to_bytes(content: Content) -> bytes:

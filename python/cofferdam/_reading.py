@@ -1,6 +1,5 @@
 """From a call's messages to results and errors."""
 
-import codecs
 import logging
 import os
 from collections.abc import Callable, Mapping
@@ -8,7 +7,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from ._errors import make_error
-from ._results import Chunk, Entry, Event, Match, Output, Receipt, Repair
+from ._results import Entry, Event, JobStatus, Match, Output, Receipt, Repair
 from ._transport import Message, Request
 
 T = TypeVar("T")
@@ -16,15 +15,21 @@ T = TypeVar("T")
 _log = logging.getLogger("cofferdam")
 
 
-def load(kind: type[T], value: Mapping[str, Any], **given: Any) -> T:
-    """Fields that the class does not have are passed over, since a later release may add some."""
-    fields = {name: value[name] for name in vars(kind)["__dataclass_fields__"] if name in value}
-    for name in fields.keys() & _CONVERSIONS.keys():
-        if fields[name] is not None:
-            fields[name] = _CONVERSIONS[name](fields[name])
+def load(kind: type[T], value: dict[str, Any]) -> T:
+    """Takes `value` over."""
+    for name in value.keys() & _CONVERSIONS.keys():
+        if value[name] is not None:
+            value[name] = _CONVERSIONS[name](value[name])
     if "path_bytes" in value:
-        fields["path"] = os.fsdecode(bytes(value["path_bytes"]))
-    return kind(**(fields | given))
+        value["path"] = os.fsdecode(bytes(value.pop("path_bytes")))
+    return _adopt(kind, value)
+
+
+def _adopt(kind: type[T], fields: dict[str, Any]) -> T:
+    """Several times faster than a frozen class's constructor, and a field from a later release does no harm."""
+    result = object.__new__(kind)
+    object.__setattr__(result, "__dict__", fields)
+    return result
 
 
 def _each(kind: type[T]) -> Callable[[Any], tuple[T, ...]]:
@@ -32,7 +37,6 @@ def _each(kind: type[T]) -> Callable[[Any], tuple[T, ...]]:
 
 
 _CONVERSIONS: Mapping[str, Callable[[Any], Any]] = {
-    "repairs": _each(Repair),
     "entries": _each(Entry),
     "matches": _each(Match),
     "lost": tuple,
@@ -61,21 +65,25 @@ def content(message: Message) -> bytes:
 
 
 def events(message: Message) -> list[Event]:
-    own = ("seq", "time", "time_ms", "event")
-    return [
-        load(Event, value, details={key: field for key, field in value.items() if key not in own})
-        for value in message.value
-    ]
+    def event(details: dict[str, Any]) -> Event:
+        del details["time_ms"]
+        return load(
+            Event, {name: details.pop(name) for name in ("seq", "time", "event")} | {"details": details}
+        )
+
+    return [event(details) for details in message.value]
+
+
+def jobs(message: Message) -> list[JobStatus]:
+    return [load(JobStatus, {"labels": {}} | value) for value in message.value]
 
 
 def any_receipt(message: Message) -> Receipt:
-    _, value, (stdout, stderr) = message
-    return load(
-        Receipt,
-        value,
-        stdout=load(Output, value["stdout"], data=stdout),
-        stderr=load(Output, value["stderr"], data=stderr),
-    )
+    _, value, payloads = message
+    for name, data in zip(("stdout", "stderr"), payloads, strict=True):
+        value[name]["data"] = data
+        value[name] = _adopt(Output, value[name])
+    return _adopt(Receipt, value)
 
 
 def receipt(message: Message) -> Receipt:
@@ -91,29 +99,18 @@ def receipt(message: Message) -> Receipt:
     )
 
 
-class Reader:
-    """Follows one call's messages."""
+def note(sandbox: str | None, message: Message) -> None:
+    _log.info("%s: %s", sandbox or "cofferdam", message.value)
 
-    def __init__(self, sandbox: str | None) -> None:
-        self._sandbox = sandbox or "cofferdam"
-        self._decoders: dict[str, codecs.IncrementalDecoder] = {}
 
-    def chunk(self, message: Message) -> Chunk | None:
-        """Of a message that is not the last: its output, if it is some."""
-        if message.kind == "notice":
-            _log.info("%s: %s", self._sandbox, message.value)
-        if message.kind not in ("stdout", "stderr"):
-            return None
-        if message.kind not in self._decoders:
-            self._decoders[message.kind] = codecs.getincrementaldecoder("utf-8")("replace")
-        text = self._decoders[message.kind].decode(message.payloads[0])
-        return load(Chunk, {"stream": message.kind}, data=message.payloads[0], text=text)
-
-    def conclude(self, request: Request[T], message: Message) -> T:
-        value = message.value
-        repairs = _CONVERSIONS["repairs"](value.get("repairs", ())) if isinstance(value, dict) else ()
-        for repair in repairs:
-            _log.log(logging.WARNING if repair.lost else logging.INFO, "%s: %s", self._sandbox, repair)
-        if message.kind == "error":
-            raise make_error(**value["error"], filename=request.arguments.get("path"), repairs=repairs)
-        return request.read(message)
+def conclude(request: Request[T], sandbox: str | None, last: Message) -> T:
+    """A call's result, or its error. It takes the message over, so it is for one use."""
+    value = last.value
+    if isinstance(value, dict) and "repairs" in value:
+        value["repairs"] = _each(Repair)(value["repairs"]) if value["repairs"] else ()
+        for repair in value["repairs"]:
+            _log.log(logging.WARNING if repair.lost else logging.INFO, "%s: %s", sandbox, repair)
+    if last.kind == "error":
+        repairs = value.get("repairs", ())
+        raise make_error(**value["error"], filename=request.arguments.get("path"), repairs=repairs)
+    return request.read(last)

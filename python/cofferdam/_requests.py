@@ -131,7 +131,7 @@ def stream(command: Command, **options: Unpack[ExecOptions]) -> Request[Receipt]
 
 def jobs() -> Request[list[JobStatus]]:
     """The jobs that have a living process, and those that ended with no caller to see how."""
-    return Request("sandbox.jobs", {}, read.many(JobStatus))
+    return Request("sandbox.jobs", {}, read.jobs)
 
 
 def _at(path: Path, options: Mapping[str, Any], known: Any, **more: Any) -> dict[str, Any]:

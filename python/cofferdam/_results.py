@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -233,9 +233,9 @@ class JobStatus:
     duration_ms: float
     processes: int
     """How many of its processes live."""
+    labels: Mapping[str, str]
     tty: bool = False
     shell: str | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
     message: str | None = None
 
 

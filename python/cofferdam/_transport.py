@@ -17,10 +17,6 @@ class Message(NamedTuple):
     value: Any
     payloads: Sequence[bytes]
 
-    @property
-    def is_last(self) -> bool:
-        return self.kind in ("result", "error")
-
 
 class Call(Protocol):
     """A call under way. Dropping it cancels it."""
@@ -44,6 +40,6 @@ class Request(NamedTuple, Generic[T]):
     """A call, described once for `Sandbox` and `AsyncSandbox`. Arguments have the options' long names."""
 
     operation: str
-    arguments: Mapping[str, Any]
+    arguments: dict[str, Any]
     read: Callable[[Message], T]
     payload: bytes | None = None

@@ -79,7 +79,7 @@ def test_forked_children_use_the_sandbox_and_leave_it_to_its_owner():
         async def use(name, number):
             await (await AsyncSandbox.open(name)).exec(f"echo {number} >> children")
         with Sandbox.create() as box:
-            stop = threading.Event()
+            stop, stream = threading.Event(), box.stream("until [ -e go ]; do sleep 0.01; done; echo ok")
             def work():
                 while not stop.is_set():
                     box.exec("true").check()
@@ -87,17 +87,23 @@ def test_forked_children_use_the_sandbox_and_leave_it_to_its_owner():
             worker.start()
             for number in range(4):
                 if not (child := os.fork()):
-                    box.exec("true").check()
+                    try:
+                        next(stream)
+                    except ValueError:
+                        box.exec("true").check()
+                    else:
+                        sys.exit("the parent's stream was read")
                     asyncio.run(use(box.name, number))
                     sys.exit()
                 assert os.waitpid(child, 0)[1] == 0
             stop.set()
             worker.join()
-            print(box.exec("cat children").stdout.text.split(), len(Sandbox.list()))
+            box.write_file("go", "")
+            print(box.exec("cat children").stdout.text.split(), len(Sandbox.list()), next(stream).text, end="")
     """
     with python(source) as program:
         output, errors = program.communicate()
-    assert output == "['0', '1', '2', '3'] 1\n", errors
+    assert output == "['0', '1', '2', '3'] 1 ok\n", errors
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
