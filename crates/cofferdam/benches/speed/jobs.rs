@@ -6,7 +6,7 @@ use cofferdam::{Command, Outcome};
 use futures_util::future::try_join_all;
 
 use crate::rig::{Link, Rig, Subject};
-use crate::swe_rex::SweRex;
+use crate::swe_rex;
 use crate::table::{Row, Target, milliseconds};
 use crate::timing::{median, medians, time, turn};
 
@@ -55,9 +55,10 @@ fn in_shell(subject: &Subject) -> Duration {
 
 fn against_swe_rex(subject: &Subject) -> Row {
     let work = "Command in a lasting shell";
-    match SweRex::start() {
+    match swe_rex::start() {
         Ok(peer) => {
-            let [ours, theirs] = medians(PEER_ROUNDS, [&|| in_shell(subject), &|| peer.turn()]);
+            let [ours, theirs] =
+                medians(PEER_ROUNDS, [&|| in_shell(subject), &|| peer.turn("run_in_session")]);
             Row::timed(
                 work,
                 ours,

@@ -1,4 +1,4 @@
-"""Times SWE-ReX's `run_in_session`: a line of input asks for a median, in seconds."""
+"""Times SWE-ReX: a line of input names one of its calls, and asks for a median in seconds."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 
-from swerex.runtime.abstract import BashAction, CreateBashSessionRequest
+from swerex.runtime.abstract import BashAction, Command, CreateBashSessionRequest
 from swerex.runtime.remote import RemoteRuntime
 
 LOOPBACK = "127.0.0.1"
@@ -23,10 +23,13 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-async def time_call(runtime: RemoteRuntime) -> float:
+async def time_call(runtime: RemoteRuntime, call: str) -> float:
     began = time.perf_counter()
-    # It raises unless the exit code is 0.
-    await runtime.run_in_session(BashAction(command="true"))
+    # Both raise unless the exit code is 0.
+    if call == "execute":
+        await runtime.execute(Command(command="true", shell=True, check=True))
+    else:
+        await runtime.run_in_session(BashAction(command="true"))
     return time.perf_counter() - began
 
 
@@ -34,8 +37,8 @@ async def answer(port: int, token: str) -> None:
     runtime = RemoteRuntime(host=f"http://{LOOPBACK}", port=port, auth_token=token)
     await runtime.wait_until_alive(timeout=20)
     await runtime.create_session(CreateBashSessionRequest())
-    for _ in sys.stdin:
-        times = [await time_call(runtime) for _ in range(CALLS_PER_TURN)]
+    for line in sys.stdin:
+        times = [await time_call(runtime, line.strip()) for _ in range(CALLS_PER_TURN)]
         print(statistics.median(times), flush=True)
     await runtime.close()
 

@@ -9,36 +9,42 @@ use std::time::Duration;
 /// Its client imports `aiohttp`, which it does not declare.
 const PACKAGES: [&str; 2] = ["swe-rex==1.4.0", "aiohttp==3.14.5"];
 
-pub struct SweRex {
+/// Its calls are `run_in_session` and `execute`.
+pub fn start() -> io::Result<Timer> {
+    let mut command = Command::new(install()?);
+    // Isolated, so that neither the user's Python settings nor the script's folder affect its imports.
+    command.arg("-I").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/swe_rex.py"));
+    let peer = Timer::start(&mut command)?;
+    peer.ask("run_in_session").map(|_| peer)
+}
+
+/// A script that is given the name of a call on each line, and answers with a time in seconds.
+pub struct Timer {
     driver: Child,
     answers: RefCell<BufReader<ChildStdout>>,
 }
 
-impl SweRex {
-    pub fn start() -> io::Result<Self> {
-        let mut command = Command::new(install()?);
-        // Isolated, so that neither the user's Python settings nor the script's folder affect its imports.
-        command.arg("-I").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/swe_rex.py"));
+impl Timer {
+    pub fn start(command: &mut Command) -> io::Result<Self> {
         let mut driver = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let answers = BufReader::new(driver.stdout.take().expect("its output is piped")).into();
-        let peer = Self { driver, answers };
-        peer.ask().map(|_| peer)
+        Ok(Self { driver, answers })
     }
 
-    /// The median of a few calls, as its own client sees them.
-    pub fn turn(&self) -> Duration {
-        self.ask().expect("a time from SWE-ReX")
+    /// The median of a few calls, as the script's own client sees them.
+    pub fn turn(&self, call: &str) -> Duration {
+        self.ask(call).expect("a time from the script")
     }
 
-    fn ask(&self) -> io::Result<Duration> {
-        self.driver.stdin.as_ref().expect("its input is piped").write_all(b"\n")?;
+    fn ask(&self, call: &str) -> io::Result<Duration> {
+        self.driver.stdin.as_ref().expect("its input is piped").write_all(format!("{call}\n").as_bytes())?;
         let mut line = String::new();
         self.answers.borrow_mut().read_line(&mut line)?;
         line.trim().parse().map(Duration::from_secs_f64).map_err(|_| io::Error::other("it did not answer"))
     }
 }
 
-impl Drop for SweRex {
+impl Drop for Timer {
     fn drop(&mut self) {
         // Waiting closes its input, at which it ends its server.
         let _ = self.driver.wait();
