@@ -131,7 +131,7 @@ class BaseStream:
 
     @property
     def receipt(self) -> Receipt:
-        """The receipt, once the stream has been read to its end or closed."""
+        """The receipt, once the stream has been read to its end, or its command ended by `close`."""
         if self._exchange.last is None:
             raise RuntimeError("there is no receipt until the stream has been read to its end, or closed")
         return self._conclude()

@@ -9,12 +9,13 @@ from inspect_ai.log import read_eval_log
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import includes
 from inspect_ai.solver import generate, solver, use_tools
-from inspect_ai.tool import bash
+from inspect_ai.tool import bash, bash_session, text_editor
 from inspect_ai.util import OutputLimitExceededError, SandboxEnvironmentSpec, SandboxTimeoutError, sandbox
 from inspect_ai.util._sandbox.limits import override_max_exec_output_size
 
 from cofferdam import CofferdamError, Sandbox
 from cofferdam.inspect_ai import CofferdamConfig, CofferdamSandboxEnvironment
+from support import wait_until
 
 
 def obedient(messages, tools, tool_choice, config):
@@ -86,6 +87,33 @@ def test_an_eval_runs_16_samples_at_a_time_and_leaves_nothing(docker, home, run)
     assert read_eval_log(log.location, header_only=True).eval.sandbox.config == config
 
 
+@pytest.mark.parametrize("image", ["localhost/debian", "localhost/debian-agent"])
+def test_the_tools_that_inspect_injects_work(docker, run, image):
+    @solver
+    def use_them():
+        async def solve(state, generate):
+            await text_editor()(command="create", path="/tmp/note", file_text="written")
+            state.metadata["shown"] = await bash_session()(action="type_submit", input="cat /tmp/note")
+            return state
+
+        return solve
+
+    [sample] = run([Sample(input="true", target="")], image, [use_them()]).samples
+    assert sample.error is None
+    assert "written" in sample.metadata["shown"]
+
+
+def test_a_sample_that_runs_out_of_time_leaves_nothing(home, run):
+    [sample] = run([Sample(input="sleep 7001", target="")], time_limit=1).samples
+    assert (sample.limit.type, list(home.glob("sandboxes/*"))) == ("time", [])
+
+
+def test_a_settings_file_beside_the_task_is_found(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "cofferdam.toml").write_text('env = ["WORD=found"]')
+    assert run([Sample(input="echo $WORD", target="found")]).samples[0].scores["includes"].value == "C"
+
+
 def test_a_repair_that_loses_nothing_is_made(docker, run):
     log = run(
         [Sample(input="echo fine", target="fine")], "localhost/debian", [break_container(docker, "pause")]
@@ -130,6 +158,17 @@ async def test_the_agents_mistakes_are_results_or_errors_that_inspect_shows_it(a
     assert (late.value.reason, late.value.truncated_output) == ("command", "so far\n")
     with override_max_exec_output_size(10), pytest.raises(OutputLimitExceededError):
         await environment.exec(["seq", "100"])
+
+
+@pytest.mark.anyio
+async def test_a_sandbox_that_was_half_made_goes_with_its_task(home):
+    config = CofferdamConfig(setup="touch /workspace/started; sleep 7001")
+    async with anyio.create_task_group() as group:
+        group.start_soon(CofferdamSandboxEnvironment.sample_init, "task", config, {})
+        await anyio.to_thread.run_sync(wait_until, lambda: list(home.glob("sandboxes/*/**/started")))
+        group.cancel_scope.cancel()
+    await CofferdamSandboxEnvironment.task_cleanup("task", config, True)
+    assert list(home.glob("sandboxes/*")) == []
 
 
 @pytest.mark.anyio
