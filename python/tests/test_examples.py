@@ -6,6 +6,7 @@ import pytest
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 EXPECTED_LINES = {
+    "agent_loop.py": {"The first tool is exec.", "Created answer.sh with 15 bytes.", "Exit 0.", "42"},
     "inspect_task.py": {"success", "heron", "It is heron."},
     "many_at_once.py": {f"{number} squared is {number * number}" for number in range(4)},
     "run_a_program.py": {"1 NameError: name 'seven' is not defined", "42"},
