@@ -3,12 +3,14 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 
 use crate::call::{self, Attempt, Request};
 use crate::command::Streams;
 use crate::error::{Code, Error, Result};
+use crate::receipt::Receipt;
 use crate::sandbox::Sandbox;
 
 /// More wait to be accepted, and leave the sandbox room for commands.
@@ -81,19 +83,28 @@ async fn serve(sandbox: Sandbox, listener: TcpListener, port: u16) -> Error {
     }
 }
 
+impl Sandbox {
+    /// Joins a connection to `port` on the sandbox's loopback, until both ends are done.
+    pub(crate) async fn carry(
+        &self,
+        reader: impl AsyncRead + Send + Unpin,
+        writer: impl AsyncWrite + Send + Unpin,
+        port: u16,
+    ) -> Result<Receipt> {
+        let streams = Streams::new().stdin(reader).stdout(writer);
+        let result = call::run(self, &Request::for_connection(port, &self.record()), streams).await;
+        let repairs = result.as_ref().map_or_else(Error::repairs, |receipt| &receipt.repairs);
+        repairs.iter().for_each(|repair| self.home().notifier.say(repair.to_string()));
+        result
+    }
+}
+
 async fn carry(sandbox: Sandbox, mut client: TcpStream, port: u16) -> Result<()> {
     let _ = client.set_nodelay(true);
     let (reader, writer) = client.split();
-    let result = call::run(
-        &sandbox,
-        &Request::for_connection(port, &sandbox.record()),
-        Streams::new().stdin(reader).stdout(writer),
-    )
-    .await;
-    let repairs = result.as_ref().map_or_else(Error::repairs, |receipt| &receipt.repairs);
-    repairs.iter().for_each(|repair| sandbox.home().notifier.say(repair.to_string()));
+    let result = sandbox.carry(reader, writer, port).await;
     // A reset tells the client that what it has received may not be all.
-    if !result.as_ref().is_ok_and(crate::Receipt::success) {
+    if !result.as_ref().is_ok_and(Receipt::success) {
         let _ = rustix::net::sockopt::set_socket_linger(&client, Some(Duration::ZERO));
     }
     result.map(drop)

@@ -47,6 +47,8 @@ mod platform;
 mod receipt;
 mod record;
 mod sandbox;
+#[cfg(feature = "serve")]
+mod serve;
 mod spec;
 mod status;
 mod supervisor;
@@ -60,6 +62,8 @@ pub use command::{Command, Streams};
 pub use desktop::{Button, Desktop, Display, Gesture, Point, Region, Screenshot, Shot, Window};
 pub use doctor::Check;
 pub use error::{Code, Error, Ran, Result};
+#[doc(hidden)]
+pub use files::packed::{pack_tree, unpack_tree};
 pub use files::{
     Copied, Done, Edit, Entry, EntryKind, Files, Grep, Listing, Match, Matches, Part, Search, Transfer,
     Written,

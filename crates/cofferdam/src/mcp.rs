@@ -20,6 +20,8 @@ use crate::tools::{self, Audience, Call, Effect, Progress, Rights, Session, Set,
 
 pub type Context = RequestContext<RoleServer>;
 
+/// How long a handshake waits to learn what the sandbox is like.
+pub const HANDSHAKE: Duration = Duration::from_secs(2);
 /// Many clients give up on a call after a minute.
 const STARTING: Duration = Duration::from_secs(45);
 /// How long a list of tools waits for a sandbox whose services may bring a display.

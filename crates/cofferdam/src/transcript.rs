@@ -127,6 +127,8 @@ pub struct Transcript {
     home: Home,
     name: String,
     after: u64,
+    /// Up to here the journal has nothing more of this sandbox.
+    searched: u64,
     since_ms: u64,
     labels: Vec<String>,
 }
@@ -135,7 +137,15 @@ impl Home {
     /// The transcript of a sandbox, which outlives its removal.
     pub fn transcript(&self, name: &str) -> Result<Transcript> {
         self.journal.find(name)?.ok_or_else(|| self.not_found(name))?;
-        Ok(Transcript { home: self.clone(), name: name.into(), after: 0, since_ms: 0, labels: Vec::new() })
+        let searched = self.journal.seq_before_first(name)?;
+        Ok(Transcript {
+            home: self.clone(),
+            name: name.into(),
+            after: 0,
+            searched,
+            since_ms: 0,
+            labels: Vec::new(),
+        })
     }
 }
 
@@ -193,10 +203,13 @@ impl Transcript {
 
     fn read_recorded(&mut self) -> Result<Vec<Event>> {
         let wanted: Vec<&str> = self.labels.iter().map(String::as_str).collect();
-        loop {
-            let mut events = self.home.journal.events(&self.name, self.after, self.since_ms)?;
-            let Some(last) = events.last() else { return Ok(events) };
-            self.after = last.seq;
+        let last = self.home.journal.last_seq()?;
+        // Numbers are used again once the latest entries have been pruned.
+        self.searched = self.searched.min(last).max(self.after);
+        while self.searched < last {
+            let mut events;
+            (events, self.searched) =
+                self.home.journal.events(&self.name, self.searched, last, self.since_ms)?;
             events.retain(|event| match &event.happening {
                 Happening::Call(call) => has_labels(&call.labels, &wanted),
                 Happening::Result(ended) => has_labels(&ended.call.labels, &wanted),
@@ -206,5 +219,6 @@ impl Transcript {
                 return Ok(events);
             }
         }
+        Ok(Vec::new())
     }
 }

@@ -1,7 +1,6 @@
 //! `call` and `mcp`: the tools on stdin and stdout.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use rmcp::ServiceExt;
@@ -15,9 +14,6 @@ use super::arguments::SandboxOptions;
 use crate::error::{Error, Result};
 use crate::tools::{Audience, Format, MAX_REQUEST, Opening, Rights, Session, Set, TOOLS, Tool};
 use crate::{CancellationToken, Spec, lines, mcp};
-
-/// How long an MCP handshake waits to learn what the sandbox is like.
-const HANDSHAKE: Duration = Duration::from_secs(2);
 
 #[derive(Subcommand)]
 pub enum AgentAction {
@@ -131,7 +127,7 @@ impl mcp::Source for Own {
     }
 
     async fn ready(&self, _: &mcp::Context) -> Option<Arc<Session>> {
-        tokio::time::timeout(HANDSHAKE, self.opening.outcome()).await.ok()?.ok()
+        tokio::time::timeout(mcp::HANDSHAKE, self.opening.outcome()).await.ok()?.ok()
     }
 
     fn spec(&self) -> Spec {

@@ -107,6 +107,9 @@ Examples:
         after_help = "Examples:\n  cofferdam log dev --follow\n  cofferdam log dev --since 1h --label task=42 --json"
     )]
     Log(LogOptions),
+    #[cfg(feature = "serve")]
+    #[command(flatten)]
+    Serve(super::serve::ServeAction),
     /// List sandboxes
     Ls {
         /// Only those with this label

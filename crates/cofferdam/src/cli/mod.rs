@@ -10,6 +10,8 @@ mod interrupt;
 mod jobs;
 mod log;
 mod sandboxes;
+#[cfg(feature = "serve")]
+mod serve;
 mod terminal;
 
 use std::ffi::OsString;
@@ -22,6 +24,9 @@ use self::interrupt::Interrupt;
 use crate::builder::apply;
 use crate::error::{Code, Error, Result};
 use crate::{Home, units};
+
+/// As the main thread has. A debug build keeps several copies of a call's future on it.
+const STACK: usize = 8 << 20;
 
 /// What every command has to hand.
 struct Context {
@@ -70,7 +75,12 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     cofferdam_guest::memory::keep_freed();
     let console = Console { json: parsed.json };
-    let result = tokio::runtime::Builder::new_current_thread().enable_all().build().map(|runtime| {
+    let mut builder = match parsed.action {
+        #[cfg(feature = "serve")]
+        Action::Serve(serve::ServeAction::Serve { .. }) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let result = builder.thread_stack_size(STACK).enable_all().build().map(|runtime| {
         let result = runtime.block_on(async {
             let result = perform(parsed, console).await;
             // Lets the link's last words out.
@@ -129,6 +139,8 @@ async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
         Action::Agent(action) => agents::perform(&context, action).await,
         Action::Screenshot(options) => desktop::screenshot(&context, options).await,
         Action::Log(options) => log::show(&context, options).await,
+        #[cfg(feature = "serve")]
+        Action::Serve(action) => serve::perform(&context, action).await,
         Action::Doctor => sandboxes::doctor(&context).await,
         Action::Completions { shell } => {
             let mut script = Vec::new();

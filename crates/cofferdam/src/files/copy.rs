@@ -38,7 +38,7 @@ impl Transfer {
 }
 
 /// What the source is called inside a destination that is a folder. `DIR/.` has no name: its content is merged.
-fn name_of(source: &Path) -> Option<Vec<u8>> {
+pub(super) fn name_of(source: &Path) -> Option<Vec<u8>> {
     let text = source.as_os_str().as_bytes();
     let last = text.split(|byte| *byte == b'/').rfind(|name| !name.is_empty())?;
     (last != b"." && last != b"..").then(|| last.to_vec())

@@ -2,6 +2,7 @@
 
 mod copy;
 mod exchange;
+pub(crate) mod packed;
 mod search;
 mod types;
 mod unpack;

@@ -56,6 +56,7 @@ impl From<Summary> for Written {
 /// An upload or a download.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 pub struct Copied {
     /// Regular files.
     pub files: u64,

@@ -7,6 +7,8 @@ mod events;
 mod reading;
 mod sandboxes;
 mod screenshots;
+#[cfg(feature = "serve")]
+mod tailing;
 
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};

@@ -10,6 +10,9 @@ use crate::error::Result;
 use crate::transcript::{Called, Ended, Event, Happening};
 use crate::units::timestamp;
 
+const PAGE: usize = 200;
+const STRETCH: u64 = 10_000;
+
 fn ended(call: Called, conclusion: Conclusion) -> Happening {
     let (ending, outputs, error) = match conclusion {
         Conclusion::Ended(ending, outputs) => (Some(ending), outputs, None),
@@ -46,15 +49,38 @@ fn event(row: &Row) -> rusqlite::Result<Event> {
 }
 
 impl Journal {
-    /// The next page of entries of the sandboxes that have had this name.
-    pub fn events(&self, name: &str, after: u64, since_ms: u64) -> Result<Vec<Event>> {
+    pub fn last_seq(&self) -> Result<u64> {
+        self.seq("SELECT coalesce(max(seq), 0) FROM entries", [])
+    }
+
+    /// What to read after, so as to pass over all that came before the first sandbox of this name.
+    pub fn seq_before_first(&self, name: &str) -> Result<u64> {
+        let query = "SELECT coalesce(min(+seq), 1) - 1 FROM entries
+                     WHERE sandbox IN (SELECT key FROM sandboxes WHERE name = ?)";
+        self.seq(query, [name])
+    }
+
+    fn seq(&self, query: &str, values: impl rusqlite::Params) -> Result<u64> {
+        self.read(|connection| {
+            connection.prepare_cached(query)?.query_row(values, |row| Ok(row.get::<_, i64>(0)? as u64))
+        })
+    }
+
+    /// The next page of entries of the sandboxes that have had this name, and how far the journal was searched.
+    ///
+    /// It searches a bounded stretch, since other calls wait for the connection meanwhile.
+    pub fn events(&self, name: &str, after: u64, last: u64, since_ms: u64) -> Result<(Vec<Event>, u64)> {
         // The plus keeps SQLite on the table's own order, so that a page costs no sort of the whole transcript.
         let query = "SELECT e.seq, e.at_ms, e.kind, asked.body, e.body, e.stdout, e.stderr
                      FROM entries e LEFT JOIN entries asked ON asked.seq = e.answers
-                     WHERE e.seq > ? AND e.at_ms >= ? AND e.kind IN ('call', 'result', 'repair', 'milestone')
-                     AND +e.sandbox IN (SELECT key FROM sandboxes WHERE name = ?) ORDER BY e.seq LIMIT 200";
-        let values = params![after.min(i64::MAX as u64) as i64, since_ms as i64, name];
-        self.read(|connection| connection.prepare_cached(query)?.query_map(values, event)?.collect())
+                     WHERE e.seq > ? AND e.seq <= ? AND e.at_ms >= ? AND e.kind IN ('call', 'result', 'repair', 'milestone')
+                     AND +e.sandbox IN (SELECT key FROM sandboxes WHERE name = ?) ORDER BY e.seq LIMIT ?";
+        let until = last.min(after + STRETCH);
+        let values = params![after as i64, until as i64, since_ms as i64, name, PAGE as i64];
+        let events: Vec<Event> =
+            self.read(|connection| connection.prepare_cached(query)?.query_map(values, event)?.collect())?;
+        let searched = events.get(PAGE - 1).map_or(until, |event| event.seq);
+        Ok((events, searched))
     }
 
     /// Deletes the transcripts of sandboxes removed before `before_ms`, and older output of those that live.

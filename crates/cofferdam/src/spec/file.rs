@@ -68,7 +68,7 @@ fn texts(option: &SandboxOption, value: &Value) -> Result<Vec<String>> {
     }
 }
 
-fn scalar(value: &Value) -> Result<String> {
+pub fn scalar(value: &Value) -> Result<String> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Integer(number) => Ok(number.to_string()),

@@ -27,7 +27,7 @@ pub struct Common {
     #[schemars(extend("x-program" = true))]
     label: BTreeMap<String, String>,
     /// Seconds to spend on reaching and repairing the sandbox.
-    #[schemars(range(min = 0.001), extend("x-program" = true, "x-kind" = "seconds"))]
+    #[schemars(range(min = 1), extend("x-program" = true, "x-kind" = "seconds"))]
     patience: Option<f64>,
     /// Which repairs this call may make.
     #[schemars(extend("x-program" = true, "enum" = ["all", "safe", "none"]))]

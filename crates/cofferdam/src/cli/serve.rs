@@ -1,0 +1,99 @@
+//! `serve` and `token`.
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use serde_json::json;
+
+use super::Context;
+use super::console::table;
+use crate::error::{Error, Result};
+use crate::serve::{DEFAULT_TENANT, Listener, Policy, Service, Store, Token, issue_token};
+use crate::units;
+
+#[derive(Subcommand)]
+pub enum ServeAction {
+    /// Serve the HTTP API, MCP and the console
+    #[command(after_help = "\
+Example:
+  cofferdam serve --policy policy.toml
+  curl -X PUT -H \"Authorization: Bearer $TOKEN\" localhost:7411/v1/sandboxes/dev
+COFFERDAM_TOKEN sets the token of the tenant `default`. With no token at all, one is made and shown at the first start.")]
+    Serve {
+        /// IP:PORT, or a port on loopback; 0 is any free one
+        #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7411")]
+        listen: String,
+        /// The TOML that says what tenants may ask for
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
+        /// Serve HTTPS, with this PEM certificate chain
+        #[arg(long, value_name = "FILE", requires = "tls_key")]
+        tls_cert: Option<PathBuf>,
+        /// Its PEM private key
+        #[arg(long, value_name = "FILE", requires = "tls_cert")]
+        tls_key: Option<PathBuf>,
+        /// After SIGTERM, how long calls may take before they return and their commands go on as jobs
+        #[arg(long, value_name = "DURATION", default_value = "20s")]
+        drain: String,
+    },
+    /// Make, list and revoke the server's tokens, while it runs or not
+    #[command(subcommand)]
+    Token(TokenAction),
+}
+
+#[derive(Subcommand)]
+pub enum TokenAction {
+    /// Make a token, and show it this once
+    New {
+        /// Whose it is; a tenant sees only its own sandboxes
+        #[arg(default_value = DEFAULT_TENANT)]
+        tenant: String,
+    },
+    /// List tokens
+    Ls,
+    /// Refuse a token from now on, and end its streams
+    Revoke {
+        /// Its id, from `token ls`
+        id: String,
+    },
+}
+
+pub async fn perform(context: &Context, action: ServeAction) -> Result<u8> {
+    let (console, home) = (context.console, context.home()?);
+    match action {
+        ServeAction::Serve { listen, policy, tls_cert, tls_key, drain } => {
+            let drain = units::duration(&drain).map_err(|error| error.at("--drain"))?;
+            let policy = policy.as_deref().map(Policy::read).transpose()?.unwrap_or_default();
+            let listener = Listener::bind(&listen, tls_cert.as_deref().zip(tls_key.as_deref())).await?;
+            let (service, token) = Service::open(home, policy, &listener)?;
+            context.interrupt.catch_signals();
+            if listener.shows_tokens_to_the_network() {
+                console
+                    .note("tokens will cross the network in clear; use --tls-cert, or a proxy that has TLS");
+            }
+            let url = listener.url();
+            console.report(&json!({"url": url, "token": token}), |_| {
+                let token = token.iter().map(|token| format!("\nYour token, shown this once: {token}"));
+                format!("Listening on {url}{}", token.collect::<String>())
+            });
+            service.run(listener, &context.interrupt.token, drain).await;
+        }
+        ServeAction::Token(TokenAction::New { tenant }) => {
+            let (id, token) = issue_token(&Store::open(&home)?, &tenant)?;
+            console.report(&json!({"id": id, "tenant": tenant, "token": token}), |_| token.clone());
+        }
+        ServeAction::Token(TokenAction::Ls) => console.report(&Store::open(&home)?.tokens()?, |tokens| {
+            let row = |Token { id, tenant, created, revoked }: &Token| {
+                [id.clone(), tenant.clone(), created.clone(), revoked.clone().unwrap_or_default()]
+            };
+            table(["ID", "TENANT", "CREATED", "REVOKED"], tokens.iter().map(row))
+        }),
+        ServeAction::Token(TokenAction::Revoke { id }) => {
+            if !Store::open(&home)?.revoke_token(&id)? {
+                return Err(Error::invalid("no token has that id", "`cofferdam token ls` lists the ids."));
+            }
+            console.report(&json!({"id": id, "revoked": true}), |_| format!("{id} is revoked"));
+        }
+    }
+    Ok(0)
+}

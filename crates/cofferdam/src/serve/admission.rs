@@ -1,0 +1,193 @@
+//! From a tenant's request to a spec that the policy allows.
+
+use serde_json::{Map, Value, json};
+
+use super::policy::{Policy, Quota};
+use super::store::Usage;
+use crate::Spec;
+use crate::error::{Code, Error, Result};
+use crate::spec::file::{self, Setting};
+use crate::spec::{Kind, Network, Options};
+use crate::text::clip;
+
+/// The options that reach nothing of the server's and add no privilege. Any other, a later release's too, is closed
+/// until the policy allows it.
+pub const OPEN: &[&str] = &[
+    "image",
+    "kubernetes",
+    "workdir",
+    "no-persist",
+    "env",
+    "user",
+    "memory",
+    "cpus",
+    "pids-limit",
+    "shm-size",
+    "storage-size",
+    "read-only",
+    "cap-drop",
+    "platform",
+    "pull",
+    "label",
+    "network",
+    "setup-network",
+    "interpreter",
+    "setup",
+    "service",
+    "image-entrypoint",
+    "ready",
+    "start-timeout",
+    "repair",
+    "idle",
+    "ttl",
+];
+
+/// The limit that a sandbox has if its spec names none.
+fn unless_given(name: &str, spec: &Options) -> f64 {
+    let has = |option| spec.first_set(&[option]).is_some();
+    match name {
+        "pids-limit" if !has("ssh") => spec.process_limit() as f64,
+        "shm-size" if !has("ssh") => (64 << 20).into(),
+        "pids-limit" | "shm-size" => 0.0,
+        "storage-size" if !has("kubernetes") => 0.0,
+        "storage-size" => (10_u64 << 30) as f64,
+        _ => f64::INFINITY,
+    }
+}
+
+fn forbidden(what: String, remedy: String) -> Error {
+    Error::new(Code::Forbidden, format!("this server does not allow {what}")).with_hint(remedy)
+}
+
+fn choices(allowed: &[impl AsRef<str>]) -> String {
+    match allowed.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", ") {
+        none if none.is_empty() => "Leave it out, or ask the operator to allow it in the policy.".into(),
+        some => format!("It allows: {some}."),
+    }
+}
+
+impl Policy {
+    pub fn admit(&self, mut request: Map<String, Value>) -> Result<Spec> {
+        request.retain(|_, value| !value.is_null());
+        let table = serde_json::from_value(request.into()).map_err(|error| {
+            Error::invalid("an option has a value of the wrong kind", "Give text, numbers and lists of them.")
+                .with_cause(error)
+        })?;
+        self.admit_settings(file::settings(&table)?)
+    }
+
+    /// Each setting is judged as text, since applying one may read a file or a variable of the server's.
+    pub(super) fn admit_settings(&self, asked: Vec<Setting>) -> Result<Spec> {
+        asked.iter().try_for_each(|setting| self.check_setting(setting))?;
+        let names_a_place = asked.iter().any(|(option, _)| ["container", "ssh"].contains(&option.name));
+        let defaults = self
+            .defaults
+            .iter()
+            .filter(|(option, _)| !(names_a_place && ["image", "kubernetes"].contains(&option.name)));
+        let own = file::apply(&asked, &self.folder)?.0;
+        let spec = file::apply(&defaults.cloned().chain(asked).collect::<Vec<_>>(), &self.folder)?.0;
+        spec.check()?;
+        self.check_place(&spec)?;
+        if let Some(image) =
+            own.image.filter(|image| !self.images.iter().any(|pattern| matches(pattern, image)))
+        {
+            return Err(forbidden(format!("the image {image}"), choices(&self.images)));
+        }
+        self.bound(spec).map(Spec)
+    }
+
+    fn check_setting(&self, (option, text): &Setting) -> Result<()> {
+        let name = option.name;
+        if name == "env" && !text.contains('=') {
+            return Err(forbidden(
+                "a variable to be taken from its own environment".into(),
+                "Write NAME=VALUE.".into(),
+            ));
+        }
+        let is_off = option.kind == Kind::Switch && text.eq_ignore_ascii_case("false");
+        let allowed = self.allow.get(name).map_or(&[][..], Vec::as_slice);
+        if OPEN.contains(&name) || is_off || allowed.iter().any(|value| value == "*" || value == text) {
+            return Ok(());
+        }
+        Err(forbidden(format!("{name} = {:?}", clip(text, 200)), choices(allowed)))
+    }
+
+    fn check_place(&self, spec: &Options) -> Result<()> {
+        // Allowing the option has allowed these.
+        if spec.first_set(&["ssh", "container"]).is_some() {
+            return Ok(());
+        }
+        let backend = match (spec.first_set(&["kubernetes"]), &spec.image) {
+            (Some(_), _) => "kubernetes",
+            (None, Some(_)) => "docker",
+            (None, None) => "local",
+        };
+        if !self.backends.contains(&backend) {
+            let remedy =
+                format!("{} An image makes a container, and with kubernetes a pod.", choices(&self.backends));
+            return Err(forbidden(format!("the backend {backend}"), remedy));
+        }
+        let networks = [Some(&spec.network), spec.setup_network.then_some(&Network::On)];
+        for network in networks.into_iter().flatten().filter(|network| **network != Network::None) {
+            let (name, why) = match (backend, network) {
+                ("local", Network::On) => ("host", ", which is what a local sandbox's would be"),
+                _ => (network.name(), ""),
+            };
+            if !self.networks.iter().any(|allowed| allowed == name) {
+                return Err(forbidden(format!("the network {name}{why}"), choices(&self.networks)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn bound(&self, mut spec: Options) -> Result<Options> {
+        let (asked, maximum) = (json!(spec), json!(file::apply(&self.maximum, &self.folder)?.0));
+        for (option, text) in &self.maximum {
+            let (name, field) = (option.name, option.name.replace('-', "_"));
+            let (asked, most) = (asked[&field].as_f64(), maximum[&field].as_f64().unwrap_or(f64::MAX));
+            if asked.is_some_and(|asked| asked > most) {
+                return Err(forbidden(format!("so high a {name}"), format!("The maximum is {text}.")));
+            }
+            if asked.is_none() && unless_given(name, &spec) > most {
+                option.apply(&mut spec, text, &self.folder)?;
+            }
+        }
+        // Less would end in an error that blames the backend.
+        spec.start_timeout = spec.start_timeout.map(|ms| ms.max(1_000));
+        Ok(spec)
+    }
+}
+
+impl Quota {
+    pub fn usage(&self, spec: &Options) -> Result<Usage> {
+        let unmeasured = [
+            ("memory", self.memory.is_some() && spec.memory.is_none()),
+            ("cpus", self.cpus.is_some() && spec.cpus.is_none()),
+        ];
+        match unmeasured.into_iter().find(|(_, is_so)| *is_so) {
+            Some((name, _)) => Err(forbidden(
+                format!("a sandbox with no {name} limit"),
+                format!("Give {name}: you have a quota of it."),
+            )),
+            None => {
+                Ok(Usage { sandboxes: 1, memory: spec.memory.unwrap_or(0), cpus: spec.cpus.unwrap_or(0.0) })
+            }
+        }
+    }
+
+    pub fn allow(&self, total: Usage) -> Result<()> {
+        let quota = match (self.memory, self.cpus) {
+            _ if total.sandboxes > self.sandboxes.into() => format!("{} sandboxes", self.sandboxes),
+            (Some(memory), _) if total.memory > memory => format!("{memory} bytes of memory"),
+            (_, Some(cpus)) if total.cpus > cpus + 1e-6 => format!("{cpus} cpus"),
+            _ => return Ok(()),
+        };
+        Err(Error::new(Code::LimitExceeded, format!("this would pass your quota of {quota}"))
+            .with_hint("Remove a sandbox first."))
+    }
+}
+
+fn matches(pattern: &str, text: &str) -> bool {
+    let parts: Vec<String> = pattern.split('*').map(regex::escape).collect();
+    regex::Regex::new(&format!("^{}$", parts.join(".*"))).is_ok_and(|pattern| pattern.is_match(text))
+}

@@ -1,0 +1,131 @@
+//! MCP over HTTP. It keeps no session, so each request shows its own token and a restart loses nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::{StatusCode, header};
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Spec;
+use crate::error::{Code, Error, Result};
+use crate::mcp::{Context, HANDSHAKE, Server, Source};
+use crate::serve::fleet::{Held, Order};
+use crate::serve::gate::{Asked, MAX_JSON};
+use crate::serve::reply::{Refusal, Reply};
+use crate::tools::{Audience, Session, Set, Tool};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Choice {
+    /// The sandbox that the tools work in; mcp by default. It is made with the policy's defaults if need be.
+    sandbox: Option<String>,
+    /// Which tools are listed, with commas: standard, pentagi or paths.
+    tools: Option<String>,
+}
+
+pub async fn serve(mut asked: Asked) -> Reply {
+    let Choice { sandbox, tools } = asked.query()?;
+    let name = sandbox.unwrap_or_else(|| "mcp".into());
+    crate::spec::check_name(&name)?;
+    let sets = tools.as_deref().unwrap_or("standard").split(',').map(|set| {
+        <Set as clap::ValueEnum>::from_str(set, true).map_err(|_| {
+            Error::invalid(format!("{set:?} is no set of tools"), "Choose from: standard, pentagi, paths.")
+        })
+    });
+    let (sets, service) = (sets.collect::<Result<Vec<_>>>()?, asked.service.clone());
+    let own = ["localhost".into(), "127.0.0.1".into(), "::1".into(), service.address.ip().to_string()];
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_json_response(true)
+        .with_allowed_hosts(own.into_iter().chain(service.policy.hosts.clone()))
+        .with_allowed_origins(service.policy.origins.clone())
+        .enforce_origin_validation()
+        .with_sse_retry(None::<Duration>)
+        .with_max_request_body_bytes(MAX_JSON);
+    let body = Body::from(asked.bytes().await?);
+    let request = Request::from_parts(asked.head.clone(), body);
+    let (asked, rights) = (Arc::new(asked), service.rights(Audience::Model));
+    let server = move || {
+        Ok(Server { source: Chosen { asked: asked.clone(), name: name.clone() }, sets: sets.clone(), rights })
+    };
+    let transport = StreamableHttpService::new(server, Arc::new(NeverSessionManager::default()), config);
+    let response = transport.handle(request).await.map(Body::new);
+    if response.status().is_success() || response.headers().contains_key(header::CONTENT_TYPE) {
+        return Ok(response);
+    }
+    // The transport gives its own refusals as bare text.
+    let (status, why) =
+        (response.status(), axum::body::to_bytes(response.into_body(), 4_096).await.unwrap_or_default());
+    let error = match status {
+        StatusCode::FORBIDDEN => {
+            Error::new(Code::Forbidden, "this server does not allow that Host or Origin")
+                .with_hint("The operator lists them in the policy, as hosts and origins.")
+        }
+        _ => Error::invalid("this is not a request of MCP", "Use an MCP client that speaks streamable HTTP."),
+    };
+    Err(Refusal { status, error: error.with_cause(String::from_utf8_lossy(&why)) })
+}
+
+struct Chosen {
+    asked: Arc<Asked>,
+    name: String,
+}
+
+impl Chosen {
+    fn find(&self) -> Result<Arc<Held>> {
+        self.asked.service.fleet.find(&self.asked.caller.tenant.name, &self.name)
+    }
+
+    async fn find_or_make(&self) -> Result<Arc<Held>> {
+        match self.find() {
+            Err(error) if error.code() == Code::SandboxNotFound => {}
+            found => return found,
+        }
+        let (asked, name) = (self.asked.clone(), self.name.clone());
+        let order =
+            Order { spec: asked.service.policy.admit(Default::default()), is_blank: true, recreate: false };
+        let making = async move {
+            Ok(asked.service.fleet.up(&asked.caller.tenant, &name, order, &mut Vec::new()).await?.0)
+        };
+        self.asked.service.detached(Box::pin(making)).await
+    }
+}
+
+impl Source for Chosen {
+    async fn session(&self, _: &Context) -> Result<Arc<Session>> {
+        Ok(self.find_or_make().await?.session.clone())
+    }
+
+    async fn ready(&self, context: &Context) -> Option<Arc<Session>> {
+        tokio::time::timeout(HANDSHAKE, self.session(context)).await.ok()?.ok()
+    }
+
+    fn spec(&self) -> Spec {
+        self.asked.service.policy.admit(Default::default()).unwrap_or_default()
+    }
+
+    fn activity(&self) -> Option<String> {
+        None
+    }
+
+    async fn around(
+        &self,
+        tool: &'static Tool,
+        work: impl Future<Output = Result<Value>> + Send,
+    ) -> Result<Value> {
+        let service = &self.asked.service;
+        match tokio::time::timeout(HANDSHAKE, self.find_or_make()).await {
+            Ok(held) => service.perform(&held?, tool.name, work).await,
+            // The call itself waits on for a sandbox that is slow to start.
+            Err(_) => {
+                let result = work.await;
+                self.find().map_or(result.clone(), |held| held.claim.publish(result))
+            }
+        }
+    }
+}

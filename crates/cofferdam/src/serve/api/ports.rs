@@ -1,0 +1,37 @@
+//! A connection to a sandbox's port, over the request's own. The server listens on nothing more.
+
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+
+use crate::error::Error;
+use crate::serve::gate::Asked;
+use crate::serve::reply::{Refusal, Reply};
+
+pub async fn connect(mut asked: Asked) -> Reply {
+    let held = asked.sandbox()?;
+    let port = asked.parameter("port").parse::<std::num::NonZeroU16>();
+    let port = port.map_err(|_| Error::invalid("that is not a port", "Give one from 1 to 65535."))?;
+    let wants_tcp = asked.header("upgrade")?.is_some_and(|protocol| protocol.eq_ignore_ascii_case("tcp"));
+    let upgrade =
+        asked.head.extensions.remove::<OnUpgrade>().filter(|_| wants_tcp).ok_or_else(|| Refusal {
+            status: StatusCode::UPGRADE_REQUIRED,
+            error: Error::invalid(
+                "this route takes over the connection",
+                "Send `Connection: upgrade` and `Upgrade: tcp`.",
+            ),
+        })?;
+    asked.become_stream()?;
+    asked.service.tasks.clone().spawn(async move {
+        let carrying = async {
+            let ((reader, writer), _use) =
+                (tokio::io::split(TokioIo::new(upgrade.await.ok()?)), held.begin_use().await);
+            held.session.sandbox.carry(reader, writer, port.get()).await.ok()
+        };
+        asked.caller.streams_end.run_until_cancelled(carrying).await;
+        drop(asked);
+    });
+    Ok((StatusCode::SWITCHING_PROTOCOLS, [(header::CONNECTION, "upgrade"), (header::UPGRADE, "tcp")])
+        .into_response())
+}

@@ -1,0 +1,120 @@
+//! What a server does between requests: time to live, idleness, finished jobs, old transcripts.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::store::Claim;
+use super::{Service, locked, pool};
+use crate::error::Result;
+use crate::record::Life;
+use crate::{RepairPolicy, State};
+
+const ROUND: Duration = Duration::from_secs(1);
+const GC_EVERY: Duration = Duration::from_secs(3_600);
+
+pub async fn run(service: Arc<Service>) {
+    let mut chores = JoinSet::new();
+    for place in service.fleet.strays.clone() {
+        let service = service.clone();
+        chores.spawn(async move { pool::discard(&service, &place).await });
+    }
+    service
+        .draining
+        .run_until_cancelled(async { tokio::join!(rounds(&service), collect_garbage(&service)) })
+        .await;
+    chores.join_all().await;
+}
+
+/// Each sandbox is tended by a task of its own, so that one that does not answer holds up no other.
+async fn rounds(service: &Arc<Service>) {
+    let (mut visits, mut busy) = (JoinSet::<String>::new(), HashSet::new());
+    loop {
+        tokio::time::sleep(ROUND).await;
+        report(service, None, service.tenants.end_revoked_streams());
+        report(service, None, service.metrics.count_repairs());
+        while let Some(visited) = visits.try_join_next() {
+            busy.remove(&visited.unwrap_or_default());
+        }
+        for claim in service.fleet.store.living(None).unwrap_or_default() {
+            if busy.insert(claim.place.clone()) {
+                let service = service.clone();
+                visits.spawn(async move {
+                    report(&service, Some(&claim), tend(&service, &claim).await);
+                    claim.place
+                });
+            }
+        }
+    }
+}
+
+fn report(service: &Service, claim: Option<&Claim>, result: Result<()>) {
+    if let Err(error) = result {
+        let place = claim.map(|claim| &claim.place);
+        service.log.write(
+            "housekeeping_failed",
+            json!({"place": place, "code": error.code(), "message": error.message()}),
+        );
+    }
+}
+
+async fn tend(service: &Service, claim: &Claim) -> Result<()> {
+    let fleet = &service.fleet;
+    let record = fleet.home.journal.find(&claim.place)?.filter(|record| record.life != Life::Removed);
+    let (Some(record), Some(held)) = (record, fleet.hold(claim.clone())?) else {
+        return fleet.release(claim);
+    };
+    let note = |event| service.log.write(event, json!({"tenant": claim.tenant, "sandbox": claim.name}));
+    if record.has_expired() || record.life == Life::Removing {
+        return fleet.remove(&held).await.map(|()| note("expired"));
+    }
+    let sandbox = held.session.sandbox.clone().with_repair(RepairPolicy::None);
+    // A call under way records its own result.
+    let Ok(alone) = held.activity.try_write() else { return Ok(()) };
+    drop(alone);
+    sandbox.collect().await;
+
+    // A guest from a pool was started before its idle time was known, and so does not stop by itself.
+    let is_idle = || {
+        let unused = locked(&held.last_used).map(|at| at.elapsed());
+        unused.zip(record.spec.idle).is_some_and(|(unused, idle)| unused.as_millis() >= idle.into())
+    };
+    if !is_idle() {
+        return Ok(());
+    }
+    let Ok(_alone) = held.activity.try_write() else { return Ok(()) };
+    if sandbox.status().await?.state == State::Running {
+        if sandbox.jobs().await?.iter().any(|job| job.processes > 0 && !job.call.id.starts_with('@')) {
+            *locked(&held.last_used) = Some(Instant::now());
+            return Ok(());
+        }
+        fleet
+            .amend(&sandbox, |record| record.stopped_because = Some("the sandbox had been idle".into()))
+            .await?;
+        sandbox.stop().await?;
+        note("idle");
+    }
+    *locked(&held.last_used) = None;
+    Ok(())
+}
+
+async fn collect_garbage(service: &Service) {
+    loop {
+        tokio::time::sleep(GC_EVERY).await;
+        let fleet = &service.fleet;
+        let collected = async {
+            fleet.home.gc().await?;
+            let forgotten = fleet
+                .store
+                .ended()?
+                .into_iter()
+                .filter(|place| matches!(fleet.home.journal.find(place), Ok(None)));
+            forgotten.collect::<Vec<_>>().iter().try_for_each(|place| fleet.store.forget(place))
+        };
+        report(service, None, collected.await);
+    }
+}

@@ -1,0 +1,252 @@
+//! The operator's TOML: what tenants may ask for, and how much.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use toml::{Table, Value};
+
+use crate::error::{Error, Result};
+use crate::spec::OPTIONS;
+use crate::spec::file::{self, Setting};
+use crate::text::{choose, suggest};
+use crate::units;
+
+const BACKENDS: &[(&str, &str)] =
+    &[("local", "local"), ("docker", "docker"), ("podman", "docker"), ("kubernetes", "kubernetes")];
+/// The options that have a maximum.
+const BOUNDED: &[&str] = &["memory", "cpus", "pids-limit", "shm-size", "storage-size", "idle", "ttl"];
+const MAXIMUM: [(&str, &str); 2] = [("pids-limit", "8192"), ("shm-size", "2g")];
+const MAX_POOL: i64 = 1_000;
+
+pub struct Policy {
+    pub backends: Vec<&'static str>,
+    /// Patterns, in which `*` stands for any text.
+    pub images: Vec<String>,
+    pub networks: Vec<String>,
+    /// Of the options that are closed by default: the values that a request may give, or `*`.
+    pub allow: BTreeMap<&'static str, Vec<String>>,
+    pub forward: bool,
+    pub defaults: Vec<Setting>,
+    pub maximum: Vec<Setting>,
+    pub pools: Vec<(String, usize, Vec<Setting>)>,
+    /// What `/mcp` takes in `Host`, besides loopback and the server's own address, and in `Origin`.
+    pub hosts: Vec<String>,
+    pub origins: Vec<String>,
+    /// Where relative paths in it start.
+    pub folder: PathBuf,
+    quota: Quota,
+    quotas: BTreeMap<String, Quota>,
+}
+
+/// For each tenant.
+#[derive(Clone, Copy)]
+pub struct Quota {
+    pub sandboxes: u32,
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    pub calls: u32,
+    pub streams: u32,
+    pub requests_per_second: u32,
+    pub upload: u64,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            backends: vec!["local", "docker"],
+            images: vec!["*".into()],
+            networks: vec!["none".into(), "on".into()],
+            allow: BTreeMap::new(),
+            forward: false,
+            defaults: Vec::new(),
+            maximum: file::settings(&Table::from_iter(
+                MAXIMUM.map(|(name, most)| (name.into(), most.into())),
+            ))
+            .unwrap_or_default(),
+            pools: Vec::new(),
+            hosts: Vec::new(),
+            origins: Vec::new(),
+            folder: ".".into(),
+            quota: Quota {
+                sandboxes: 256,
+                memory: None,
+                cpus: None,
+                calls: 512,
+                streams: 128,
+                requests_per_second: 5_000,
+                upload: 16 << 30,
+            },
+            quotas: BTreeMap::new(),
+        }
+    }
+}
+
+impl Policy {
+    pub fn read(path: &Path) -> Result<Self> {
+        let table = file::table(path)?;
+        let mut policy = Self { folder: path.parent().unwrap_or(Path::new(".")).into(), ..Self::default() };
+        policy.take(&table).and_then(|()| policy.check()).map_err(|error| error.at(path.display()))?;
+        Ok(policy)
+    }
+
+    pub fn quota(&self, tenant: &str) -> Quota {
+        *self.quotas.get(tenant).unwrap_or(&self.quota)
+    }
+
+    fn take(&mut self, table: &Table) -> Result<()> {
+        let names = [
+            "backends", "images", "networks", "hosts", "origins", "allow", "defaults", "maximum", "quota",
+            "tenants", "pools",
+        ];
+        each(table, &names, |name, value| {
+            match name {
+                "backends" => {
+                    self.backends = texts(value)?
+                        .iter()
+                        .map(|name| choose("a backend", name, BACKENDS))
+                        .collect::<Result<_>>()?
+                }
+                "images" => self.images = texts(value)?,
+                "networks" => self.networks = texts(value)?,
+                "hosts" => self.hosts = texts(value)?,
+                "origins" => self.origins = texts(value)?,
+                "allow" => self.take_allowed(section(value)?)?,
+                "defaults" => self.defaults = file::settings(section(value)?)?,
+                "maximum" => self.take_maximum(section(value)?)?,
+                "quota" => self.quota = self.quota.with(section(value)?)?,
+                "tenants" => {
+                    for (tenant, own) in section(value)? {
+                        let quota = section(own).and_then(|own| self.quota.with(own));
+                        self.quotas.insert(tenant.clone(), quota.map_err(|error| error.at(tenant))?);
+                    }
+                }
+                _ => section(value)?.iter().try_for_each(|(name, pool)| {
+                    section(pool)
+                        .and_then(|pool| self.take_pool(name, pool.clone()))
+                        .map_err(|error| error.at(name))
+                })?,
+            }
+            Ok(())
+        })
+    }
+
+    fn take_allowed(&mut self, table: &Table) -> Result<()> {
+        let closed =
+            OPTIONS.iter().map(|option| option.name).filter(|name| !super::admission::OPEN.contains(name));
+        each(table, &closed.chain(["forward"]).collect::<Vec<_>>(), |name, value| {
+            match (name, value) {
+                ("forward", Value::Boolean(is_allowed)) => self.forward = *is_allowed,
+                ("forward", _) => {
+                    return Err(Error::invalid("this must be true or false", "Write it without quotes."));
+                }
+                (_, Value::Boolean(false)) => {}
+                (_, Value::Boolean(true)) => drop(self.allow.insert(name, vec!["*".into()])),
+                _ => drop(self.allow.insert(name, texts(value)?)),
+            }
+            Ok(())
+        })
+    }
+
+    fn take_maximum(&mut self, table: &Table) -> Result<()> {
+        each(table, BOUNDED, |_, _| Ok(()))?;
+        let given = file::settings(table)?;
+        self.maximum.retain(|(option, _)| given.iter().all(|(other, _)| other.name != option.name));
+        self.maximum.extend(given);
+        file::apply(&self.maximum, &self.folder).map(drop)
+    }
+
+    fn take_pool(&mut self, name: &str, mut table: Table) -> Result<()> {
+        let key = table.keys().find(|key| key.trim().eq_ignore_ascii_case("size")).cloned();
+        let size = key.and_then(|key| table.remove(&key));
+        let size =
+            size.ok_or_else(|| Error::invalid("it has no size", "Add size = 4, for four ready sandboxes."))?;
+        let size = whole(&size, 0, MAX_POOL).map_err(|error| error.at("size"))?;
+        self.pools.push((name.into(), size as usize, file::settings(&table)?));
+        Ok(())
+    }
+
+    /// The operator hears of a mistake at the start, and not from a tenant.
+    fn check(&self) -> Result<()> {
+        let defaults = file::apply(&self.defaults, &self.folder).and_then(|spec| self.bound(spec.0));
+        defaults.map_err(|error| Error::invalid(error.message(), error.hint()).at("defaults"))?;
+        self.pools.iter().try_for_each(|(name, _, settings)| {
+            let admitted = self.admit_settings(settings.clone()).map(drop);
+            admitted.map_err(|error| {
+                Error::invalid(error.message(), error.hint()).at(format_args!("pools: {name}"))
+            })
+        })
+    }
+}
+
+impl Quota {
+    fn with(mut self, table: &Table) -> Result<Self> {
+        let names = ["sandboxes", "memory", "cpus", "calls", "streams", "requests-per-second", "upload"];
+        each(table, &names, |name, value| {
+            let count = |least| whole(value, least, 1_000_000).map(|count| count as u32);
+            match name {
+                "sandboxes" => self.sandboxes = count(0)?,
+                "memory" => self.memory = Some(units::size(&file::scalar(value)?)?),
+                "cpus" => {
+                    let cpus = file::scalar(value)?
+                        .trim()
+                        .parse()
+                        .ok()
+                        .filter(|cpus: &f64| cpus.is_finite() && *cpus > 0.0);
+                    self.cpus =
+                        Some(cpus.ok_or_else(|| {
+                            Error::invalid("this is no number above 0", "Write 8, or 0.5.")
+                        })?);
+                }
+                "calls" => self.calls = count(1)?,
+                "streams" => self.streams = count(0)?,
+                "requests-per-second" => self.requests_per_second = count(1)?,
+                _ => self.upload = units::size(&file::scalar(value)?)?,
+            }
+            Ok(())
+        })
+        .map(|()| self)
+    }
+}
+
+/// Visits keys in the order of `names`, which may be written in any letter case, with dashes or underscores.
+fn each(
+    table: &Table,
+    names: &[&'static str],
+    mut take: impl FnMut(&'static str, &Value) -> Result<()>,
+) -> Result<()> {
+    let mut found = BTreeMap::new();
+    for (key, value) in table {
+        let plain = key.trim().to_lowercase().replace('_', "-");
+        let position = names.iter().position(|name| *name == plain).ok_or_else(|| {
+            let all = format!("Choose from: {}.", names.join(", "));
+            Error::invalid(
+                format!("{key:?} does not belong here"),
+                suggest(&plain, names.iter().copied(), &all),
+            )
+        })?;
+        if found.insert(position, value).is_some() {
+            return Err(Error::invalid(format!("{plain} is set twice"), "Keep one."));
+        }
+    }
+    found.into_iter().try_for_each(|(position, value)| {
+        take(names[position], value).map_err(|error| error.at(names[position]))
+    })
+}
+
+fn section(value: &Value) -> Result<&Table> {
+    value.as_table().ok_or_else(|| {
+        Error::invalid("this must be a table", "Write its name in single [brackets], as a heading.")
+    })
+}
+
+fn texts(value: &Value) -> Result<Vec<String>> {
+    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    items.iter().map(|item| Ok(file::scalar(item)?.trim().into())).collect()
+}
+
+fn whole(value: &Value, least: i64, most: i64) -> Result<i64> {
+    let number = file::scalar(value)?.trim().parse().ok().filter(|number| (least..=most).contains(number));
+    number.ok_or_else(|| {
+        Error::invalid("this is out of range or no whole number", format!("Give one from {least} to {most}."))
+    })
+}

@@ -1,0 +1,193 @@
+//! The server's own SQLite file: tokens, and whose each sandbox is. All else is in the journal.
+
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior, params};
+use serde::Serialize;
+
+use super::locked;
+use crate::Home;
+use crate::error::{Code, Error, Result};
+use crate::units::{now_ms, timestamp};
+
+const VERSION: i64 = 1;
+const SCHEMA: &str = "
+CREATE TABLE tokens (
+    id TEXT PRIMARY KEY, tenant TEXT NOT NULL, hash TEXT NOT NULL UNIQUE, created_ms INTEGER NOT NULL, revoked_ms INTEGER
+) STRICT;
+-- `place` is the sandbox's name in the journal. One with no tenant waits in a pool.
+CREATE TABLE sandboxes (
+    place TEXT PRIMARY KEY, tenant TEXT, name TEXT, live INTEGER NOT NULL, memory INTEGER, cpus REAL
+) STRICT;
+CREATE INDEX sandboxes_by_name ON sandboxes (tenant, name);
+CREATE UNIQUE INDEX living_sandboxes ON sandboxes (tenant, name) WHERE live;
+";
+
+pub struct Store {
+    path: PathBuf,
+    connection: Mutex<Connection>,
+}
+
+#[derive(Serialize)]
+pub struct Token {
+    pub id: String,
+    pub tenant: String,
+    pub created: String,
+    pub revoked: Option<String>,
+}
+
+/// A tenant's sandbox.
+#[derive(Clone)]
+pub struct Claim {
+    pub place: String,
+    pub tenant: String,
+    pub name: String,
+}
+
+/// What sandboxes count against a quota.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub sandboxes: u64,
+    pub memory: u64,
+    pub cpus: f64,
+}
+
+impl Store {
+    pub fn open(home: &Home) -> Result<Self> {
+        let path = home.path.join("serve.db");
+        let _ = std::fs::File::options().create_new(true).append(true).mode(0o600).open(&path);
+        let connection = Connection::open(&path)
+            .map_err(|error| Error::state(format_args!("open {}", path.display()), error))?;
+        let store = Self { path, connection: connection.into() };
+        let version = store.with(|connection| {
+            connection.busy_timeout(Duration::from_secs(10))?;
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let version = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
+            if version == 0 {
+                transaction.execute_batch(SCHEMA)?;
+                transaction.pragma_update(None, "user_version", VERSION)?;
+            }
+            transaction.commit()?;
+            if version <= VERSION {
+                connection.pragma_update(None, "journal_mode", "WAL")?;
+            }
+            Ok::<i64, _>(version)
+        })?;
+        if version > VERSION {
+            let message =
+                format!("{} has version {version}, and this program knows {VERSION}", store.path.display());
+            return Err(Error::new(Code::JournalUnavailable, message)
+                .with_hint("A newer Cofferdam wrote it. Upgrade."));
+        }
+        Ok(store)
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
+        work(&mut locked(&self.connection))
+            .map_err(|error| Error::state(format_args!("use {}", self.path.display()), error))
+    }
+
+    fn change(&self, statement: &str, values: impl Params) -> Result<bool> {
+        self.with(|connection| Ok(connection.prepare_cached(statement)?.execute(values)? > 0))
+    }
+
+    fn select<T>(
+        &self,
+        query: &str,
+        values: impl Params,
+        read: fn(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        self.with(|connection| connection.prepare_cached(query)?.query_map(values, read)?.collect())
+    }
+
+    pub fn add_token(&self, id: &str, tenant: &str, hash: &str) -> Result<()> {
+        self.change(
+            "INSERT INTO tokens VALUES (?, ?, ?, ?, NULL)",
+            params![id, tenant, hash, now_ms() as i64],
+        )
+        .map(drop)
+    }
+
+    /// False if there is no such token.
+    pub fn revoke_token(&self, id: &str) -> Result<bool> {
+        self.change(
+            "UPDATE tokens SET revoked_ms = coalesce(revoked_ms, ?) WHERE id = ?",
+            params![now_ms() as i64, id],
+        )
+    }
+
+    pub fn tokens(&self) -> Result<Vec<Token>> {
+        self.select("SELECT id, tenant, created_ms, revoked_ms FROM tokens ORDER BY rowid", [], |row| {
+            let time = |ms: i64| timestamp(ms as u64);
+            let (created, revoked) = (time(row.get(2)?), row.get::<_, Option<_>>(3)?.map(time));
+            Ok(Token { id: row.get(0)?, tenant: row.get(1)?, created, revoked })
+        })
+    }
+
+    /// The id and the tenant of a token that has not been revoked.
+    pub fn token_by_hash(&self, hash: &str) -> Result<Option<(String, String)>> {
+        let query = "SELECT id, tenant FROM tokens WHERE hash = ? AND revoked_ms IS NULL";
+        Ok(self.select(query, [hash], |row| row.try_into())?.pop())
+    }
+
+    pub fn living(&self, tenant: Option<&str>) -> Result<Vec<Claim>> {
+        let query = "SELECT place, tenant, name FROM sandboxes WHERE live AND tenant = coalesce(?, tenant) ORDER BY name";
+        self.select(query, [tenant], |row| {
+            Ok(Claim { place: row.get(0)?, tenant: row.get(1)?, name: row.get(2)? })
+        })
+    }
+
+    pub fn find(&self, tenant: &str, name: &str) -> Result<Option<Claim>> {
+        let query = "SELECT place FROM sandboxes WHERE tenant = ? AND name = ? AND live";
+        let place = self.with(|connection| {
+            connection.prepare_cached(query)?.query_row([tenant, name], |row| row.get(0)).optional()
+        })?;
+        Ok(place.map(|place| Claim { place, tenant: tenant.into(), name: name.into() }))
+    }
+
+    /// Every place that has had this name, oldest first.
+    pub fn history(&self, tenant: &str, name: &str) -> Result<Vec<String>> {
+        let query = "SELECT place FROM sandboxes WHERE tenant = ? AND name = ? ORDER BY rowid";
+        self.select(query, [tenant, name], |row| row.get(0))
+    }
+
+    pub fn pooled(&self) -> Result<Vec<String>> {
+        self.select("SELECT place FROM sandboxes WHERE tenant IS NULL", [], |row| row.get(0))
+    }
+
+    pub fn ended(&self) -> Result<Vec<String>> {
+        self.select("SELECT place FROM sandboxes WHERE NOT live", [], |row| row.get(0))
+    }
+
+    pub fn add_pooled(&self, place: &str) -> Result<()> {
+        self.change("INSERT OR IGNORE INTO sandboxes (place, live) VALUES (?, 1)", [place]).map(drop)
+    }
+
+    /// Writes the claim if `allow` takes what its tenant would then have.
+    pub fn claim(&self, claim: &Claim, own: Usage, allow: impl FnOnce(Usage) -> Result<()>) -> Result<()> {
+        self.with(|connection| {
+            let query = "SELECT count(*), total(memory), total(cpus) FROM sandboxes WHERE tenant = ? AND live AND place <> ?";
+            let (count, memory, cpus): (i64, f64, f64) =
+                connection.query_row(query, [&claim.tenant, &claim.place], |row| row.try_into())?;
+            let (sandboxes, memory) = (count as u64 + 1, (memory as u64).saturating_add(own.memory));
+            let allowed = allow(Usage { sandboxes, memory, cpus: cpus + own.cpus });
+            if allowed.is_ok() {
+                let values = params![claim.place, claim.tenant, claim.name, own.memory as i64, own.cpus];
+                connection.execute("INSERT OR REPLACE INTO sandboxes VALUES (?, ?, ?, 1, ?, ?)", values)?;
+            }
+            Ok(allowed)
+        })?
+    }
+
+    /// The row stays, as the way to its transcript.
+    pub fn end(&self, place: &str) -> Result<()> {
+        self.change("UPDATE sandboxes SET live = 0 WHERE place = ?", [place]).map(drop)
+    }
+
+    pub fn forget(&self, place: &str) -> Result<()> {
+        self.change("DELETE FROM sandboxes WHERE place = ?", [place]).map(drop)
+    }
+}

@@ -1,0 +1,147 @@
+//! Who is calling, and how much each tenant may have under way.
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::sync::{Arc, Mutex};
+
+use governor::{DefaultDirectRateLimiter, RateLimiter};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::policy::{Policy, Quota};
+use super::reply::Refusal;
+use super::{Store, locked};
+use crate::CancellationToken;
+use crate::error::{Code, Error, Result};
+use crate::text::digest;
+
+pub const DEFAULT_TENANT: &str = "default";
+/// The id of the token in `COFFERDAM_TOKEN`, which is kept in memory alone.
+const FROM_ENVIRONMENT: &str = "environment";
+/// Bytes of JSON that one tenant's requests may hold at once.
+const BODIES: usize = 128 << 20;
+
+/// Gives the token's id, and the token. Only its hash is kept, which is enough for 256 random bits.
+pub fn issue_token(store: &Store, tenant: &str) -> Result<(String, String)> {
+    crate::spec::check_name(tenant)
+        .map_err(|error| Error::invalid(format!("{tenant:?} cannot be a tenant's name"), error.hint()))?;
+    let mut random = [0; 32];
+    let drawn = super::listener::cryptography().secure_random.fill(&mut random);
+    drawn.map_err(|_| Error::new(Code::IoError, "the system gave no random numbers"))?;
+    let (id, token) = (crate::home::random_id()[..8].to_owned(), format!("cofferdam_{}", digest(&random)));
+    store.add_token(&id, tenant, &digest(token.as_bytes())).map(|()| (id, token))
+}
+
+pub struct Tenants {
+    store: Arc<Store>,
+    environment_hash: Option<String>,
+    draining: CancellationToken,
+    tenants: Mutex<HashMap<String, Arc<Tenant>>>,
+    /// By token id.
+    streams_end: Mutex<HashMap<String, CancellationToken>>,
+}
+
+pub struct Tenant {
+    pub name: String,
+    pub quota: Quota,
+    rate: DefaultDirectRateLimiter,
+    calls: Arc<Semaphore>,
+    streams: Arc<Semaphore>,
+    bodies: Arc<Semaphore>,
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    pub tenant: Arc<Tenant>,
+    pub token_id: String,
+    /// Cancelled when the token is revoked, or the server drains.
+    pub streams_end: CancellationToken,
+}
+
+impl Tenants {
+    /// Also gives a first token, if none was ever made and none is set.
+    pub fn open(store: Arc<Store>, draining: CancellationToken) -> Result<(Self, Option<String>)> {
+        let set = std::env::var("COFFERDAM_TOKEN").ok().filter(|token| !token.trim().is_empty());
+        let is_first_start = set.is_none() && store.tokens()?.is_empty();
+        let first = is_first_start.then(|| issue_token(&store, DEFAULT_TENANT)).transpose()?;
+        let environment_hash = set.map(|token| digest(token.trim().as_bytes()));
+        let tenants = Self {
+            store,
+            environment_hash,
+            draining,
+            tenants: Mutex::default(),
+            streams_end: Mutex::default(),
+        };
+        Ok((tenants, first.map(|(_, token)| token)))
+    }
+
+    /// Hashes are compared, so the time that it takes tells nothing of a token.
+    pub fn identify(&self, authorization: Option<&str>, policy: &Policy) -> Result<Caller> {
+        let unknown = |why| Error::new(Code::Unauthorized, why);
+        let (_, token) = authorization
+            .and_then(|header| header.trim().split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .ok_or_else(|| unknown("the request has no token"))?;
+        let hash = digest(token.trim().as_bytes());
+        let (token_id, name) = match self.environment_hash.as_ref() == Some(&hash) {
+            true => (FROM_ENVIRONMENT.into(), DEFAULT_TENANT.into()),
+            false => self
+                .store
+                .token_by_hash(&hash)?
+                .ok_or_else(|| unknown("the token is unknown, or was revoked"))?,
+        };
+        let tenant = locked(&self.tenants)
+            .entry(name)
+            .or_insert_with_key(|name| Tenant::new(name, policy).into())
+            .clone();
+        let streams_end = locked(&self.streams_end)
+            .entry(token_id.clone())
+            .or_insert_with(|| self.draining.child_token())
+            .clone();
+        Ok(Caller { tenant, token_id, streams_end })
+    }
+
+    pub fn end_revoked_streams(&self) -> Result<()> {
+        let revoked = self.store.tokens()?.into_iter().filter(|token| token.revoked.is_some());
+        revoked
+            .filter_map(|token| locked(&self.streams_end).remove(&token.id))
+            .for_each(|streams| streams.cancel());
+        Ok(())
+    }
+}
+
+impl Tenant {
+    fn new(name: &str, policy: &Policy) -> Self {
+        let quota = policy.quota(name);
+        let rate = NonZeroU32::new(quota.requests_per_second).unwrap_or(NonZeroU32::MIN);
+        let [calls, streams, bodies] = [quota.calls as usize, quota.streams as usize, BODIES]
+            .map(|permits| Semaphore::new(permits).into());
+        Self {
+            name: name.into(),
+            quota,
+            rate: RateLimiter::direct(governor::Quota::per_second(rate)),
+            calls,
+            streams,
+            bodies,
+        }
+    }
+
+    pub fn count_request(&self) -> Result<(), Refusal> {
+        let too_fast = |_| Refusal::too_many(format!("{} requests a second", self.quota.requests_per_second));
+        self.rate.check().map_err(too_fast)
+    }
+
+    pub fn begin_call(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let too_many = |_| Refusal::too_many(format!("{} calls at once", self.quota.calls));
+        self.calls.clone().try_acquire_owned().map_err(too_many)
+    }
+
+    pub fn begin_stream(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let too_many = |_| Refusal::too_many(format!("{} open streams", self.quota.streams));
+        self.streams.clone().try_acquire_owned().map_err(too_many)
+    }
+
+    pub fn hold_bytes(&self, count: usize) -> Result<OwnedSemaphorePermit, Refusal> {
+        let too_many = |_| Refusal::too_many("128 MiB of JSON bodies at once".into());
+        self.bodies.clone().try_acquire_many_owned(count.min(BODIES) as u32).map_err(too_many)
+    }
+}
