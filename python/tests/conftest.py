@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from cofferdam import AsyncSandbox, Sandbox
+from serving import TOKEN, Server
 from support import Docker, unavailable
 
 
@@ -68,3 +69,33 @@ def box():
 async def async_box():
     async with AsyncSandbox.create() as box:
         yield box
+
+
+@pytest.fixture
+def serve(cofferdam_command, home, monkeypatch):
+    """Starts servers, and stops them at the end."""
+    monkeypatch.setenv("COFFERDAM_TOKEN", TOKEN)
+    servers = []
+
+    def serve(policy="", *arguments):
+        servers.append(Server(cofferdam_command, home, policy, arguments))
+        return servers[-1]
+
+    yield serve
+    for server in servers:
+        if server.process.returncode is None:
+            assert server.stop() == 0
+        assert "panicked" not in server.log_file.read_text()
+
+
+@pytest.fixture
+def server(serve):
+    return serve()
+
+
+@pytest.fixture
+def api(server):
+    """A client of a server that has the local sandbox `dev`."""
+    with server.client() as api:
+        api.up()
+        yield api
