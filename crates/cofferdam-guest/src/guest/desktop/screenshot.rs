@@ -1,7 +1,9 @@
 //! From the screen's pixels to a PNG.
 
 use x11rb::connection::Connection;
-use x11rb::protocol::xproto::{ConnectionExt, ImageFormat, ImageOrder, VisualClass};
+use x11rb::errors::ConnectionError;
+use x11rb::protocol::xproto::{ConnectionExt, GetImageReply, ImageFormat, ImageOrder, VisualClass};
+use x11rb::x11_utils::TryParse;
 
 use super::Result;
 use super::display::Display;
@@ -11,8 +13,12 @@ pub struct Capture {
     view: View,
     display: String,
     layout: Layout,
-    pixels: Vec<u8>,
+    /// The server's reply as it came, since fresh memory costs more than all the rest.
+    reply: Vec<u8>,
 }
+
+/// What comes before the pixels in a reply.
+const HEADER: usize = 32;
 
 /// How the server writes a pixel.
 #[derive(PartialEq)]
@@ -54,8 +60,12 @@ fn frame(display: &Display, framing: &Framing) -> Result<View> {
 pub fn capture(display: &Display, framing: &Framing) -> Result<Capture> {
     let view @ View { origin: (x, y), region: (width, height), .. } = frame(display, framing)?;
     let (format, root) = (ImageFormat::Z_PIXMAP, display.root);
-    let image =
-        display.x.get_image(format, root, x as i16, y as i16, width as u16, height as u16, !0)?.reply()?;
+    let asked = display.x.get_image(format, root, x as i16, y as i16, width as u16, height as u16, !0)?;
+    let reply = asked.raw_reply()?;
+    // With no length, the header can be read alone.
+    let mut header: [u8; HEADER] = reply.first_chunk().copied().unwrap_or_default();
+    header[4..8].fill(0);
+    let (image, _) = GetImageReply::try_parse(&header).map_err(ConnectionError::from)?;
     let setup = display.x.setup();
     let mut visuals =
         setup.roots.iter().flat_map(|root| &root.allowed_depths).flat_map(|depth| &depth.visuals);
@@ -68,17 +78,32 @@ pub fn capture(display: &Display, framing: &Framing) -> Result<Capture> {
         is_big_endian: setup.image_byte_order == ImageOrder::MSB_FIRST,
         masks: [visual.red_mask, visual.green_mask, visual.blue_mask],
     });
-    let is_whole = |layout: &Layout| image.data.len() / height as usize >= width as usize * layout.bytes;
+    let is_whole =
+        |layout: &Layout| (reply.len() - HEADER) / height as usize >= width as usize * layout.bytes;
     let layout = layout
         .filter(|layout| (1..=4).contains(&layout.bytes) && !layout.masks.contains(&0) && is_whole(layout))
         .ok_or_else(|| {
             Failure::new(Reason::Unsupported, format!("the screen has a palette, at depth {}", image.depth))
                 .hint("Start the X server with a depth of 16 or 24.")
         })?;
-    Ok(Capture { view, display: display.address.to_string(), layout, pixels: image.data })
+    Ok(Capture { view, display: display.address.to_string(), layout, reply })
 }
 
 impl Layout {
+    fn convert(&self, mut reply: Vec<u8>, (width, height): Extent) -> Vec<u8> {
+        let (length, height) = (width as usize * 3, height as usize);
+        let (stride, mut rgb) = ((reply.len() - HEADER) / height, vec![0; length]);
+        // Rows that grow would overwrite the next ones.
+        let source = (stride < length).then(|| reply.clone());
+        reply.resize(reply.len().max(length * height), 0);
+        for row in 0..height {
+            self.to_rgb(&source.as_ref().unwrap_or(&reply)[HEADER + row * stride..][..stride], &mut rgb);
+            reply[row * length..][..length].copy_from_slice(&rgb);
+        }
+        reply.truncate(length * height);
+        reply
+    }
+
     fn to_rgb(&self, row: &[u8], rgb: &mut [u8]) {
         let rgb = rgb.as_chunks_mut::<3>().0;
         if *self == USUAL {
@@ -101,13 +126,8 @@ impl Layout {
 
 impl Capture {
     pub fn encode(self) -> Result<Picture> {
-        let Self { view, display, layout, pixels } = self;
-        let (width, height) = (view.region.0 as usize, view.region.1 as usize);
-        let mut rgb = vec![0; width * height * 3];
-        for (row, rgb) in pixels.chunks_exact(pixels.len() / height).zip(rgb.chunks_exact_mut(width * 3)) {
-            layout.to_rgb(row, rgb);
-        }
-        drop(pixels);
+        let Self { view, display, layout, reply } = self;
+        let mut rgb = layout.convert(reply, view.region);
         if view.image != view.region {
             rgb = resize(&rgb, view.region, view.image);
         }
@@ -182,11 +202,13 @@ mod tests {
 
     #[test]
     fn pixels_of_other_layouts_become_full_range_rgb() {
-        let mut rgb = [0; 6];
+        let convert = |layout: Layout, pixels: &[u8]| layout.convert([&[0; HEADER], pixels].concat(), (1, 2));
         let masks = [0xf800, 0x07e0, 0x001f];
-        Layout { bytes: 2, is_big_endian: false, masks }.to_rgb(&[0x00, 0xf8, 0xff, 0x07], &mut rgb);
-        assert_eq!(rgb, [255, 0, 0, 0, 255, 255]);
-        Layout { is_big_endian: true, ..USUAL }.to_rgb(&[0, 1, 2, 3, 0, 4, 5, 6], &mut rgb);
-        assert_eq!(rgb, [1, 2, 3, 4, 5, 6]);
+        let short = Layout { bytes: 2, is_big_endian: false, masks };
+        assert_eq!(convert(short, &[0x00, 0xf8, 0xff, 0x07]), [255, 0, 0, 0, 255, 255]);
+        assert_eq!(
+            convert(Layout { is_big_endian: true, ..USUAL }, &[0, 1, 2, 3, 0, 4, 5, 6]),
+            [1, 2, 3, 4, 5, 6]
+        );
     }
 }
