@@ -46,6 +46,9 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
         Ok(linker) => flags.push(format!("-Clinker={linker}")),
         Err(_) => {}
     }
+    if for_linux {
+        flags.push(format!("-Clink-arg=-T{}", setting_aside(out).display()));
+    }
     let optimized = variable("PROFILE") == "release";
     let profile: &[_] = if optimized {
         &[("OPT_LEVEL", "z"), ("LTO", "fat"), ("CODEGEN_UNITS", "1")]
@@ -80,4 +83,19 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
         std::process::exit(1);
     }
     out.join("target").join(target).join("release/cofferdam_guest")
+}
+
+/// A linker script. The kernel maps a program in runs of pages, so code that only workers run would count towards the
+/// idle guest's memory if it lay among the rest.
+fn setting_aside(out: &Path) -> PathBuf {
+    // Parts of symbols, in which a name follows its length.
+    let names =
+        "7desktop x11rb xkeysym 3png deflate flate2 miniz_oxide adler regex aho_corasick 6ignore globset";
+    let text = [".text", ".rodata"].map(|section| {
+        let patterns: String = names.split(' ').map(|name| format!(" {section}.*{name}*")).collect();
+        format!("SECTIONS {{ {section}.aside : {{ *({patterns} ) }} }} INSERT BEFORE {section};\n")
+    });
+    let script = out.join("aside.ld");
+    fs::write(&script, text.concat()).expect("OUT_DIR is writable");
+    script
 }
