@@ -95,7 +95,7 @@ def test_schemathesis_finds_no_server_error(serve, tmp_path):
     # It would remove `dev` before it had tried the other routes on it.
     for selection in ["--exclude-method", "--include-method"]:
         command = [sys.executable, "-m", "schemathesis.cli", *arguments, selection, "DELETE"]
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
         assert result.returncode == 0, result.stdout + result.stderr
     log = server.log_file.read_text()
     assert '"status":5' not in log and log.count('"status":200') > 50

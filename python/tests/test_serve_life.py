@@ -27,7 +27,7 @@ def test_a_killed_server_loses_no_sandbox_job_or_transcript(server, api):
     assert api.status()["generation"] == 1 and "before\n" in str(api.log()[2]["stdout"]["text"])
     api.sh("touch go")
     assert api.exec(GATED, key="k")["stdout"]["text"] == "done\n" and api.sh("cat runs") == "x"
-    second = subprocess.run([server.command, "serve", "--listen", "0"], capture_output=True, text=True)
+    second = subprocess.run([server.command, "serve", "--listen", "0"], capture_output=True, text=True, check=False)
     assert second.returncode == 125 and "another server" in second.stderr
 
 

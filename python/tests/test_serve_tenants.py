@@ -148,7 +148,7 @@ def test_the_policy_sets_defaults_maximums_and_quotas(serve, docker, tmp_path):
 def test_a_bad_policy_is_refused_at_the_start(cofferdam_command, home, policy, said):
     (home / "policy.toml").write_text(policy)
     command = [cofferdam_command, "serve", "--listen", "0", "--policy", home / "policy.toml"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert result.returncode == 2 and said in result.stderr and "policy.toml" in result.stderr
 
 

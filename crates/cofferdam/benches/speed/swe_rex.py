@@ -15,6 +15,7 @@ from swerex.runtime.remote import RemoteRuntime
 
 LOOPBACK = "127.0.0.1"
 CALLS_PER_TURN = 9
+CONNECTIONS = 16
 
 
 def free_port() -> int:
@@ -33,12 +34,27 @@ async def time_call(runtime: RemoteRuntime, call: str) -> float:
     return time.perf_counter() - began
 
 
+async def time_crowd(runtime: RemoteRuntime) -> float:
+    """The time for each call, with several under way."""
+
+    async def drive() -> None:
+        for _ in range(CALLS_PER_TURN):
+            await time_call(runtime, "execute")
+
+    began = time.perf_counter()
+    await asyncio.gather(*(drive() for _ in range(CONNECTIONS)))
+    return (time.perf_counter() - began) / (CONNECTIONS * CALLS_PER_TURN)
+
+
 async def answer(port: int, token: str) -> None:
     runtime = RemoteRuntime(host=f"http://{LOOPBACK}", port=port, auth_token=token)
     await runtime.wait_until_alive(timeout=20)
     await runtime.create_session(CreateBashSessionRequest())
     for line in sys.stdin:
-        times = [await time_call(runtime, line.strip()) for _ in range(CALLS_PER_TURN)]
+        if (call := line.strip()) == "crowd":
+            times = [await time_crowd(runtime)]
+        else:
+            times = [await time_call(runtime, call) for _ in range(CALLS_PER_TURN)]
         print(statistics.median(times), flush=True)
     await runtime.close()
 

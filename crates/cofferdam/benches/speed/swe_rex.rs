@@ -9,7 +9,7 @@ use std::time::Duration;
 /// Its client imports `aiohttp`, which it does not declare.
 const PACKAGES: [&str; 2] = ["swe-rex==1.4.0", "aiohttp==3.14.5"];
 
-/// Its calls are `run_in_session` and `execute`.
+/// Its calls are `run_in_session`, `execute`, and `crowd` for many of the latter at once.
 pub fn start() -> io::Result<Timer> {
     let mut command = Command::new(install()?);
     // Isolated, so that neither the user's Python settings nor the script's folder affect its imports.

@@ -1,0 +1,161 @@
+//! `cofferdam serve`: one call, sixteen at once, a sandbox from a pool, and its memory with many open.
+
+use std::cell::Cell;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use cofferdam::Command;
+use cofferdam_lab::{memory_kib, wait_until};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::rig::{Link, Rig, succeed};
+use crate::swe_rex;
+use crate::table::{Row, Target};
+use crate::timing::{medians, time, turn};
+
+const ROUNDS: usize = 100;
+/// As in `swe_rex.py`.
+const CONNECTIONS: u32 = 16;
+const CALLS_EACH: u32 = 50;
+const OPEN: usize = 200;
+
+struct Server {
+    process: Child,
+    address: String,
+}
+
+impl Server {
+    fn start(rig: &Rig, policy: &str) -> Self {
+        let file = rig.scratch();
+        std::fs::write(&file, policy).expect("write the policy");
+        let mut serve = rig.cofferdam(&["serve", "--json", "--listen", "0", "--policy"]);
+        serve.arg(file).env("COFFERDAM_TOKEN", "speed").env("DOCKER_HOST", rig.docker().host());
+        let log = std::fs::File::create(rig.scratch()).expect("make its log");
+        let mut process = serve.stdout(Stdio::piped()).stderr(log).spawn().expect("start the server");
+        let line = BufReader::new(process.stdout.take().expect("its output is piped")).lines().next();
+        let greeting: Value =
+            serde_json::from_str(&line.expect("a greeting").expect("a line")).expect("JSON");
+        Self { process, address: greeting["url"].as_str().expect("a URL").replace("http://", "") }
+    }
+
+    fn connect(&self) -> Connection {
+        let stream = TcpStream::connect(&self.address).expect("connect");
+        stream.set_nodelay(true).expect("set an option");
+        Connection(stream)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = kill_process(Pid::from_child(&self.process), Signal::TERM);
+        let _ = self.process.wait();
+    }
+}
+
+/// As little of HTTP as will do, so that the client's own cost stays out of the figures.
+struct Connection(TcpStream);
+
+impl Connection {
+    fn ask(&self, method: &str, path: &str, body: &str) -> String {
+        let head =
+            format!("Host: localhost\r\nAuthorization: Bearer speed\r\nContent-Length: {}", body.len());
+        (&self.0)
+            .write_all(format!("{method} {path} HTTP/1.1\r\n{head}\r\n\r\n{body}").as_bytes())
+            .expect("send");
+        let mut reader = BufReader::new(&self.0);
+        let head: Vec<String> =
+            (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let mut body = String::new();
+        reader.take(length.expect("a length")).read_to_string(&mut body).expect("a body");
+        assert!(head[0].starts_with("HTTP/1.1 2"), "{body}");
+        body
+    }
+
+    fn sandbox(&self, method: &str, name: &str, body: &str) -> String {
+        self.ask(method, &format!("/v1/sandboxes/{name}"), body)
+    }
+
+    fn exec(&self, name: &str) {
+        let receipt = self.sandbox("POST", &format!("{name}/tools/exec"), r#"{"command": "true"}"#);
+        assert!(receipt.contains(r#""exit_code":0"#), "{receipt}");
+    }
+}
+
+pub fn run(rig: &Rig) -> Vec<Row> {
+    let mut rows = calls(rig);
+    rows.extend([from_a_pool(rig), many_open(rig)]);
+    rows
+}
+
+fn calls(rig: &Rig) -> Vec<Row> {
+    let policy = format!("defaults.image = {:?}\nquota.requests-per-second = 100000", rig.image());
+    let (subject, server) = (rig.subject(Link::Direct), Server::start(rig, &policy));
+    let connection = server.connect();
+    connection.sandbox("PUT", "calls", "");
+    let rust = || turn(&|| drop(subject.exec(Command::script("true"))));
+    let [ours, rust] = medians(ROUNDS, [&|| turn(&|| connection.exec("calls")), &rust]);
+    let within = Target::Within(1.0, Duration::from_millis(1));
+    let mut rows = vec![Row::timed("HTTP `exec`", ours, "the Rust call", rust, within)];
+    let crowd = || {
+        let drive =
+            || std::iter::repeat_n(&server.connect(), CALLS_EACH as usize).for_each(|own| own.exec("calls"));
+        time(|| std::thread::scope(|scope| (0..CONNECTIONS).for_each(|_| drop(scope.spawn(drive)))))
+            / (CONNECTIONS * CALLS_EACH)
+    };
+    let peer = swe_rex::start().expect("install SWE-ReX from PyPI");
+    let [ours, theirs] = medians(5, [&crowd, &|| peer.turn("crowd")]);
+    let rate = |each: Duration| format!("{:.0} a second", 1.0 / each.as_secs_f64());
+    rows.push(Row {
+        ours: rate(ours),
+        peer: format!("{}, SWE-ReX `execute`, with no container", rate(theirs)),
+        ..Row::timed(
+            format!("HTTP `exec` on {CONNECTIONS} connections"),
+            ours,
+            "",
+            theirs,
+            Target::TimesFaster(3.0),
+        )
+    });
+    server.connect().sandbox("DELETE", "calls", "");
+    rows
+}
+
+fn from_a_pool(rig: &Rig) -> Row {
+    let server = Server::start(rig, &format!("defaults.image = {:?}\npools.warm.size = 2", rig.image()));
+    let (connection, serial) = (server.connect(), Cell::new(0));
+    let is_full = || connection.ask("GET", "/metrics", "").contains("cofferdam_pool_ready{pool=\"warm\"} 2");
+    let pooled = || {
+        let name = format!("pooled-{}", serial.replace(serial.get() + 1));
+        wait_until("a full pool", is_full);
+        let took = time(|| (connection.sandbox("PUT", &name, ""), connection.exec(&name)));
+        connection.sandbox("DELETE", &name, "");
+        wait_until("a full pool", is_full);
+        took
+    };
+    let cold =
+        || time(|| succeed(rig.docker().command().args(["run", "--network=none", rig.image(), "true"])));
+    let [ours, theirs] = medians(15, [&pooled, &cold]);
+    Row::timed(
+        "Create to first result over HTTP, from a pool",
+        ours,
+        "`docker run`",
+        theirs,
+        Target::Under(Duration::from_millis(20)),
+    )
+}
+
+fn many_open(rig: &Rig) -> Row {
+    let server = Server::start(rig, "");
+    let (connection, names) = (server.connect(), (0..OPEN).map(|number| format!("open-{number}")));
+    for name in names.clone() {
+        connection.sandbox("PUT", &name, "");
+        connection.exec(&name);
+    }
+    let peak = memory_kib(server.process.id(), "VmHWM").expect("it is still running") * 1024;
+    names.for_each(|name| drop(connection.sandbox("DELETE", &name, "")));
+    Row::sized(format!("Peak RSS of the server with {OPEN} local sandboxes open"), peak, 150_000_000)
+}
