@@ -78,38 +78,45 @@ impl User {
 
     /// Makes this process the user, for good.
     pub fn assume(&self, withheld_capabilities: u64) -> Result<(), Failure> {
-        if !geteuid().is_root() {
-            return if self.uid == geteuid().as_raw() {
-                Ok(())
-            } else {
-                Err(Failure::new(Reason::Unsupported, "only one user exists, since the guest is not root")
-                    .hint("Leave out -u, or use a container (--image)."))
-            };
-        }
-        let withheld = CapabilitySet::from_bits_retain(withheld_capabilities);
-        for capability in withheld.iter() {
-            let _ = rustix::thread::remove_capability_from_bounding_set(capability);
-        }
-        let groups: Vec<Gid> = self.groups.iter().map(|gid| Gid::from_raw(*gid)).collect();
-        let switched = rustix::thread::set_thread_groups(&groups)
-            // A user namespace with one id forbids the call, and has no other group to leave.
-            .or_else(|error| if self.uid == 0 { Ok(()) } else { Err(error) })
-            .and_then(|()| rustix::thread::set_thread_gid(Gid::from_raw(self.gid)))
-            .and_then(|()| rustix::thread::set_thread_uid(Uid::from_raw(self.uid)));
-        switched.map_err(|error| {
+        let is_root = geteuid().is_root();
+        self.switcher(withheld_capabilities)().map_err(|error| {
+            if !is_root {
+                return Failure::new(
+                    Reason::Unsupported,
+                    "only one user exists, since the guest is not root",
+                )
+                .hint("Leave out -u, or use a container (--image).");
+            }
             Failure::new(
                 Reason::Unsupported,
                 format!("the guest may not become user {}:{}", self.uid, self.gid),
             )
             .hint("The sandbox needs the SETUID and SETGID capabilities, and ids that exist in it.")
             .cause(error)
-        })?;
-        if self.uid == 0 && !withheld.is_empty() {
-            rustix::thread::capabilities(None)
-                .and_then(|held| keep_capabilities(held.permitted - withheld))
-                .map_err(|error| Failure::system("drop capabilities", error))?;
+        })
+    }
+
+    /// As `assume`, but what this gives allocates nothing.
+    pub fn switcher(&self, withheld_capabilities: u64) -> impl Fn() -> rustix::io::Result<()> {
+        let groups: Vec<Gid> = self.groups.iter().map(|gid| Gid::from_raw(*gid)).collect();
+        let withheld = CapabilitySet::from_bits_retain(withheld_capabilities);
+        move || {
+            if !geteuid().is_root() {
+                return if self.uid == geteuid().as_raw() { Ok(()) } else { Err(rustix::io::Errno::PERM) };
+            }
+            for capability in withheld.iter() {
+                let _ = rustix::thread::remove_capability_from_bounding_set(capability);
+            }
+            // A user namespace with one id forbids the call, and has no other group to leave.
+            rustix::thread::set_thread_groups(&groups)
+                .or_else(|error| if self.uid == 0 { Ok(()) } else { Err(error) })?;
+            rustix::thread::set_thread_gid(Gid::from_raw(self.gid))?;
+            rustix::thread::set_thread_uid(Uid::from_raw(self.uid))?;
+            if self.uid == 0 && !withheld.is_empty() {
+                keep_capabilities(rustix::thread::capabilities(None)?.permitted - withheld)?;
+            }
+            Ok(())
         }
-        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -32,20 +32,44 @@ impl Exec {
         })
     }
 
-    pub fn run(&self) -> Result<Infallible, Failure> {
+    /// Where the program may be, in the order of the search.
+    fn candidates(&self) -> impl Iterator<Item = PathBuf> {
+        let folders = if self.is_searched() { &self.search_path } else { "" };
+        folders
+            .split(':')
+            .map(|folder| Path::new(folder).join(&self.program))
+            .filter(|_| !self.program.is_empty())
+    }
+
+    fn executor(&self) -> impl Fn(&CStr) {
         let pointers = |strings: &[CString]| -> Vec<_> {
             strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect()
         };
         let (argv, env) = (pointers(&self.argv), pointers(&self.env));
-        let folders = if self.program.contains('/') { "" } else { &self.search_path };
-        let mut obstacle = None;
-        for candidate in folders.split(':').map(|folder| Path::new(folder).join(&self.program)) {
-            if self.program.is_empty() || !candidate.exists() && self.is_searched() {
-                continue;
-            }
-            let Ok(path) = CString::new(candidate.as_os_str().as_encoded_bytes()) else { continue };
-            // SAFETY: all three point to NUL-terminated strings, or null-terminated arrays of them, that outlive the call.
+        move |path| {
+            // SAFETY: all three point to NUL-terminated strings, or null-terminated arrays of them, which the
+            // closure's borrow of `self` keeps alive.
             unsafe { libc::execve(path.as_ptr(), argv.as_ptr(), env.as_ptr()) };
+        }
+    }
+
+    /// As `run`, but what this gives allocates nothing, and tells no reason.
+    pub fn silently(&self) -> impl Fn() {
+        let paths: Vec<CString> = self.candidates().filter_map(|path| c_path(&path)).collect();
+        let execute = self.executor();
+        move || {
+            paths
+                .iter()
+                .filter(|path| rustix::fs::stat(path.as_c_str()).is_ok())
+                .for_each(|path| execute(path))
+        }
+    }
+
+    pub fn run(&self) -> Result<Infallible, Failure> {
+        let (execute, mut obstacle) = (self.executor(), None);
+        for candidate in self.candidates().filter(|candidate| candidate.exists() || !self.is_searched()) {
+            let Some(path) = c_path(&candidate) else { continue };
+            execute(&path);
             let error = io::Error::last_os_error();
             obstacle.get_or_insert((candidate, error));
         }
@@ -84,6 +108,10 @@ impl Exec {
         }
         .cause(error)
     }
+}
+
+pub fn c_path(path: &Path) -> Option<CString> {
+    CString::new(path.as_os_str().as_encoded_bytes()).ok()
 }
 
 pub fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {

@@ -10,7 +10,8 @@ use rustix::fs::FileType;
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Gid, Pid, Uid, WaitOptions};
 
-use super::exec::{Exec, names_in};
+use super::exec::{Exec, c_path, names_in};
+use super::quick;
 use crate::guest::files::{self, Turn};
 use crate::guest::users::User;
 use crate::guest::workspace::FALLBACK_HOME;
@@ -52,13 +53,19 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
         }
     }
 
+    if let Work::Execute(exec) = &work
+        && let Some(pid) = start_quickly(exec, &user, &cwd, &stdio, launch, settings)
+    {
+        return Ok(pid);
+    }
     let could_not_fork = |error: io::Error| Failure::system("start a process", error);
     let (failures, failure_writer) =
         pipe_with(PipeFlags::CLOEXEC).map_err(|error| could_not_fork(error.into()))?;
     let pid = system::fork(move || {
-        let ready = isolate(stdio, launch.terminal.is_some())
+        let ready = isolate(&stdio, launch.terminal.is_some())
             .map_err(|error| Failure::system("set up a process", error))
             .and_then(|()| user.assume(settings.withheld_capabilities));
+        drop(stdio);
         let Err(failure) = match (ready, work) {
             (Err(failure), _) => Err(failure),
             (Ok(()), Work::Execute(exec)) => enter(&cwd, launch.make_cwd).and_then(|()| exec.run()),
@@ -86,6 +93,28 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
     Err(failure)
 }
 
+fn start_quickly(
+    exec: &Exec,
+    user: &User,
+    cwd: &Path,
+    stdio: &[OwnedFd],
+    launch: &Launch,
+    settings: &Settings,
+) -> Option<Pid> {
+    let (execute, switch, cwd) =
+        (exec.silently(), user.switcher(settings.withheld_capabilities), c_path(cwd)?);
+    let work = || {
+        if isolate(stdio, launch.terminal.is_some()).is_ok()
+            && switch().is_ok()
+            && rustix::process::chdir(cwd.as_c_str()).is_ok()
+        {
+            execute();
+        }
+    };
+    // SAFETY: each step is a system call on what was prepared above. A keeper has one thread and no signal handler.
+    unsafe { quick::start(&work) }
+}
+
 fn is_fifo(stat: rustix::fs::Stat) -> bool {
     FileType::from_raw_mode(stat.st_mode) == FileType::Fifo
 }
@@ -110,8 +139,9 @@ pub fn environment(
     env
 }
 
-fn isolate(stdio: Vec<OwnedFd>, on_terminal: bool) -> io::Result<()> {
-    let [stdin, stdout, stderr] = &stdio[..] else { return Err(rustix::io::Errno::MFILE.into()) };
+/// Allocates nothing.
+fn isolate(stdio: &[OwnedFd], on_terminal: bool) -> io::Result<()> {
+    let [stdin, stdout, stderr] = stdio else { return Err(rustix::io::Errno::MFILE.into()) };
     rustix::process::setsid()?;
     if on_terminal {
         rustix::process::ioctl_tiocsctty(stdin)?;

@@ -4,6 +4,7 @@
 mod exec;
 mod launch;
 mod pool;
+mod quick;
 
 use std::io::{self, IoSliceMut, Write};
 use std::mem::MaybeUninit;
