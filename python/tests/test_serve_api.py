@@ -146,7 +146,9 @@ def test_exec_streams_and_its_command_outlives_the_stream(api):
     assert next(stream) == ("stdout", "6,0", {"offset": 0, "text": "first\n"})
     stream.close()
     api.sh("touch go")
-    assert ok(api.tool("job", action="wait", id="j"))["stdout"]["text"] == "first\ndone\n"
+    request["headers"]["Last-Event-ID"] = "4,0"
+    *rest, (_, _, receipt) = api.events("dev/tools/exec", "POST", **request)
+    assert "".join(data["text"] for *_, data in rest) == "t\ndone\n" and receipt["exit_code"] == 0
 
 
 def test_the_log_is_live_and_resumes(api):
@@ -192,7 +194,12 @@ async def test_mcp_works_in_the_tenant_s_sandbox(server, mode):
         server.stop(kill=True)
         server.start()
         assert (await client.call_tool("read_file", {"path": "a"})).content[0].text == "hi\n"
-    assert server.client().sh("cat a") == "hi"
+        assert server.client().sh("cat a") == "hi"
+        ok(server.client().delete("/v1/sandboxes/dev"))
+        replaced = await client.call_tool("list_files")
+        assert "this is a new one" in replaced.content[0].text
+        assert "workspace" in replaced.structured_content["repairs"][0]["lost"]
+        assert (await client.call_tool("list_files")).content[0].text == "No files."
 
 
 def test_mcp_checks_host_and_origin(serve):

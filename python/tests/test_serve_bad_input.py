@@ -16,7 +16,7 @@ def test_bad_bodies_are_refused_with_the_cause(server, api):
         b"{",
         b"[]",
         b"\xff",
-        b"[" * 100_000,
+        b"[" * 10_000,
         b'{"a":' * 200 + b"1" + b"}" * 200,
         b'{"env": 18446744073709551615}',
     ]:
@@ -26,6 +26,8 @@ def test_bad_bodies_are_refused_with_the_cause(server, api):
     with server.raw(f"POST {EXEC}", "Content-Length: 40000000\r\n") as connection:
         assert connection.recv(4096).startswith(b"HTTP/1.1 413")
     refused(api.post(EXEC, content=iter([b" " * (1 << 20)] * 48)), 413, "limit_exceeded")
+    refused(api.tool("exec", argv=[0] * 100_001), 422, "limit_exceeded")
+    assert api.exec("wc -c", input='",' * 100_001)["stdout"]["text"] == "200002\n"
     refused(api.tool("exec", command="true", max_output="1g"), 422, "limit_exceeded")
     refused(api.tool("exce"), 404, "invalid_argument")
     refused(api.put("/v1/sandboxes/..%2Fx"), 400, "invalid_argument")

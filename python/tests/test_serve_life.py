@@ -27,7 +27,9 @@ def test_a_killed_server_loses_no_sandbox_job_or_transcript(server, api):
     assert api.status()["generation"] == 1 and "before\n" in str(api.log()[2]["stdout"]["text"])
     api.sh("touch go")
     assert api.exec(GATED, key="k")["stdout"]["text"] == "done\n" and api.sh("cat runs") == "x"
-    second = subprocess.run([server.command, "serve", "--listen", "0"], capture_output=True, text=True, check=False)
+    second = subprocess.run(
+        [server.command, "serve", "--listen", "0"], capture_output=True, text=True, check=False
+    )
     assert second.returncode == 125 and "another server" in second.stderr
 
 
@@ -79,6 +81,10 @@ def test_a_pool_hands_each_sandbox_over_once(serve, docker):
         == 6
     )
     wait_until(lambda: api.metric("pool_ready") == 2)
+    docker("rm", "-f", *docker("ps", "-q").split())
+    assert api.up(**spec, repair="safe")["state"] == "running" and api.sh("cat /set-up") == "ready"
+    ok(api.delete("/v1/sandboxes/dev"))
+    wait_until(lambda: api.metric("pool_ready") == 2)
     strays = set(docker("ps", "-q").split())
     server.stop(kill=True)
     server.start()
@@ -105,3 +111,30 @@ def test_a_finished_job_reaches_the_journal_with_nobody_asking(server, api):
     query = "SELECT 1 FROM entries WHERE call = 'j' AND kind = 'result'"
     with closing(sqlite3.connect(server.home / "journal.db")) as journal:
         wait_until(lambda: journal.execute(query).fetchall())
+
+
+def test_a_repeated_put_disturbs_nothing(serve):
+    api = serve("allow.forward = true").client()
+    api.up()
+    port = ok(api.tool("forward", port=80))["local_port"]
+    api.up()
+    socket.create_connection(("127.0.0.1", port)).close()
+
+
+def test_a_drain_gives_an_mcp_call_its_job(serve):
+    server = serve("", "--drain", "0")
+    api = server.client()
+    api.up()
+    call = {
+        "jsonrpc": "2.0",
+        "id": 1,
+        "method": "tools/call",
+        "params": {"name": "exec", "arguments": {"command": GATED}},
+    }
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(
+            api.post, "/mcp?sandbox=dev", json=call, headers={"Accept": "application/json, text/event-stream"}
+        )
+        api.await_file("started")
+        assert server.stop() == 0
+        assert ok(answer.result())["result"]["structuredContent"]["outcome"] == "running"

@@ -3,6 +3,7 @@
 import re
 import ssl
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -58,7 +59,11 @@ def test_the_first_token_is_shown_once_kept_hashed_and_revocable(serve, home, mo
     api.put("/v1/sandboxes/dev/files", params={"path": "hidden-path"}, content=b"hidden-content")
     stream = api.events("dev/log")
     next(stream)
-    server.cli("token", "revoke", server.cli("token", "ls")[0]["id"])
+    server.token = token
+    with server.raw("PUT /v1/sandboxes/dev/files?path=a", "Content-Length: 9\r\n", b"a") as upload:
+        wait_until(lambda: "write /workspace/a" in str(api.log()))
+        server.cli("token", "revoke", server.cli("token", "ls")[0]["id"])
+        assert upload.recv(12) == b"HTTP/1.1 409"
     refused(api.get("/v1/sandboxes"), 401, "unauthorized")
     assert "end" not in [kind for kind, *_ in stream]
     server.stop()
@@ -167,3 +172,42 @@ def test_tls(serve, home):
         httpx.get(server.url.replace("https", "http") + "/healthz", trust_env=False)
     assert ok(server.client(verify=ssl.create_default_context(cafile=certificate)).get("/v1/sandboxes")) == []
     wait_until(lambda: '"status":200' in server.log_file.read_text())
+
+
+def test_a_put_that_meets_a_delete_is_held_to_the_policy(serve, docker):
+    server = serve('backends = ["docker"]\ndefaults.image = "localhost/busybox"\nmaximum.ttl = "1h"')
+    api = server.client()
+    api.up()
+    with ThreadPoolExecutor() as pool:
+        for _ in range(3):
+            removal = pool.submit(api.delete, "/v1/sandboxes/dev")
+            wait_until(
+                lambda removal=removal: (
+                    removal.done() or api.get("/v1/sandboxes/dev").json().get("state") != "running"
+                )
+            )
+            status = api.up()
+            assert status["backend"] == "docker" and status["expires"] and removal.result().is_success
+
+
+def test_a_change_under_way_frees_no_quota(serve, docker):
+    api = serve('defaults.image = "localhost/busybox"\nquota.memory = "300m"').client()
+    api.up(memory="200m")
+    with ThreadPoolExecutor() as pool:
+        change = pool.submit(
+            api.put, "/v1/sandboxes/dev", json={"image": "localhost/none", "memory": "8m", "recreate": True}
+        )
+        while not change.done():
+            refused(api.put("/v1/sandboxes/second", json={"memory": "200m"}), 429, "limit_exceeded")
+    refused(change.result(), 422, "image_unavailable")
+    api.up(memory="64m", recreate=True)
+    api.up("second", memory="200m")
+
+
+def test_an_error_names_no_sandbox_of_another_tenant(server):
+    name, (ours, theirs) = "integration-tests-of-main", map(server.tenant, ["team-a", "team-b"])
+    theirs.up(name)
+    ours.up(name)
+    ours.exec("true", name)
+    server.cli("rm", server.cli("ls")[0]["name"])
+    assert "team-" not in ours.get(f"/v1/sandboxes/{name}").text + ours.tool("platform", name).text

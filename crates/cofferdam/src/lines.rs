@@ -48,7 +48,7 @@ pub async fn serve(
                     continue;
                 }
                 Some(Err(error)) => answer(Value::Null, Err(error)),
-                Some(Ok(mut request)) => match (request["id"].take(), request.get("cancel")) {
+                Some(Ok(mut request)) => match (request["id"].take(), request.get("cancel").filter(|id| !id.is_null())) {
                     (id, Some(other)) => answer(id, Ok(cancel(cancels.values(), other))),
                     (id, None) => {
                         let token = stop.child_token();
@@ -105,7 +105,7 @@ fn cancel<'a>(calls: impl Iterator<Item = &'a (Value, CancellationToken)>, id: &
 
 async fn perform(opening: Arc<Opening>, mut request: Value, cancel: CancellationToken) -> Result<Value> {
     let mut keys = request.as_object().into_iter().flat_map(serde_json::Map::keys);
-    if let Some(unknown) = keys.find(|key| !["id", "tool", "args"].contains(&key.as_str())) {
+    if let Some(unknown) = keys.find(|key| !["id", "tool", "args", "cancel"].contains(&key.as_str())) {
         return Err(not_a_request(&format!("a request has no {:?}", crate::text::clip(unknown, 100))));
     }
     let tool = tools::find(request["tool"].as_str().ok_or_else(|| not_a_request("the line names no tool"))?)?;

@@ -39,6 +39,10 @@ pub trait Source: Send + Sync + 'static {
     fn spec(&self) -> Spec;
     /// What it is busy with, while it is not ready.
     fn activity(&self) -> Option<String>;
+    /// Adds what the transport knows of the caller.
+    fn bind(&self, call: Call) -> Call {
+        call
+    }
     /// Runs one call.
     fn around(
         &self,
@@ -55,7 +59,11 @@ pub struct Server<S> {
 
 impl<S: Source> Server<S> {
     async fn instructions(&self, context: &Context) -> Option<String> {
-        Some(tools::instructions(&self.record(self.source.ready(context).await.as_deref())))
+        let session = self.source.ready(context).await;
+        let trouble = self.source.activity().filter(|_| session.is_none());
+        let trouble = trouble
+            .map(|trouble| format!(" It is not ready yet, so this is only what was asked for: {trouble}"));
+        Some(tools::instructions(&self.record(session.as_deref())) + &trouble.unwrap_or_default())
     }
 
     fn record(&self, session: Option<&Session>) -> Arc<Record> {
@@ -151,7 +159,7 @@ impl<S: Source> ServerHandler for Server<S> {
         let tool = tools::find(&request.name).map_err(|error| {
             ErrorData::invalid_params(format!("{}. {}", error.message(), error.hint()), None)
         })?;
-        let mut call = Call::new(self.rights, context.ct.clone());
+        let mut call = self.source.bind(Call::new(self.rights, context.ct.clone()));
         let progress = context.meta.get_progress_token().map(|_| Arc::<Progress>::default());
         call.watcher = progress.clone().map(|progress| progress as _);
         let mut used = None;

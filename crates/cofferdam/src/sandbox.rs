@@ -144,6 +144,11 @@ impl Sandbox {
         }
     }
 
+    #[cfg(feature = "serve")]
+    pub(crate) fn is_linked(&self) -> bool {
+        self.current().is_ok()
+    }
+
     /// A link to the ready guest, after whatever repairs that takes.
     pub(crate) async fn connect(
         &self,

@@ -129,12 +129,12 @@ impl Policy {
         }
         let networks = [Some(&spec.network), spec.setup_network.then_some(&Network::On)];
         for network in networks.into_iter().flatten().filter(|network| **network != Network::None) {
-            let (name, why) = match (backend, network) {
-                ("local", Network::On) => ("host", ", which is what a local sandbox's would be"),
-                _ => (network.name(), ""),
-            };
+            let is_shared = backend == "local" && *network == Network::On;
+            let name = if is_shared { "host" } else { network.name() };
             if !self.networks.iter().any(|allowed| allowed == name) {
-                return Err(forbidden(format!("the network {name}{why}"), choices(&self.networks)));
+                let local = "A local sandbox's network would be the host's. Give an image, for a container.";
+                let remedy = if is_shared { local.into() } else { choices(&self.networks) };
+                return Err(forbidden(format!("the network {name}"), remedy));
             }
         }
         Ok(())
@@ -159,7 +159,7 @@ impl Policy {
 }
 
 impl Quota {
-    pub fn usage(&self, spec: &Options) -> Result<Usage> {
+    pub fn check_limited(&self, spec: &Options) -> Result<()> {
         let unmeasured = [
             ("memory", self.memory.is_some() && spec.memory.is_none()),
             ("cpus", self.cpus.is_some() && spec.cpus.is_none()),
@@ -169,9 +169,7 @@ impl Quota {
                 format!("a sandbox with no {name} limit"),
                 format!("Give {name}: you have a quota of it."),
             )),
-            None => {
-                Ok(Usage { sandboxes: 1, memory: spec.memory.unwrap_or(0), cpus: spec.cpus.unwrap_or(0.0) })
-            }
+            None => Ok(()),
         }
     }
 

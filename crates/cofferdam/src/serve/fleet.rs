@@ -2,6 +2,7 @@
 //! engine or in a cluster, and one from a pool can take any name.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 
 use serde_json::Value;
@@ -9,17 +10,22 @@ use tokio::sync::{OwnedMutexGuard, OwnedRwLockReadGuard, RwLock};
 use tokio::time::Instant;
 
 use super::pool::Pool;
-use super::store::{Claim, Store};
+use super::store::{Claim, Store, Usage};
 use super::tenants::Tenant;
 use super::{Policy, locked};
 use crate::error::{Code, Error, Result};
 use crate::home::random_id;
-use crate::record::Record;
-use crate::spec::check_name;
+use crate::record::{Life, Record};
+use crate::spec::{Options, check_name};
 use crate::supervisor::Patience;
 use crate::text::suggest;
 use crate::tools::Session;
 use crate::{Home, Repair, Sandbox, Spec, Status};
+
+const NO_SANDBOX: &str = "GET /v1/sandboxes lists yours, and PUT makes one.";
+
+/// Held by whoever makes or changes the sandbox of a name.
+type Turn = OwnedMutexGuard<()>;
 
 pub struct Fleet {
     pub home: Home,
@@ -41,6 +47,8 @@ pub struct Held {
     pub activity: Arc<RwLock<()>>,
     /// `None` once it has been stopped for that.
     pub last_used: Mutex<Option<Instant>>,
+    /// It was made unasked in place of one that is gone, and no result has said so yet.
+    pub replaces_another: AtomicBool,
 }
 
 /// Keeps a sandbox from being idle.
@@ -69,6 +77,12 @@ impl Held {
 impl Claim {
     /// Puts the tenant's name for the sandbox where its place is named.
     pub fn rename_in(&self, error: Error) -> Error {
+        // Its hint could name a sandbox of anyone's.
+        let error = if error.code() == Code::SandboxNotFound {
+            error.with_hint(NO_SANDBOX)
+        } else {
+            super::reply::for_tenant(error)
+        };
         let renamed = serde_json::json!(error).to_string().replace(&self.place, &self.name);
         serde_json::from_str::<Error>(&renamed)
             .map_or(error.clone(), |renamed| renamed.after(error.repairs().into()))
@@ -95,7 +109,7 @@ impl Fleet {
     pub fn not_found(&self, tenant: &str, name: &str) -> Error {
         let own = self.store.living(Some(tenant)).unwrap_or_default();
         let others = own.iter().map(|claim| claim.name.as_str()).filter(|other| *other != name);
-        let hint = suggest(name, others, "GET /v1/sandboxes lists yours, and PUT makes one.");
+        let hint = suggest(name, others, NO_SANDBOX);
         Error::new(Code::SandboxNotFound, format!("there is no sandbox {:?}", crate::text::clip(name, 100)))
             .with_hint(hint)
     }
@@ -118,8 +132,11 @@ impl Fleet {
 
     fn keep(&self, claim: Claim, sandbox: Sandbox) -> Arc<Held> {
         let (session, last_used) = (Session::new(sandbox).into(), Some(Instant::now()).into());
-        let held = Arc::new(Held { claim, session, activity: Arc::default(), last_used });
-        locked(&self.held).insert(held.claim.place.clone(), held.clone());
+        let mut all = locked(&self.held);
+        let activity = all.get(&claim.place).map(|held| held.activity.clone()).unwrap_or_default();
+        let held =
+            Arc::new(Held { claim, session, activity, last_used, replaces_another: AtomicBool::new(false) });
+        all.insert(held.claim.place.clone(), held.clone());
         held
     }
 
@@ -144,55 +161,75 @@ impl Fleet {
     ) -> Result<(Arc<Held>, bool)> {
         check_name(name)?;
         let turn = self.turn(&tenant.name, name).lock_owned().await;
-        let mut known = self.store.find(&tenant.name, name)?;
-        if let Some(claim) = &known {
-            if self.home.sandbox(&claim.place).is_ok_and(|sandbox| sandbox.record().has_expired()) {
-                Box::pin(self.home.remove(&claim.place)).await?;
-            }
-            known = known.filter(|claim| !self.end_if_removed(claim, &turn).unwrap_or(false));
+        let Some(held) = self.living(tenant, name, &turn).await? else {
+            return Ok((self.make(tenant, name, spec?, &turn).await?, true));
+        };
+        let (claim, _use) = (&held.claim, held.begin_use().await);
+        // If the sandbox is removed meanwhile, `up` makes it from this spec. So it is a whole one, and booked.
+        let own = self.home.load(held.session.sandbox.key())?.spec;
+        let spec = if is_blank { Spec(own.clone()) } else { spec? };
+        let (before, after) = (Usage::of(&own), Usage::of(&spec.0));
+        if after != before {
+            tenant.quota.check_limited(&spec.0)?;
+            self.store.claim(claim, before.larger(after), |total| tenant.quota.allow(total))?;
         }
-        let is_new = known.is_none();
-        let spec = if is_blank && !is_new { Spec::default() } else { spec? };
-        let pooled = self.pools.iter().find(|pool| is_new && pool.fits(&spec));
-        let ready = pooled.and_then(Pool::take);
-        let claim = known.unwrap_or_else(|| {
-            let fresh = || format!("{:.20}.{name:.28}.{}", tenant.name, &random_id()[..12]);
-            let place = ready.as_ref().map_or_else(fresh, |sandbox| sandbox.name().into());
-            Claim { place, tenant: tenant.name.clone(), name: name.into() }
-        });
-        let book = |spec: &Spec| {
-            self.store.claim(&claim, tenant.quota.usage(&spec.0)?, |total| tenant.quota.allow(total))
-        };
-        let booked = if is_new || (recreate && !is_blank) { book(&spec) } else { Ok(()) };
-        let made = match (booked, pooled.zip(ready)) {
-            (Err(error), ready) => {
-                ready.into_iter().for_each(|(pool, sandbox)| pool.put(sandbox));
-                return Err(error);
-            }
-            (Ok(()), Some((_, sandbox))) => self.hand_over(sandbox, spec).await,
-            (Ok(()), None) => Box::pin(self.home.up_reporting(&claim.place, spec, recreate, repairs)).await,
-        };
-        match made {
-            Ok(sandbox) => Ok((self.keep(claim, sandbox), is_new)),
-            Err(error) => {
-                // What a failed change had booked goes back to what the sandbox has.
-                if let (false, Ok(sandbox)) =
-                    (self.end_if_removed(&claim, &turn)?, self.home.sandbox(&claim.place))
-                {
-                    let _ = book(&Spec(sandbox.record().spec.clone()));
-                }
-                Err(claim.rename_in(error))
-            }
+        let made = Box::pin(self.home.up_reporting(&claim.place, spec, recreate, repairs)).await;
+        if !self.end_if_removed(claim, &turn)? && after != before {
+            self.store.claim(
+                claim,
+                Usage::of(&self.home.sandbox(&claim.place)?.record().spec),
+                |_| Ok(()),
+            )?;
+        }
+        match made.map_err(|error| claim.rename_in(error))? {
+            same if !recreate && same.key() == held.session.sandbox.key() => Ok((held.clone(), false)),
+            other => Ok((self.keep(claim.clone(), other), false)),
         }
     }
 
-    async fn hand_over(&self, sandbox: Sandbox, Spec(spec): Spec) -> Result<Sandbox> {
-        let amended = self.amend(&sandbox, |record| {
+    /// The sandbox of this name, after finishing off one that is on its way out.
+    async fn living(&self, tenant: &Tenant, name: &str, turn: &Turn) -> Result<Option<Arc<Held>>> {
+        let Some(claim) = self.store.find(&tenant.name, name)? else { return Ok(None) };
+        if self.home.journal.find(&claim.place)?.is_some_and(|record| record.is_due_for_removal()) {
+            Box::pin(self.home.remove(&claim.place)).await.map_err(|error| claim.rename_in(error))?;
+        }
+        if self.end_if_removed(&claim, turn)? { Ok(None) } else { self.hold(claim) }
+    }
+
+    async fn make(&self, tenant: &Tenant, name: &str, spec: Spec, turn: &Turn) -> Result<Arc<Held>> {
+        tenant.quota.check_limited(&spec.0)?;
+        let pool = self.pools.iter().find(|pool| pool.fits(&spec));
+        let ready = pool.and_then(Pool::take);
+        let fresh = || format!("{:.20}.{name:.28}.{}", tenant.name, &random_id()[..12]);
+        let place = ready.as_ref().map_or_else(fresh, |sandbox| sandbox.name().into());
+        let claim = Claim { place, tenant: tenant.name.clone(), name: name.into() };
+        if let Err(error) = self.store.claim(&claim, Usage::of(&spec.0), |total| tenant.quota.allow(total)) {
+            pool.zip(ready).into_iter().for_each(|(pool, sandbox)| pool.put(sandbox));
+            return Err(error);
+        }
+        let making = async {
+            if let Some(sandbox) = ready {
+                self.hand_over(&sandbox, spec.0.clone()).await?;
+                // One that has broken while it waited is mended below, before it is anyone's.
+                if sandbox.is_linked() {
+                    return Ok(sandbox);
+                }
+            }
+            Box::pin(self.home.up(&claim.place, spec)).await
+        };
+        match making.await {
+            Ok(sandbox) => Ok(self.keep(claim, sandbox)),
+            Err(error) => self.end_if_removed(&claim, turn).and(Err(claim.rename_in(error))),
+        }
+    }
+
+    async fn hand_over(&self, sandbox: &Sandbox, spec: Options) -> Result<()> {
+        let amending = self.amend(sandbox, |record| {
             let own = &mut record.spec;
             (own.label, own.idle, own.ttl, own.repair) = (spec.label, spec.idle, spec.ttl, spec.repair);
             record.created_ms = crate::units::now_ms();
         });
-        amended.await.map(|()| sandbox)
+        amending.await
     }
 
     pub async fn amend(&self, sandbox: &Sandbox, change: impl FnOnce(&mut Record)) -> Result<()> {
@@ -215,7 +252,7 @@ impl Fleet {
         }
     }
 
-    fn end_if_removed(&self, claim: &Claim, _turn: &OwnedMutexGuard<()>) -> Result<bool> {
+    fn end_if_removed(&self, claim: &Claim, _turn: &Turn) -> Result<bool> {
         match self.home.sandbox(&claim.place) {
             Err(error) if error.code() == Code::SandboxNotFound => {
                 locked(&self.held).remove(&claim.place);
@@ -232,4 +269,10 @@ pub struct Order {
     pub spec: Result<Spec>,
     pub is_blank: bool,
     pub recreate: bool,
+}
+
+impl Record {
+    pub(super) fn is_due_for_removal(&self) -> bool {
+        self.life == Life::Removing || (self.life == Life::Live && self.has_expired())
+    }
 }

@@ -35,7 +35,7 @@ async fn rounds(service: &Arc<Service>) {
     let (mut visits, mut busy) = (JoinSet::<String>::new(), HashSet::new());
     loop {
         tokio::time::sleep(ROUND).await;
-        report(service, None, service.tenants.end_revoked_streams());
+        report(service, None, service.tenants.end_revoked_work());
         report(service, None, service.metrics.count_repairs());
         while let Some(visited) = visits.try_join_next() {
             busy.remove(&visited.unwrap_or_default());
@@ -69,8 +69,10 @@ async fn tend(service: &Service, claim: &Claim) -> Result<()> {
         return fleet.release(claim);
     };
     let note = |event| service.log.write(event, json!({"tenant": claim.tenant, "sandbox": claim.name}));
-    if record.has_expired() || record.life == Life::Removing {
-        return fleet.remove(&held).await.map(|()| note("expired"));
+    if record.is_due_for_removal() {
+        fleet.remove(&held).await?;
+        record.has_expired().then(|| note("expired"));
+        return Ok(());
     }
     let sandbox = held.session.sandbox.clone().with_repair(RepairPolicy::None);
     // A call under way records its own result.

@@ -29,8 +29,8 @@ use self::log::Log;
 use self::metrics::Metrics;
 pub use self::policy::Policy;
 pub use self::store::{Store, Token};
-use self::tenants::Tenants;
 pub use self::tenants::{DEFAULT_TENANT, issue_token};
+use self::tenants::{Endings, Tenants};
 use crate::error::{Code, Error, Result};
 use crate::lock::Lock;
 use crate::{CancellationToken, Home};
@@ -69,7 +69,9 @@ impl Service {
                 notices.write("notice", serde_json::json!({"text": notice.text}));
             }
         });
-        let (tenants, first_token) = Tenants::open(store.clone(), draining.clone())?;
+        let leaving = CancellationToken::new();
+        let endings = Endings { watching: draining.clone(), waiting: leaving.clone() };
+        let (tenants, first_token) = Tenants::open(store.clone(), endings)?;
         let service = Self {
             metrics: Metrics::new(&home)?,
             fleet: Fleet::open(home, store, &policy)?,
@@ -78,7 +80,7 @@ impl Service {
             log,
             tasks: TaskTracker::new(),
             draining,
-            leaving: CancellationToken::new(),
+            leaving,
             address: listener.address,
             _only_server: only_server,
         };

@@ -69,3 +69,18 @@ pub fn json(value: &impl serde::Serialize) -> Response {
 pub fn typed(media_type: &'static str, body: impl Into<Body>) -> Response {
     ([(header::CONTENT_TYPE, media_type)], body.into()).into_response()
 }
+
+/// A tenant has routes, and no command line.
+pub fn for_tenant(error: Error) -> Error {
+    const REWORDINGS: &[(&str, &str)] = &[
+        ("`cofferdam up`", "a PUT of the sandbox"),
+        ("`cofferdam stop`", "a POST to its /stop"),
+        ("`cofferdam help up`", "GET /openapi.json"),
+        ("`cofferdam doctor`", "On the server, `cofferdam doctor`"),
+        ("Pass --recreate", "Add \"recreate\": true"),
+        ("--patience", "patience"),
+        ("--start-timeout", "start_timeout"),
+    ];
+    let hint = crate::tools::reworded(&error, REWORDINGS);
+    error.with_hint(hint)
+}

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::locked;
 use crate::Home;
 use crate::error::{Code, Error, Result};
+use crate::spec::Options;
 use crate::units::{now_ms, timestamp};
 
 const VERSION: i64 = 1;
@@ -48,11 +49,21 @@ pub struct Claim {
 }
 
 /// What sandboxes count against a quota.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Usage {
     pub sandboxes: u64,
     pub memory: u64,
     pub cpus: f64,
+}
+
+impl Usage {
+    pub fn of(spec: &Options) -> Self {
+        Self { sandboxes: 1, memory: spec.memory.unwrap_or(0), cpus: spec.cpus.unwrap_or(0.0) }
+    }
+
+    pub fn larger(self, other: Self) -> Self {
+        Self { memory: self.memory.max(other.memory), cpus: self.cpus.max(other.cpus), ..self }
+    }
 }
 
 impl Store {

@@ -19,6 +19,7 @@ pub const DEFAULT_TENANT: &str = "default";
 const FROM_ENVIRONMENT: &str = "environment";
 /// Bytes of JSON that one tenant's requests may hold at once.
 const BODIES: usize = 128 << 20;
+const LARGE_RESULTS: usize = 32;
 
 /// Gives the token's id, and the token. Only its hash is kept, which is enough for 256 random bits.
 pub fn issue_token(store: &Store, tenant: &str) -> Result<(String, String)> {
@@ -34,15 +35,17 @@ pub fn issue_token(store: &Store, tenant: &str) -> Result<(String, String)> {
 pub struct Tenants {
     store: Arc<Store>,
     environment_hash: Option<String>,
-    draining: CancellationToken,
+    /// What the tokens' own come from.
+    endings: Endings,
     tenants: Mutex<HashMap<String, Arc<Tenant>>>,
     /// By token id.
-    streams_end: Mutex<HashMap<String, CancellationToken>>,
+    by_token: Mutex<HashMap<String, Endings>>,
 }
 
 pub struct Tenant {
     pub name: String,
     pub quota: Quota,
+    pub large_results: Arc<Semaphore>,
     rate: DefaultDirectRateLimiter,
     calls: Arc<Semaphore>,
     streams: Arc<Semaphore>,
@@ -53,24 +56,27 @@ pub struct Tenant {
 pub struct Caller {
     pub tenant: Arc<Tenant>,
     pub token_id: String,
-    /// Cancelled when the token is revoked, or the server drains.
-    pub streams_end: CancellationToken,
+    pub endings: Endings,
+}
+
+/// Both come when a token is revoked, and one after the other when the server drains.
+#[derive(Clone, Default)]
+pub struct Endings {
+    /// Streams that only watch are ended.
+    pub watching: CancellationToken,
+    /// Calls return, and their commands go on as jobs. Transfers are broken off.
+    pub waiting: CancellationToken,
 }
 
 impl Tenants {
     /// Also gives a first token, if none was ever made and none is set.
-    pub fn open(store: Arc<Store>, draining: CancellationToken) -> Result<(Self, Option<String>)> {
+    pub fn open(store: Arc<Store>, endings: Endings) -> Result<(Self, Option<String>)> {
         let set = std::env::var("COFFERDAM_TOKEN").ok().filter(|token| !token.trim().is_empty());
         let is_first_start = set.is_none() && store.tokens()?.is_empty();
         let first = is_first_start.then(|| issue_token(&store, DEFAULT_TENANT)).transpose()?;
         let environment_hash = set.map(|token| digest(token.trim().as_bytes()));
-        let tenants = Self {
-            store,
-            environment_hash,
-            draining,
-            tenants: Mutex::default(),
-            streams_end: Mutex::default(),
-        };
+        let tenants =
+            Self { store, environment_hash, endings, tenants: Mutex::default(), by_token: Mutex::default() };
         Ok((tenants, first.map(|(_, token)| token)))
     }
 
@@ -93,18 +99,18 @@ impl Tenants {
             .entry(name)
             .or_insert_with_key(|name| Tenant::new(name, policy).into())
             .clone();
-        let streams_end = locked(&self.streams_end)
-            .entry(token_id.clone())
-            .or_insert_with(|| self.draining.child_token())
-            .clone();
-        Ok(Caller { tenant, token_id, streams_end })
+        let Endings { watching, waiting } = &self.endings;
+        let own = || Endings { watching: watching.child_token(), waiting: waiting.child_token() };
+        let endings = locked(&self.by_token).entry(token_id.clone()).or_insert_with(own).clone();
+        Ok(Caller { tenant, token_id, endings })
     }
 
-    pub fn end_revoked_streams(&self) -> Result<()> {
+    pub fn end_revoked_work(&self) -> Result<()> {
         let revoked = self.store.tokens()?.into_iter().filter(|token| token.revoked.is_some());
-        revoked
-            .filter_map(|token| locked(&self.streams_end).remove(&token.id))
-            .for_each(|streams| streams.cancel());
+        for endings in revoked.filter_map(|token| locked(&self.by_token).remove(&token.id)) {
+            endings.watching.cancel();
+            endings.waiting.cancel();
+        }
         Ok(())
     }
 }
@@ -113,8 +119,9 @@ impl Tenant {
     fn new(name: &str, policy: &Policy) -> Self {
         let quota = policy.quota(name);
         let rate = NonZeroU32::new(quota.requests_per_second).unwrap_or(NonZeroU32::MIN);
-        let [calls, streams, bodies] = [quota.calls as usize, quota.streams as usize, BODIES]
-            .map(|permits| Semaphore::new(permits).into());
+        let [calls, streams, bodies, large_results] =
+            [quota.calls as usize, quota.streams as usize, BODIES, LARGE_RESULTS]
+                .map(|permits| Semaphore::new(permits).into());
         Self {
             name: name.into(),
             quota,
@@ -122,6 +129,7 @@ impl Tenant {
             calls,
             streams,
             bodies,
+            large_results,
         }
     }
 

@@ -27,7 +27,11 @@ fn quotes_a_file(error: &Error) -> bool {
 }
 
 pub fn hint(error: &Error) -> String {
-    let rewordings = REWORDINGS.iter().filter(|_| !quotes_a_file(error));
+    reworded(error, REWORDINGS)
+}
+
+pub fn reworded(error: &Error, rewordings: &[(&str, &str)]) -> String {
+    let rewordings = rewordings.iter().filter(|_| !quotes_a_file(error));
     rewordings.fold(error.hint().into(), |hint: String, (theirs, ours)| hint.replace(theirs, ours))
 }
 
@@ -38,9 +42,10 @@ pub fn explain(error: &Error) -> String {
         text += "For the user, outside the sandbox: ";
     }
     text += &hint;
-    if let (Ran::Maybe, Some(id)) = (error.ran(), error.id()) {
+    if let (Ran::Maybe, Some(id), false) = (error.ran(), error.id(), error.code() == Code::SandboxNotFound) {
+        let wait = serde_json::json!({"action": "wait", "id": id});
         text += &format!(
-            "\nIt may have run. Repeat the call with id {id:?} to get its result without running it twice."
+            "\nIt may have taken effect. If it was a command, do not run it again: job {wait} gives its result."
         );
     }
     text

@@ -1,6 +1,7 @@
 //! What all tools' arguments share, and what a handler works with.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use base64::Engine;
@@ -8,8 +9,9 @@ use base64::engine::general_purpose::STANDARD;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Call, Session};
+use super::{Audience, Call, Session};
 use crate::builder::apply;
 use crate::command::Notes;
 use crate::error::{Code, Error, Result};
@@ -51,6 +53,7 @@ pub struct Scope<'a> {
     pub sandbox: Sandbox,
     pub notes: Notes,
     pub raw: bool,
+    large_result: OnceLock<OwnedSemaphorePermit>,
 }
 
 impl<'a> Scope<'a> {
@@ -58,7 +61,14 @@ impl<'a> Scope<'a> {
         let Common { message, label, patience, repair, raw } = common;
         let sandbox = apply(session.sandbox.clone(), patience.map(seconds), Sandbox::with_patience);
         let sandbox = apply(sandbox, repair.map(|policy| policy.parse()).transpose()?, Sandbox::with_repair);
-        Ok(Self { session, call, sandbox, notes: Notes { labels: label, message }, raw })
+        Ok(Self {
+            session,
+            call,
+            sandbox,
+            notes: Notes { labels: label, message },
+            raw,
+            large_result: OnceLock::new(),
+        })
     }
 
     /// Root may become anyone. Where the operator chose less, an argument cannot undo that.
@@ -88,6 +98,8 @@ impl<'a> Scope<'a> {
     }
 
     pub fn max_output(&self, wanted: Option<u64>) -> Result<u64> {
+        // Models that must fill in every argument write 0 for the default.
+        let wanted = wanted.filter(|bytes| *bytes > 0 || self.call.rights.audience == Audience::Program);
         let (wanted, most) = (wanted.unwrap_or(DEFAULT_MAX_OUTPUT), self.call.rights.max_output);
         if wanted > most {
             return Err(Error::new(
@@ -95,6 +107,18 @@ impl<'a> Scope<'a> {
                 format!("a result here holds at most {most} bytes of a stream"),
             )
             .with_hint("Lower max_output."));
+        }
+        if let Some(places) =
+            self.call.large_results.clone().filter(|_| wanted > crate::command::DEFAULT_MAX_OUTPUT)
+        {
+            let place = places.try_acquire_owned().map_err(|_| {
+                let error = Error::new(
+                    Code::LimitExceeded,
+                    "too many calls with a max_output over 1 MiB are under way",
+                );
+                error.with_hint("Lower max_output, or try again.").transient()
+            })?;
+            let _ = self.large_result.set(place);
         }
         Ok(wanted)
     }

@@ -95,7 +95,9 @@ pub fn find(name: &str) -> Result<&'static Tool> {
     TOOLS.iter().find(|tool| tool.name.eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
         let names = || TOOLS.iter().map(|tool| tool.name);
         let all = format!("The tools are: {}.", names().collect::<Vec<_>>().join(", "));
-        Error::invalid(format!("there is no tool {:?}", clip(name, 100)), suggest(name, names(), &all))
+        let hint =
+            format!("{} {all}", suggest(name, names().filter(|known| known.get(..1) == name.get(..1)), ""));
+        Error::invalid(format!("there is no tool {:?}", clip(name, 100)), hint.trim_start())
     })
 }
 

@@ -1,3 +1,5 @@
+use std::pin::pin;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -116,7 +118,20 @@ impl Arguments for Job {
             Action::Send => return self.send(scope, &job).await,
             Action::Screen => return screen(scope, &job).await,
             Action::Kill => job.end(self.signal.as_deref(), reading(Wait::all_processes())).await?,
-            _ => job.wait_with(reading(self.awaited()?), scope.call.streams()).await?,
+            _ => {
+                // For one who only waits for a job, a cancel is how to leave.
+                let stop = scope.call.cancel.child_token();
+                let mut waiting = pin!(
+                    job.wait_with(reading(self.awaited()?), scope.call.streams().cancel_on(stop.clone()))
+                );
+                match scope.call.leave.run_until_cancelled(waiting.as_mut()).await {
+                    Some(receipt) => receipt?,
+                    None => {
+                        stop.cancel();
+                        waiting.await?
+                    }
+                }
+            }
         };
         Ok(exec::tell(scope, receipt, reader).map(|receipt| Answer::Receipt(receipt.into())))
     }

@@ -24,6 +24,7 @@ use std::sync::atomic::AtomicBool;
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 pub use self::advice::explain;
 pub use self::catalog::{Effect, Format, Set, TOOLS, Tool, find};
@@ -34,16 +35,18 @@ pub use self::progress::Progress;
 pub use self::schema::Audience;
 #[cfg(feature = "serve")]
 pub use self::{
+    advice::reworded,
     arguments::{Common, Scope},
     catalog::fit,
     schema::{merge_constants, of_query},
 };
 use crate::builder::apply;
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::{CancellationToken, Forward, Repair, Sandbox, Streams};
 
 /// The largest request that a door takes.
 pub const MAX_REQUEST: usize = 64 << 20;
+const MAX_VALUES: usize = 100_000;
 
 /// What the operator lets a caller do.
 #[derive(Clone, Copy)]
@@ -88,6 +91,8 @@ pub struct Call {
     /// Makes the call return, and lets the command go on.
     pub leave: CancellationToken,
     pub watcher: Option<Arc<dyn Watcher>>,
+    /// A call that asks for more output than the library's default takes one of these.
+    pub large_results: Option<Arc<Semaphore>>,
 }
 
 /// Someone who sees a command's output as it comes.
@@ -97,7 +102,14 @@ pub trait Watcher: Send + Sync {
 
 impl Call {
     pub fn new(rights: Rights, cancel: CancellationToken) -> Self {
-        Self { rights, cancel, key: None, leave: CancellationToken::new(), watcher: None }
+        Self {
+            rights,
+            cancel,
+            key: None,
+            leave: CancellationToken::new(),
+            watcher: None,
+            large_results: None,
+        }
     }
 
     fn streams(&self) -> Streams<'static> {
@@ -133,6 +145,16 @@ impl<T> crate::Done<T> {
     }
 }
 
+/// Adds a repair that was made before the call to its result.
+#[cfg(feature = "serve")]
+pub fn put_first(repair: &Repair, result: &mut Value) {
+    let text = prose::repairs(std::slice::from_ref(repair)) + result["text"].as_str().unwrap_or_default();
+    result["text"] = text.into();
+    if let Some(Value::Array(repairs)) = result.get_mut("repairs") {
+        repairs.insert(0, json!(repair));
+    }
+}
+
 /// An error as every door gives it: with its repairs, and its own `text`.
 pub fn failure(error: &Error) -> Value {
     let mut details = json!(error);
@@ -141,8 +163,27 @@ pub fn failure(error: &Error) -> Value {
     json!({ "error": details, "repairs": error.repairs() })
 }
 
+/// A value takes many times its length in memory, so a limit on bytes alone is not enough.
+pub fn check_values(json: &[u8]) -> Result<()> {
+    let (mut values, mut is_in_text, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next().filter(|_| json.len() > MAX_VALUES) {
+        match byte {
+            b'"' => is_in_text = !is_in_text,
+            b'\\' => drop(bytes.next()),
+            b',' | b'[' | b'{' if !is_in_text => values += 1,
+            _ => {}
+        }
+    }
+    if values > MAX_VALUES {
+        return Err(Error::new(Code::LimitExceeded, "the request holds more than 100,000 values")
+            .with_hint("Pass large data as text, or in a file."));
+    }
+    Ok(())
+}
+
 /// Reads a request's JSON, which an editor or a shell may have begun with a BOM.
 pub fn parse(bytes: &[u8]) -> Result<Value> {
+    check_values(bytes)?;
     serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)).map_err(|error| {
         Error::invalid("the request is not JSON", "Send one JSON object in UTF-8, at most 127 levels deep.")
             .with_cause(error)

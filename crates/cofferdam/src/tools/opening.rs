@@ -52,7 +52,12 @@ async fn open(home: &Home, name: Option<&str>, spec: Spec) -> Result<Sandbox> {
         {
             home.sandbox(name)
         }
-        _ => home.up(name, spec).await,
+        _ => home.up(name, spec).await.map_err(|error| match error.code() {
+            Code::SpecConflict => error.with_hint(format!(
+                "To apply the new options on the same workspace, run `cofferdam up {name} --recreate` with them."
+            )),
+            _ => error,
+        }),
     }
 }
 

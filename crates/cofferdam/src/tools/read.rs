@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::io::InspectWriter;
 
 use super::Told;
-use super::arguments::{DEFAULT_MAX_OUTPUT, Scope};
+use super::arguments::Scope;
 use super::catalog::Arguments;
 use crate::error::Result;
 use crate::{Done, Files, Part};
@@ -52,7 +52,7 @@ impl Arguments for ReadFile {
         let (files, first) = (scope.files(self.user, None)?, self.offset.unwrap_or(1).max(1));
         let (limit, room) =
             (self.limit.filter(|limit| *limit > 0), self.max_output.filter(|bytes| *bytes > 0));
-        let reading = read(&files, &self.path, first, limit, room.unwrap_or(DEFAULT_MAX_OUTPUT));
+        let reading = read(&files, &self.path, first, limit, scope.max_output(room)?);
         Ok(scope.call.unless_cancelled(reading).await?.tell(|content| content.describe(true)))
     }
 }

@@ -33,6 +33,7 @@ pub async fn tool(mut asked: Asked) -> Reply {
     let (arguments, call) = (asked.json().await?, asked.call()?);
     if asked.header("accept")?.is_some_and(|accepted| accepted.trim().starts_with(EVENTS)) {
         let since = ["since", "since_stderr"].map(|name| arguments[name].as_u64().unwrap_or(0));
+        let since = resumed(&asked)?.unwrap_or(since);
         return with_events(asked, tool, arguments, call, since);
     }
     let service = asked.service.clone();
@@ -44,29 +45,29 @@ pub async fn tool(mut asked: Asked) -> Reply {
 pub async fn output(asked: Asked) -> Reply {
     let (query, id, held) = (asked.query::<Following>()?, asked.parameter("id"), asked.sandbox()?);
     held.session.sandbox.job(id).call().map_err(|error| held.claim.rename_in(error))?;
-    let since = match asked.header("last-event-id")? {
-        None => [query.since, query.since_stderr],
-        Some(last) => (last
-            .split_once(',')
-            .and_then(|(stdout, stderr)| Some([stdout.parse().ok()?, stderr.parse().ok()?])))
-        .ok_or_else(|| {
-            Error::invalid("Last-Event-ID is no event's id", "Send the last one that came, such as 120,0.")
-        })?,
-    };
+    let since = resumed(&asked)?.unwrap_or([query.since, query.since_stderr]);
     let arguments = json!({
         "action": "output", "id": id, "follow": query.follow.unwrap_or(true), "wait": "none",
         "since": since[0], "since_stderr": since[1], "max_output": 0,
     });
-    let call = Call { leave: asked.caller.streams_end.child_token(), ..asked.call()? };
+    let call = Call { leave: asked.caller.endings.watching.child_token(), ..asked.call()? };
     with_events(asked, tools::find("job")?, arguments, call, since)
 }
 
-async fn perform(asked: &Asked, tool: &Tool, arguments: Value, mut call: Call) -> crate::Result<Value> {
+fn resumed(asked: &Asked) -> crate::Result<Option<[u64; 2]>> {
+    let offsets = |last: String| {
+        let offsets = last
+            .split_once(',')
+            .and_then(|(stdout, stderr)| Some([stdout.parse().ok()?, stderr.parse().ok()?]));
+        offsets.ok_or_else(|| {
+            Error::invalid("Last-Event-ID is no event's id", "Send the last one that came, such as 120,0.")
+        })
+    };
+    asked.header("last-event-id")?.map(offsets).transpose()
+}
+
+async fn perform(asked: &Asked, tool: &Tool, arguments: Value, call: Call) -> crate::Result<Value> {
     let held = asked.sandbox()?;
-    // For one who only waits for a job, a cancel is how to leave.
-    if tool.name == "job" {
-        call.cancel = call.leave.clone();
-    }
     let session = std::future::ready(Ok(held.session.clone()));
     asked.service.perform(&held, tool.name, tool.call(session, arguments, &call)).await
 }
@@ -85,17 +86,7 @@ fn with_events(
     asked.service.tasks.clone().spawn(async move {
         // The command goes on as a job, and its output waits in the sandbox.
         let leave_with_client = async {
-            let revoked = async {
-                asked.caller.streams_end.cancelled().await;
-                // A drain gives a command its time.
-                if asked.service.draining.is_cancelled() {
-                    std::future::pending::<()>().await;
-                }
-            };
-            tokio::select! {
-                () = relay.given_up() => {}
-                () = revoked => {}
-            }
+            relay.given_up().await;
             leave.cancel();
             std::future::pending().await
         };

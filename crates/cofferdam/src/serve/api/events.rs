@@ -84,11 +84,14 @@ impl Relay {
         let (offset, data, id) = {
             let mut streams = locked(&self.streams);
             let (next, held) = &mut streams[stream];
+            let expected = next.saturating_add(held.len() as u64);
             // The sandbox may have dropped output that nobody was reading.
-            if let Some(start) = start.filter(|start| *start != *next + held.len() as u64) {
+            if let Some(start) = start.filter(|start| *start > expected) {
                 (*next, *held) = (start, Vec::new());
             }
-            held.extend(bytes);
+            // A repeated call gives its output from the beginning, which a client that resumes has.
+            let known = expected.saturating_sub(start.unwrap_or(expected)).min(bytes.len() as u64);
+            held.extend(&bytes[known as usize..]);
             let rest = held.split_off(if start.is_some() { whole_characters(held) } else { held.len() });
             let (offset, data) = (*next, std::mem::replace(held, rest));
             *next += data.len() as u64;

@@ -113,9 +113,9 @@ async fn give(
     asked.become_stream()?;
     let (writer, reader) = tokio::io::duplex(CHUNK);
     let (service, work) = (asked.service.clone(), work(writer));
-    let task = service.tasks.spawn(async move {
-        asked.service.perform(&held, name, async { work.await.map(|()| Value::Null) }).await
-    });
+    let task = service
+        .tasks
+        .spawn(async move { asked.transfer(&held, name, async { work.await.map(|()| Value::Null) }).await });
     let ended = async move {
         task.await
             .unwrap_or_else(|error| Err(Error::new(Code::IoError, "the transfer failed").with_cause(error)))
@@ -178,5 +178,5 @@ async fn take(
             }
         });
     let (service, work) = (asked.service.clone(), work(Box::pin(StreamReader::new(chunks))));
-    Ok(reply::json(&service.detached(async move { asked.service.perform(&held, name, work).await }).await?))
+    Ok(reply::json(&service.detached(async move { asked.transfer(&held, name, work).await }).await?))
 }

@@ -1,6 +1,7 @@
 //! MCP over HTTP. It keeps no session, so each request shows its own token and a restart loses nothing.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -12,13 +13,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::Spec;
 use crate::error::{Code, Error, Result};
 use crate::mcp::{Context, HANDSHAKE, Server, Source};
 use crate::serve::fleet::{Held, Order};
 use crate::serve::gate::{Asked, MAX_JSON};
 use crate::serve::reply::{Refusal, Reply};
-use crate::tools::{Audience, Session, Set, Tool};
+use crate::tools::{Audience, Call, Session, Set, Tool};
+use crate::{Action, Loss, Repair, Spec};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Choice {
@@ -47,8 +48,9 @@ pub async fn serve(mut asked: Asked) -> Reply {
         .enforce_origin_validation()
         .with_sse_retry(None::<Duration>)
         .with_max_request_body_bytes(MAX_JSON);
-    let body = Body::from(asked.bytes().await?);
-    let request = Request::from_parts(asked.head.clone(), body);
+    let body = asked.bytes().await?;
+    crate::tools::check_values(&body)?;
+    let request = Request::from_parts(asked.head.clone(), Body::from(body));
     let (asked, rights) = (Arc::new(asked), service.rights(Audience::Model));
     let server = move || {
         Ok(Server { source: Chosen { asked: asked.clone(), name: name.clone() }, sets: sets.clone(), rights })
@@ -90,7 +92,12 @@ impl Chosen {
         let order =
             Order { spec: asked.service.policy.admit(Default::default()), is_blank: true, recreate: false };
         let making = async move {
-            Ok(asked.service.fleet.up(&asked.caller.tenant, &name, order, &mut Vec::new()).await?.0)
+            let (fleet, tenant) = (&asked.service.fleet, &asked.caller.tenant);
+            let (held, is_new) = fleet.up(tenant, &name, order, &mut Vec::new()).await?;
+            if is_new && fleet.store.history(&tenant.name, &name)?.len() > 1 {
+                held.replaces_another.store(true, Ordering::Relaxed);
+            }
+            Ok(held)
         };
         self.asked.service.detached(Box::pin(making)).await
     }
@@ -113,19 +120,37 @@ impl Source for Chosen {
         None
     }
 
+    fn bind(&self, call: Call) -> Call {
+        self.asked.bind(call)
+    }
+
     async fn around(
         &self,
         tool: &'static Tool,
         work: impl Future<Output = Result<Value>> + Send,
     ) -> Result<Value> {
-        let service = &self.asked.service;
-        match tokio::time::timeout(HANDSHAKE, self.find_or_make()).await {
-            Ok(held) => service.perform(&held?, tool.name, work).await,
+        let (held, result) = match tokio::time::timeout(HANDSHAKE, self.find_or_make()).await {
+            Ok(Err(error)) => return Err(error),
+            Ok(Ok(held)) => (held.clone(), self.asked.service.perform(&held, tool.name, work).await),
             // The call itself waits on for a sandbox that is slow to start.
             Err(_) => {
                 let result = work.await;
-                self.find().map_or(result.clone(), |held| held.claim.publish(result))
+                let Ok(held) = self.find() else { return result };
+                (held.clone(), held.claim.publish(result))
             }
-        }
+        };
+        if held.replaces_another.swap(false, Ordering::Relaxed) { as_replacement(result) } else { result }
     }
+}
+
+/// A sandbox that has expired or been removed is not replaced in silence.
+fn as_replacement(result: Result<Value>) -> Result<Value> {
+    let repair = Repair {
+        action: Action::Recreated,
+        cause: "the sandbox had expired or been removed, and this is a new one".into(),
+        lost: vec![Loss::Processes, Loss::FilesOutsideWorkspace, Loss::Workspace],
+    };
+    let mut result = result.map_err(|error| error.after(vec![repair.clone()]))?;
+    crate::tools::put_first(&repair, &mut result);
+    Ok(result)
 }

@@ -16,8 +16,9 @@ use serde_json::Value;
 use super::Service;
 use super::fleet::Held;
 use super::gate::Asked;
+use super::tenants::Caller;
 use crate::CancellationToken;
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::tools::{Audience, Call, Rights};
 
 const MAX_OUTPUT: u64 = 16 << 20;
@@ -50,9 +51,32 @@ impl Service {
 impl Asked {
     /// Nothing cancels it: a client that has gone may come back for the result.
     fn call(&self) -> Result<Call> {
-        let call = Call::new(self.service.rights(Audience::Program), CancellationToken::new());
+        let call = self.bind(Call::new(self.service.rights(Audience::Program), CancellationToken::new()));
         // The header's draft standard has it in quotes, and most clients send it bare.
         let key = self.header("idempotency-key")?.map(|key| key.trim_matches('"').to_owned());
-        Ok(Call { key, leave: self.service.leaving.child_token(), ..call })
+        Ok(Call { key, ..call })
+    }
+
+    /// Ties a call to its caller's token and limits.
+    fn bind(&self, call: Call) -> Call {
+        let Caller { endings, tenant, .. } = &self.caller;
+        Call {
+            leave: endings.waiting.child_token(),
+            large_results: Some(tenant.large_results.clone()),
+            ..call
+        }
+    }
+
+    /// A transfer, which is broken off when its token is revoked or the drain is over.
+    async fn transfer(
+        &self,
+        held: &Arc<Held>,
+        name: &str,
+        work: impl Future<Output = Result<Value>>,
+    ) -> Result<Value> {
+        let broken_off = || Err(Error::new(Code::Cancelled, "the transfer was broken off"));
+        let work =
+            async { self.caller.endings.waiting.run_until_cancelled(work).await.unwrap_or_else(broken_off) };
+        self.service.perform(held, name, work).await
     }
 }

@@ -29,7 +29,7 @@ pub async fn connect(mut asked: Asked) -> Reply {
                 (tokio::io::split(TokioIo::new(upgrade.await.ok()?)), held.begin_use().await);
             held.session.sandbox.carry(reader, writer, port.get()).await.ok()
         };
-        asked.caller.streams_end.run_until_cancelled(carrying).await;
+        asked.caller.endings.watching.run_until_cancelled(carrying).await;
         drop(asked);
     });
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(header::CONNECTION, "upgrade"), (header::UPGRADE, "tcp")])

@@ -82,7 +82,7 @@ pub async fn up(mut asked: Asked) -> Reply {
     let service = asked.service.clone();
     let order = Order {
         is_blank: options.values().all(Value::is_null),
-        spec: service.policy.admit(options),
+        spec: service.policy.admit(options).map_err(reply::for_tenant),
         recreate,
     };
     let making = service.detached(async move {
@@ -98,9 +98,6 @@ pub async fn up(mut asked: Asked) -> Reply {
         Err(error) if error.code() == Code::LimitExceeded => {
             Err(Refusal { status: StatusCode::TOO_MANY_REQUESTS, error })
         }
-        Err(error) if error.code() == Code::SpecConflict && !recreate => Err(error
-            .with_hint("Add \"recreate\": true to apply the new options; the workspace is kept.")
-            .into()),
         Err(error) => Err(error.into()),
     }
 }

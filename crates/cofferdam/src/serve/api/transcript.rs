@@ -49,7 +49,7 @@ pub async fn follow(mut asked: Asked) -> Reply {
         let sent = tokio::select! {
             sent = send(transcripts, asked.parameter("name"), &selection, &events) => sent,
             () = events.given_up() => return,
-            () = asked.caller.streams_end.cancelled() => return,
+            () = asked.caller.endings.watching.cancelled() => return,
         };
         match sent {
             Ok(()) => events.send("end", None, &json!({})).await,

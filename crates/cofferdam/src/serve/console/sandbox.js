@@ -64,7 +64,7 @@ export class SandboxPage {
   }
 
   #describe() {
-    const { state = "removed", cause, caveat, labels = {}, expires, ...status } = this.status ?? {};
+    const { state = "not_found", cause, caveat, labels = {}, expires, ...status } = this.status ?? {};
     const facts = {
       Backend: status.backend,
       Image: status.image,

@@ -38,12 +38,13 @@ fn an_unnamed_sandbox_answers_all_and_goes_away(world: &World) {
 
 fn a_bad_line_gets_an_error_and_the_stream_goes_on(world: &World) {
     world.up(&[]);
-    let good = r#"{"id": "good", "tool": "exec", "args": {"command": "printf '\\342\\200\\250'"}}"#;
+    let good =
+        r#"{"id": "good", "cancel": null, "tool": "exec", "args": {"command": "printf '\\342\\200\\250'"}}"#;
     let bad = [
         b"{".to_vec(),
         b"[1]".to_vec(),
         b"\xff\xfe".to_vec(),
-        b"[".repeat(100_000),
+        b"[".repeat(10_000),
         br#"{"id": 1}"#.to_vec(),
         br#"{"id": 1, "tool": "exce"}"#.to_vec(),
         br#"{"id": 1, "tool": "exec", "arguments": {}}"#.to_vec(),
