@@ -41,6 +41,13 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
     // The guest aborts on a panic, so what serves unwinding is only bulk.
     flags.push("-Cforce-unwind-tables=no".into());
     flags.extend(for_linux.then(|| "-Clink-arg=-Wl,--no-eh-frame-hdr".into()));
+    if for_linux {
+        // The standard library and libc bring their own tables, which only a script can leave out.
+        let script = out.join("no-unwinding.ld");
+        let text = "SECTIONS { /DISCARD/ : { EXCLUDE_FILE(*crtbegin*.o *crtend*.o) *(.eh_frame) } } INSERT AFTER .text;";
+        fs::write(&script, text).expect("OUT_DIR is writable");
+        flags.push(format!("-Clink-arg=-T{}", script.display()));
+    }
     match env::var("RUSTC_LINKER") {
         _ if !for_linux => flags.push("-Clinker=rust-lld".into()),
         Ok(linker) => flags.push(format!("-Clinker={linker}")),

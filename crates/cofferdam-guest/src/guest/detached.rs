@@ -27,6 +27,13 @@ pub fn check(folder: &Path) -> io::Result<i32> {
     confirm()
 }
 
+/// Prints `init=PID` if one runs.
+pub fn find(folder: &Path) -> io::Result<i32> {
+    let line = running_init(folder).map(|pid| format!("init={pid}\n")).unwrap_or_default();
+    rustix::io::write(rustix::stdio::stdout(), line.as_bytes())?;
+    Ok(0)
+}
+
 /// Starts a new init in the background, in place of any that runs.
 pub fn start(folder: &Path) -> io::Result<i32> {
     end_init(folder, Duration::ZERO)?;

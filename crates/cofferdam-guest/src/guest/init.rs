@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -45,7 +46,20 @@ impl Post {
 pub fn listen(folder: &Path) -> io::Result<UnixListener> {
     make_private(folder)?;
     let _ = fs::remove_file(folder.join(SOCKET));
-    UnixListener::bind(folder.join(SOCKET)).doing("listen")
+    at_socket(folder, UnixListener::bind).doing("listen")
+}
+
+pub fn connect(folder: &Path) -> io::Result<UnixStream> {
+    at_socket(folder, UnixStream::connect)
+}
+
+/// A socket's path may be only 108 bytes long, so one in a deep folder is reached through a descriptor.
+fn at_socket<T>(folder: &Path, open: fn(PathBuf) -> io::Result<T>) -> io::Result<T> {
+    if folder.as_os_str().len() + SOCKET.len() < 100 {
+        return open(folder.join(SOCKET));
+    }
+    let folder = File::open(folder)?;
+    open(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()).into())
 }
 
 pub fn make_private(folder: &Path) -> io::Result<()> {
@@ -83,7 +97,7 @@ pub fn run(mut post: Post) -> io::Result<i32> {
         eprintln!("cofferdam-guest: {cause}");
         predecessor = Some(cause);
         // The dead server may have left a socket of its own in place of init's.
-        if post.socket_in_folder && UnixStream::connect(post.folder.join(SOCKET)).is_err() {
+        if post.socket_in_folder && connect(&post.folder).is_err() {
             post.listener = listen(&post.folder)?;
         }
         if system::clock_us() - began < 10_000 {

@@ -51,6 +51,7 @@ pub fn main() -> ExitCode {
         ["stop", folder] => detached::stop(Path::new(folder)),
         ["remove", folder] => detached::remove(Path::new(folder)),
         ["check", folder] => detached::check(Path::new(folder)),
+        ["find", folder] => detached::find(Path::new(folder)),
         ["local"] => local::launch(),
         ["keeper"] => keeper::serve(),
         _ => Err(std::io::Error::other("this program is started by cofferdam, not by hand")),

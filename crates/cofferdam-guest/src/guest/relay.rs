@@ -2,14 +2,13 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::stdio::{stdin, stdout};
 
-use super::init::SOCKET;
+use super::init;
 use crate::protocol::{MAGIC, ToHost, encode};
 
 struct Direction<'a> {
@@ -40,7 +39,7 @@ impl Direction<'_> {
 }
 
 pub fn run(folder: &Path) -> io::Result<i32> {
-    let socket = UnixStream::connect(folder.join(SOCKET));
+    let socket = init::connect(folder);
     let report = encode(&ToHost::Relay { guest_listens: socket.is_ok() }, &[]);
     rustix::io::write(stdout(), &[MAGIC, &report].concat())?;
     let Ok(socket) = socket else { return Ok(1) };

@@ -41,7 +41,7 @@ pub struct Server {
 }
 
 pub fn run(post: &Post, predecessor: Option<String>) -> io::Result<i32> {
-    rustix::process::set_child_subreaper(Some(getpid()))?;
+    system::adopt_orphans()?;
     // With init gone nobody would end the jobs, so leave in good order.
     rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -69,7 +69,8 @@ async fn serve(post: &Post, predecessor: Option<String>) -> io::Result<i32> {
         last_link: (Instant::now(), false).into(),
     });
     let _ = std::fs::remove_dir_all(post.folder.join("shells"));
-    saved::load(&server.jobs, &private);
+    let results = post.settings.results_folder.as_deref().map_or(&*private, Path::new);
+    saved::load(&server.jobs, results);
 
     let listener = register(&post.listener)?;
     let doorbell = post.doorbell.as_ref().map(File::try_clone).transpose()?;
@@ -80,7 +81,7 @@ async fn serve(post: &Post, predecessor: Option<String>) -> io::Result<i32> {
         code = answer_doorbell(&server, doorbell, post.folder.join(names::LINK)) => code,
     };
     // Results are saved as they stand: a job that the stop cuts short is lost, not cancelled by its caller.
-    if let Err(error) = saved::store(&server.jobs, &private) {
+    if let Err(error) = saved::store(&server.jobs, results) {
         eprintln!("cofferdam-guest: could not save results: {error}");
     }
     end_jobs();

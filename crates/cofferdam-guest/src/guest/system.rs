@@ -47,6 +47,15 @@ pub fn close_inherited_descriptors() {
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
 }
 
+/// Makes this process a subreaper. An old gVisor lets only PID 1 be one: orphans then leave their job, and
+/// end with the sandbox.
+pub fn adopt_orphans() -> io::Result<()> {
+    match rustix::process::set_child_subreaper(Some(rustix::process::getpid())) {
+        Err(rustix::io::Errno::INVAL) => Ok(()),
+        result => Ok(result?),
+    }
+}
+
 /// Keeps commands of the same user from tracing this process or opening its descriptors.
 pub fn forbid_tracing() {
     let _ = rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable);

@@ -51,6 +51,9 @@ pub struct Settings {
     /// The sandbox belongs to one process. Stop when that has had no link for this long.
     #[n(8)]
     pub abandoned_ms: Option<u64>,
+    /// Where results wait through a stop, if the guest's own folder does not outlive one.
+    #[n(9)]
+    pub results_folder: Option<String>,
 }
 
 /// A local sandbox, for the guest to build out of namespaces.

@@ -149,8 +149,8 @@ fn isolate(stdio: &[OwnedFd], on_terminal: bool) -> io::Result<()> {
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;
     rustix::stdio::dup2_stderr(stderr)?;
-    // When memory runs out, the kernel should pick a command and not the guest.
-    let _ = fs::write("/proc/self/oom_score_adj", "500");
+    // When memory runs out, the kernel should pick a command and not the guest, whose score in a pod is high too.
+    let _ = fs::write("/proc/self/oom_score_adj", "1000");
     system::block_signals(false);
     Ok(())
 }

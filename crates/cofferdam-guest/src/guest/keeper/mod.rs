@@ -13,7 +13,7 @@ use std::os::unix::net::UnixStream;
 
 use minicbor::{Decode, Encode};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
-use rustix::process::{Pid, WaitOptions, WaitStatus, getpid};
+use rustix::process::{Pid, WaitOptions, WaitStatus};
 
 pub use launch::{environment, missing_directory};
 pub use pool::{Keeper, Keepers};
@@ -70,7 +70,7 @@ pub fn serve() -> io::Result<i32> {
     system::forbid_tracing();
     system::block_signals(true);
     system::restore_default_signals();
-    rustix::process::set_child_subreaper(Some(getpid()))?;
+    system::adopt_orphans()?;
     let mut socket = UnixStream::from(rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdin(), 3)?);
     let mut decoder = Decoder::default();
     let mut settings = Settings::default();

@@ -43,7 +43,15 @@ impl Live {
     }
 
     pub fn open_slave(&self) -> io::Result<OwnedFd> {
-        Ok(rustix::pty::ioctl_tiocgptpeer(&self.master, FLAGS)?)
+        // gVisor opens it only by its name.
+        let by_name = |_| {
+            rustix::fs::open(
+                rustix::pty::ptsname(&self.master, Vec::new())?,
+                FLAGS.into(),
+                rustix::fs::Mode::empty(),
+            )
+        };
+        Ok(rustix::pty::ioctl_tiocgptpeer(&self.master, FLAGS).or_else(by_name)?)
     }
 
     pub fn resize(&mut self, (columns, rows): Size) {
