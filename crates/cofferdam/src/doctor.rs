@@ -1,10 +1,12 @@
 //! Which backends work here, found by trying them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde::Serialize;
 
-use crate::backend::docker::{Endpoint, Engine};
+use crate::backend;
 use crate::command::Command;
 use crate::error::{Code, Error, Result};
 use crate::home::Home;
@@ -17,7 +19,7 @@ const AT_MOST: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Check {
-    /// `local` or `docker`.
+    /// `local`, `docker`, `podman`, `ssh` or `kubernetes`.
     pub backend: String,
     /// Whether it works.
     pub ok: bool,
@@ -40,12 +42,29 @@ impl Check {
 }
 
 impl Home {
-    /// Tries each backend.
+    /// Tries each backend, and then each other machine that has a sandbox of this state folder.
     pub async fn doctor(&self) -> Vec<Check> {
         let hasty = self.clone().with_patience(self.patience.min(AT_MOST));
         let patience = Patience::new(hasty.patience);
-        let (local, docker) = tokio::join!(hasty.try_local(), patience.within("answer", try_docker()));
-        vec![Check::new("local", local), Check::new("docker", docker)]
+        let backends = backend::diagnoses(&self.path).map(async |(backend, diagnosis)| {
+            Check::new(backend, patience.within("answer", diagnosis).await)
+        });
+        let (local, backends, locations) =
+            tokio::join!(hasty.try_local(), join_all(backends), self.try_locations(&patience));
+        [vec![Check::new("local", local)], backends, locations].concat()
+    }
+
+    async fn try_locations(&self, patience: &Patience) -> Vec<Check> {
+        let records = self.journal.in_use().unwrap_or_default();
+        let backends = records.iter().filter_map(|record| self.backend(record).ok());
+        let by_location: BTreeMap<_, _> =
+            backends.filter_map(|backend| Some((backend.describe().location?, backend))).collect();
+        let checks = by_location.into_iter().map(async |(location, backend)| {
+            let greeted = patience.within("answer", backend.greet()).await;
+            let found = greeted.map(|()| format!("{location} answers")).map_err(|error| error.at(&location));
+            Check::new(backend.describe().backend, found)
+        });
+        join_all(checks).await
     }
 
     async fn try_local(&self) -> Result<String> {
@@ -58,21 +77,4 @@ impl Home {
                 .with_cause(receipt.stderr.text())),
         }
     }
-}
-
-async fn try_docker() -> Result<String> {
-    let engine = Engine::new(Endpoint::discover()?, None);
-    let info = engine.info().await.map_err(|error| match (error.code(), engine.endpoint.socket()) {
-        (Code::BackendUnreachable, None) => error.with_hint("Check DOCKER_HOST or `docker context ls`, and that the engine there runs."),
-        (Code::BackendUnreachable, _) if cfg!(target_os = "macos") => error.with_hint("Run `open -a Docker` or `colima start`."),
-        (Code::BackendUnreachable, _) => error.with_hint(
-            "Run `sudo systemctl start docker`, after `sudo apt install docker.io` if it is missing; or correct DOCKER_HOST.",
-        ),
-        _ => error,
-    })?;
-    let version = info.server_version.as_deref().unwrap_or("of unknown version");
-    let limits = if info.memory_limit == Some(false) { "; it cannot enforce limits" } else { "" };
-    let survives = if info.live_restore_enabled == Some(true) { "on" } else { "off" };
-    let (host, api) = (&engine.endpoint.host, engine.api().unwrap_or_default());
-    Ok(format!("engine {version} at {host}, API {api}, live-restore {survives}{limits}"))
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::backend::docker::{Endpoint, Engine};
 use crate::error::Result;
 use crate::home::{Home, remove_tree};
 use crate::lifecycle::OWNERSHIP;
@@ -25,7 +24,7 @@ const RETENTION: Duration = Duration::from_secs(30 * 86_400);
 pub struct Collected {
     /// Sandboxes that had expired, lost their owner, or were half removed.
     pub sandboxes: Vec<String>,
-    /// Containers, volumes and folders of this state folder that no sandbox had.
+    /// Containers, pods, volumes and folders of this state folder that no sandbox had.
     pub leftovers: Vec<String>,
     /// How many entries of transcripts were deleted or lost their output.
     pub pruned_entries: u64,
@@ -50,12 +49,8 @@ impl Home {
                 Err(error) => collected.skipped.push(format!("{}: {error}", record.name)),
             }
         }
-        let placements = self.journal.one_for_each_endpoint()?.into_iter().map(|record| record.placement);
-        for endpoint in placements
-            .filter_map(|placement| serde_json::from_value::<Endpoint>(placement["endpoint"].clone()).ok())
-        {
-            let engine = Engine::new(endpoint, None);
-            let clearing = self.clear_engine(&engine, &mut collected);
+        for record in self.journal.one_for_each_endpoint()? {
+            let clearing = self.clear_backend(&record, &mut collected);
             if let Err(error) = Patience::new(self.patience).within("answer", clearing).await {
                 collected.skipped.push(error.to_string());
             }
@@ -96,17 +91,14 @@ impl Home {
         Ok(self.journal.in_use()?.into_iter().map(|record| record.id).collect())
     }
 
-    /// The journal is read after the engine, since a sandbox is written there before anything is made for it.
-    async fn clear_engine(&self, engine: &Engine, collected: &mut Collected) -> Result<()> {
-        let belongings = engine.belongings(&self.label).await?;
+    /// The journal is read after the backend, since a sandbox is written there before anything is made for it.
+    async fn clear_backend(&self, record: &Record, collected: &mut Collected) -> Result<()> {
+        let backend = self.backend(record)?;
+        let belongings = backend.belongings().await?;
         let in_use = self.ids_in_use()?;
-        for belonging in belongings.into_iter().filter(|belonging| !in_use.contains(&belonging.sandbox_id)) {
-            engine.remove(&belonging).await?;
-            collected.leftovers.push(format!(
-                "{} {}",
-                if belonging.is_container { "container" } else { "volume" },
-                belonging.name
-            ));
+        for leftover in belongings.into_iter().filter(|belonging| !in_use.contains(&belonging.sandbox_id)) {
+            backend.remove(&leftover).await?;
+            collected.leftovers.push(format!("{} {}", leftover.kind, leftover.name));
         }
         Ok(())
     }

@@ -148,7 +148,8 @@ impl Home {
 
     pub(crate) fn backend(&self, record: &Record) -> Result<Arc<dyn Backend>> {
         let (folder, home_label) = (self.folder(&record.id), self.label.to_string());
-        backend::open(Site { record: record.clone(), folder, home_label, notifier: self.notifier.clone() })
+        let (state_folder, notifier) = (self.path.clone(), self.notifier.clone());
+        backend::open(Site { record: record.clone(), folder, state_folder, home_label, notifier })
     }
 
     pub(crate) fn try_lock(&self, record: &Record, name: &str) -> Result<Option<Lock>> {
@@ -186,7 +187,7 @@ impl Home {
     }
 }
 
-fn make_private(folder: &Path) -> std::io::Result<()> {
+pub(crate) fn make_private(folder: &Path) -> std::io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
-use crate::backend;
 use crate::error::{Code, Error, Result};
 use crate::home::{Home, random_id, remove_tree};
 use crate::journal::Milestone;
@@ -71,14 +70,19 @@ impl Home {
                 }
                 Some(record) => break record,
                 None => {
-                    let mut record = self.plan(draft(name, spec.clone())).await?;
+                    let draft = draft(name, spec.clone());
+                    if let Some(mut recalled) = self.recall(&draft).await? {
+                        self.journal.insert(&mut recalled)?;
+                        continue;
+                    }
+                    let mut record = self.plan(draft).await?;
                     if self.journal.insert(&mut record)? {
                         return self.bring_up(record, None, repairs).await;
                     }
                 }
             }
         };
-        let spec = if spec.differences(&Options::default()).is_empty() { record.spec.clone() } else { spec };
+        let spec = if spec.only_points_at(&record.spec) { record.spec.clone() } else { spec };
         let differences = record.spec.differences(&spec);
         if !recreate && !differences.is_empty() {
             return Err(Error::new(
@@ -97,12 +101,18 @@ impl Home {
         self.bring_up(record, None, repairs).await
     }
 
+    /// A sandbox that another machine made, where the backend keeps track of them.
+    async fn recall(&self, draft: &Record) -> Result<Option<Record>> {
+        let backend = self.backend(draft)?;
+        Patience::new(self.patience).retry("answer", &self.notifier, || backend.recall()).await
+    }
+
     /// Lets the backend check the spec and settle its defaults. Nothing is made, but for a pulled image.
     async fn plan(&self, mut record: Record) -> Result<Record> {
         let backend = self.backend(&record)?;
         let limit = record.spec.start_timeout();
         let (mut patience, deadline) = (Patience::new(self.patience.min(limit)), Instant::now() + limit);
-        record.layout = loop {
+        let layout = loop {
             patience.retry("answer", &self.notifier, || backend.greet()).await?;
             match tokio::time::timeout_at(deadline, backend.plan()).await {
                 Ok(Err(error)) if error.retryable() && !patience.left().is_zero() => {
@@ -118,7 +128,8 @@ impl Home {
                 }
             }
         };
-        record.placement = backend.placement();
+        backend.amend(&mut record);
+        record.layout = layout;
         if record.created_ms == 0 {
             record.created_ms = now_ms();
         }
@@ -158,15 +169,10 @@ impl Home {
 
     /// The new spec is checked, and its image pulled, before anything of the old sandbox is touched.
     async fn replace_spec(&self, record: Record, spec: Options) -> Result<Record> {
-        let place = |spec: &Options| (backend::kind(spec), spec.container.is_some());
-        if place(&spec) != place(&record.spec) {
-            return Err(Error::new(
-                Code::SpecConflict,
-                format!("the workspace of {} cannot move to another backend", record.name),
-            )
-            .with_hint(
-                "Repeat its --image or --container; or copy the files out, remove it, and make a new one.",
-            ));
+        if let Some(option) = record.spec.first_move(&spec) {
+            let message = format!("the workspace of {} cannot move to another --{option}", record.name);
+            return Err(Error::new(Code::SpecConflict, message)
+                .with_hint("Repeat the options that say where it is; or copy the files out, remove it, and make a new one."));
         }
         let planned = self.plan(Record { spec, ..record.clone() }).await?;
         if record.spec.container.is_none() && !(record.layout.can_recreate && planned.layout.can_recreate) {
@@ -198,7 +204,7 @@ impl Home {
         let mut record = self.load_live(key)?;
         let backend = self.backend(&record)?;
         patience.retry("stop the sandbox", &self.notifier, || backend.stop()).await?;
-        record.placement = backend.placement();
+        backend.amend(&mut record);
         record
             .stopped_because
             .get_or_insert_with(|| "the sandbox had been stopped with `cofferdam stop`".into());

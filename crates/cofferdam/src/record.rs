@@ -67,8 +67,22 @@ pub struct Layout {
     pub mount_sources: Vec<std::path::PathBuf>,
     pub withheld_capabilities: u64,
     pub can_recreate: bool,
+    pub root: Root,
     /// For a guest in someone else's place: leave when unused this long.
     pub default_idle_ms: Option<u64>,
+}
+
+/// What becomes of the files outside the workspace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Root {
+    /// They outlive a stop, and go when the sandbox is made again.
+    #[default]
+    Own,
+    /// They go with every stop.
+    Fleeting,
+    /// They are the host's, and stay.
+    Shared,
 }
 
 impl Record {
@@ -103,6 +117,7 @@ impl Record {
             idle_ms: self.spec.idle.or(layout.default_idle_ms),
             ttl_ms: self.expires_ms().map(|at| at.saturating_sub(now_ms())),
             abandoned_ms: self.abandoned_ms,
+            results_folder: None,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::backend::{self, Found};
+use crate::backend::Found;
 use crate::error::Result;
 use crate::home::Home;
 use crate::receipt::name_of;
@@ -28,9 +28,13 @@ pub struct Status {
     pub cause: Option<String>,
     /// Rises whenever it loses state.
     pub generation: u64,
-    /// `local` or `docker`.
+    /// `local`, `docker`, `podman`, `ssh` or `kubernetes`.
     pub backend: String,
-    /// The engine's id for it.
+    /// The host, the remote engine, or the cluster's context and namespace.
+    pub location: Option<String>,
+    /// What one might take to be isolated here, and is not.
+    pub caveat: Option<String>,
+    /// The engine's id for it, or its pod's name.
     pub container: Option<String>,
     /// The image, as it was named.
     pub image: Option<String>,
@@ -89,19 +93,22 @@ impl Status {
             Err(error) => (State::Unreachable, Some(error.to_string())),
             Ok(_) if !record.made => (State::Starting, None),
             Ok(Found::Running) if record.boot.is_some() => (State::Running, None),
-            Ok(Found::Running | Found::Changing) => (State::Starting, None),
+            Ok(Found::Running | Found::Changing | Found::Starting) => (State::Starting, None),
             Ok(Found::Paused) => (State::Paused, None),
             Ok(Found::Stopped(stop)) => (State::Stopped, Some(explain::why_stopped(&stop, record))),
             Ok(Found::Gone) => (State::Gone, None),
             Ok(Found::WorkspaceGone) => (State::WorkspaceLost, None),
         };
+        let description = backend.describe();
         Ok(Self {
             name: record.name.clone(),
             state,
             cause,
             generation: record.generation,
-            backend: backend::kind(&record.spec).into(),
-            container: backend.container(),
+            backend: description.backend.into(),
+            location: description.location,
+            caveat: description.caveat.map(String::from),
+            container: description.container,
             image: record.spec.image.clone(),
             workspace: record.layout.workspace.clone(),
             user: Some(record.layout.user.clone()).filter(|user| !user.is_empty()),

@@ -10,7 +10,8 @@ use crate::{Repair, Spec, Status};
 
 fn place(status: &Status) -> String {
     let container = status.container.as_ref().map(|id| format!("container {id:.12}"));
-    status.image.clone().or(container).unwrap_or_else(|| status.backend.clone())
+    let place = status.image.clone().or(container).unwrap_or_else(|| status.backend.clone());
+    status.location.as_ref().map(|location| format!("{place} on {location}")).unwrap_or(place)
 }
 
 fn summary(status: &Status) -> String {
@@ -45,9 +46,10 @@ pub async fn up(context: &Context, name: &str, spec: Spec, recreate: bool) -> Re
         return Ok(context.interrupt.exit_status());
     };
     context.console.repairs(&repairs);
-    context
-        .console
-        .report(&Up { status: sandbox.status().await?, repairs }, |up| printable(&summary(&up.status)));
+    context.console.report(&Up { status: sandbox.status().await?, repairs }, |Up { status, .. }| {
+        let caveat = status.caveat.as_ref().map(|caveat| format!("\n  {caveat}"));
+        printable(&(summary(status) + &caveat.unwrap_or_default()))
+    });
     Ok(0)
 }
 
@@ -72,6 +74,7 @@ pub async fn status(context: &Context, name: &str) -> Result<u8> {
     context.console.report(&context.home()?.sandbox(name)?.status().await?, |status| {
         let facts = [
             ("cause", status.cause.clone()),
+            ("caveat", status.caveat.clone()),
             ("generation", Some(status.generation.to_string())),
             ("container", status.container.clone()),
             ("user", status.user.clone()),
@@ -144,8 +147,8 @@ pub async fn doctor(context: &Context) -> Result<u8> {
         let lines = checks.iter().map(|check| {
             let (style, verdict) = if check.ok { (GOOD, "works") } else { (BAD, "fails") };
             let remedy =
-                check.remedy.as_ref().map(|remedy| format!("\n{:15}{remedy}", "")).unwrap_or_default();
-            format!("{:8}{style}{verdict}{style:#}  {}{remedy}", check.backend, printable(&check.detail))
+                check.remedy.as_ref().map(|remedy| format!("\n{:19}{remedy}", "")).unwrap_or_default();
+            format!("{:12}{style}{verdict}{style:#}  {}{remedy}", check.backend, printable(&check.detail))
         });
         lines.collect::<Vec<_>>().join("\n")
     });

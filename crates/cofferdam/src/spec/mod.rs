@@ -7,25 +7,30 @@ mod options;
 mod port;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::env_file::check_variable_name;
 pub(crate) use self::mount::{Mount, Source};
-pub(crate) use self::options::CAPABILITIES;
+pub(crate) use self::options::{CAPABILITIES, check_destination};
 pub(crate) use self::port::Port;
 #[cfg(feature = "cli")]
 pub(crate) use self::{
     env_file::variable,
     options::{Kind, OPTIONS, label},
 };
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::text::{choose, suggest};
 
 const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const DEFAULT_PROCESS_LIMIT: u64 = 2_048;
+
+const OF_A_POD: &[&str] =
+    &["context", "namespace", "storage-class", "storage-size", "node-selector", "pull-secret"];
+/// These say where a sandbox is to be found.
+const POINTING: &[&str] = &["kubernetes", "context", "namespace"];
 
 /// The options of a sandbox. The default is a local one.
 ///
@@ -74,6 +79,18 @@ pub(crate) struct Options {
     pub repair: RepairPolicy,
     pub idle: Option<u64>,
     pub ttl: Option<u64>,
+    pub ssh: Option<String>,
+    pub ssh_config: Option<PathBuf>,
+    pub kubernetes: bool,
+    pub context: Option<String>,
+    pub namespace: Option<String>,
+    pub storage_class: Option<String>,
+    pub storage_size: Option<u64>,
+    pub node_selector: BTreeMap<String, String>,
+    pub pull_secret: Vec<String>,
+    /// Whether `network` is the user's word, and not the default.
+    #[serde(skip)]
+    pub names_network: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -144,6 +161,16 @@ impl Spec {
         Self(Options { container: Some(container.into()), ..Options::default() })
     }
 
+    /// A folder on an SSH host, which is its own boundary. `destination` is as `ssh` takes it.
+    pub fn ssh(destination: impl Into<String>) -> Self {
+        Self(Options { ssh: Some(destination.into()), ..Options::default() })
+    }
+
+    /// A pod of this image, in the cluster of the kubeconfig or the one that this process runs in.
+    pub fn kubernetes(image: impl Into<String>) -> Self {
+        Self(Options { kubernetes: true, ..Self::image(image).0 })
+    }
+
     /// The options in a TOML file. Relative paths in it start at the file's folder.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         file::read(path.as_ref())
@@ -172,6 +199,7 @@ impl Options {
             let hint = "Use --image for a new container, or --container for one that exists.";
             return Err(Error::invalid("--image and --container exclude each other", hint));
         }
+        self.check_place()?;
         if !self.publish.is_empty() && matches!(self.network, Network::None | Network::Host) {
             let message = format!("ports cannot be published with --network {}", self.network.name());
             return Err(Error::invalid(
@@ -194,6 +222,54 @@ impl Options {
         }
     }
 
+    fn check_place(&self) -> Result<()> {
+        self.ssh.as_deref().map(check_destination).transpose()?;
+        let clash = match self {
+            Self { ssh: Some(_), .. } => {
+                self.first_set(&["image", "container", "kubernetes"]).zip(Some("ssh"))
+            }
+            Self { kubernetes: true, .. } => {
+                self.first_set(&["container", "ssh-config"]).zip(Some("kubernetes"))
+            }
+            _ => None,
+        };
+        if let Some((one, other)) = clash {
+            let hint = "Leave one out. For a container on an SSH host, set DOCKER_HOST=ssh://HOST.";
+            return Err(Error::invalid(format!("--{one} and --{other} exclude each other"), hint));
+        }
+        if let Some(option) = self.first_set(OF_A_POD).filter(|_| !self.kubernetes) {
+            return Err(Error::invalid(
+                format!("--{option} needs --kubernetes"),
+                "Add that, or leave it out.",
+            ));
+        }
+        if self.ssh_config.is_some() && self.first_set(&["ssh", "image", "container"]).is_none() {
+            return Err(Error::invalid("--ssh-config needs --ssh", "Add that, or leave it out."));
+        }
+        if self.ssh.is_some() && self.names_network && self.network == Network::None {
+            return Err(Error::new(
+                Code::Unsupported,
+                "an SSH host is its own boundary, and cannot have --network none",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether these options say no more than where the sandbox of the `other` ones is.
+    pub fn only_points_at(&self, other: &Self) -> bool {
+        let differences = self.differences(other);
+        let given = self.differences(&Self::default());
+        given.iter().all(|name| POINTING.contains(&name.as_str()) && !differences.contains(name))
+    }
+
+    /// The first option by which the `other` ones would need the workspace elsewhere.
+    pub fn first_move(&self, other: &Self) -> Option<String> {
+        let kind = |spec: &Self| (spec.image.is_some(), spec.container.is_some());
+        let is_fixed = |name: &str| POINTING.contains(&name) || name == "ssh" || name.starts_with("storage-");
+        let fixed = self.differences(other).into_iter().find(|name| is_fixed(name));
+        fixed.or_else(|| (kind(self) != kind(other)).then(|| "image or --container".into()))
+    }
+
     /// The long names of the options that differ. How a sandbox gets made is no part of what it is.
     pub fn differences(&self, other: &Self) -> Vec<String> {
         let fields = |options| match serde_json::to_value(options) {
@@ -213,6 +289,21 @@ impl Options {
 
     pub fn start_timeout(&self) -> Duration {
         self.start_timeout.map_or(DEFAULT_START_TIMEOUT, Duration::from_millis)
+    }
+
+    /// Whether this `NAME@DIGEST` is in the repository that `--image` names.
+    pub fn is_digest_of_image(&self, reference: &str) -> bool {
+        let image = self.image.as_deref().and_then(|image| image.split('@').next()).unwrap_or_default();
+        let repository =
+            image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name);
+        reference.split_once('@').is_some_and(|(name, _)| name.ends_with(repository))
+    }
+
+    /// The architecture that `--platform` names, as engines and clusters call it.
+    pub fn architecture(&self) -> Option<String> {
+        Some(
+            self.platform.as_ref()?.split('/').nth(1)?.replace("x86_64", "amd64").replace("aarch64", "arm64"),
+        )
     }
 
     pub fn process_limit(&self) -> u64 {

@@ -1,6 +1,6 @@
 //! The one table of sandbox options: names, help and parsing.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Mount, Network, Options, Port, Pull, env_file, sandbox_path};
 use crate::error::{Error, Result};
@@ -59,11 +59,29 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.image = Some(image_name(value.trim())?);
     "container", One("NAME"), "Use a container that exists; it is never recreated or removed",
         |spec, value| spec.container = Some(engine_name("container", value.trim())?);
+    "ssh", One("DEST"), "Use an SSH host, which is its own boundary: [USER@]HOST or ssh://[USER@]HOST[:PORT]",
+        |spec, value| spec.ssh = Some(check_destination(value.trim())?.into());
+    "ssh-config", One("FILE"), "The SSH config for --ssh or an ssh:// engine [default: ~/.ssh/config]",
+        |spec, value, base| spec.ssh_config = Some(existing_file(&base.join(value))?);
+    "kubernetes", Switch, "Make a pod of --image; with no image, open the cluster's sandbox of this name",
+        |spec, value| spec.kubernetes = switch(value)?;
+    "context", One("NAME"), "The kubeconfig's context [default: the current one]",
+        |spec, value| spec.context = Some(not_empty(value.trim())?);
+    "namespace", One("NAME"), "The pod's namespace [default: the context's]",
+        |spec, value| spec.namespace = Some(engine_name("namespace", value.trim())?);
+    "storage-class", One("NAME"), "The storage class of a pod's workspace [default: the cluster's]",
+        |spec, value| spec.storage_class = Some(engine_name("storage class", value.trim())?);
+    "storage-size", One("SIZE"), "The size of a pod's workspace [default: 10g]",
+        |spec, value| spec.storage_size = Some(units::size(value)?.max(1 << 20));
+    "node-selector", Many("KEY=VALUE"), "Put the pod on a node with this label",
+        |spec, value| spec.node_selector.extend([node_label(value.trim())?]);
+    "pull-secret", Many("NAME"), "The cluster's secret for pulling the image",
+        |spec, value| spec.pull_secret.push(engine_name("secret", value.trim())?);
     "workdir", One("DIR"), "The workspace, whose files outlive repairs [default: the image's WORKDIR, or /workspace]",
         |spec, value| spec.workdir = Some(sandbox_path(value)?);
     "no-persist", Switch, "Keep the workspace in the container, which then cannot be recreated",
         |spec, value| spec.no_persist = switch(value)?;
-    "volume" 'v', Many("SRC:DST[:ro]"), "Mount a host path or a named volume",
+    "volume" 'v', Many("SRC:DST[:ro]"), "Mount a host path, a named volume, or in a pod a claim",
         |spec, value, base| spec.volume.push(Mount::parse(value, base)?);
     "env-file", Many("FILE"), "Read environment variables from a file",
         |spec, value, base| spec.env.extend(env_file::read(&base.join(value))?);
@@ -85,7 +103,7 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.cap_add.push(capability(value)?);
     "cap-drop", Many("CAP"), "Take a Linux capability, or ALL, from commands",
         |spec, value| spec.cap_drop.push(capability(value)?);
-    "runtime", One("NAME"), "The container runtime",
+    "runtime", One("NAME"), "The container runtime, or a pod's runtime class",
         |spec, value| spec.runtime = Some(not_empty(value.trim())?);
     "platform", One("OS/ARCH"), "The image's platform, such as linux/arm64",
         |spec, value| spec.platform = Some(platform(value)?);
@@ -96,7 +114,7 @@ pub const OPTIONS: &[SandboxOption] = options! {
     "publish" 'p', Many("[[IP:]HOST:]PORT"), "Publish a port, on loopback unless an address is given",
         |spec, value| spec.publish.push(Port::parse(value.trim())?);
     "network", One("NETWORK"), "none, on, host, or the name of an engine's network [default: none]",
-        |spec, value| spec.network = network(value.trim())?;
+        |spec, value| (spec.network, spec.names_network) = (network(value.trim())?, true);
     "setup-network", Switch, "Have a network during set-up alone",
         |spec, value| spec.setup_network = switch(value)?;
     "allow-setuid", Switch, "Let sudo and su work",
@@ -260,6 +278,36 @@ pub fn label(text: &str) -> Result<(String, String)> {
         return Err(Error::invalid(format!("{text:?} cannot be a label"), hint));
     }
     Ok((key.into(), value.into()))
+}
+
+fn node_label(text: &str) -> Result<(String, String)> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    let invalid = || Error::invalid(format!("{text:?} is not a node's label"), "Write KEY=VALUE.");
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or_else(invalid)
+}
+
+/// Its path in full, since other processes will use it.
+fn existing_file(path: &Path) -> Result<PathBuf> {
+    let found = std::fs::metadata(path).and_then(|_| std::path::absolute(path));
+    found.map_err(|error| {
+        Error::invalid(format!("{} cannot be read", path.display()), "Check the path.").with_cause(error)
+    })
+}
+
+/// ssh could take a part for an option, or hand it to a shell in a `ProxyCommand`.
+pub fn check_destination(destination: &str) -> Result<&str> {
+    let address = destination.strip_prefix("ssh://").unwrap_or(destination);
+    let is_plain = |part: &str| {
+        !part.is_empty()
+            && !part.starts_with('-')
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "_.-+:[]".contains(c))
+    };
+    let has_bare_port = address == destination && address.matches(':').count() == 1;
+    if address.len() > 512 || has_bare_port || !address.split('@').all(is_plain) {
+        let hint = "Write HOST, USER@HOST or ssh://USER@HOST:PORT. Options of ssh belong in its config.";
+        return Err(Error::invalid(format!("{destination:?} cannot be an SSH destination"), hint));
+    }
+    Ok(destination)
 }
 
 /// These names go into the engine's URLs, so nothing that means something there may pass.

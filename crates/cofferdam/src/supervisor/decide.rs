@@ -39,6 +39,8 @@ pub struct Situation {
     pub found: Option<Found>,
     pub policy: RepairPolicy,
     pub can_recreate: bool,
+    /// A stopped place cannot be started, only made again.
+    pub stop_loses_root: bool,
     /// `up` may start afresh where a call must not.
     pub may_replace_workspace: bool,
     pub recent_deaths: u32,
@@ -51,6 +53,7 @@ pub enum Step {
     Wait,
     /// Run set-up, services and the readiness check.
     Prepare,
+    FinishStart,
     Unpause,
     Reinstall,
     RestartGuest,
@@ -71,6 +74,7 @@ impl Step {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct History {
     preparations: u32,
+    starts: u32,
     unpauses: u32,
     reinstalls: u32,
     revivals: u32,
@@ -80,6 +84,7 @@ impl History {
     pub fn note(&mut self, step: Step) {
         match step {
             Step::Prepare => self.preparations += 1,
+            Step::FinishStart => self.starts += 1,
             Step::Unpause => self.unpauses += 1,
             Step::Reinstall => self.reinstalls += 1,
             _ => self.revivals += u32::from(step.loses_state()),
@@ -109,10 +114,22 @@ pub fn decide(now: &Situation, history: &History) -> Step {
         (_, Symptom::NewGuest) => Step::Prepare,
         (None, _) => wait_or(Code::BackendUnreachable),
         (Some(Found::Changing), _) => wait_or(Code::Unresponsive),
+        (Some(Found::Starting), _) if now.out_of_patience => Step::Fail(Code::Unresponsive),
+        (Some(Found::Starting), _) if history.starts > MAX_REPAIRS => Step::Fail(Code::CrashLoop),
+        // Whoever began the start has decided on it, and counted its losses.
+        (Some(Found::Starting), _) => Step::FinishStart,
         (Some(Found::Paused), _) => lossless(Step::Unpause, history.unpauses, Code::SandboxPaused),
         // Whoever asked for --idle asked for the waking too.
         (Some(Found::Stopped(stop)), _) => {
-            revive(Step::Restart, may_lose || stop.exit_code == Some(exit::IDLE), Code::SandboxStopped)
+            let may_wake = may_lose || stop.exit_code == Some(exit::IDLE);
+            match now.stop_loses_root {
+                false => revive(Step::Restart, may_wake, Code::SandboxStopped),
+                true => revive(
+                    Step::Recreate { new_workspace: false },
+                    may_wake && now.can_recreate,
+                    Code::SandboxStopped,
+                ),
+            }
         }
         (Some(Found::Gone), _) => {
             revive(Step::Recreate { new_workspace: false }, may_lose && now.can_recreate, Code::SandboxGone)
@@ -160,6 +177,7 @@ mod tests {
             Found::Running,
             Found::Paused,
             Found::Changing,
+            Found::Starting,
             Found::Stopped(stop),
             Found::Gone,
             Found::WorkspaceGone,
@@ -169,6 +187,7 @@ mod tests {
             found: states.get(random.usize(..=states.len())).cloned(),
             policy,
             can_recreate: random.u8(..10) > 0,
+            stop_loses_root: random.bool(),
             may_replace_workspace: is_up,
             recent_deaths: random.u32(..=MAX_DEATHS),
             out_of_patience: false,
@@ -206,7 +225,7 @@ mod tests {
                     Step::Wait => waits_left = waits_left.checked_sub(1).expect("it waits past its patience"),
                     _ => repairs += 1,
                 }
-                assert!(repairs <= 4 * MAX_REPAIRS + 1, "seed {seed} repairs in a loop");
+                assert!(repairs <= 5 * MAX_REPAIRS + 2, "seed {seed} repairs in a loop");
                 history.note(step);
             };
             ends.insert(code);

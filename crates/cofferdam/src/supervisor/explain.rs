@@ -7,10 +7,10 @@ use crate::backend::{Found, Stop};
 use crate::error::{Code, Error};
 use crate::link::Break;
 use crate::receipt::{Action, Loss, Repair};
-use crate::record::Record;
+use crate::record::{Record, Root};
 
 pub fn why_stopped(stop: &Stop, record: &Record) -> String {
-    match (stop.exit_code, &record.stopped_because) {
+    match (stop.exit_code, record.stopped_because.as_ref().or(stop.reason.as_ref())) {
         (_, Some(reason)) => reason.clone(),
         _ if stop.restarted => "the container was restarted from outside".into(),
         _ if stop.out_of_memory => "the sandbox was killed at its memory limit (exit code 137)".into(),
@@ -24,6 +24,14 @@ pub fn why_stopped(stop: &Stop, record: &Record) -> String {
         (Some(255), _) => "the sandbox ended with its engine or its machine (exit code 255)".into(),
         (Some(code), _) => format!("the sandbox crashed (exit code {code})"),
         (None, _) => "the sandbox was not running; it was killed, or its machine was restarted".into(),
+    }
+}
+
+fn place(record: &Record) -> &'static str {
+    match record.layout.root {
+        Root::Own => "container",
+        Root::Fleeting => "pod",
+        Root::Shared => "guest's folder",
     }
 }
 
@@ -47,10 +55,15 @@ pub fn repair(step: Step, symptom: Symptom, found: Option<&Found>, record: &Reco
             (Action::Restarted, why_stopped(stop, record), &[Loss::Processes])
         }
         (Step::Recreate { new_workspace }, _) => {
-            let removed = if new_workspace { "workspace" } else { "container" };
-            let lost = &[Loss::Processes, Loss::FilesOutsideWorkspace, Loss::Workspace];
-            let lost = if new_workspace || !record.layout.can_recreate { &lost[..] } else { &lost[..2] };
-            (Action::Recreated, discarded.unwrap_or_else(|| format!("the {removed} was removed")), lost)
+            let cause = match found {
+                Some(Found::Stopped(stop)) => why_stopped(stop, record),
+                _ if new_workspace => "the workspace was removed".into(),
+                _ => format!("the {} was removed", place(record)),
+            };
+            let mut lost = vec![Loss::Processes];
+            lost.extend((record.layout.root != Root::Shared).then_some(Loss::FilesOutsideWorkspace));
+            lost.extend((new_workspace || !record.layout.can_recreate).then_some(Loss::Workspace));
+            return Some(Repair { action: Action::Recreated, cause: discarded.unwrap_or(cause), lost });
         }
         _ => return None,
     };
@@ -58,7 +71,15 @@ pub fn repair(step: Step, symptom: Symptom, found: Option<&Found>, record: &Reco
 }
 
 /// For a guest that is new though nobody here replaced it.
-pub fn new_guest(predecessor: Option<String>) -> Repair {
+pub fn new_guest(predecessor: Option<String>, record: &Record) -> Repair {
+    if predecessor.is_none() && record.layout.root == Root::Fleeting {
+        let lost = vec![Loss::Processes, Loss::FilesOutsideWorkspace];
+        return Repair {
+            action: Action::Recreated,
+            cause: "the sandbox was made again from outside".into(),
+            lost,
+        };
+    }
     let action = if predecessor.is_some() { Action::GuestRestarted } else { Action::Restarted };
     let cause = predecessor.unwrap_or_else(|| "the sandbox was restarted from outside".into());
     Repair { action, cause, lost: vec![Loss::Processes] }
@@ -70,7 +91,7 @@ pub fn reconnection(cause: &Break) -> Repair {
 }
 
 pub fn failure(code: Code, found: Option<&Found>, record: &Record) -> Error {
-    let name = &record.name;
+    let (name, place) = (&record.name, place(record));
     let stopped = match found {
         Some(Found::Stopped(stop)) => format!(": {}", why_stopped(stop, record)),
         _ => String::new(),
@@ -79,9 +100,9 @@ pub fn failure(code: Code, found: Option<&Found>, record: &Record) -> Error {
         Code::SandboxPaused => format!("{name} is paused"),
         Code::SandboxStopped => format!("{name} is stopped, and this call may not restart it{stopped}"),
         Code::SandboxGone if record.layout.can_recreate => {
-            format!("the container of {name} was removed, and --repair forbids a new one")
+            format!("the {place} of {name} was removed, and --repair forbids a new one")
         }
-        Code::SandboxGone => format!("the container of {name} was removed, and cannot be made again"),
+        Code::SandboxGone => format!("the {place} of {name} was removed, and cannot be made again"),
         Code::WorkspaceLost => format!("the workspace of {name} was removed"),
         Code::CrashLoop => format!("{name} keeps dying{stopped}"),
         Code::GuestUnavailable => format!("{name} runs, and its guest cannot be reached"),

@@ -24,7 +24,7 @@ use crate::home::Home;
 use crate::link::Link;
 use crate::lock::Lock;
 use crate::receipt::Repair;
-use crate::record::{Life, Record};
+use crate::record::{Life, Record, Root};
 use crate::spec::RepairPolicy;
 
 const DEATHS_COUNT_FOR: Duration = Duration::from_secs(30);
@@ -187,7 +187,7 @@ impl<'a> Supervisor<'a> {
 
     /// Saves the record, and opens the backend again on it.
     fn save(&mut self) -> Result<()> {
-        self.record.placement = self.backend.placement();
+        self.backend.amend(&mut self.record);
         self.home.journal.save(&mut self.record)?;
         self.backend = self.home.backend(&self.record)?;
         Ok(())
@@ -242,6 +242,7 @@ impl<'a> Supervisor<'a> {
                 _ => RepairPolicy::All,
             },
             can_recreate: record.layout.can_recreate || (is_up && record.spec.container.is_none()),
+            stop_loses_root: record.layout.root == Root::Fleeting,
             may_replace_workspace: is_up,
             recent_deaths: if is_up {
                 0
@@ -264,9 +265,7 @@ impl<'a> Supervisor<'a> {
             (Code::BackendUnreachable, Some(last)) => last,
             // It never came up, so it did not die either.
             (Code::CrashLoop, Some(last)) if last.code() != Code::BackendUnreachable => last,
-            (Code::CrashLoop, _) => error.with_cause(
-                timeout(Duration::from_secs(1), self.backend.last_words()).await.unwrap_or_default(),
-            ),
+            (Code::CrashLoop, _) => error.with_cause(self.last_words().await),
             (Code::Unresponsive | Code::GuestUnavailable, _) => {
                 error.with_cause(complaint.unwrap_or_default())
             }
@@ -314,6 +313,9 @@ impl<'a> Supervisor<'a> {
         if matches!(step, Step::Recreate { .. }) && self.record.made {
             self.starting(Code::ImageUnavailable, "pulling the image", backend.fetch()).await?;
         }
+        if step == Step::FinishStart {
+            return self.finish_start().await.map(|()| true);
+        }
         let backend = &self.backend;
         let work = async {
             match step {
@@ -325,11 +327,31 @@ impl<'a> Supervisor<'a> {
                     backend.create(new_workspace).await?;
                     backend.start().await?;
                 }
-                Step::Wait | Step::Prepare | Step::Fail(_) => return Ok(false),
+                Step::Wait | Step::Prepare | Step::FinishStart | Step::Fail(_) => return Ok(false),
             }
             Ok(true)
         };
         self.patience.within("start the sandbox", work).await
+    }
+
+    async fn finish_start(&mut self) -> Result<()> {
+        // The backend's own reason must come before the start timeout does.
+        let tolerance = self.patience.left().saturating_sub(Duration::from_millis(500));
+        let backend = self.backend.clone();
+        let finished =
+            self.starting(Code::GuestUnavailable, "starting", backend.finish_start(tolerance)).await;
+        // Saving has opened another backend, which knows nothing of what this one learnt.
+        self.backend = backend;
+        match finished {
+            Err(error) if error.cause().is_none() && !error.retryable() => {
+                Err(error.with_cause(self.last_words().await))
+            }
+            finished => finished,
+        }
+    }
+
+    async fn last_words(&self) -> String {
+        timeout(Duration::from_secs(1), self.backend.last_words()).await.unwrap_or_default()
     }
 
     /// Runs work that counts against the start timeout, for this caller and for those who wait on its lock.

@@ -22,7 +22,7 @@ impl Supervisor<'_> {
     /// False if the link broke, or the guest was replaced, before it was ready.
     pub(super) async fn prepare(&mut self, link: &Arc<Link>) -> Result<bool> {
         if self.record.boot.is_some() {
-            self.intend(explain::new_guest(link.hello.predecessor.clone()));
+            self.intend(explain::new_guest(link.hello.predecessor.clone(), &self.record));
         }
         if let Some(repair) = self.record.pending_repair.take() {
             self.save()?;

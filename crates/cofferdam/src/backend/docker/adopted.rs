@@ -6,13 +6,10 @@ use bollard::query_parameters::ListContainersOptions;
 use cofferdam_guest::protocol::{MAGIC, names};
 
 use super::{Container, classify, exec, image};
-use crate::backend::{Backend, Found, Site, Stop, Stream, guest_program};
+use crate::backend::{Backend, Description, Found, Leftover, Site, Stop, Stream, UNUSED_MS, guest_program};
 use crate::error::{Code, Error, Result};
-use crate::record::Layout;
+use crate::record::{Layout, Record};
 use crate::text::suggest;
-
-/// With no PID 1 of ours to stop, the guest leaves by itself.
-const UNUSED_MS: u64 = 24 * 3_600_000;
 
 const FIXED_AT_CREATION: &[&str] = &[
     "no-persist",
@@ -183,12 +180,20 @@ impl Backend for Adopted {
         })
     }
 
-    fn placement(&self) -> serde_json::Value {
-        self.0.stored_placement()
+    fn amend(&self, record: &mut Record) {
+        self.0.amend(record);
     }
 
-    fn container(&self) -> Option<String> {
-        self.0.id().ok()
+    fn describe(&self) -> Description {
+        self.0.describe()
+    }
+
+    async fn belongings(&self) -> Result<Vec<Leftover>> {
+        self.0.engine.belongings(&self.0.site.home_label).await
+    }
+
+    async fn remove(&self, leftover: &Leftover) -> Result<()> {
+        self.0.engine.remove(leftover).await
     }
 
     async fn observe(&self) -> Result<Found> {
@@ -215,10 +220,6 @@ impl Backend for Adopted {
 
     async fn dial(&self) -> Result<Stream> {
         self.0.relay().await
-    }
-
-    async fn last_words(&self) -> String {
-        String::new()
     }
 
     /// The container is there already.
@@ -249,11 +250,6 @@ impl Backend for Adopted {
 
     async fn restart_guest(&self) -> Result<()> {
         self.start().await
-    }
-
-    /// It never has one.
-    async fn end_setup_network(&self) -> Result<()> {
-        Ok(())
     }
 
     /// Stops the guest and its jobs. The container's own processes go on.

@@ -8,18 +8,10 @@ use bollard::models::{
 use cofferdam_guest::protocol::{FOLDER, names};
 
 use super::{Container, Engine, direct, inventory};
-use crate::backend::{GUEST_CAPABILITIES, Site};
+use crate::backend::{Site, container_capabilities, sizes_in_memory};
 use crate::error::{Code, Error, Result};
 use crate::spec::{Network, Options, Source};
 use crate::text::suggest;
-
-const SHM_BYTES: u64 = 64 << 20;
-const READ_ONLY_TMP_BYTES: u64 = 256 << 20;
-
-/// Files in memory count against the limit and outlive their writer, so they must never be able to fill it.
-fn within_memory(spec: &Options, bytes: u64) -> u64 {
-    spec.memory.map_or(bytes, |memory| bytes.min(memory / 4))
-}
 
 /// An engine drops a limit that it cannot enforce, with no more than a warning.
 pub async fn check(engine: &Engine, spec: &Options) -> Result<()> {
@@ -112,19 +104,6 @@ fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
     mounts
 }
 
-fn capabilities(site: &Site) -> (Vec<String>, Vec<String>) {
-    let spec = &site.record.spec;
-    let mut added: Vec<String> = GUEST_CAPABILITIES.map(String::from).into();
-    // To take capabilities from commands for good, and for sudo's audit record.
-    added.extend((site.record.layout.withheld_capabilities != 0).then(|| "SETPCAP".into()));
-    added.extend((spec.allow_setuid && !spec.drops("AUDIT_WRITE")).then(|| "AUDIT_WRITE".into()));
-    if spec.cap_add.iter().any(|name| name == "ALL") {
-        let dropped = spec.cap_drop.iter().filter(|name| !added.contains(name)).cloned().collect();
-        return (vec!["ALL".into()], dropped);
-    }
-    ([added, spec.cap_add.clone()].concat(), vec!["ALL".into()])
-}
-
 pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
     let site = &container.site;
     let (record, spec) = (&site.record, &site.record.spec);
@@ -147,7 +126,7 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
     } else {
         spec.network.name()
     };
-    let (cap_add, cap_drop) = capabilities(site);
+    let ((cap_add, cap_drop), (shm_bytes, tmp_bytes)) = (container_capabilities(spec), sizes_in_memory(spec));
     let memory = spec.memory.map(|bytes| bytes as i64);
     ContainerCreateBody {
         image: Some(container.placement().image.id),
@@ -163,14 +142,7 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
         host_config: Some(HostConfig {
             mounts: Some(mounts),
             tmpfs: needs_tmp.then(|| {
-                [(
-                    "/tmp".into(),
-                    format!(
-                        "rw,exec,nosuid,nodev,mode=1777,size={}",
-                        within_memory(spec, READ_ONLY_TMP_BYTES)
-                    ),
-                )]
-                .into()
+                [("/tmp".into(), format!("rw,exec,nosuid,nodev,mode=1777,size={tmp_bytes}"))].into()
             }),
             readonly_rootfs: Some(spec.read_only),
             network_mode: Some(network.into()),
@@ -184,7 +156,7 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
             memory_swap: memory,
             nano_cpus: spec.cpus.map(|cpus| (cpus * 1e9) as i64),
             pids_limit: Some(spec.process_limit() as i64),
-            shm_size: Some(spec.shm_size.unwrap_or(within_memory(spec, SHM_BYTES)) as i64),
+            shm_size: Some(shm_bytes as i64),
             runtime: spec.runtime.clone(),
             init: Some(false),
             ..HostConfig::default()

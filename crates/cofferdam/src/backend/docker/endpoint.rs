@@ -1,4 +1,5 @@
 //! Finds the engine as the docker CLI does: `DOCKER_HOST`, `DOCKER_CONTEXT`, the current context, the default.
+//! Where no Docker listens, Podman's sockets are tried.
 
 use std::path::{Path, PathBuf};
 
@@ -6,15 +7,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::{Error, Result};
+use crate::spec::check_destination;
 use crate::text::{digest, read_settings_file, suggest};
 
 const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
+const PODMAN_SOCKET: &str = "/run/podman/podman.sock";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub host: String,
     /// The folder with `ca.pem`, `cert.pem` and `key.pem`.
     pub tls: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ssh_config: Option<PathBuf>,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -53,11 +58,19 @@ impl Endpoint {
         if let Some(context) = context.filter(|name| !name.is_empty() && name != "default") {
             return Self::from_context(&config.join("contexts"), &context);
         }
-        let rootless = variable("XDG_RUNTIME_DIR").map(|folder| Path::new(&folder).join("docker.sock"));
+        let in_runtime_folder =
+            |name| variable("XDG_RUNTIME_DIR").map(|folder| Path::new(&folder).join(name));
         let desktops =
             [".docker/run/docker.sock", ".colima/default/docker.sock", ".orbstack/run/docker.sock"];
-        let mut sockets =
-            [DEFAULT_SOCKET.into()].into_iter().chain(rootless).chain(desktops.map(|path| home.join(path)));
+        let mut sockets = [DEFAULT_SOCKET.into()]
+            .into_iter()
+            .chain(in_runtime_folder("docker.sock"))
+            .chain(desktops.map(|path| home.join(path)))
+            .chain(
+                variable("CONTAINER_HOST").and_then(|host| host.strip_prefix("unix://").map(PathBuf::from)),
+            )
+            .chain(in_runtime_folder("podman/podman.sock"))
+            .chain([PODMAN_SOCKET.into()]);
         // A socket's file can outlive its engine.
         let listening = sockets.find(|socket| std::os::unix::net::UnixStream::connect(socket).is_ok());
         Self::new(&format!("unix://{}", listening.unwrap_or(DEFAULT_SOCKET.into()).display()), None)
@@ -84,8 +97,13 @@ impl Endpoint {
         // Another process, in another directory, will use what is stored.
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.into());
         match host.trim().split_once("://").unwrap_or(("tcp", host.trim())) {
-            ("unix", path) => {
-                Ok(Self { host: format!("unix://{}", absolute(Path::new(path)).display()), tls: None })
+            ("unix", path) => Ok(Self {
+                host: format!("unix://{}", absolute(Path::new(path)).display()),
+                ..Self::default()
+            }),
+            ("ssh", address) => {
+                check_destination(address.split('/').next().unwrap_or_default())?;
+                Ok(Self { host: format!("ssh://{address}"), ..Self::default() })
             }
             ("tcp", address) if !address.is_empty() && !address.starts_with('/') => {
                 let address = address.trim_end_matches('/');
@@ -97,11 +115,15 @@ impl Endpoint {
                 } else {
                     ":2375"
                 };
-                Ok(Self { host: format!("tcp://{address}{port}"), tls: tls.as_deref().map(absolute) })
+                Ok(Self {
+                    host: format!("tcp://{address}{port}"),
+                    tls: tls.as_deref().map(absolute),
+                    ssh_config: None,
+                })
             }
             _ => Err(Error::invalid(
                 format!("{host:?} is not an engine address that Cofferdam can use"),
-                "Write unix:///path/to/docker.sock or tcp://host:port.",
+                "Write unix:///path/to/docker.sock, tcp://host:port or ssh://user@host.",
             )),
         }
     }

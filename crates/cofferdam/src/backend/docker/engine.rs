@@ -1,6 +1,7 @@
 //! Requests to the engine, and what their failures mean. Failures are told apart by type and status, never by text.
 
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use bollard::errors::Error as EngineError;
@@ -8,15 +9,23 @@ use bollard::models::{ContainerInspectResponse, SystemInfo};
 use bollard::{API_DEFAULT_VERSION, Docker};
 use tokio::sync::OnceCell;
 
-use super::Endpoint;
+use super::{Endpoint, over_ssh};
 use crate::error::{Code, Error, Result};
 
 /// Callers set the deadlines.
 const NO_TIMEOUT_SECONDS: u64 = 365 * 86_400;
 
+/// What the engine said of itself.
+#[derive(Clone, Default)]
+pub struct Agreed {
+    pub api: String,
+    pub is_podman: bool,
+}
+
 pub struct Engine {
     pub endpoint: Endpoint,
-    api: Mutex<Option<String>>,
+    state_folder: PathBuf,
+    agreed: Mutex<Option<Agreed>>,
     connection: OnceCell<Docker>,
     info: OnceCell<SystemInfo>,
 }
@@ -29,20 +38,31 @@ pub fn status_of(error: &EngineError) -> Option<u16> {
 }
 
 impl Engine {
-    pub fn new(endpoint: Endpoint, api: Option<String>) -> Self {
-        Self { endpoint, api: api.into(), connection: OnceCell::new(), info: OnceCell::new() }
+    pub fn new(endpoint: Endpoint, agreed: Option<Agreed>, state_folder: &Path) -> Self {
+        let (state_folder, agreed) = (state_folder.into(), agreed.into());
+        Self { endpoint, state_folder, agreed, connection: OnceCell::new(), info: OnceCell::new() }
     }
 
-    pub fn api(&self) -> Option<String> {
-        self.api.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    pub fn agreed(&self) -> Option<Agreed> {
+        self.agreed.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn set_api(&self, api: Option<String>) {
-        *self.api.lock().unwrap_or_else(PoisonError::into_inner) = api;
+    fn set_agreed(&self, agreed: Option<Agreed>) {
+        *self.agreed.lock().unwrap_or_else(PoisonError::into_inner) = agreed;
     }
 
     fn connect(&self) -> Result<Docker, EngineError> {
         let host = &self.endpoint.host;
+        if let Some(address) = host.strip_prefix("ssh://") {
+            let config = self.endpoint.ssh_config.as_deref();
+            return over_ssh::connect(
+                address,
+                config,
+                &self.state_folder,
+                NO_TIMEOUT_SECONDS,
+                API_DEFAULT_VERSION,
+            );
+        }
         match (self.endpoint.socket(), &self.endpoint.tls) {
             // Bollard would report a folder that this user may not enter as a missing socket.
             (Some(socket), _) => std::fs::metadata(socket)
@@ -69,11 +89,12 @@ impl Engine {
             _ => self.explain("agree on an API version", error),
         };
         let docker = self.connection.get_or_try_init(async || self.connect()).await.map_err(failed)?.clone();
-        let api = match self.api() {
-            Some(api) => api,
-            None => docker.clone().negotiate_version().await.map_err(failed)?.client_version().to_string(),
+        let agreed = match self.agreed() {
+            Some(agreed) => agreed,
+            None => agree(&docker).await.map_err(failed)?,
         };
-        self.set_api(Some(api.clone()));
+        let api = agreed.api.clone();
+        self.set_agreed(Some(agreed));
         // Bollard 0.21 leaves the version out of every path.
         Ok(docker.with_request_modifier(move |mut request| {
             let mut parts = request.uri().clone().into_parts();
@@ -88,7 +109,7 @@ impl Engine {
 
     /// Agrees on the API version anew.
     pub async fn greet(&self) -> Result<()> {
-        self.set_api(None);
+        self.set_agreed(None);
         self.client().await.map(drop)
     }
 
@@ -146,6 +167,9 @@ impl Engine {
     }
 
     pub fn explain(&self, action: &str, error: EngineError) -> Error {
+        if let Some(from_ssh) = causes(&error).find_map(|cause| cause.downcast_ref::<Error>()) {
+            return from_ssh.clone();
+        }
         let refused =
             |code| Error::new(code, format!("the engine could not {action}")).with_cause(words(&error));
         match status_of(&error) {
@@ -169,16 +193,24 @@ impl Engine {
     }
 }
 
-/// The error and all its causes, also those that an `io::Error` wraps and does not give as its source.
+/// The newest API version that both sides speak.
+async fn agree(docker: &Docker) -> Result<Agreed, EngineError> {
+    let version = docker.version().await?;
+    let numbers = |text: &str| {
+        text.split_once('.').and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()))
+    };
+    let ours = (API_DEFAULT_VERSION.major_version, API_DEFAULT_VERSION.minor_version);
+    let (major, minor) =
+        version.api_version.as_deref().and_then(numbers).map_or(ours, |theirs| ours.min(theirs));
+    let is_podman = version.components.iter().flatten().any(|component| component.name == "Podman Engine");
+    Ok(Agreed { api: format!("{major}.{minor}"), is_podman })
+}
+
 fn causes(error: &EngineError) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
-    let first: &(dyn std::error::Error + 'static) = match error {
+    crate::backend::causes(match error {
         EngineError::IOError { err } => err,
         EngineError::HyperResponseError { err } => err,
         other => other,
-    };
-    std::iter::successors(Some(first), |&cause| match cause.downcast_ref::<io::Error>() {
-        Some(error) => error.get_ref().map(|inner| inner as _),
-        None => cause.source(),
     })
 }
 

@@ -13,6 +13,9 @@ use super::Engine;
 use crate::backend::Stream;
 use crate::error::{Code, Error, Result};
 
+/// Podman looks for detach keys even with no terminal, and cannot be told not to. No data will spell these out.
+const DETACH_KEYS: &str = "ctrl-\\,ctrl-],q,ctrl-^,Z,ctrl-_,7,ctrl-f,x,ctrl-u,K,ctrl-b,j,ctrl-w,4,ctrl-e";
+
 pub async fn attach(engine: &Engine, container: &str, argv: Vec<String>) -> Result<Stream> {
     let config = ExecConfig {
         cmd: Some(argv),
@@ -22,6 +25,7 @@ pub async fn attach(engine: &Engine, container: &str, argv: Vec<String>) -> Resu
         attach_stdin: Some(true),
         attach_stdout: Some(true),
         attach_stderr: Some(true),
+        detach_keys: Some(DETACH_KEYS.into()),
         ..ExecConfig::default()
     };
     let started = engine.call("start a process in the container", async |docker| {

@@ -33,8 +33,7 @@ pub async fn inspect(engine: &Engine, image: &str) -> Result<Option<ImageInspect
 
 pub async fn obtain(engine: &Engine, site: &Site, image: &str) -> Result<ImageInspect> {
     let spec = &site.record.spec;
-    let wanted = spec.platform.as_deref().and_then(|platform| platform.split('/').nth(1));
-    let wanted = wanted.map(|name| name.replace("x86_64", "amd64").replace("aarch64", "arm64"));
+    let wanted = spec.architecture();
     let fits = |found: &ImageInspect| wanted.is_none() || found.architecture == wanted;
     match (inspect(engine, image).await?.filter(fits), spec.pull) {
         (Some(found), Pull::Missing | Pull::Never) => return Ok(found),

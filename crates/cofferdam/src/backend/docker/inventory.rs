@@ -9,29 +9,18 @@ use bollard::query_parameters::{
 
 use super::Engine;
 use super::engine::status_of;
+use crate::backend::Leftover;
+pub use crate::backend::labels::{HOME, NAME, SANDBOX};
 use crate::error::Result;
 
-pub const HOME: &str = "cofferdam.home";
-pub const SANDBOX: &str = "cofferdam.sandbox";
-pub const NAME: &str = "cofferdam.name";
 pub const ROLE: &str = "cofferdam.role";
 pub const WORKSPACE_ROLE: &str = "workspace";
 pub const NAME_PREFIX: &str = "cofferdam-";
 
-/// A container or a volume that Cofferdam made.
-#[derive(Clone, Debug)]
-pub struct Belonging {
-    pub name: String,
-    pub sandbox_id: String,
-    pub is_container: bool,
-    pub is_workspace: bool,
-}
+const CONTAINER: &str = "container";
 
-impl Belonging {
-    fn new(name: String, labels: &HashMap<String, String>, is_container: bool) -> Option<Self> {
-        let is_workspace = !is_container && labels.get(ROLE).is_some_and(|role| role == WORKSPACE_ROLE);
-        Some(Self { name, sandbox_id: labels.get(SANDBOX)?.clone(), is_container, is_workspace })
-    }
+fn ours(kind: &'static str, name: String, labels: &HashMap<String, String>) -> Option<Leftover> {
+    Some(Leftover { kind, name, sandbox_id: labels.get(SANDBOX)?.clone() })
 }
 
 fn filter(label: &str, value: &str) -> Option<HashMap<String, Vec<String>>> {
@@ -41,31 +30,40 @@ fn filter(label: &str, value: &str) -> Option<HashMap<String, Vec<String>>> {
 impl Engine {
     /// An image committed from a sandbox hands its labels to the user's own containers, so a container must
     /// also have a name of ours.
-    pub(super) async fn containers(&self, label: &str, value: &str) -> Result<Vec<Belonging>> {
+    pub(super) async fn containers(&self, label: &str, value: &str) -> Result<Vec<Leftover>> {
         let options =
             ListContainersOptions { all: true, filters: filter(label, value), ..Default::default() };
         let listed =
             self.call("list containers", async |docker| docker.list_containers(Some(options)).await).await?;
         let is_ours = |name: &String| name.trim_start_matches('/').starts_with(NAME_PREFIX);
-        let ours = listed.into_iter().filter(|container| container.names.iter().flatten().any(is_ours));
-        Ok(ours.filter_map(|container| Belonging::new(container.id?, &container.labels?, true)).collect())
+        let named = listed.into_iter().filter(|container| container.names.iter().flatten().any(is_ours));
+        Ok(named.filter_map(|container| ours(CONTAINER, container.id?, &container.labels?)).collect())
     }
 
-    pub(super) async fn volumes(&self, label: &str, value: &str) -> Result<Vec<Belonging>> {
+    /// Each with whether it is a workspace.
+    pub(super) async fn volumes(&self, label: &str, value: &str) -> Result<Vec<(Leftover, bool)>> {
         let options = ListVolumesOptions { filters: filter(label, value) };
         let listed =
             self.call("list volumes", async |docker| docker.list_volumes(Some(options)).await).await?;
         let volumes = listed.volumes.into_iter().flatten();
-        Ok(volumes.filter_map(|volume| Belonging::new(volume.name, &volume.labels, false)).collect())
+        let is_workspace =
+            |labels: &HashMap<_, _>| labels.get(ROLE).is_some_and(|role| role == WORKSPACE_ROLE);
+        Ok(volumes
+            .filter_map(|volume| {
+                Some((ours("volume", volume.name, &volume.labels)?, is_workspace(&volume.labels)))
+            })
+            .collect())
     }
 
     /// Everything made for one state folder, containers first.
-    pub async fn belongings(&self, home_label: &str) -> Result<Vec<Belonging>> {
-        Ok([self.containers(HOME, home_label).await?, self.volumes(HOME, home_label).await?].concat())
+    pub async fn belongings(&self, home_label: &str) -> Result<Vec<Leftover>> {
+        let (containers, volumes) =
+            (self.containers(HOME, home_label).await?, self.volumes(HOME, home_label).await?);
+        Ok(containers.into_iter().chain(volumes.into_iter().map(|(volume, _)| volume)).collect())
     }
 
-    pub async fn remove(&self, belonging: &Belonging) -> Result<()> {
-        if belonging.is_container {
+    pub async fn remove(&self, belonging: &Leftover) -> Result<()> {
+        if belonging.kind == CONTAINER {
             return self.remove_container(&belonging.name).await;
         }
         let remove = async |docker: bollard::Docker| {

@@ -1,13 +1,15 @@
-//! The Docker backend, for containers that Cofferdam makes and for those that the user already has.
+//! The backend for Docker and Podman, for containers that Cofferdam makes and for those that the user already has.
 
 mod adopted;
 mod config;
+mod diagnosis;
 mod direct;
 mod endpoint;
 mod engine;
 mod exec;
 mod image;
 mod inventory;
+mod over_ssh;
 mod owned;
 
 use std::sync::{Mutex, PoisonError};
@@ -19,12 +21,13 @@ use cofferdam_guest::protocol::{self, names};
 use serde::{Deserialize, Serialize};
 
 pub use self::adopted::Adopted;
-pub use self::endpoint::Endpoint;
-pub use self::engine::Engine;
+pub use self::diagnosis::diagnose;
+use self::endpoint::Endpoint;
+use self::engine::{Agreed, Engine};
 pub use self::owned::Owned;
-use super::{Found, Site, Stop, Stream, caller, guest_program};
+use super::{Description, Found, Site, Stop, Stream, caller, guest_program};
 use crate::error::{Error, Result};
-use crate::record::Layout;
+use crate::record::{Layout, Record};
 
 /// The journal stores this as JSON: fields may be added, and never renamed.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -33,6 +36,7 @@ struct Placement {
     endpoint: Endpoint,
     /// The API version last agreed, which spares later processes a slow request.
     api: Option<String>,
+    is_podman: bool,
     architecture: String,
     container: Option<String>,
     guest_folder: String,
@@ -52,24 +56,42 @@ struct Container {
 
 impl Container {
     fn open(site: Site) -> Result<Self> {
-        let placement = match &site.record.placement {
-            serde_json::Value::Null => Placement { endpoint: Endpoint::discover()?, ..Placement::default() },
-            stored => Placement::deserialize(stored)
-                .map_err(|error| Error::state("read the sandbox's record", error))?,
+        let mut placement = match site.placement()? {
+            Some(placement) => placement,
+            None => Placement { endpoint: Endpoint::discover()?, ..Placement::default() },
         };
-        let engine = Engine::new(placement.endpoint.clone(), placement.api.clone());
+        placement.endpoint.ssh_config.clone_from(&site.record.spec.ssh_config);
+        let agreed = placement.api.clone().map(|api| Agreed { api, is_podman: placement.is_podman });
+        let engine = Engine::new(placement.endpoint.clone(), agreed, &site.state_folder);
         Ok(Self { site, engine, placement: placement.into() })
     }
 
     fn placement(&self) -> Placement {
+        let (agreed, placement) =
+            (self.engine.agreed(), self.placement.lock().unwrap_or_else(PoisonError::into_inner));
         Placement {
-            api: self.engine.api(),
-            ..self.placement.lock().unwrap_or_else(PoisonError::into_inner).clone()
+            is_podman: agreed.as_ref().map_or(placement.is_podman, |agreed| agreed.is_podman),
+            api: agreed.map(|agreed| agreed.api),
+            ..placement.clone()
         }
     }
 
-    fn stored_placement(&self) -> serde_json::Value {
-        serde_json::to_value(self.placement()).unwrap_or_default()
+    fn amend(&self, record: &mut Record) {
+        record.placement = serde_json::to_value(self.placement()).unwrap_or_default();
+    }
+
+    fn describe(&self) -> Description {
+        let Placement { endpoint, container, is_podman, .. } = self.placement();
+        let location = endpoint.socket().is_none().then_some(endpoint.host);
+        let is_gvisor = self.site.record.spec.runtime.as_ref().is_some_and(|name| name.contains("runsc"));
+        let caveat = is_gvisor
+            .then_some("under a gVisor with no subreapers, a process whose parent has ended leaves its job");
+        Description {
+            location,
+            container,
+            caveat,
+            ..Description::of(if is_podman { "podman" } else { "docker" })
+        }
     }
 
     fn change(&self, change: impl FnOnce(&mut Placement)) {
@@ -196,7 +218,7 @@ fn classify(state: &ContainerState) -> Found {
             exit_code: state.exit_code.map(|code| code as i32),
             // The flag stays set after any command was killed, so alone it says nothing of this exit.
             out_of_memory: state.oom_killed == Some(true) && state.exit_code == Some(137),
-            restarted: false,
+            ..Stop::default()
         }),
         Some(Status::DEAD) => Found::Gone,
         _ => Found::Changing,

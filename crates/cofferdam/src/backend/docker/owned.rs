@@ -17,10 +17,12 @@ use super::direct::{self, Invitation};
 use super::engine::status_of;
 use super::inventory::{self, NAME_PREFIX, WORKSPACE_ROLE};
 use super::{Container, classify, config, image};
-use crate::backend::{Backend, Found, Site, Stream, capability_bit, guest_program, withheld_capabilities};
+use crate::backend::{
+    Backend, Description, Found, Leftover, Site, Stream, guest_program, withheld_in_container,
+};
 use crate::error::{Code, Error, Result};
 use crate::home::random_id;
-use crate::record::Layout;
+use crate::record::{Layout, Record};
 use crate::spec::{Pull, Source};
 
 /// After this long without an answer on the direct link, the relay is tried as well.
@@ -123,7 +125,8 @@ impl Owned {
                 Some(400) if self.0.placement().has_direct_link => {
                     self.0.change(|placement| placement.has_direct_link = false)
                 }
-                Some(409) if name != other_name && self.find().await?.is_none() => {
+                // Podman has no status of its own for a name that is taken.
+                Some(409 | 500) if name != other_name && self.find().await?.is_none() => {
                     name.clone_from(&other_name)
                 }
                 _ => return Err(engine.explain("make the container", error)),
@@ -131,7 +134,7 @@ impl Owned {
         }
     }
 
-    async fn remove(&self, with_workspace: bool) -> Result<()> {
+    async fn clear(&self, with_workspace: bool) -> Result<()> {
         let (engine, sandbox) = (&self.0.engine, &self.0.site.record.id);
         // By id first, in case someone renamed it.
         if let Ok(id) = self.0.id() {
@@ -140,8 +143,8 @@ impl Owned {
         for container in engine.containers(inventory::SANDBOX, sandbox).await? {
             engine.remove(&container).await?;
         }
-        for volume in engine.volumes(inventory::SANDBOX, sandbox).await? {
-            if with_workspace || !volume.is_workspace {
+        for (volume, is_workspace) in engine.volumes(inventory::SANDBOX, sandbox).await? {
+            if with_workspace || !is_workspace {
                 engine.remove(&volume).await?;
             }
         }
@@ -181,29 +184,41 @@ impl Backend for Owned {
             placement.guest_folder = FOLDER.into();
             placement.image = image::Pinned {
                 id: found.id.unwrap_or_default(),
-                digest: found.repo_digests.into_iter().flatten().next(),
+                // It may have other names too, under which it cannot be pulled.
+                digest: found
+                    .repo_digests
+                    .into_iter()
+                    .flatten()
+                    .min_by_key(|digest| !spec.is_digest_of_image(digest)),
                 volumes: config.volumes.unwrap_or_default(),
             };
         });
         let layout = self.0.layout(config.working_dir, config.user, config.env).await?;
-        let withheld = withheld_capabilities(spec);
         let is_mounted = spec.mount_over(&layout.workspace).is_some();
         Ok(Layout {
             owns_workspace: !is_mounted,
             can_recreate: is_mounted || !spec.no_persist,
             entrypoint,
             network: spec.network.name().into(),
-            withheld_capabilities: if withheld == 0 { 0 } else { withheld | capability_bit("SETPCAP") },
+            withheld_capabilities: withheld_in_container(spec),
             ..layout
         })
     }
 
-    fn placement(&self) -> serde_json::Value {
-        self.0.stored_placement()
+    fn amend(&self, record: &mut Record) {
+        self.0.amend(record);
     }
 
-    fn container(&self) -> Option<String> {
-        self.0.id().ok()
+    fn describe(&self) -> Description {
+        self.0.describe()
+    }
+
+    async fn belongings(&self) -> Result<Vec<Leftover>> {
+        self.0.engine.belongings(&self.0.site.home_label).await
+    }
+
+    async fn remove(&self, leftover: &Leftover) -> Result<()> {
+        self.0.engine.remove(leftover).await
     }
 
     async fn observe(&self) -> Result<Found> {
@@ -256,7 +271,7 @@ impl Backend for Owned {
 
     async fn create(&self, new_workspace: bool) -> Result<()> {
         if self.0.id().is_ok() {
-            self.remove(false).await?;
+            self.clear(false).await?;
         }
         if new_workspace && self.0.has_own_workspace() {
             self.create_workspace().await?;
@@ -267,7 +282,7 @@ impl Backend for Owned {
         self.create_container(new_workspace).await?;
         // Had the workspace gone just before, the engine would have made an empty one in silence.
         if !self.has_workspace().await? {
-            self.remove(false).await?;
+            self.clear(false).await?;
             return Err(Error::new(Code::WorkspaceLost, "the workspace was removed").transient());
         }
         Ok(())
@@ -312,12 +327,13 @@ impl Backend for Owned {
         let settings = engine.inspect(&container).await?.and_then(|found| found.network_settings?.networks);
         let networks = settings.unwrap_or_default();
         let leave = engine.call("take the set-up network away", async |docker| {
-            if networks.contains_key("bridge") {
+            // Podman's has another name.
+            for network in networks.keys().filter(|network| *network != "none") {
                 let request = NetworkDisconnectRequest { container: container.clone(), force: Some(true) };
-                docker.disconnect_network("bridge", request).await?;
+                docker.disconnect_network(network, request).await?;
             }
-            // A container with no network at all is given its first one again at the next start.
-            if !networks.contains_key("none") {
+            // Docker gives a container with no network at all its first one again at the next start.
+            if !networks.contains_key("none") && !self.0.placement().is_podman {
                 docker
                     .connect_network("none", NetworkConnectRequest { container, endpoint_config: None })
                     .await?;
@@ -342,10 +358,10 @@ impl Backend for Owned {
     }
 
     async fn discard(&self) -> Result<()> {
-        self.remove(false).await
+        self.clear(false).await
     }
 
     async fn destroy(&self) -> Result<()> {
-        self.remove(true).await
+        self.clear(true).await
     }
 }

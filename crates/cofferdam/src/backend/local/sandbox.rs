@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use super::plan::{self, ROOT, WORKSPACE};
 use super::process;
-use crate::backend::{Backend, Found, Site, Stream, short_path};
+use crate::backend::{Backend, Description, Found, Site, Stream, short_path};
 use crate::error::{Code, Error, Result};
 use crate::home::remove_tree;
 use crate::record::Layout;
@@ -34,12 +34,8 @@ impl Backend for Local {
         plan::layout(&self.0)
     }
 
-    fn placement(&self) -> serde_json::Value {
-        serde_json::Value::Null
-    }
-
-    fn container(&self) -> Option<String> {
-        None
+    fn describe(&self) -> Description {
+        Description::of("local")
     }
 
     async fn observe(&self) -> Result<Found> {
@@ -80,11 +76,6 @@ impl Backend for Local {
     async fn start(&self) -> Result<()> {
         let record = &self.0.record;
         self.launch(record.layout.network != "none" || record.needs_setup_network()).await
-    }
-
-    /// The local backend is never found paused.
-    async fn unpause(&self) -> Result<()> {
-        Ok(())
     }
 
     /// The program is in memory, where no command can delete it.
