@@ -17,6 +17,18 @@ pub(crate) fn hierarchies() -> Vec<PathBuf> {
     mounts.lines().filter_map(cgroup_mount).collect()
 }
 
+/// Makes `parent` in every hierarchy, for a server that expects to find it.
+pub(crate) fn create(parent: &str) {
+    for hierarchy in hierarchies() {
+        fs::create_dir_all(hierarchy.join(parent)).expect("make a cgroup");
+        // A new cpuset of cgroup v1 has no processor and no memory.
+        for file in ["cpuset.cpus", "cpuset.mems"] {
+            let _ = fs::read(hierarchy.join(file))
+                .and_then(|all| fs::write(hierarchy.join(parent).join(file), all));
+        }
+    }
+}
+
 /// Handles on the processes below `parent`. Unlike pids, they cannot come to mean another process.
 pub(crate) fn members(parent: &str) -> Vec<OwnedFd> {
     let mut pids: Vec<i32> = Vec::new();

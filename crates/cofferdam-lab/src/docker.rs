@@ -1,4 +1,4 @@
-//! A private Docker daemon that tests can crash and revive.
+//! A private Docker daemon or Podman service that tests can crash and revive.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -15,11 +15,21 @@ use rustix::process::{Signal, pidfd_send_signal};
 
 use crate::namespaces::{Namespaces, Server};
 use crate::state_folder::StateFolder;
-use crate::{Image, Registry, cgroups, lock, missing_for_docker, programs, wait_until};
+use crate::{Image, Proxy, Registry, cache, cgroups, lock, missing_for_engine, programs, wait_until};
 
 /// How long containers get to obey SIGTERM when the daemon stops them on its way down or up.
 /// Docker itself would wait ten seconds.
 const STOP_GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Engine {
+    /// The one that is installed: 20.10 on Debian 12.
+    Docker,
+    /// Debian 13's.
+    Docker26,
+    /// Its Docker-compatible service. Its containers always outlive it, and it has no TLS.
+    Podman,
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DockerOptions {
@@ -33,24 +43,33 @@ pub struct DockerOptions {
 ///
 /// Its containers have no route out. It sees the host's files, except those under `/run`.
 pub struct Docker {
+    pub engine: Engine,
     options: DockerOptions,
     imported: Mutex<HashSet<Image>>,
     // Dropped in this order: the processes must be gone before their folder and cgroups can go.
     pub(crate) namespaces: Namespaces,
     dockerd: Mutex<Option<Server>>,
-    _containerd: Server,
+    _containerd: Option<Server>,
     pub(crate) folder: StateFolder,
 }
 
 impl Docker {
-    /// Starts a daemon and waits until it answers.
+    /// Starts the installed Docker and waits until it answers.
     pub fn start(options: DockerOptions) -> Self {
-        if let Some(cause) = missing_for_docker() {
+        Self::start_engine(Engine::Docker, options)
+    }
+
+    pub fn start_engine(engine: Engine, options: DockerOptions) -> Self {
+        if let Some(cause) = missing_for_engine(engine) {
             panic!("{cause}");
         }
         let folder = StateFolder::create();
         fs::create_dir(folder.join("client")).expect("create the client's configuration folder");
-        folder.write("daemon.json", "{}");
+        // gVisor cannot make its own network stack in these namespaces.
+        folder.write(
+            "daemon.json",
+            r#"{"runtimes": {"runsc": {"path": "runsc", "runtimeArgs": ["--network=none"]}}}"#,
+        );
         if options.tls {
             for name in ["tls", "foreign-tls"] {
                 programs::run(
@@ -59,9 +78,14 @@ impl Docker {
             }
         }
         let namespaces = Namespaces::create(folder.cgroup_parent());
-        let _containerd = start_containerd(&namespaces, &folder);
+        let is_podman = engine == Engine::Podman;
+        if is_podman {
+            cgroups::create(folder.cgroup_parent());
+        }
+        let _containerd = (!is_podman).then(|| start_containerd(engine, &namespaces, &folder));
         let docker = Self {
-            options,
+            engine,
+            options: DockerOptions { live_restore: options.live_restore || is_podman, ..options },
             imported: Mutex::default(),
             namespaces,
             dockerd: Mutex::default(),
@@ -88,6 +112,17 @@ impl Docker {
         command
     }
 
+    /// Podman's own command line, which works on the service's state and not through its socket.
+    pub fn podman(&self) -> Command {
+        let service = lock(&self.dockerd).as_ref().and_then(Server::pid).expect("the service is running");
+        let mut command = programs::isolated("nsenter");
+        command
+            .args(["--all", "--target", &service.to_string(), "--", "podman", "--root"])
+            .arg(self.folder.join("data"));
+        command.env("CONTAINERS_CONF", self.folder.join("containers.conf"));
+        command
+    }
+
     /// Runs the client and returns its trimmed stdout. Panics if it fails.
     #[track_caller]
     pub fn cli(&self, args: &[&str]) -> String {
@@ -106,13 +141,19 @@ impl Docker {
 
     /// How many processes live in this daemon's containers, by the kernel's account.
     pub fn container_processes(&self) -> usize {
-        cgroups::members(self.folder.cgroup_parent()).len()
+        let below = if self.engine == Engine::Podman { "/libpod_parent" } else { "" };
+        cgroups::members(&format!("{}{below}", self.folder.cgroup_parent())).len()
     }
 
     /// Runs a host program in the daemon's network namespace, where published ports, registries and TLS are.
     /// Ending it is up to the caller.
     pub fn in_network(&self, program: impl AsRef<OsStr>) -> Command {
         self.namespaces.in_network(program.as_ref())
+    }
+
+    /// A way from this machine's loopback interface to the daemon's TLS port.
+    pub fn tls_proxy(&self) -> Proxy {
+        Proxy::on_loopback(self.namespaces.dialer(2376))
     }
 
     /// Holds the `ca.pem`, `cert.pem` and `key.pem` that a client of this daemon needs.
@@ -128,9 +169,10 @@ impl Docker {
 
     /// Imports the image on first use and returns its name.
     pub fn image(&self, image: Image) -> &'static str {
+        let archive = image.archive();
         let mut imported = lock(&self.imported);
         if !imported.contains(&image) {
-            image.import(self);
+            programs::run(self.command().args(["load", "--input"]).arg(archive));
             imported.insert(image);
         }
         image.name()
@@ -182,7 +224,7 @@ impl Docker {
         let _ = fs::remove_file(self.folder.join("dockerd.pid"));
         let mut hurry = self.hurry_containers();
         let mut dockerd =
-            self.namespaces.serve("dockerd", &self.dockerd_args(), self.folder.join("dockerd.log"));
+            serve(self.engine, &self.namespaces, self.daemon_argv(), self.folder.join("dockerd.log"));
         dockerd.wait_until_ready(|| {
             hurry();
             self.ping().is_ok_and(|reply| reply.ends_with("OK"))
@@ -217,9 +259,15 @@ impl Docker {
         Ok(reply)
     }
 
-    fn dockerd_args(&self) -> Vec<String> {
+    fn daemon_argv(&self) -> Vec<String> {
+        if self.engine == Engine::Podman {
+            let script = self.folder.write("podman.sh", include_str!("shell/podman-service.sh"));
+            let [script, folder] = [&script, self.folder.path()].map(|path| path.display().to_string());
+            return vec!["sh".into(), "-eu".into(), script, folder, self.folder.cgroup_parent().into()];
+        }
         let path_flag = |flag: &str, name: &str| format!("--{flag}={}", self.folder.join(name).display());
         let mut args = vec![
+            "dockerd".into(),
             path_flag("config-file", "daemon.json"),
             path_flag("containerd", "containerd.sock"),
             path_flag("data-root", "data"),
@@ -244,8 +292,15 @@ impl Docker {
     }
 }
 
+/// Runs a program, the engine's own if it brings one.
+fn serve(engine: Engine, namespaces: &Namespaces, argv: Vec<String>, log: PathBuf) -> Server {
+    let own = cache::folder().join("docker-26/usr").display().to_string();
+    let own = if engine == Engine::Docker26 { format!("{own}/sbin:{own}/bin:") } else { String::new() };
+    namespaces.serve("env", &[vec![format!("PATH={own}{}", programs::SYSTEM_PATH)], argv].concat(), log)
+}
+
 /// containerd runs apart from dockerd, as under systemd, so that it is unaffected by dockerd's fate.
-fn start_containerd(namespaces: &Namespaces, folder: &StateFolder) -> Server {
+fn start_containerd(engine: Engine, namespaces: &Namespaces, folder: &StateFolder) -> Server {
     let (root, socket) = (folder.join("containerd"), folder.join("containerd.sock"));
     let config = format!(
         "version = 2\n\
@@ -254,8 +309,8 @@ fn start_containerd(namespaces: &Namespaces, folder: &StateFolder) -> Server {
          grpc.address = {socket:?}\n"
     );
     let config = folder.write("containerd.toml", &config);
-    let args = [OsStr::new("--config"), config.as_os_str()];
-    let mut containerd = namespaces.serve("containerd", &args, folder.join("containerd.log"));
+    let argv = vec!["containerd".into(), format!("--config={}", config.display())];
+    let mut containerd = serve(engine, namespaces, argv, folder.join("containerd.log"));
     containerd.wait_until_ready(|| UnixStream::connect(&socket).is_ok());
     containerd
 }

@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::{Docker, debian_cache, programs};
+use crate::{cache, programs};
+
+const BUSYBOX_ROOT: &str = include_str!("shell/busybox-root.sh");
+const PACK: &str = include_str!("shell/pack-image.sh");
 
 /// All but `NoShell` have the user `agent` (1000:1000, home `/home/agent`, also in group `extra`, 2000).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,8 +18,10 @@ pub enum Image {
     /// Nothing but a static `/echo`.
     NoShell,
     /// The host's release with bash, Python, less, vim-tiny, procps and passwordless sudo. Runs as root.
-    /// The first use downloads it from the host's apt mirror and caches it in `target/lab`.
+    /// The first use downloads it from the host's apt mirror.
     Debian,
+    /// BusyBox that only sleeps, to hold a pod's namespaces.
+    Pause,
 }
 
 impl Image {
@@ -26,47 +31,43 @@ impl Image {
             Self::NonRoot => "localhost/non-root",
             Self::NoShell => "localhost/no-shell",
             Self::Debian => "localhost/debian",
+            Self::Pause => "localhost/pause",
         }
     }
 
-    pub(crate) fn import(self, docker: &Docker) {
-        let tar = match self {
-            Self::BusyBox => busybox_tar(docker, "busybox"),
-            Self::NonRoot => busybox_tar(docker, "non-root"),
-            Self::NoShell => busybox_tar(docker, "no-shell"),
-            Self::Debian => debian_cache::root_tar(),
+    /// As `docker save` would give it. It is built once, and kept in `target/lab`.
+    pub fn archive(self) -> PathBuf {
+        let root = match self {
+            Self::BusyBox | Self::Pause => busybox_root("busybox"),
+            Self::NonRoot => busybox_root("non-root"),
+            Self::NoShell => busybox_root("no-shell"),
+            Self::Debian => cache::debian_root(),
         };
-        let changes = self.instructions().iter().flat_map(|instruction| ["--change", instruction]);
-        programs::run(docker.command().arg("import").args(changes).arg(tar).arg(self.name()));
+        cache::tar(&format!("{self:?}"), (PACK, &root, self.settings()), |archive, _| {
+            programs::run(programs::shell(PACK).arg(&root).args([self.name(), self.settings()]).arg(archive));
+        })
     }
 
-    fn instructions(self) -> &'static [&'static str] {
+    fn settings(self) -> &'static str {
         match self {
-            Self::BusyBox => &["ENV PATH=/bin", r#"CMD ["/bin/sh"]"#],
-            Self::NonRoot => &[
-                "ENV PATH=/bin",
-                "ENV FROM_IMAGE=yes",
-                "USER agent",
-                "WORKDIR /app",
-                "VOLUME /data",
-                r#"ENTRYPOINT ["/bin/sh","-c","echo started > /tmp/entrypoint-ran; exec sleep 100000"]"#,
-            ],
-            Self::NoShell => &[],
-            Self::Debian => &[
-                "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-                r#"CMD ["/bin/bash"]"#,
-            ],
+            Self::BusyBox => r#""Env": ["PATH=/bin"], "Cmd": ["/bin/sh"]"#,
+            Self::NonRoot => {
+                r#""Env": ["PATH=/bin", "FROM_IMAGE=yes"], "User": "agent", "WorkingDir": "/app", "Volumes": {"/data": {}},
+                   "Entrypoint": ["/bin/sh", "-c", "echo started > /tmp/entrypoint-ran; exec sleep 100000"]"#
+            }
+            Self::NoShell => "",
+            Self::Debian => {
+                r#""Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"], "Cmd": ["/bin/bash"]"#
+            }
+            Self::Pause => r#""Entrypoint": ["/bin/sleep", "1000d"]"#,
         }
     }
 }
 
-fn busybox_tar(docker: &Docker, kind: &str) -> PathBuf {
-    let root = docker.folder.join(format!("{kind}-root"));
-    let tar = root.with_extension("tar");
-    // An import that failed while the daemon was down may be tried again.
-    if !tar.exists() {
-        let mut build = programs::shell(include_str!("shell/busybox-root.sh"));
-        programs::run(build.arg(kind).args([&programs::locate("busybox"), &root, &tar]));
-    }
-    tar
+fn busybox_root(kind: &str) -> PathBuf {
+    let busybox = programs::locate("busybox");
+    let installed = busybox.metadata().and_then(|found| found.modified()).ok();
+    cache::tar(&format!("{kind}-root"), (BUSYBOX_ROOT, installed), |tar, root| {
+        programs::run(programs::shell(BUSYBOX_ROOT).arg(kind).args([&busybox, root, tar]));
+    })
 }

@@ -2,10 +2,11 @@
 //!
 //! Everything here blocks, and panics with the cause when something unexpected fails.
 
+mod cache;
 mod cgroups;
-mod debian_cache;
 mod docker;
 mod images;
+mod kubernetes;
 mod namespaces;
 mod pinned;
 mod processes;
@@ -13,16 +14,21 @@ mod programs;
 mod proxy;
 mod registry;
 mod requirements;
+mod ssh;
 mod state_folder;
 mod wait;
 
-pub use docker::{Docker, DockerOptions};
+pub use docker::{Docker, DockerOptions, Engine};
 pub use images::Image;
+pub use kubernetes::{Kubernetes, Tenant};
 pub use pinned::{Pinned, SandboxProcesses};
-pub use processes::{memory_kib, processes_logging_below, processes_with};
+pub use processes::{children_of, memory_kib, processes_logging_below, processes_with};
 pub use proxy::{Direction, Proxy};
-pub use registry::Registry;
-pub use requirements::missing_for_docker;
+pub use registry::{Registry, RegistryServer};
+pub use requirements::{
+    missing_for_docker, missing_for_engine, missing_for_gvisor, missing_for_kubernetes, missing_for_ssh,
+};
+pub use ssh::SshHost;
 pub use wait::{holds_within, wait_until};
 
 /// Ignores poisoning, so that one failed test does not fail the others that share a server.

@@ -3,12 +3,15 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::wait::holds_within;
 use crate::{processes, programs};
@@ -43,7 +46,7 @@ impl Namespaces {
             let output = holder.wait_with_output().expect("wait for unshare");
             panic!("cannot prepare namespaces: {}", String::from_utf8_lossy(&output.stderr));
         }
-        let init = processes::child_of(holder.id()).expect("the namespaces have a first process");
+        let init = processes::children_of(holder.id()).next().expect("the namespaces have a first process");
         Self { holder, init }
     }
 
@@ -53,11 +56,36 @@ impl Namespaces {
         command
     }
 
+    /// A program that runs in all three namespaces.
+    pub(crate) fn inside(&self, program: &str) -> Command {
+        let mut nsenter = programs::isolated("nsenter");
+        nsenter.args(["--target", &self.init.to_string(), "--net", "--mount", "--pid", "--", program]);
+        nsenter
+    }
+
+    pub(crate) fn shell(&self, script: &str) -> Command {
+        let mut shell = self.inside("sh");
+        shell.args(["-euc", script, "sh"]);
+        shell
+    }
+
+    /// A function that connects to a port of the loopback interface inside.
+    pub(crate) fn dialer(&self, port: u16) -> impl Fn() -> Option<OwnedFd> + Send + Sync + use<> {
+        let network = File::open(format!("/proc/{}/ns/net", self.init)).expect("open the network namespace");
+        move || {
+            let connect = || {
+                move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).ok()?;
+                TcpStream::connect(("127.0.0.1", port)).ok().map(OwnedFd::from)
+            };
+            std::thread::scope(|scope| scope.spawn(connect).join().ok()?)
+        }
+    }
+
     /// Starts a server in all three namespaces, with its output appended to `log`.
     pub(crate) fn serve(&self, program: &str, args: &[impl AsRef<OsStr>], log: PathBuf) -> Server {
         let output = File::options().create(true).append(true).open(&log).expect("open the server's log");
-        let nsenter = programs::isolated("nsenter")
-            .args(["--target", &self.init.to_string(), "--net", "--mount", "--pid", "--", program])
+        let nsenter = self
+            .inside(program)
             .args(args)
             .process_group(0)
             .stdin(Stdio::null())
@@ -106,14 +134,17 @@ impl Server {
         }
     }
 
+    pub(crate) fn pid(&self) -> Option<u32> {
+        processes::children_of(self.nsenter.id()).next()
+    }
+
     pub(crate) fn has_ended(&mut self) -> bool {
         !matches!(self.nsenter.try_wait(), Ok(None))
     }
 
     pub(crate) fn signal(&mut self, signal: Signal) {
         if !self.has_ended()
-            && let Some(pid) =
-                processes::child_of(self.nsenter.id()).and_then(|pid| Pid::from_raw(pid as i32))
+            && let Some(pid) = self.pid().and_then(|pid| Pid::from_raw(pid as i32))
         {
             let _ = kill_process(pid, signal);
         }

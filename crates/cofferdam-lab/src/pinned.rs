@@ -70,7 +70,12 @@ impl SandboxProcesses {
     }
 
     pub fn init(&self) -> Option<&Pinned> {
-        self.0.iter().find(|process| process.is_first_in_its_namespace())
+        let is_detached = |pid| command_line(pid).split(' ').nth(1) == Some("start");
+        let is_init = |process: &&Pinned| {
+            process.is_first_in_its_namespace()
+                || (is_detached(process.pid) && !process.parent().is_some_and(is_detached))
+        };
+        self.0.iter().find(is_init)
     }
 
     /// The guest's server, which init forks.

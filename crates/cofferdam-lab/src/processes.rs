@@ -25,9 +25,9 @@ pub(crate) fn is_alive(pid: u32) -> bool {
     status_field(pid, "State").is_some_and(|state| state != "Z" && state != "X")
 }
 
-pub(crate) fn child_of(parent: u32) -> Option<u32> {
+pub fn children_of(parent: u32) -> impl Iterator<Item = u32> {
     let parent = parent.to_string();
-    all_pids().find(|&pid| status_field(pid, "PPid").as_ref() == Some(&parent))
+    all_pids().filter(move |&pid| status_field(pid, "PPid").as_ref() == Some(&parent))
 }
 
 pub(crate) fn all_pids() -> impl Iterator<Item = u32> {

@@ -4,24 +4,33 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU16, Ordering};
 
-use crate::namespaces::Server;
+use crate::namespaces::{Namespaces, Server};
+use crate::state_folder::StateFolder;
 use crate::{Docker, Image, programs};
 
 /// Stops on drop.
-pub struct Registry<'a> {
-    docker: &'a Docker,
+pub struct RegistryServer {
     port: u16,
-    /// Holds the publisher's login, which [`Docker::command`] must not have.
-    client_config: PathBuf,
+    folder: PathBuf,
     _server: Server,
 }
 
-impl<'a> Registry<'a> {
-    pub(crate) fn start(docker: &'a Docker, credentials: Option<(&str, &str)>) -> Self {
+/// A registry, with a daemon that publishes to it.
+pub struct Registry<'a> {
+    docker: &'a Docker,
+    server: RegistryServer,
+}
+
+impl RegistryServer {
+    pub(crate) fn start(
+        namespaces: &Namespaces,
+        state: &StateFolder,
+        credentials: Option<(&str, &str)>,
+    ) -> Self {
         // Below the range from which Docker picks published ports.
         static NEXT_PORT: AtomicU16 = AtomicU16::new(15000);
         let port = NEXT_PORT.fetch_add(1, Ordering::Relaxed);
-        let folder = docker.folder.join(format!("registry-{port}"));
+        let folder = state.join(format!("registry-{port}"));
         fs::create_dir(&folder).expect("create the registry's folder");
 
         let (storage, passwords, config_file) =
@@ -38,9 +47,21 @@ impl<'a> Registry<'a> {
         fs::write(&config_file, config).expect("write the registry's configuration");
 
         let mut server =
-            docker.namespaces.serve("docker-registry", &["serve".into(), config_file], folder.join("log"));
-        server.wait_until_ready(|| docker.namespaces.listens_on_loopback(port));
-        let registry = Self { docker, port, client_config: folder.join("client"), _server: server };
+            namespaces.serve("docker-registry", &["serve".into(), config_file], folder.join("log"));
+        server.wait_until_ready(|| namespaces.listens_on_loopback(port));
+        Self { port, folder, _server: server }
+    }
+
+    /// `localhost:PORT`
+    pub fn address(&self) -> String {
+        format!("localhost:{}", self.port)
+    }
+}
+
+impl<'a> Registry<'a> {
+    pub(crate) fn start(docker: &'a Docker, credentials: Option<(&str, &str)>) -> Self {
+        let registry =
+            Self { docker, server: RegistryServer::start(&docker.namespaces, &docker.folder, credentials) };
         if let Some((user, password)) = credentials {
             registry.as_publisher(&[
                 "login",
@@ -54,9 +75,8 @@ impl<'a> Registry<'a> {
         registry
     }
 
-    /// `localhost:PORT`
     pub fn address(&self) -> String {
-        format!("localhost:{}", self.port)
+        self.server.address()
     }
 
     /// Pushes the image and returns a reference that the daemon has to pull. The layer stays in the daemon.
@@ -68,7 +88,10 @@ impl<'a> Registry<'a> {
         reference
     }
 
+    /// Its login is kept apart, since [`Docker::command`] must not have it.
     fn as_publisher(&self, args: &[&str]) {
-        programs::run(self.docker.command().env("DOCKER_CONFIG", &self.client_config).args(args));
+        programs::run(
+            self.docker.command().env("DOCKER_CONFIG", self.server.folder.join("client")).args(args),
+        );
     }
 }

@@ -1,31 +1,43 @@
 //! Whether this machine can run the lab.
 
-use crate::programs;
+use crate::{Engine, cache, programs};
 
-const PROGRAMS: [&str; 15] = [
-    "busybox",
-    "containerd",
-    "debootstrap",
-    "docker",
-    "docker-registry",
-    "dockerd",
-    "htpasswd",
-    "ip",
-    "iptables",
-    "nsenter",
-    "openssl",
-    "runc",
-    "tar",
-    "tini",
-    "unshare",
-];
+const FOR_CONTAINERS: &[&str] =
+    &["containerd", "debootstrap", "docker-registry", "htpasswd", "iptables", "openssl", "runc", "tar"];
 
-/// `None` if a private daemon, registry and images can be made here; otherwise the cause and the remedy.
+/// `None` if this engine, a registry and images can be made here; otherwise the cause and the remedy.
+pub fn missing_for_engine(engine: Engine) -> Option<String> {
+    let server = match engine {
+        Engine::Docker => "dockerd".into(),
+        Engine::Docker26 => cache::folder().join("docker-26/usr/sbin/dockerd").display().to_string(),
+        Engine::Podman => "podman".into(),
+    };
+    missing(&[FOR_CONTAINERS, &["docker", &server]].concat())
+}
+
 pub fn missing_for_docker() -> Option<String> {
+    missing_for_engine(Engine::Docker)
+}
+
+pub fn missing_for_gvisor() -> Option<String> {
+    missing_for_docker().or_else(|| missing(&["runsc"]))
+}
+
+pub fn missing_for_ssh() -> Option<String> {
+    missing(&["ssh", "ssh-keygen", "sshd"])
+}
+
+pub fn missing_for_kubernetes() -> Option<String> {
+    let kubelet = cache::folder().join("kubernetes/bin/kubelet").display().to_string();
+    missing(&[FOR_CONTAINERS, &["ctr", "/usr/lib/cni/bridge", &kubelet]].concat())
+}
+
+fn missing(needed: &[&str]) -> Option<String> {
     if !rustix::process::geteuid().is_root() {
-        return Some("a private Docker daemon needs root: run the tests as root".into());
+        return Some("a private server needs root: run the tests as root".into());
     }
-    let absent: Vec<_> = PROGRAMS.into_iter().filter(|name| programs::find(name).is_none()).collect();
+    let needed = needed.iter().copied().chain(["busybox", "ip", "nsenter", "tini", "unshare"]);
+    let absent: Vec<_> = needed.filter(|name| programs::find(name).is_none()).collect();
     if !absent.is_empty() {
         return Some(format!("not installed: {}; run scripts/install-test-tools", absent.join(", ")));
     }

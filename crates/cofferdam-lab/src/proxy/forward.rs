@@ -1,15 +1,12 @@
 //! The proxy's threads: one that accepts, and one for each direction of each connection.
 
-use std::io::{ErrorKind, Read};
-use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::fd::AsFd;
+use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
-use rustix::net::{SendFlags, send};
+use rustix::net::{SendFlags, Shutdown, SocketFlags, accept_with, send, shutdown, sockopt};
 
 use super::Direction;
 use super::scan::{RequestCounter, find};
@@ -27,9 +24,12 @@ pub(super) fn accept_until_stopped(shared: &Arc<Shared>) {
 /// Accepts under the lock, so that afterwards every client that has connected is a known connection.
 pub(super) fn admit_waiting(shared: &Arc<Shared>) {
     let mut state = shared.state();
-    while let Ok((client, _)) = shared.listener.accept() {
-        let Ok(server) = UnixStream::connect(&shared.upstream) else { continue };
-        let (client, server) = (Arc::new(client), Arc::new(server));
+    while let Ok(client) = accept_with(&shared.listener, SocketFlags::CLOEXEC) {
+        let Some(server) = (shared.upstream)() else { continue };
+        let [client, server] = [client, server].map(|end| {
+            let _ = sockopt::set_tcp_nodelay(&end, true);
+            Arc::new(end)
+        });
         let id = state.next_id;
         state.next_id += 1;
         state.connections.insert(id, Connection { ends: [client.clone(), server.clone()], stalled: false });
@@ -50,24 +50,28 @@ struct Pump<'a> {
     shared: &'a Shared,
     id: u64,
     direction: Direction,
-    from: &'a UnixStream,
-    to: &'a UnixStream,
+    from: &'a OwnedFd,
+    to: &'a OwnedFd,
 }
 
 impl Pump<'_> {
-    fn run(mut self) -> Option<()> {
+    fn run(self) -> Option<()> {
         let mut buffer = vec![0; CHUNK_SIZE];
         let mut requests = RequestCounter::default();
         loop {
-            let chunk = match self.from.read(&mut buffer) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            let chunk = match rustix::io::read(self.from, &mut buffer) {
+                Err(Errno::INTR) => continue,
                 Ok(0) | Err(_) => return self.pass_on_close(),
                 Ok(length) => &buffer[..length],
             };
             if self.direction == Direction::ToServer {
                 self.inspect(chunk, requests.count(chunk))?;
             }
-            self.deliver(chunk)?;
+            let dribble = self.shared.state().dribble.filter(|_| self.direction == Direction::ToServer);
+            for part in chunk.chunks(dribble.map_or(CHUNK_SIZE, |_| 1)) {
+                dribble.into_iter().for_each(thread::sleep);
+                self.deliver(part)?;
+            }
         }
     }
 
@@ -99,7 +103,7 @@ impl Pump<'_> {
                 }
                 Err(_) => {
                     // The sender's writes now fail too, while the other direction drains.
-                    let _ = self.from.shutdown(Shutdown::Read);
+                    let _ = shutdown(self.from, Shutdown::Read);
                     return None;
                 }
             }
@@ -116,7 +120,7 @@ impl Pump<'_> {
 
     fn shut_down_receiver(&self, how: Shutdown) -> Option<()> {
         let _flowing = self.shared.when_flowing(self.id)?;
-        self.to.shutdown(how).ok()
+        shutdown(self.to, how).ok()
     }
 }
 

@@ -1,15 +1,17 @@
-//! A Unix-socket proxy that injects faults between a client and a server.
+//! A proxy that injects faults between a client and a server, on Unix sockets or TCP.
 
 mod forward;
 mod scan;
 mod state;
 
-use std::os::unix::net::UnixListener;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use state::Shared;
+use state::{Shared, Upstream};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -19,7 +21,8 @@ pub enum Direction {
 
 /// Every fault is in force by the time its method returns. Dropping the proxy closes all connections.
 pub struct Proxy {
-    path: PathBuf,
+    path: Option<PathBuf>,
+    port: Option<u16>,
     shared: Arc<Shared>,
     acceptor: Option<JoinHandle<()>>,
 }
@@ -29,17 +32,34 @@ impl Proxy {
     pub fn start(listen: &Path, upstream: &Path) -> Self {
         let listener = UnixListener::bind(listen)
             .unwrap_or_else(|error| panic!("cannot listen at {}: {error}", listen.display()));
-        listener.set_nonblocking(true).expect("make the listener non-blocking");
-        let shared = Arc::new(Shared::new(listener, upstream.to_owned()));
+        let upstream = upstream.to_owned();
+        let connect = move || UnixStream::connect(&upstream).ok().map(OwnedFd::from);
+        Self::serve(listener.into(), Box::new(connect), Some(listen.into()), None)
+    }
+
+    /// Listens at a free TCP port, and joins each client to what `connect` gives.
+    pub(crate) fn on_loopback(connect: impl Fn() -> Option<OwnedFd> + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").expect("listen on loopback");
+        let port = listener.local_addr().expect("a listener has an address").port();
+        Self::serve(listener.into(), Box::new(connect), None, Some(port))
+    }
+
+    fn serve(listener: OwnedFd, upstream: Upstream, path: Option<PathBuf>, port: Option<u16>) -> Self {
+        rustix::io::ioctl_fionbio(&listener, true).expect("make the listener non-blocking");
+        let shared = Arc::new(Shared::new(listener, upstream));
         let acceptor = thread::spawn({
             let shared = shared.clone();
             move || forward::accept_until_stopped(&shared)
         });
-        Self { path: listen.to_owned(), shared, acceptor: Some(acceptor) }
+        Self { path, port, shared, acceptor: Some(acceptor) }
     }
 
     pub fn path(&self) -> &Path {
-        &self.path
+        self.path.as_ref().expect("this proxy is on a Unix socket")
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port.expect("this proxy is on TCP")
     }
 
     /// Closes all present connections, stalled ones too.
@@ -86,6 +106,16 @@ impl Proxy {
         self.shared.state().swallowed_pattern = None;
     }
 
+    /// From now on clients' bytes go to the server one at a time, each after this pause.
+    pub fn dribble(&self, pause: std::time::Duration) {
+        self.shared.state().dribble = Some(pause);
+    }
+
+    /// How many connections there have ever been.
+    pub fn accepted(&self) -> u64 {
+        self.shared.state().next_id
+    }
+
     /// How many connections are open and not stalled.
     pub fn connections(&self) -> usize {
         self.shared.state().connections.values().filter(|connection| !connection.stalled).count()
@@ -104,7 +134,7 @@ impl Proxy {
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.path);
+        let _ = self.path.as_ref().map(std::fs::remove_file);
         self.shared.state().stopped = true;
         // Wakes the acceptor.
         let _ = rustix::net::shutdown(&self.shared.listener, rustix::net::Shutdown::Both);

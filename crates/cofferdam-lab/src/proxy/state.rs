@@ -1,16 +1,18 @@
 //! What the proxy's handle and threads share: connections, faults and counters.
 
 use std::collections::HashMap;
-use std::net::Shutdown;
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::PathBuf;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+
+use rustix::net::{Shutdown, shutdown};
 
 use super::Direction;
 
+pub(super) type Upstream = Box<dyn Fn() -> Option<OwnedFd> + Send + Sync>;
+
 pub(super) struct Shared {
-    pub listener: UnixListener,
-    pub upstream: PathBuf,
+    pub listener: OwnedFd,
+    pub upstream: Upstream,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -21,6 +23,7 @@ pub(super) struct State {
     pub next_id: u64,
     pub stopped: bool,
     pub frozen: bool,
+    pub dribble: Option<std::time::Duration>,
     /// The bytes left in one direction before a cut.
     pub fuse: Option<(Direction, u64)>,
     pub swallowed_pattern: Option<String>,
@@ -30,12 +33,12 @@ pub(super) struct State {
 }
 
 pub(super) struct Connection {
-    pub ends: [Arc<UnixStream>; 2],
+    pub ends: [Arc<OwnedFd>; 2],
     pub stalled: bool,
 }
 
 impl Shared {
-    pub fn new(listener: UnixListener, upstream: PathBuf) -> Self {
+    pub fn new(listener: OwnedFd, upstream: Upstream) -> Self {
         Self { listener, upstream, state: Mutex::default(), changed: Condvar::new() }
     }
 
@@ -66,7 +69,7 @@ impl Shared {
 impl State {
     pub fn cut(&mut self) {
         for end in self.connections.drain().flat_map(|(_, connection)| connection.ends) {
-            let _ = end.shutdown(Shutdown::Both);
+            let _ = shutdown(&end, Shutdown::Both);
         }
     }
 

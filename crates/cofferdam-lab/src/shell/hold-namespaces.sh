@@ -14,6 +14,6 @@ echo ready
 read -r _ || true
 
 # Under cgroup v1 not even SIGKILL ends a paused container.
-for state in /sys/fs/cgroup/freezer/"$1"/*/freezer.state; do
+for state in /sys/fs/cgroup/freezer/"$1"/*/freezer.state /sys/fs/cgroup/freezer/"$1"/*/*/freezer.state; do
   [ ! -e "$state" ] || echo THAWED >"$state" || true
 done

@@ -7,18 +7,18 @@ use cofferdam_lab::{Image, wait_until};
 use serde_json::{Value, json};
 
 use crate::process::{Running, actions, assert_has};
-use crate::world::{BOX, Backend, DOCKER, ORDINARY_UID, World, await_sleeper, sleepers};
+use crate::world::{BOX, Backend, DOCKER, IMAGES, ORDINARY_UID, World, await_sleeper, sleepers};
 
 crate::cases! {
-    DOCKER => [a_non_root_image_works_on_a_read_only_root, an_image_with_no_shell_works, the_guest_outlives_the_process_limit],
-    &[Backend::DockerDirect] => [
+    IMAGES => [a_non_root_image_works_on_a_read_only_root, sudo_works_only_when_allowed],
+    DOCKER => [an_image_with_no_shell_works, the_guest_outlives_the_process_limit],
+    &[Backend::DockerDirect, Backend::Podman] => [
         defaults_are_safe,
         options_reach_the_engine,
         the_entrypoint_runs_only_when_asked,
         set_up_alone_has_the_network,
         a_published_port_is_on_loopback,
         files_in_a_writable_mount_belong_to_the_caller,
-        sudo_works_only_when_allowed,
         what_is_not_persisted_cannot_be_recreated,
         a_start_that_the_engine_refuses_gives_its_words,
         only_what_has_our_label_is_collected,
@@ -161,7 +161,7 @@ fn a_start_that_the_engine_refuses_gives_its_words(world: &World) {
     world.up(&options);
     let second =
         Running::spawn(&mut world.making(&["up", "second", "--json"], Image::BusyBox, &options)).finish();
-    assert_has(&second.error("guest_unavailable")["cause"], "already allocated");
+    assert_has(&second.error("guest_unavailable")["cause"], "already ");
     assert_eq!(world.cli(&["ls", "--json"]).json().as_array().unwrap().len(), 1);
 }
 

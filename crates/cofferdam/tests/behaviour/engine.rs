@@ -9,15 +9,22 @@ use crate::process::{Running, actions, assert_has, sha256};
 use crate::world::{BOX, Backend, CONTAINERS, ORDINARY_UID, World, await_sleeper, sleepers};
 
 crate::cases! {
-    CONTAINERS => [with_live_restore_a_command_runs_through_a_daemon_crash, without_it_the_call_waits_and_restarts],
-    &[Backend::DockerDirect] => [
+    CONTAINERS => [with_live_restore_a_command_runs_through_a_daemon_crash],
+    &[Backend::DockerDirect, Backend::DockerRelay, Backend::DockerExisting] => [without_it_the_call_waits_and_restarts],
+    &[Backend::DockerDirect, Backend::Podman] => [
         the_direct_link_needs_no_engine,
         the_relay_takes_over_when_the_direct_link_is_gone,
+        images_are_pulled_with_the_users_login_and_pinned,
+        a_start_that_never_finishes_has_a_deadline,
+    ],
+    &[Backend::Podman] => [podman_is_found_where_there_is_no_docker, a_podman_container_can_be_used_as_it_is],
+    &[Backend::PodmanRelay] => [detach_keys_in_the_input_are_data],
+    &[Backend::DockerRelay] => [the_relay_is_tested_on_docker_26],
+    &[Backend::Gvisor] => [gvisor_has_its_own_kernel_and_trees_end_there_too],
+    &[Backend::DockerDirect] => [
         contexts_are_honoured_and_the_engine_is_remembered,
         tls_is_used_and_a_bad_certificate_is_refused,
         a_denied_or_absent_engine_is_named,
-        images_are_pulled_with_the_users_login_and_pinned,
-        a_start_that_never_finishes_has_a_deadline,
     ],
 }
 
@@ -110,7 +117,7 @@ fn contexts_are_honoured_and_the_engine_is_remembered(world: &World) {
 
 fn tls_is_used_and_a_bad_certificate_is_refused(world: &World) {
     const HOST: &str = "tcp://127.0.0.1:2376";
-    let docker = world.own_docker(DockerOptions { live_restore: false, tls: true });
+    let docker = world.docker();
     let run = |variables: &[(&str, &str)]| {
         let inner = world.making(&["run", "--json"], Image::BusyBox, &["--", "echo", "hi"]);
         let mut command = docker.in_network(inner.get_program());
@@ -214,4 +221,63 @@ fn a_start_that_never_finishes_has_a_deadline(world: &World) {
     world.cli(&["rm", BOX]).ok();
     stuck.finish().error("sandbox_not_found");
     world.assert_nothing_left();
+}
+
+/// A `/run` of its own hides whatever engine the machine has.
+fn podman_is_found_where_there_is_no_docker(world: &World) {
+    let (socket, image) = (world.docker().socket(), world.docker().image(Image::BusyBox));
+    for folder in ["/run/podman", "/run/user/podman"] {
+        let script = format!(
+            r#"mount -t tmpfs tmpfs /run; mkdir -p {folder}; ln -s {socket:?} {folder}/podman.sock
+               "$0" doctor; "$0" up box --image {image} --json; "$0" rm box"#
+        );
+        let mut command = std::process::Command::new("unshare");
+        world
+            .configure(command.args(["--mount", "sh", "-ec", &script]).arg(world.command(&[]).get_program()));
+        let said = Running::spawn(command.env_remove("DOCKER_HOST").env("XDG_RUNTIME_DIR", "/run/user"))
+            .finish()
+            .ok();
+        assert_has(&said, &format!("at unix://{folder}/podman.sock"));
+        assert_has(&said, r#""backend":"podman""#);
+    }
+}
+
+fn a_podman_container_can_be_used_as_it_is(world: &World) {
+    let name = world.existing(Image::NonRoot, &[]);
+    world.cli(&["up", BOX, "--label", world.label(), "--container", &name]).ok();
+    assert_eq!(world.sh("echo $(id -u) $PWD"), "1000 /app");
+    world.to_container(&["kill"]);
+    assert_eq!(actions(&world.receipt(&[], "true")), ["restarted"]);
+}
+
+/// Podman takes Ctrl-P and Ctrl-Q for "detach" when each arrives by itself.
+fn detach_keys_in_the_input_are_data(world: &World) {
+    let proxy = world.up_behind_proxy();
+    let mut running = world.spawn_exec(&["-i"], "echo ready; cat");
+    assert_eq!(running.line(), "ready\n");
+    proxy.dribble(std::time::Duration::from_millis(3));
+    let input = b"\x10\x11\x10\x10\x1c\x1d".repeat(8);
+    let finished = running.finish_with(&input);
+    assert_eq!((finished.stdout, finished.stderr), (input, String::new()));
+}
+
+fn the_relay_is_tested_on_docker_26(world: &World) {
+    assert_has(&world.cli(&["doctor", "--json"]).json()[1]["detail"], "engine 26.");
+}
+
+fn gvisor_has_its_own_kernel_and_trees_end_there_too(world: &World) {
+    world.up(&[]);
+    assert_ne!(world.sh("uname -r").as_bytes(), rustix::system::uname().release().to_bytes());
+    let receipt = world.receipt(&["--timeout", "2"], "sleep 901 & setsid sleep 902 & sleep 903");
+    assert_eq!(
+        (&receipt["outcome"], world.sh("ps | grep -c 'slee[p]'; true")),
+        (&json!("timed_out"), "0".into())
+    );
+    assert_eq!(world.exec(&["-u", "agent"], "id -u").ok(), "1000\n");
+    assert_has(world.receipt(&["-t", "--size", "50x10"], "stty size"), "10 50");
+    world.sh("sleep 900 &");
+    world.cli(&["stop", BOX]).ok();
+    assert_eq!(world.sh("ps | grep -c 'slee[p]'; true"), "0");
+    world.to_container(&["rm", "-f"]);
+    assert_eq!(actions(&world.receipt(&[], "true")), ["recreated"]);
 }

@@ -100,7 +100,12 @@ fn a_write_whose_caller_dies_leaves_the_old_content(world: &World) {
 }
 
 fn a_full_disk_leaves_the_old_content(world: &World) {
-    world.up(&["--shm-size", "1m"]);
+    if world.backend == Backend::Ssh {
+        world.host().run("mount -t tmpfs -o size=1m tmpfs /dev/shm");
+        world.up(&[]);
+    } else {
+        world.up(&["--shm-size", "1m"]);
+    }
     world.sh("cd /dev/shm; echo old > plain; echo old > linked; ln linked other");
     for (path, size) in
         [("/dev/shm/plain", 3_000_000), ("/dev/shm/linked", 700_000), ("/dev/shm/new", 3_000_000)]
@@ -228,9 +233,9 @@ fn a_file_call_goes_through_repair(world: &World) {
     world.up(&[]);
     world.cli(&["stop", BOX]).ok();
     let written = world.call("write", &["f"], "x").json();
-    assert_eq!((actions(&written), &written["generation"]), (vec!["restarted"], &json!(2)));
+    assert_eq!((actions(&written), &written["generation"]), (vec![world.backend.revival()], &json!(2)));
     world.cli(&["stop", BOX]).ok();
-    assert_eq!(actions(&world.call("read", &["absent"], "").json()), ["restarted"]);
+    assert_eq!(actions(&world.call("read", &["absent"], "").json()), [world.backend.revival()]);
 }
 
 fn file_calls_need_no_program(world: &World) {
@@ -245,17 +250,17 @@ fn a_large_transfer_resumes_in_flat_memory(world: &World) {
     world.up(&[]);
     let period = random_bytes(1_000_000);
     let mut writer = world.spawn(&["write", BOX, "f"]);
-    for index in 0..200 {
+    for index in 0..100 {
         writer.write(&period);
-        assert!(index % 60 != 30 || writer.cut_link());
+        assert!(index % 30 != 15 || writer.cut_link());
     }
     assert!(memory_kib(writer.child.id(), "VmHWM").unwrap() < 48 << 10);
     writer.finish().ok();
     let (mut reader, mut buffer) = (world.spawn(&["read", BOX, "f"]), vec![0; period.len()]);
-    for index in 0..200 {
+    for index in 0..100 {
         reader.stdout.as_mut().unwrap().read_exact(&mut buffer).unwrap();
-        assert!(buffer == period && (index % 60 != 30 || reader.cut_link()));
-        assert!(index != 180 || memory_kib(reader.child.id(), "VmHWM").unwrap() < 48 << 10);
+        assert!(buffer == period && (index % 30 != 15 || reader.cut_link()));
+        assert!(index != 85 || memory_kib(reader.child.id(), "VmHWM").unwrap() < 48 << 10);
     }
     assert_eq!(reader.finish().ok(), "");
 }

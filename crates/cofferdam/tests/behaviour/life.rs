@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::process::{Running, actions, assert_has};
-use crate::world::{ALL, BOX, Backend, CONTAINERS, DOCKER, LINKS, MADE, World};
+use crate::world::{ALL, BOX, Backend, CONTAINERS, DOCKER, IMAGES, LINKS, MADE, World};
 use crate::world::{await_sleeper, parent_of, send_signal, sleepers};
 
 crate::cases! {
@@ -26,13 +26,14 @@ crate::cases! {
     ],
     LINKS => [a_sandbox_that_keeps_dying_is_a_crash_loop, a_killed_up_is_finished_by_the_next_call],
     CONTAINERS => [ten_calls_that_meet_a_pause_or_a_kill_make_one_repair, the_policy_limits_repairs, a_deleted_guest_costs_no_job],
-    DOCKER => [a_removed_container_is_made_again, a_command_over_the_memory_limit_is_oom_killed, rm_works_from_any_state],
+    DOCKER => [a_removed_container_is_made_again, rm_works_from_any_state],
+    IMAGES => [a_command_over_the_memory_limit_is_oom_killed],
     &[Backend::Local] => [sandboxes_are_listed_and_removed_by_label],
 }
 
 /// The repairs that ten calls at once report between them. All must succeed, in `generation`.
 #[track_caller]
-fn ten_calls(world: &World, generation: u64) -> Vec<Value> {
+pub fn ten_calls(world: &World, generation: u64) -> Vec<Value> {
     let calls: Vec<_> = (0..10).map(|_| world.spawn_exec(&["--json"], "cat kept")).collect();
     let receipts = calls.into_iter().map(|call| call.finish().json());
     let repairs = receipts.flat_map(|receipt| {
@@ -47,14 +48,14 @@ fn ten_calls(world: &World, generation: u64) -> Vec<Value> {
 }
 
 #[track_caller]
-fn assert_one(repairs: &[Value], action: &str, cause: &str, lost: &[&str]) {
+pub fn assert_one(repairs: &[Value], action: &str, cause: &str, lost: &[&str]) {
     assert_eq!(repairs.len(), 1, "{repairs:?}");
     assert_eq!((&repairs[0]["action"], &repairs[0]["lost"]), (&json!(action), &json!(lost)));
     assert_has(&repairs[0]["cause"], cause);
 }
 
 /// Starts a call that sleeps, and gives it with its `sleep` and the guest's pid.
-fn sleeping_call(world: &World, options: &[&str]) -> (Running, String, u32) {
+pub fn sleeping_call(world: &World, options: &[&str]) -> (Running, String, u32) {
     let sleep = world.sleep();
     let running = world.spawn_exec(&[options, &["--json"]].concat(), &format!("echo x >> n; exec {sleep}"));
     let guest = parent_of(parent_of(await_sleeper(&sleep)));
@@ -69,8 +70,15 @@ fn ten_calls_that_meet_a_stop_make_one_repair(world: &World) {
     world.cli(&["stop", BOX]).ok();
     assert_eq!(under_way.finish().json()["outcome"], "lost");
     assert!(sleepers(&sleep).is_empty() && world.status()["state"] == "stopped");
-    assert_one(&ten_calls(world, 2), "restarted", "stopped", &["processes"]);
-    assert_eq!((world.sh("cat /tmp/kept"), &world.status()["state"]), ("too".into(), &json!("running")));
+    let (lost, outside) = match world.backend {
+        Backend::Kubernetes => (&["processes", "files_outside_workspace"][..], ""),
+        _ => (&["processes"][..], "too"),
+    };
+    assert_one(&ten_calls(world, 2), world.backend.revival(), "stopped", lost);
+    assert_eq!(
+        (world.sh("cat /tmp/kept; true"), &world.status()["state"]),
+        (outside.into(), &json!("running"))
+    );
 }
 
 fn ten_calls_that_meet_a_pause_or_a_kill_make_one_repair(world: &World) {
@@ -172,6 +180,12 @@ fn a_lost_workspace_is_never_replaced_in_silence(world: &World) {
     if world.backend.is_local() {
         world.cli(&["stop", BOX]).ok();
         std::fs::remove_dir_all(world.sandbox_folders()[0].join("workspace")).unwrap();
+    } else if world.backend == Backend::Ssh {
+        world.cli(&["stop", BOX]).ok();
+        world.host().run("rm -r /workspace; chmod 777 /");
+    } else if world.backend == Backend::Kubernetes {
+        world.kubectl(&["delete", "pvc,pod", &world.container(), "--wait=false"]);
+        wait_until("the pod to end", || world.status()["state"] == "workspace_lost");
     } else {
         let volume = world.to_container(&[
             "inspect",
@@ -186,7 +200,7 @@ fn a_lost_workspace_is_never_replaced_in_silence(world: &World) {
     }
     world.exec(&["--json"], "true").error("workspace_lost");
     assert_eq!(world.status()["state"], "workspace_lost");
-    assert_eq!(world.cli(&["up", BOX, "--json"]).json()["repairs"][0]["lost"][2], "workspace");
+    assert_has(&world.cli(&["up", BOX, "--json"]).json()["repairs"][0]["lost"], r#","workspace"]"#);
     assert_eq!((world.sh("ls"), &world.status()["generation"]), (String::new(), &json!(2)));
 }
 
@@ -205,7 +219,8 @@ fn up_is_safe_to_repeat_and_recreate_keeps_the_workspace(world: &World) {
     assert_eq!(world.cli(&["up", BOX, "--json"]).json()["generation"], 1);
     assert_has(&world.try_up(Image::BusyBox, &["-e", "A=2"]).error("spec_conflict")["message"], "--env");
     assert_eq!(actions(&world.try_up(Image::BusyBox, &["-e", "A=2", "--recreate"]).json()), ["recreated"]);
-    assert_eq!(world.sh("echo $A; ls; ls /tmp"), "2\nkept");
+    let outside = if world.backend == Backend::Ssh { "\nlog" } else { "" };
+    assert_eq!(world.sh("echo $A; ls; ls /tmp"), format!("2\nkept{outside}"));
     world.try_up(Image::BusyBox, &["--setup", "exit 1", "--recreate"]).error("setup_failed");
     world.try_up(Image::BusyBox, &["-u", "nobdy", "--recreate"]).error("user_not_found");
     world.up(&["--recreate"]);
@@ -218,19 +233,22 @@ fn set_up_runs_once_and_services_at_each_boot(world: &World) {
     world.up(&["--setup", "echo set-up >> log", "--service", &service, "--ready", "rm /dev/shm/ready"]);
     assert_eq!(world.sh("cat log"), "set-up\nservice");
     world.cli(&["stop", BOX]).ok();
-    assert_eq!(world.sh("cat log"), "set-up\nservice\nservice");
+    let second = if world.backend == Backend::Kubernetes { "set-up\nservice" } else { "service" };
+    assert_eq!(world.sh("cat log"), format!("set-up\nservice\n{second}"));
     send_signal(parent_of(parent_of(await_sleeper(&sleep))), Signal::KILL);
-    assert_eq!(world.sh("cat log"), "set-up\nservice\nservice\nservice");
+    assert_eq!(world.sh("cat log"), format!("set-up\nservice\n{second}\nservice"));
     await_sleeper(&sleep);
     assert_eq!(sleepers(&sleep).len(), 1);
 }
 
 fn a_failed_up_leaves_nothing(world: &World) {
     let sleep = world.sleep();
+    // The start itself counts too.
+    let limit = if world.backend == Backend::Kubernetes { "20" } else { "6" };
     for (options, code, said) in [
         (&["--setup", "echo why >&2; exit 3"][..], "setup_failed", "why"),
-        (&["--ready", "echo not yet; false", "--start-timeout", "3"], "setup_failed", "not yet"),
-        (&["--setup", &sleep, "--start-timeout", "3"], "setup_failed", "--start-timeout"),
+        (&["--ready", "echo not yet; false", "--start-timeout", limit], "setup_failed", "not yet"),
+        (&["--setup", &sleep, "--start-timeout", limit], "setup_failed", "--start-timeout"),
         (&["-u", "nobdy"], "user_not_found", "nobody"),
     ] {
         assert_has(world.try_up(Image::BusyBox, options).error(code), said);
@@ -261,7 +279,10 @@ fn a_sandbox_that_keeps_dying_is_a_crash_loop(world: &World) {
     world.sh("touch poison");
     world.cli(&["stop", BOX]).ok();
     let error = world.exec(&["--json"], "touch ran").error("crash_loop");
-    assert_has(&error["cause"], "killed by signal 9");
+    // Only a guest that is PID 1 outlives this, and has a log that is kept.
+    if !matches!(world.backend, Backend::Ssh | Backend::Kubernetes) {
+        assert_has(&error["cause"], "killed by signal 9");
+    }
     assert_eq!(error["ran"], "no");
     world.up(&["--recreate"]);
     assert_eq!(world.sh("ls"), "poison");
@@ -286,7 +307,7 @@ fn an_idle_sandbox_stops_keeps_results_and_wakes(world: &World) {
 
 fn a_sandbox_ends_at_its_time_to_live(world: &World) {
     let sleep = world.sleep();
-    world.up(&["--ttl", "10", "--service", &sleep]);
+    world.up(&["--ttl", if world.backend == Backend::Kubernetes { "30" } else { "10" }, "--service", &sleep]);
     await_sleeper(&sleep);
     wait_until("it to stop by itself", || sleepers(&sleep).is_empty());
     assert_eq!(world.cli(&["gc", "--json"]).json()["sandboxes"], json!([BOX]));
@@ -302,7 +323,8 @@ fn a_killed_owner_leaves_a_sandbox_that_stops_and_is_collected(world: &World) {
     assert_eq!(world.cli(&["gc", "--json"]).json()["sandboxes"], json!([]));
     owner.signal(Signal::KILL);
     wait_until("it to stop by itself", || sleepers(&sleep).is_empty());
-    assert_eq!(world.cli(&["ls", "--json"]).json(), json!([]));
+    // A listing spends only a moment on a removal, and the next one goes on with it.
+    wait_until("a listing to collect it", || world.cli(&["ls", "--json"]).json() == json!([]));
     world.assert_nothing_left();
 }
 

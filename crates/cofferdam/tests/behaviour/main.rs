@@ -1,5 +1,6 @@
 //! One behaviour suite, run on every backend against real servers.
 
+mod backends;
 mod bad_input;
 mod commands;
 mod containers;
@@ -11,15 +12,19 @@ mod files;
 mod isolation;
 mod jobs;
 mod journal;
+mod kubernetes;
 mod library;
 mod life;
 mod ports;
 mod process;
 mod retry;
 mod shells;
+mod ssh;
 mod terminals;
 mod transcript;
 mod world;
+
+use std::collections::HashMap;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -42,29 +47,33 @@ macro_rules! cases {
 }
 
 fn main() -> std::process::ExitCode {
+    // Those that wait longest come first, and those that need the Debian image last.
     let modules = [
+        kubernetes::CASES,
+        life::CASES,
+        retry::CASES,
+        engine::CASES,
+        ssh::CASES,
         bad_input::CASES,
         commands::CASES,
-        containers::CASES,
         copying::CASES,
         edits::CASES,
-        engine::CASES,
         jobs::CASES,
-        ports::CASES,
-        shells::CASES,
-        terminals::CASES,
         files::CASES,
         transcript::CASES,
         isolation::CASES,
         journal::CASES,
         library::CASES,
-        life::CASES,
-        retry::CASES,
+        shells::CASES,
+        containers::CASES,
+        ports::CASES,
+        terminals::CASES,
     ];
-    let mut trials = Vec::new();
+    let (mut trials, mut sample) = (Vec::new(), HashMap::<_, _>::from_iter(backends::SAMPLE.iter().copied()));
     for case in modules.iter().chain(doors::MODULES).copied().flatten() {
-        for &backend in case.backends {
-            let name = format!("{backend:?}::{}", case.name.trim_start_matches("behaviour::"));
+        let name = case.name.trim_start_matches("behaviour::");
+        for &backend in case.backends.iter().chain(sample.remove(name).unwrap_or_default()) {
+            let name = format!("{backend:?}::{name}");
             trials.push(match backend.missing() {
                 None => Trial::test(name, move || {
                     World::run(backend, case.run);
@@ -80,12 +89,17 @@ fn main() -> std::process::ExitCode {
             });
         }
     }
+    assert!(sample.is_empty(), "the sample names cases that do not exist: {sample:?}");
     let mut arguments = Arguments::from_args();
     // Most tests wait more than they compute.
     arguments
         .test_threads
-        .get_or_insert(2 * std::thread::available_parallelism().map_or(1, usize::from).min(4));
+        .get_or_insert(4 * std::thread::available_parallelism().map_or(1, usize::from).min(3));
+    let runs_all = arguments.filter.is_none() && !arguments.list;
+    let preparing = runs_all.then(|| std::thread::spawn(backends::prepare_slow_image));
     let conclusion = libtest_mimic::run(&arguments, trials);
-    world::stop_shared_servers();
+    preparing.map(std::thread::JoinHandle::join);
+    backends::stop_shared_servers();
+    world::remove_public_program();
     conclusion.exit_code()
 }

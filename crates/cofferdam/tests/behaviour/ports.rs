@@ -6,11 +6,11 @@ use std::net::{Shutdown, TcpStream};
 use cofferdam_lab::{Image, wait_until};
 
 use crate::process::{Running, random_bytes};
-use crate::world::{ALL, BOX, DOCKER, LINKS, World};
+use crate::world::{ALL, BOX, IMAGES, LINKS, World};
 
 crate::cases! {
     ALL => [a_port_is_waited_for_and_forwarded_with_no_network],
-    DOCKER => [a_server_may_close_its_half_first],
+    IMAGES => [a_server_may_close_its_half_first],
     LINKS => [a_forward_lives_through_a_cut_and_a_restart],
 }
 

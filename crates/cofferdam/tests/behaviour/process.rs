@@ -1,8 +1,12 @@
 //! Running the program, and looking at what it did.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::Mutex;
 
+use cofferdam_lab::{Pinned, children_of};
 use rustix::net::{AddressFamily, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal};
 use serde_json::Value;
@@ -119,13 +123,34 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     sha2::Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Shuts down a process's Unix connections to other processes, whatever the backend. False if it had none.
+static SERVER_PORTS: Mutex<Vec<u16>> = Mutex::new(Vec::new());
+
+/// Tells links over TCP from a process's other connections.
+pub fn note_server_port(port: u16) {
+    SERVER_PORTS.lock().unwrap().push(port);
+}
+
+/// Breaks a process's connections to sandboxes and their servers, whatever the backend. False if it had none.
 pub fn cut_links(child: &Child) -> bool {
     let pid = Pid::from_child(child);
     let process = rustix::process::pidfd_open(pid, PidfdFlags::empty()).unwrap();
     let sockets =
         (3..64).filter_map(|fd| rustix::process::pidfd_getfd(&process, fd, PidfdGetfdFlags::empty()).ok());
-    let sockets = sockets.filter(|socket| sockopt::socket_domain(socket) == Ok(AddressFamily::UNIX));
-    let links = sockets.filter(|socket| sockopt::socket_peercred(socket).is_ok_and(|peer| peer.pid != pid));
-    links.filter(|link| rustix::net::shutdown(link, rustix::net::Shutdown::Both).is_ok()).count() > 0
+    let is_link = |socket: &OwnedFd| match sockopt::socket_domain(socket) {
+        Ok(AddressFamily::UNIX) => sockopt::socket_peercred(socket).is_ok_and(|peer| peer.pid != pid),
+        _ => {
+            let peer = rustix::net::getpeername(socket)
+                .ok()
+                .flatten()
+                .and_then(|peer| SocketAddr::try_from(peer).ok());
+            peer.is_some_and(|peer| SERVER_PORTS.lock().unwrap().contains(&peer.port()))
+        }
+    };
+    // They are listed first, so that a link that replaces one is not cut too.
+    let links: Vec<_> = sockets.filter(is_link).collect();
+    let is_ssh = |pid: &u32| std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"ssh\n");
+    let sessions: Vec<_> = children_of(child.id()).filter(is_ssh).filter_map(Pinned::open).collect();
+    links.iter().filter(|link| rustix::net::shutdown(link, rustix::net::Shutdown::Both).is_ok()).count()
+        + sessions.iter().filter(|ssh| ssh.signal(Signal::KILL)).count()
+        > 0
 }

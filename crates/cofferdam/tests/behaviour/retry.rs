@@ -17,7 +17,7 @@ crate::cases! {
         an_id_is_bound_to_its_arguments_once_something_ran,
         input_arrives_once_across_cuts,
     ],
-    LINKS => [two_gigabytes_arrive_once_in_flat_memory],
+    LINKS => [a_flood_arrives_once_in_flat_memory],
     PROXIED => [a_stalled_link_is_replaced, a_frozen_way_in_is_an_error_and_the_id_fetches_the_result],
     &[Backend::Local] => [a_link_cut_at_any_byte_runs_the_command_once],
 }
@@ -132,8 +132,9 @@ fn input_arrives_once_across_cuts(world: &World) {
     assert!(finished.status == 0 && finished.stdout == input, "{}", finished.stderr);
 }
 
-fn two_gigabytes_arrive_once_in_flat_memory(world: &World) {
-    const LENGTH: usize = 2_000_000_000;
+fn a_flood_arrives_once_in_flat_memory(world: &World) {
+    // Past 2 GB once, and elsewhere several times the memory that is allowed.
+    let megabytes = if world.backend == Backend::Local { 2_200 } else { 200 };
     world.up(&[]);
     // A period that divides no buffer size shows a byte that is lost or repeated.
     let period = random_bytes(1_000_000);
@@ -141,15 +142,14 @@ fn two_gigabytes_arrive_once_in_flat_memory(world: &World) {
     let sleep = world.sleep();
     world.exec(&["-d"], &format!("exec {sleep}")).ok();
     let guest = parent_of(parent_of(await_sleeper(&sleep)));
-    let mut running = world.spawn_exec(&[], "cat $(yes period | head -n 2000)");
+    let mut running = world.spawn_exec(&[], &format!("cat $(yes period | head -n {megabytes})"));
     let (mut buffer, mut host_peak) = (vec![0; period.len()], 0);
-    for index in 0..LENGTH / period.len() {
+    for index in 0..megabytes {
         running.stdout.as_mut().unwrap().read_exact(&mut buffer).unwrap();
         assert!(buffer == period, "period {index} differs");
-        match index {
-            1_000 => assert!(running.cut_link()),
-            1_990 => host_peak = memory_kib(running.child.id(), "VmHWM").unwrap(),
-            _ => {}
+        assert!(index != megabytes / 2 || running.cut_link());
+        if index == megabytes - 10 {
+            host_peak = memory_kib(running.child.id(), "VmHWM").unwrap();
         }
     }
     assert_eq!(running.finish().ok(), "");
@@ -173,7 +173,9 @@ fn a_stalled_link_is_replaced(world: &World) {
 
 fn a_frozen_way_in_is_an_error_and_the_id_fetches_the_result(world: &World) {
     let proxy = world.up_behind_proxy();
-    let running = world.spawn_exec(&["--json", "--patience", "2"], GATED);
+    // It must also do for the first link, on a loaded machine.
+    let patience = if world.backend.is_local() { "2" } else { "12" };
+    let running = world.spawn_exec(&["--json", "--patience", patience], GATED);
     wait_until("the command to start", || world.exec(&[], "test -e n").status == 0);
     proxy.freeze();
     let code = if world.backend.is_local() { "unresponsive" } else { "backend_unreachable" };

@@ -12,11 +12,11 @@ use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use serde_json::json;
 
 use crate::process::{assert_has, cut_links};
-use crate::world::{ALL, BOX, Backend, DOCKER, LINKS, World};
+use crate::world::{ALL, BOX, Backend, IMAGES, LINKS, World};
 
 crate::cases! {
     ALL => [a_terminal_has_a_size_and_a_screen, a_wait_returns_when_input_is_asked_for, the_cursor_position_is_answered],
-    DOCKER => [a_python_repl_and_a_password_prompt_are_driven, vi_and_less_are_driven],
+    IMAGES => [a_python_repl_and_a_password_prompt_are_driven, vi_and_less_are_driven],
     LINKS => [a_person_gets_a_shell_that_survives_a_cut_link, the_persons_terminal_is_restored_however_it_ends],
 }
 

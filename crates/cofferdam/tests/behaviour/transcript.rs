@@ -36,7 +36,11 @@ fn everything_is_on_the_record_and_outlives_rm(world: &World) {
     assert!(!json!(log).to_string().contains("hunter2"));
     let events: Vec<&str> =
         log.iter().map(|entry| entry["event"].as_str().unwrap()).filter(|event| *event != "call").collect();
-    assert_eq!(events.join(" "), "result up result result result stopped repair result result removed");
+    let set_up_again = if world.backend == Backend::Kubernetes { "result " } else { "" };
+    assert_eq!(
+        events.join(" "),
+        format!("result up result result result stopped repair {set_up_again}result result removed")
+    );
     let fields = ["cwd", "env_names", "labels", "message", "exit_code"].map(|field| &log[4][field]);
     assert_eq!(json!(fields), json!(["/workspace/src", ["TOKEN"], {"task": "7"}, "try it", 3]));
     let text = world.cli(&["log", BOX]).ok();
@@ -44,7 +48,7 @@ fn everything_is_on_the_record_and_outlives_rm(world: &World) {
         "$ echo prepared\nprepared\n",
         "# task=7 try it\n/workspace/src $ echo out; echo err >&2; exit 3\nout\nerr\n[exit 3]\n",
         "write /workspace/f\nwrote 7 bytes (a new file)\n",
-        "-- restarted: ",
+        &format!("-- {}: ", world.backend.revival()),
         "[572511 bytes not kept]",
         "$ absent 'a b'\n[program_not_found",
     ] {

@@ -6,67 +6,25 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
-use cofferdam_lab::{Docker, DockerOptions, Image, Proxy, processes_with, wait_until};
+use cofferdam_lab::{Docker, DockerOptions, Image, Proxy, SshHost, Tenant, processes_with, wait_until};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::process::{Finished, Running};
+use crate::backends::Backend::*;
+pub use crate::backends::{ALL, Backend, CONTAINERS, DOCKER, IMAGES, LINKS, LOCAL, MADE, PROXIED, ROOTED};
+use crate::backends::{shared_cluster, shared_engine};
+use crate::process::{Finished, Running, note_server_port};
 
 /// The name of each test's sandbox.
 pub const BOX: &str = "box";
 pub const ORDINARY_UID: u32 = 61_234;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Backend {
-    Local,
-    /// The local backend, for a user other than root.
-    LocalUser,
-    DockerDirect,
-    DockerRelay,
-    /// `--container`.
-    DockerExisting,
-}
-
-use Backend::*;
-
-pub const ALL: &[Backend] = &[Local, LocalUser, DockerDirect, DockerRelay, DockerExisting];
-/// Those whose sandboxes Cofferdam makes.
-pub const MADE: &[Backend] = &[Local, LocalUser, DockerDirect, DockerRelay];
-/// Those whose guest is root.
-pub const ROOTED: &[Backend] = &[Local, DockerDirect, DockerRelay, DockerExisting];
-/// One for each kind of link.
-pub const LINKS: &[Backend] = &[Local, DockerDirect, DockerRelay];
-pub const LOCAL: &[Backend] = &[Local, LocalUser];
-pub const DOCKER: &[Backend] = &[DockerDirect, DockerRelay];
-pub const CONTAINERS: &[Backend] = &[DockerDirect, DockerRelay, DockerExisting];
-/// Those whose link can go through a proxy.
-pub const PROXIED: &[Backend] = &[Local, DockerRelay];
-
-impl Backend {
-    pub fn missing(self) -> Option<String> {
-        static FOR_DOCKER: LazyLock<Option<String>> = LazyLock::new(cofferdam_lab::missing_for_docker);
-        match self {
-            Local => None,
-            LocalUser => {
-                (!rustix::process::geteuid().is_root()).then(|| "run as root, to become another user".into())
-            }
-            _ => FOR_DOCKER.clone(),
-        }
-    }
-
-    pub fn is_local(self) -> bool {
-        LOCAL.contains(&self)
-    }
-}
-
-static SHARED_DOCKER: Mutex<Option<Arc<Docker>>> = Mutex::new(None);
 /// A copy that any user can reach, wherever the checkout is.
 static PUBLIC_PROGRAM: Mutex<Option<TempDir>> = Mutex::new(None);
 
-pub fn stop_shared_servers() {
-    SHARED_DOCKER.lock().unwrap().take();
+pub fn remove_public_program() {
     PUBLIC_PROGRAM.lock().unwrap().take();
 }
 
@@ -103,7 +61,10 @@ pub struct World {
     /// Arguments of `sleep` that no other test uses, by which its processes are found from outside.
     sleeps: RefCell<Vec<String>>,
     proxy: OnceCell<Proxy>,
+    host: OnceCell<SshHost>,
+    tenant: OnceCell<Tenant>,
     docker: OnceCell<Arc<Docker>>,
+    cluster: OnceCell<Arc<cofferdam_lab::Kubernetes>>,
     folder: TempDir,
 }
 
@@ -118,7 +79,10 @@ impl World {
             label,
             sleeps: RefCell::default(),
             proxy: OnceCell::new(),
+            host: OnceCell::new(),
+            tenant: OnceCell::new(),
             docker: OnceCell::new(),
+            cluster: OnceCell::new(),
             folder,
         };
         test(&world);
@@ -138,6 +102,17 @@ impl World {
             assert_eq!(docker.cli(&["ps", "-a", "-q", "--filter", &filter]), "");
             assert_eq!(docker.cli(&["volume", "ls", "-q", "--filter", &filter]), "");
         }
+        if let Some(host) = self.host.get() {
+            assert_eq!(host.run("ls /home/agent/.cofferdam/sandboxes 2>/dev/null || true; grep -ls 'gues[t]' /proc/*/cmdline || true"), "");
+        }
+        if self.tenant.get().is_some() {
+            let left = || self.kubectl(&["get", "pods,pvc,secrets,networkpolicies", "--output=name"]);
+            wait_until("the cluster to finish deleting", || left().is_empty());
+        }
+    }
+
+    pub fn label(&self) -> &str {
+        &self.label
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -168,24 +143,63 @@ impl World {
     }
 
     pub fn docker(&self) -> &Docker {
-        self.docker.get_or_init(|| {
-            SHARED_DOCKER
-                .lock()
-                .unwrap()
-                .get_or_insert_with(|| Docker::start(DockerOptions::default()).into())
-                .clone()
-        })
+        self.docker.get_or_init(|| shared_engine(self.backend.engine().unwrap()))
     }
 
     /// For a test that harms its daemon.
     pub fn own_docker(&self, options: DockerOptions) -> &Docker {
-        assert!(self.docker.set(Docker::start(options).into()).is_ok());
+        assert!(
+            self.docker.set(Docker::start_engine(self.backend.engine().unwrap(), options).into()).is_ok()
+        );
         self.docker()
+    }
+
+    /// Each test has a host of its own.
+    pub fn host(&self) -> &SshHost {
+        self.host.get_or_init(|| match self.backend {
+            DockerSsh => SshHost::start(&[self.docker().socket().parent().unwrap()]),
+            _ => SshHost::start(&[]),
+        })
+    }
+
+    pub fn cluster(&self) -> &cofferdam_lab::Kubernetes {
+        self.cluster.get_or_init(shared_cluster)
+    }
+
+    /// For a test that harms its cluster.
+    pub fn own_cluster(&self) -> &cofferdam_lab::Kubernetes {
+        assert!(self.cluster.set(cofferdam_lab::Kubernetes::start().into()).is_ok());
+        self.cluster()
+    }
+
+    /// Each test has a namespace of its own.
+    pub fn tenant(&self) -> &Tenant {
+        self.tenant.get_or_init(|| {
+            let tenant = self.cluster().tenant(5);
+            note_server_port(tenant.proxy.port());
+            tenant
+        })
+    }
+
+    /// As the cluster's administrator, in the test's namespace.
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
+        self.cluster().cli(&self.tenant().namespace, arguments)
     }
 
     /// Before `up` it goes in front of the engine; after it, in front of a local guest.
     pub fn proxy(&self) -> &Proxy {
+        match self.backend {
+            Ssh => return self.host().proxy(),
+            Kubernetes => return &self.tenant().proxy,
+            _ => {}
+        }
         self.proxy.get_or_init(|| {
+            if self.backend == DockerTls {
+                let proxy = self.docker().tls_proxy();
+                note_server_port(proxy.port());
+                return proxy;
+            }
             if !self.backend.is_local() {
                 return Proxy::start(&self.path("proxy"), &self.docker().socket());
             }
@@ -216,14 +230,22 @@ impl World {
             .env("HOME", self.folder.path())
             .current_dir(self.folder.path());
         command.env("COFFERDAM_HOME", self.path("home"));
-        let socket = match (self.proxy.get(), self.backend.is_local()) {
-            (_, true) => self.path("no-engine"),
-            (Some(proxy), _) => proxy.path().into(),
-            (None, _) => self.docker().socket(),
+        let engine = match self.backend {
+            Local | LocalUser | Ssh | Kubernetes => format!("unix://{}", self.path("no-engine").display()),
+            DockerTls => format!("tcp://127.0.0.1:{}", self.proxy().port()),
+            DockerSsh => format!("ssh://root@{}{}", SshHost::NAME, self.docker().socket().display()),
+            _ => self
+                .proxy
+                .get()
+                .map_or_else(|| self.docker().host(), |proxy| format!("unix://{}", proxy.path().display())),
         };
-        command.env("DOCKER_HOST", format!("unix://{}", socket.display()));
+        command.env("DOCKER_HOST", engine);
         match self.backend {
-            DockerRelay => drop(command.env("COFFERDAM_LINK", "relay")),
+            DockerRelay | PodmanRelay => drop(command.env("COFFERDAM_LINK", "relay")),
+            DockerTls => drop(
+                command.env("DOCKER_TLS_VERIFY", "1").env("DOCKER_CERT_PATH", self.docker().tls_folder()),
+            ),
+            Kubernetes => drop(command.env("KUBECONFIG", &self.tenant().kubeconfig)),
             LocalUser => drop(command.uid(ORDINARY_UID).gid(ORDINARY_UID)),
             _ => {}
         }
@@ -243,10 +265,16 @@ impl World {
         command.args(["--label", &self.label]);
         match self.backend {
             Local | LocalUser => &mut command,
-            DockerDirect | DockerRelay => command.args(["--image", self.docker().image(image)]),
+            Ssh => command.args(["--ssh", SshHost::NAME, "--workdir", "/workspace"]),
+            Kubernetes => command.args(["--kubernetes", "--image", self.cluster().image(image)]),
+            Gvisor => command.args(["--runtime", "runsc", "--image", self.docker().image(image)]),
             DockerExisting => command.args(["--container", &self.existing(image, &[])]),
+            _ => command.args(["--image", self.docker().image(image)]),
+        };
+        if matches!(self.backend, Ssh | DockerSsh) {
+            command.arg("--ssh-config").arg(self.host().config());
         }
-        .args(rest);
+        command.args(rest);
         command
     }
 
@@ -355,7 +383,7 @@ pub fn send_signal(pid: u32, signal: rustix::process::Signal) {
 
 impl Drop for World {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if std::thread::panicking() && self.path("home").exists() {
             self.cli(&["rm", "--patience", "5", "--label", &self.label]);
         }
         if let Some(docker) = self.docker.get() {
