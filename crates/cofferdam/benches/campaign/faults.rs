@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::records::{Fault, FaultRecord, Span};
-use crate::stage::{Link, Stage, Target};
+use crate::stage::{Link, Setting, Stage, Target, Way};
 
 /// How long a fault waits for something to hit.
 const AIM: Duration = Duration::from_secs(1);
@@ -26,10 +26,26 @@ pub fn deck(target: &Target, random: &mut Rng) -> Vec<Fault> {
         Link::Local => &[LinkCut, CallerKill, GuestStall][..],
         Link::Direct => &[LinkCut, CallerKill, GuestStall, Pause],
         Link::Relay => &[LinkCutMidStream, LinkCutMidStream, LinkStall, EngineStall, Pause],
+        Link::Tls | Link::EngineOverSsh | Link::Pod => {
+            &[LinkCutMidStream, LinkStall, EngineStall, GuestStall]
+        }
+        Link::Ssh => &[LinkCutMidStream, LinkStall, EngineStall, GuestStall, SshdRestart, Reboot],
     });
+    // A host is not ours to remove.
+    deck.retain(|fault| !(target.link == Link::Ssh && *fault == Removal));
     deck.retain(|fault| !(target.is_spared && fault.ends_processes()));
     random.shuffle(&mut deck);
     deck
+}
+
+/// The fault that strikes all of a setting's sandboxes at once.
+pub fn server_crash(setting: Setting) -> Option<Fault> {
+    match setting {
+        Setting::Docker { live_restore } => Some(Fault::DaemonCrash { live_restore }),
+        Setting::Podman | Setting::RemoteDocker => Some(Fault::DaemonCrash { live_restore: true }),
+        Setting::Kubernetes => Some(Fault::ApiServerCrash),
+        Setting::Local | Setting::Ssh => None,
+    }
 }
 
 pub struct Saboteur<'a> {
@@ -45,20 +61,39 @@ impl<'a> Saboteur<'a> {
         Self { stage, daemon: RwLock::default(), abandoned_pipes: Mutex::default() }
     }
 
-    pub fn crash_daemon(&self, live_restore: bool, random: &mut Rng) -> FaultRecord {
-        let docker = self.stage.docker.as_ref().expect("this round has a daemon");
+    pub fn crash_server(&self, fault: Fault, random: &mut Rng) -> FaultRecord {
         let _alone = self.daemon.write();
         let (began, landed) = (Instant::now(), self.stage.targets.iter().any(Target::is_busy));
-        docker.crash();
-        *self.abandoned_pipes.lock().expect("no thread has panicked") = docker.hold_abandoned_pipes();
-        sleep(Duration::from_millis(random.u64(..500)));
-        docker.revive();
-        FaultRecord {
-            fault: Fault::DaemonCrash { live_restore },
-            sandbox: None,
-            span: Span::since(began),
-            landed,
+        if let Some(docker) = &self.stage.docker {
+            docker.crash();
+            *self.abandoned_pipes.lock().expect("no thread has panicked") = docker.hold_abandoned_pipes();
+            sleep(Duration::from_millis(random.u64(..500)));
+            docker.revive();
         }
+        if let Some(cluster) = &self.stage.cluster {
+            cluster.crash_api_server();
+            cluster.revive_api_server();
+        }
+        FaultRecord { fault, sandbox: None, span: Span::since(began), landed }
+    }
+
+    /// The faults of a host or a cluster.
+    fn strike_place(&self, fault: Fault, target: &Target, a_while: Duration) -> bool {
+        match (fault, &target.way, &self.stage.cluster) {
+            (Fault::SshdRestart, Way::Host(host), _) => {
+                host.stop_sshd();
+                sleep(a_while);
+                host.start_sshd();
+            }
+            (Fault::Reboot, Way::Host(host), _) => host.reboot(),
+            (Fault::Removal, Way::Tenant(tenant), Some(cluster)) => {
+                // It waits, since the processes go only once the kubelet has heard.
+                let deleted = cluster.cli(&tenant.namespace, &["delete", "pods", "--all", "--output=name"]);
+                return deleted.starts_with("pod/");
+            }
+            _ => unreachable!("{fault:?} is not in the deck of {}", target.name),
+        }
+        true
     }
 
     pub fn inject(&self, fault: Fault, target: &Target, random: &mut Rng) -> FaultRecord {
@@ -66,7 +101,7 @@ impl<'a> Saboteur<'a> {
         let _daemon_is_up = needs_engine.then(|| self.daemon.read());
         let was_busy = holds_within(AIM, || target.is_busy());
         let (began, a_while) = (Instant::now(), Duration::from_millis(random.u64(100..1_000)));
-        let took_effect = match (fault, &target.proxy, &self.stage.docker) {
+        let took_effect = match (fault, target.proxy(), &self.stage.docker) {
             (Fault::LinkCut, Some(proxy), _) => if_connected(proxy, Proxy::cut),
             (Fault::LinkCut, None, _) => {
                 target.processes().server().is_some_and(|server| server.cut_connections() > 0)
@@ -89,8 +124,8 @@ impl<'a> Saboteur<'a> {
             (Fault::Removal, _, Some(docker)) => on_container(docker, target, "DELETE", "?force=true"),
             (Fault::Kill, _, None) => signal_init(target, Signal::KILL),
             (Fault::Stop, _, None) => signal_init(target, Signal::TERM),
-            (Fault::Removal, _, None) => remove_local_root(target),
-            _ => unreachable!("{fault:?} is not in the deck of {}", target.name),
+            (Fault::Removal, None, None) => remove_local_root(target),
+            _ => self.strike_place(fault, target, a_while),
         };
         let landed = was_busy && took_effect;
         FaultRecord { fault, sandbox: Some(target.name.clone()), span: Span::since(began), landed }
@@ -148,17 +183,18 @@ fn on_container(docker: &Docker, target: &Target, method: &str, action: &str) ->
 /// one half started, and then cannot even remove it.
 fn pause(docker: &Docker, target: &Target) -> bool {
     let Some(id) = container_of(docker, target) else { return false };
-    target.proxy.iter().for_each(Proxy::freeze);
+    target.proxy().into_iter().for_each(Proxy::freeze);
     let mut quiet_since = Instant::now();
     let is_quiet = holds_within(AIM, || {
-        // The shim names the container too; any other such process is runc at work.
-        if processes_with(&id).len() > 1 {
+        let is_runc =
+            |pid: &u32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name.starts_with(b"runc"));
+        if processes_with(&id).iter().any(is_runc) {
             quiet_since = Instant::now();
         }
         quiet_since.elapsed() > QUIET
     });
     let paused = is_quiet && docker.request("POST", &format!("/containers/{id}/pause")).is_some();
-    target.proxy.iter().for_each(Proxy::thaw);
+    target.proxy().into_iter().for_each(Proxy::thaw);
     paused
 }
 

@@ -36,7 +36,7 @@ struct Options {
     faults: u64,
     #[arg(long, value_enum, default_value_t = Backend::Docker)]
     backend: Backend,
-    /// Whether containers outlive their daemon; `both` gives half of the work to each kind of daemon
+    /// For `docker`: whether containers outlive their daemon; `both` gives half of the work to each kind of daemon
     #[arg(long, value_enum, default_value_t = LiveRestore::Both)]
     live_restore: LiveRestore,
     /// Cargo passes this
@@ -50,6 +50,11 @@ struct Options {
 enum Backend {
     Docker,
     Local,
+    Podman,
+    /// Docker 26, over TLS and over SSH
+    RemoteDocker,
+    Ssh,
+    Kubernetes,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -72,6 +77,10 @@ fn main() -> ExitCode {
     let docker = |live_restore| Setting::Docker { live_restore };
     let settings = match (options.backend, options.live_restore) {
         (Backend::Local, _) => vec![Setting::Local],
+        (Backend::Podman, _) => vec![Setting::Podman],
+        (Backend::RemoteDocker, _) => vec![Setting::RemoteDocker],
+        (Backend::Ssh, _) => vec![Setting::Ssh],
+        (Backend::Kubernetes, _) => vec![Setting::Kubernetes],
         (Backend::Docker, LiveRestore::On) => vec![docker(true)],
         (Backend::Docker, LiveRestore::Off) => vec![docker(false)],
         (Backend::Docker, LiveRestore::Both) => vec![docker(true), docker(false)],

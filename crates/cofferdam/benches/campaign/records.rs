@@ -117,6 +117,9 @@ pub enum Fault {
     Removal,
     GuestKill,
     CallerKill,
+    SshdRestart,
+    Reboot,
+    ApiServerCrash,
     DaemonCrash { live_restore: bool },
 }
 
@@ -134,6 +137,9 @@ impl Fault {
             Self::Removal => "sandbox removed",
             Self::GuestKill => "guest killed",
             Self::CallerKill => "caller killed",
+            Self::SshdRestart => "sshd restarted",
+            Self::Reboot => "host rebooted",
+            Self::ApiServerCrash => "API server crashed",
             Self::DaemonCrash { live_restore: true } => "daemon crashed, with live restore",
             Self::DaemonCrash { live_restore: false } => "daemon crashed, without live restore",
         }
@@ -141,7 +147,7 @@ impl Fault {
 
     pub fn ends_processes(self) -> bool {
         use Fault::*;
-        matches!(self, Kill | Stop | Removal | GuestKill | DaemonCrash { live_restore: false })
+        matches!(self, Kill | Stop | Removal | GuestKill | Reboot | DaemonCrash { live_restore: false })
     }
 }
 

@@ -14,6 +14,10 @@ pub fn print(seed: u64, settings: &[Setting], time: Duration, records: &Records,
     let faults = || records.faults.iter().filter(|record| record.landed);
     let settings = settings.iter().map(|setting| match setting {
         Setting::Local => "local",
+        Setting::Podman => "Podman",
+        Setting::RemoteDocker => "Docker 26 over TLS and SSH",
+        Setting::Ssh => "SSH",
+        Setting::Kubernetes => "Kubernetes",
         Setting::Docker { live_restore: true } => "Docker with live restore",
         Setting::Docker { live_restore: false } => "Docker without live restore",
     });

@@ -12,7 +12,7 @@ use fastrand::Rng;
 use crate::caller;
 use crate::faults::{self, Saboteur};
 use crate::plan::{Plan, WITNESS};
-use crate::records::{CommandRecord, FaultRecord, Records};
+use crate::records::{CommandRecord, Fault, FaultRecord, Records};
 use crate::stage::{Link, Setting, Stage, Target};
 
 const CALLERS_PER_SANDBOX: usize = 4;
@@ -60,9 +60,9 @@ pub fn run(setting: Setting, goal: Goal, random: &mut Rng, records: &mut Records
             let random = random.fork();
             saboteurs.push(scope.spawn(|| round.keep_breaking(lane, random)));
         }
-        if let Setting::Docker { live_restore } = setting {
+        if let Some(crash) = faults::server_crash(setting) {
             let random = random.fork();
-            saboteurs.push(scope.spawn(move || round.keep_crashing(live_restore, random)));
+            saboteurs.push(scope.spawn(move || round.keep_crashing(crash, random)));
         }
         // A panic among the saboteurs must not leave the callers running for ever.
         let faults: Vec<_> = saboteurs.into_iter().map(ScopedJoinHandle::join).collect();
@@ -91,7 +91,7 @@ impl Round<'_> {
 
     fn keep_calling(&self, lane: &Lane) -> Vec<CommandRecord> {
         // A process on the relay starts an engine exec, which costs as much as dozens of other calls.
-        let cli_percent = if lane.target.link == Link::Relay { 30 } else { 50 };
+        let cli_percent = if matches!(lane.target.link, Link::Local | Link::Direct) { 50 } else { 30 };
         let mut records = Vec::new();
         while !self.is_calm.load(Relaxed) || self.commands.load(Relaxed) < self.goal.commands {
             let id = format!("{}{:08}", self.stage.tag, self.commands.fetch_add(1, Relaxed));
@@ -123,13 +123,13 @@ impl Round<'_> {
         }
     }
 
-    fn keep_crashing(&self, live_restore: bool, mut random: Rng) -> Vec<FaultRecord> {
+    fn keep_crashing(&self, fault: Fault, mut random: Rng) -> Vec<FaultRecord> {
         let crashes = self.goal.faults.div_ceil(FAULTS_PER_DAEMON_CRASH);
         let crash = |number| {
             let stretch = self.goal.faults / crashes;
             let due = number * stretch + random.u64(stretch / 4..=stretch * 3 / 4);
             holds_within(Duration::MAX, || self.faults.load(Relaxed) >= due);
-            self.count(self.saboteur.crash_daemon(live_restore, &mut random))
+            self.count(self.saboteur.crash_server(fault, &mut random))
         };
         (0..crashes).map(crash).collect()
     }

@@ -1,4 +1,4 @@
-//! What a round runs on: a state folder, perhaps a private daemon, and the sandboxes.
+//! What a round runs on: a state folder, perhaps a private daemon or cluster, and the sandboxes.
 
 use std::ffi::OsString;
 use std::fs;
@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use cofferdam_lab::{
-    Docker, DockerOptions, Image, Pinned, Proxy, SandboxProcesses, processes_logging_below, processes_with,
+    Docker, DockerOptions, Engine, Image, Kubernetes, Pinned, Proxy, SandboxProcesses, SshHost, Tenant,
+    holds_within, processes_logging_below, processes_with,
 };
 use tempfile::TempDir;
 
@@ -21,19 +23,36 @@ use crate::records::Leftover;
 pub enum Setting {
     Local,
     Docker { live_restore: bool },
+    Podman,
+    RemoteDocker,
+    Ssh,
+    Kubernetes,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Link {
     Local,
     Direct,
     Relay,
+    Tls,
+    EngineOverSsh,
+    Ssh,
+    Pod,
+}
+
+/// What a sandbox's links go through.
+pub enum Way {
+    Straight,
+    Proxy(Proxy),
+    Host(Box<SshHost>),
+    Tenant(Tenant),
 }
 
 pub struct Stage {
     // Dropped in this order: sandboxes are removed while their daemon and state folder are there.
     pub targets: Vec<Target>,
     pub docker: Option<Docker>,
+    pub cluster: Option<Kubernetes>,
     /// Digits that no other round on this machine has. Command ids start with them.
     pub tag: String,
     folder: TempDir,
@@ -45,7 +64,7 @@ pub struct Target {
     pub link: Link,
     /// Gets no fault of its own that ends processes, so a `lost` here has no excuse.
     pub is_spared: bool,
-    pub proxy: Option<Proxy>,
+    pub way: Way,
     pub library_socket: PathBuf,
     /// As the host sees it.
     pub workspace: PathBuf,
@@ -60,18 +79,26 @@ impl Stage {
     pub fn build(setting: Setting) -> Self {
         static ROUND: AtomicU64 = AtomicU64::new(0);
         use Link::*;
-        let (docker, kinds) = match setting {
-            Setting::Local => (None, vec![(Local, false), (Local, false), (Local, true)]),
-            Setting::Docker { live_restore } => (
-                Some(Docker::start(DockerOptions { live_restore, ..DockerOptions::default() })),
-                vec![(Direct, false), (Relay, false), (Direct, false), (Relay, false), (Relay, true)],
-            ),
+        let engine = |engine, live_restore, tls| {
+            Some(Docker::start_engine(engine, DockerOptions { live_restore, tls }))
         };
+        // The last of each is spared.
+        let (docker, links) = match setting {
+            Setting::Local => (None, vec![Local; 3]),
+            Setting::Docker { live_restore } => {
+                (engine(Engine::Docker, live_restore, false), vec![Direct, Relay, Direct, Relay, Relay])
+            }
+            Setting::Podman => (engine(Engine::Podman, true, false), vec![Direct, Relay, Relay]),
+            Setting::RemoteDocker => (engine(Engine::Docker26, true, true), vec![Tls, EngineOverSsh, Tls]),
+            Setting::Ssh => (None, vec![Ssh; 3]),
+            Setting::Kubernetes => (None, vec![Pod; 3]),
+        };
+        let cluster = (setting == Setting::Kubernetes).then(Kubernetes::start);
         let tag = format!("{:07}{}", std::process::id(), ROUND.fetch_add(1, Relaxed));
         let folder = TempDir::with_prefix("cofferdam-campaign-").expect("make a folder");
-        let mut stage = Self { targets: Vec::new(), docker, tag, folder };
-        for (link, is_spared) in kinds {
-            stage.targets.push(stage.make_target(link, is_spared));
+        let mut stage = Self { targets: Vec::new(), docker, cluster, tag, folder };
+        for (number, &link) in (1..).zip(&links) {
+            stage.targets.push(stage.make_target(link, number == links.len()));
         }
         stage
     }
@@ -80,29 +107,51 @@ impl Stage {
         self.folder.path().join("home")
     }
 
-    fn make_target(&self, link: Link, is_spared: bool) -> Target {
-        let kind = match link {
-            Link::Local => "local",
-            Link::Direct => "direct",
-            Link::Relay => "relay",
-        };
-        let name = format!("{kind}-{}-{}", self.tag, self.targets.len());
-        let file = |extension: &str| self.folder.path().join(format!("{name}.{extension}"));
-        let (mut environment, mut proxy) = (vec![("COFFERDAM_HOME", self.home().into())], None);
-        if let Some(docker) = &self.docker {
-            let mut socket = docker.socket();
-            if link == Link::Relay {
-                socket = proxy.insert(Proxy::start(&file("engine"), &socket)).path().into();
-                environment.push(("COFFERDAM_LINK", "relay".into()));
+    /// The way to a new sandbox, and the variables that lead there.
+    fn make_way(&self, link: Link, socket: &Path) -> (Way, Vec<(&'static str, OsString)>) {
+        let docker = || self.docker.as_ref().expect("this round has a daemon");
+        let engine = |address: String| ("DOCKER_HOST", address.into());
+        match link {
+            Link::Local => (Way::Straight, Vec::new()),
+            Link::Direct => (Way::Straight, vec![engine(docker().host())]),
+            Link::Relay => (
+                Way::Proxy(Proxy::start(socket, &docker().socket())),
+                vec![engine(format!("unix://{}", socket.display())), ("COFFERDAM_LINK", "relay".into())],
+            ),
+            Link::Tls => {
+                let (proxy, certificates) =
+                    (docker().tls_proxy(), ("DOCKER_CERT_PATH", docker().tls_folder().into()));
+                let address = engine(format!("tcp://127.0.0.1:{}", proxy.port()));
+                (Way::Proxy(proxy), vec![address, certificates, ("DOCKER_TLS_VERIFY", "1".into())])
             }
-            environment.push(("DOCKER_HOST", format!("unix://{}", socket.display()).into()));
+            Link::EngineOverSsh => {
+                let socket = docker().socket();
+                let host = SshHost::start(socket.parent().as_slice());
+                (
+                    Way::Host(host.into()),
+                    vec![engine(format!("ssh://root@{}{}", SshHost::NAME, socket.display()))],
+                )
+            }
+            Link::Ssh => (Way::Host(SshHost::start(&[]).into()), Vec::new()),
+            Link::Pod => {
+                let tenant = self.cluster.as_ref().expect("this round has a cluster").tenant(1);
+                let kubeconfig = ("KUBECONFIG", tenant.kubeconfig.clone().into());
+                (Way::Tenant(tenant), vec![kubeconfig])
+            }
         }
+    }
+
+    fn make_target(&self, link: Link, is_spared: bool) -> Target {
+        let name = format!("{link:?}-{}-{}", self.tag, self.targets.len()).to_lowercase();
+        let file = |extension: &str| self.folder.path().join(format!("{name}.{extension}"));
+        let (way, mut environment) = self.make_way(link, &file("engine"));
+        environment.push(("COFFERDAM_HOME", self.home().into()));
         let mut target = Target {
             library_socket: file("library"),
             name,
             link,
             is_spared,
-            proxy,
+            way,
             workspace: PathBuf::new(),
             environment,
             library_host: None,
@@ -110,11 +159,28 @@ impl Stage {
             killed_callers: AtomicU64::new(0),
             in_flight: AtomicU64::new(0),
         };
-        let image = self.docker.iter().flat_map(|docker| ["--image", docker.image(Image::BusyBox)]);
-        must_succeed(target.cli(&["up", &target.name]).args(image));
+        let mut up = target.cli(&["up", &target.name]);
+        up.args(self.docker.iter().flat_map(|docker| ["--image", docker.image(Image::BusyBox)]));
+        up.args(
+            self.cluster
+                .iter()
+                .flat_map(|cluster| ["--kubernetes", "--image", cluster.image(Image::BusyBox)]),
+        );
+        let mut workspaces = Vec::new();
+        if let Way::Host(host) = &target.way {
+            up.arg("--ssh-config").arg(host.config());
+            workspaces.push(host.path("/workspace"));
+        }
+        if link == Link::Ssh {
+            up.args(["--ssh", SshHost::NAME, "--workdir", "/workspace"]);
+        }
+        must_succeed(&mut up);
         // A file of the sandbox's name tells its workspace and its processes from all others.
         must_succeed(&mut target.cli(&["exec", &target.name, "--", "touch", &target.name, WITNESS]));
-        let workspace = self.volumes().into_iter().find(|folder| folder.join(&target.name).exists());
+        workspaces
+            .extend(self.cluster.iter().flat_map(Kubernetes::volumes).map(|volume| volume.join("workspace")));
+        let workspace =
+            workspaces.into_iter().chain(self.volumes()).find(|folder| folder.join(&target.name).exists());
         target.workspace = workspace.expect("the workspace is on this machine");
         let listener = UnixListener::bind(&target.library_socket).expect("listen for library calls");
         let mut host = target.command(&std::env::current_exe().expect("find this program"));
@@ -135,9 +201,12 @@ impl Stage {
 
     /// Removes the sandboxes as a user would, and lists what is still there.
     pub fn clear(mut self) -> Vec<(Leftover, String)> {
-        self.targets.clear();
-        let marked = process_markers(&self.tag).map(|marker| processes_with(&marker)).concat();
         let mut left = Vec::new();
+        for target in &mut self.targets {
+            target.remove();
+        }
+        left.extend(self.targets.iter().flat_map(|target| self.left_by(target)));
+        let marked = process_markers(&self.tag).map(|marker| processes_with(&marker)).concat();
         for pid in [marked, processes_logging_below(&self.home())].concat() {
             let words = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
             left.push((Leftover::Process, format!("{pid}, {}", words.replace('\0', " "))));
@@ -150,6 +219,25 @@ impl Stage {
         }
         left.extend(self.volumes().iter().map(|folder| (Leftover::Volume, folder.display().to_string())));
         left
+    }
+
+    /// What a removed sandbox has left on its host or in its namespace.
+    fn left_by(&self, target: &Target) -> Vec<(Leftover, String)> {
+        let listed = match (&target.way, &self.cluster) {
+            (Way::Host(host), _) => host.run("ls /home/agent/.cofferdam/sandboxes 2>/dev/null || true"),
+            (Way::Tenant(tenant), Some(cluster)) => {
+                let list = || {
+                    cluster
+                        .cli(&tenant.namespace, &["get", "pods,pvc,secrets,networkpolicies", "--output=name"])
+                };
+                // A deleted claim stays until a controller has seen its pod go.
+                holds_within(Duration::from_secs(30), || list().is_empty());
+                list()
+            }
+            _ => String::new(),
+        };
+        let kind = |line: &str| if line.starts_with("pod/") { Leftover::Container } else { Leftover::Volume };
+        listed.lines().map(|line| (kind(line), line.into())).collect()
     }
 }
 
@@ -169,6 +257,15 @@ impl Target {
         let mut command = self.command(Path::new(env!("CARGO_BIN_EXE_cofferdam")));
         command.args(arguments);
         command
+    }
+
+    pub fn proxy(&self) -> Option<&Proxy> {
+        match &self.way {
+            Way::Straight => None,
+            Way::Proxy(proxy) => Some(proxy),
+            Way::Host(host) => Some(host.proxy()),
+            Way::Tenant(tenant) => Some(&tenant.proxy),
+        }
     }
 
     pub fn processes(&self) -> SandboxProcesses {
@@ -204,15 +301,19 @@ impl Target {
     pub fn killed_callers(&self) -> u64 {
         self.killed_callers.load(Relaxed)
     }
-}
 
-impl Drop for Target {
-    fn drop(&mut self) {
+    fn remove(&mut self) {
         // The handle is still open, as a user's may be.
         let _ = self.cli(&["rm", &self.name]).stdout(Stdio::null()).status();
         if let Some(mut host) = self.library_host.take() {
             let _ = host.kill();
             let _ = host.wait();
         }
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        self.remove();
     }
 }

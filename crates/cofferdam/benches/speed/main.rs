@@ -7,10 +7,14 @@ mod copies;
 mod files;
 mod footprint;
 mod jobs;
+mod kubernetes;
 mod local;
 mod machine;
+mod podman;
+mod remote;
 mod repair;
 mod rig;
+mod ssh;
 mod swe_rex;
 mod table;
 mod timing;
@@ -30,6 +34,9 @@ const GROUPS: &[Group] = &[
     ("local", local::run),
     ("footprint", footprint::run),
     ("repair", repair::run),
+    ("ssh", ssh::run),
+    ("podman", podman::run),
+    ("kubernetes", kubernetes::run),
 ];
 
 fn main() -> ExitCode {

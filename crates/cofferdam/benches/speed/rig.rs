@@ -98,10 +98,17 @@ impl Rig {
 
     /// A sandbox remembers its engine's socket, and has no direct link if it was made without one.
     pub fn subject_at(&self, link: Link, engine: &Path) -> Subject<'_> {
+        self.subject_of(link, |up| {
+            up.args(["--image", self.image()]).env("DOCKER_HOST", format!("unix://{}", engine.display()))
+        })
+    }
+
+    /// `place` adds to `cofferdam up NAME` whatever says where the sandbox is to be.
+    pub fn subject_of(&self, link: Link, place: impl FnOnce(&mut Command) -> &mut Command) -> Subject<'_> {
         let name = self.unique_name();
-        let mut up = self.cofferdam(&["up", &name, "--image", self.image()]);
-        up.env("DOCKER_HOST", format!("unix://{}", engine.display())).env("COFFERDAM_LINK", link.name());
-        succeed(up.stderr(Stdio::null()));
+        succeed(
+            place(self.cofferdam(&["up", &name]).env("COFFERDAM_LINK", link.name())).stderr(Stdio::null()),
+        );
         let sandbox = Home::open_at(self.home()).and_then(|home| home.sandbox(&name));
         let subject = Subject { sandbox: sandbox.expect("open the sandbox"), rig: self, link };
         // The landmark by which its processes are found.
