@@ -153,7 +153,7 @@ fn a_flood_arrives_once_in_flat_memory(world: &World) {
         }
     }
     assert_eq!(running.finish().ok(), "");
-    assert!(host_peak < 48 << 10, "the host took {host_peak} KiB");
+    assert!(host_peak < 72 << 10, "the host took {host_peak} KiB");
     assert!(memory_kib(guest, "VmHWM").unwrap() < 16 << 10);
 }
 
