@@ -75,7 +75,12 @@ pub use jobs::{Input, Job, JobStatus, Screen, Wait};
 pub use platform::Platform;
 pub use receipt::{Action, Loss, Outcome, Output, Receipt, Repair};
 pub use sandbox::Sandbox;
+#[doc(hidden)]
+pub use spec::file::options_for_server;
 pub use spec::{RepairPolicy, Spec};
 pub use status::{State, Status};
 pub use tokio_util::sync::CancellationToken;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use tools::call_tool;
 pub use transcript::{CallKind, Called, Ended, Event, Happening, Transcript};

@@ -80,3 +80,33 @@ pub fn scalar(value: &Value) -> Result<String> {
         )),
     }
 }
+
+/// A file's options and then `given`, as a server takes them. Variables are read here, where the caller has them.
+pub fn options_for_server(file: Option<&Path>, given: &[(String, Vec<String>)]) -> Result<serde_json::Value> {
+    let (mut body, mut env) = (serde_json::json!({}), Options::default().env);
+    let from_file = file.map(|path| settings(&table(path)?).map_err(|error| error.at(path.display())));
+    let mut from_caller = Vec::new();
+    for (name, texts) in given {
+        let option = options::find(name)?;
+        if texts.len() > 1 && !matches!(option.kind, Kind::Many(_)) {
+            return Err(Error::invalid(format!("{name} takes one value"), "Give it one, and not a list."));
+        }
+        from_caller.extend(texts.iter().map(|text| (option, text.clone())));
+    }
+    for (folder, settings) in
+        [(file.and_then(Path::parent), from_file.transpose()?), (None, Some(from_caller))]
+    {
+        for (option, text) in settings.unwrap_or_default() {
+            if ["env", "env-file"].contains(&option.name) {
+                env.extend(apply(&[(option, text)], folder.unwrap_or(Path::new(".")))?.0.env);
+            } else if let Some(texts) = body[option.name].as_array_mut() {
+                texts.push(text.into());
+            } else {
+                body[option.name] =
+                    if let Kind::Many(_) = option.kind { vec![text].into() } else { text.into() };
+            }
+        }
+    }
+    body["env"] = if env.is_empty() { serde_json::Value::Null } else { serde_json::json!(env) };
+    Ok(body)
+}

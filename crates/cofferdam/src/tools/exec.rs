@@ -96,7 +96,8 @@ impl Arguments for Exec {
         (command.shell, command.detach) = (self.in_shell, self.detach);
         command.wait = self.wait.map(seconds).or((!self.detach).then_some(DEFAULT_WAIT));
         command.max_output = scope.max_output(self.max_output)?;
-        command.open_stdin = self.interactive || self.tty;
+        // A model types on after its input. A program's input ends, as it does in the library.
+        command.open_stdin = self.interactive || (self.tty && self.base64.is_none());
         let size = (self.columns.unwrap_or(DEFAULT_TERMINAL.0), self.rows.unwrap_or(DEFAULT_TERMINAL.1));
         command.terminal = self.tty.then_some(size);
         command = apply(command, bytes(self.input, self.base64)?, Command::input);

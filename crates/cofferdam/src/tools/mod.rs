@@ -189,3 +189,15 @@ pub fn parse(bytes: &[u8]) -> Result<Value> {
             .with_cause(error)
     })
 }
+
+/// One call by the program that holds the sandbox, for the Python package.
+pub async fn call_tool(
+    sandbox: Sandbox,
+    tool: &str,
+    arguments: Value,
+    cancel: CancellationToken,
+) -> Result<Value> {
+    let rights = Rights { audience: Audience::Program, any_user: true, forward: false, max_output: u64::MAX };
+    let session = std::future::ready(Ok(Arc::new(Session::new(sandbox))));
+    find(tool)?.call(session, arguments, &Call::new(rights, cancel)).await
+}
