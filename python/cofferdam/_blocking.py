@@ -107,32 +107,62 @@ class Sandbox(BaseSandbox):
 
     Options are the command line's, under their long names: `image="debian:bookworm"`, `memory="1g"`,
     `env={"CI": "true"}`, `volume=["./src:/workspace"]`, or `file="cofferdam.toml"`.
+
+    With `url` and `token`, by default `COFFERDAM_URL` and `COFFERDAM_TOKEN`, the sandbox is a server's.
     """
 
     @classmethod
-    def create(cls, *, patience: Seconds | None = None, **options: SandboxOption) -> Self:
+    def create(
+        cls,
+        *,
+        patience: Seconds | None = None,
+        url: str | None = None,
+        token: str | None = None,
+        **options: SandboxOption,
+    ) -> Self:
         """Makes a sandbox that is removed at the end of a `with` block, or else with its last handle."""
-        self = cls._blank(patience=patience)
+        self = cls._blank(url, token, patience=patience)
         return self._named(_perform(self, requests.create(options)), is_owned=True)
 
     @classmethod
     def up(
-        cls, name: str, *, recreate: bool = False, patience: Seconds | None = None, **options: SandboxOption
+        cls,
+        name: str,
+        *,
+        recreate: bool = False,
+        patience: Seconds | None = None,
+        url: str | None = None,
+        token: str | None = None,
+        **options: SandboxOption,
     ) -> Self:
         """Makes a lasting sandbox, or brings it back. `recreate` applies changed options."""
-        self = cls._blank(sandbox=name, patience=patience)
+        self = cls._blank(url, token, sandbox=name, patience=patience)
         return self._named(_perform(self, requests.up(recreate, options)))
 
     @classmethod
-    def open(cls, name: str, *, patience: Seconds | None = None, repair: RepairPolicy | None = None) -> Self:
+    def open(
+        cls,
+        name: str,
+        *,
+        patience: Seconds | None = None,
+        url: str | None = None,
+        token: str | None = None,
+        repair: RepairPolicy | None = None,
+    ) -> Self:
         """A sandbox that exists. It is not contacted until the first call."""
-        self = cls._blank(sandbox=name, patience=patience, repair=repair)
+        self = cls._blank(url, token, sandbox=name, patience=patience, repair=repair)
         return self._named(_perform(self, requests.open()))
 
     @classmethod
-    def list(cls, *, label: Texts | Mapping[str, str] | None = None) -> builtins.list[Status]:
+    def list(
+        cls,
+        *,
+        label: Texts | Mapping[str, str] | None = None,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> builtins.list[Status]:
         """Every sandbox, or those that have all the labels."""
-        return _perform(cls._blank(), requests.list_sandboxes(label))
+        return _perform(cls._blank(url, token), requests.list_sandboxes(label))
 
     exec = _method(requests.exec)
     stream = _streaming(requests.stream)
@@ -148,6 +178,9 @@ class Sandbox(BaseSandbox):
     remove_file = _method(requests.remove_file)
     upload = _method(requests.upload)
     download = _method(requests.download)
+    platform = _method(requests.platform)
+    screenshot = _method(requests.screenshot)
+    desktop = _method(requests.desktop)
     status = _method(requests.status)
     transcript = _method(requests.transcript)
     stop = _method(requests.stop)

@@ -9,12 +9,11 @@ import os
 import select
 from collections import deque
 from collections.abc import Mapping
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from . import _extension
-from ._transport import Message
+from ._transport import Message, encode
 
 if TYPE_CHECKING:
     import asyncio
@@ -22,17 +21,6 @@ if TYPE_CHECKING:
     from . import _native
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, timedelta):
-        return value.total_seconds()
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"an argument cannot be of type {type(value).__name__}")
-
-
-_encode = json.JSONEncoder(default=_plain).encode
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -51,7 +39,7 @@ class EmbeddedTransport:
         session = self._sessions.get(native) or self._sessions.setdefault(
             native, native.Session(self._folder)
         )
-        return EmbeddedCall(native, session.start(operation, _encode(arguments), payload))
+        return EmbeddedCall(native, session.start(operation, encode(arguments), payload))
 
 
 class EmbeddedCall:

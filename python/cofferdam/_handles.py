@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Generic, Literal, Self, TypeVar, cast, get_args
 
-from ._embedded import EmbeddedTransport
+from ._choice import choose
 from ._errors import CofferdamError
 from ._reading import conclude, note
 from ._results import Chunk, Receipt
@@ -76,9 +76,9 @@ class BaseSandbox(Handle):
         raise TypeError(f"use {kind}.create(), {kind}.up() or {kind}.open()")
 
     @classmethod
-    def _blank(cls, **arguments: Any) -> Self:
+    def _blank(cls, url: str | None, token: str | None, **arguments: Any) -> Self:
         self = cls.__new__(cls)
-        Handle.__init__(self, EmbeddedTransport(), arguments)
+        Handle.__init__(self, choose(url, token), arguments)
         self._owner, self._forwards = None, set()
         return self
 

@@ -56,6 +56,49 @@ class ExecOptions(StartOptions, total=False):
     detach: bool
 
 
+DesktopAction: TypeAlias = Literal[
+    "click",
+    "double_click",
+    "move",
+    "drag",
+    "scroll",
+    "type",
+    "key",
+    "windows",
+    "focus",
+    "cursor",
+    "get_clipboard",
+    "set_clipboard",
+]
+
+
+class ScreenshotOptions(CallOptions, total=False):
+    region: tuple[int, int, int, int] | None
+    scale: float | None
+    max_size: int | None
+    display: str | None
+    unrecorded: bool
+
+
+class DesktopOptions(ChangeOptions, total=False):
+    x: int | None
+    y: int | None
+    to_x: int | None
+    to_y: int | None
+    text: str | None
+    key: str | None
+    button: str | int | None
+    count: int | None
+    direction: Literal["up", "down", "left", "right"] | None
+    amount: int | None
+    hold: str | None
+    duration: Seconds | None
+    window: int | None
+    secret: bool
+    absolute: bool
+    display: str | None
+
+
 def checked(options: Mapping[str, Any], known: Any) -> dict[str, Any]:
     """Refuses a keyword that the `TypedDict` does not have, as Python would refuse any other."""
     given = {}

@@ -1,5 +1,6 @@
 """From a call's messages to results and errors."""
 
+import binascii
 import logging
 import os
 from collections.abc import Callable, Mapping
@@ -7,7 +8,19 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from ._errors import make_error
-from ._results import Entry, Event, JobStatus, Match, Output, Receipt, Repair
+from ._results import (
+    DesktopResult,
+    Display,
+    Entry,
+    Event,
+    JobStatus,
+    Match,
+    Output,
+    Platform,
+    Receipt,
+    Repair,
+    Window,
+)
 from ._transport import Message, Request
 
 T = TypeVar("T")
@@ -39,6 +52,7 @@ def _each(kind: type[T]) -> Callable[[Any], tuple[T, ...]]:
 _CONVERSIONS: Mapping[str, Callable[[Any], Any]] = {
     "entries": _each(Entry),
     "matches": _each(Match),
+    "displays": _each(Display),
     "lost": tuple,
     **dict.fromkeys(["time", "modified", "created", "expires"], datetime.fromisoformat),
 }
@@ -62,6 +76,27 @@ def name(message: Message) -> str:
 
 def content(message: Message) -> bytes:
     return message.payloads[0]
+
+
+def platform(message: Message) -> Platform:
+    message.value.pop("text", None)
+    return load(Platform, message.value)
+
+
+def image(message: Message) -> bytes:
+    return binascii.a2b_base64(message.value["image"])
+
+
+def desktop(message: Message) -> DesktopResult:
+    value = message.value
+    value.pop("text", None)
+    if "cursor" in value:
+        value["cursor"] = value["cursor"]["x"], value["cursor"]["y"]
+    if "windows" in value:
+        for window in value["windows"]:
+            window["class_name"] = window.pop("class")
+        value["windows"] = _each(Window)(value["windows"])
+    return load(DesktopResult, value)
 
 
 def events(message: Message) -> list[Event]:

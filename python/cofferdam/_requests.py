@@ -15,9 +15,12 @@ from ._options import (
     ChangeOptions,
     Command,
     Content,
+    DesktopAction,
+    DesktopOptions,
     ExecOptions,
     Path,
     SandboxOption,
+    ScreenshotOptions,
     SearchOptions,
     Seconds,
     StartOptions,
@@ -30,12 +33,14 @@ from ._options import (
 )
 from ._results import (
     Copied,
+    DesktopResult,
     Done,
     Entry,
     Event,
     JobStatus,
     Listing,
     Matches,
+    Platform,
     Receipt,
     Screen,
     Status,
@@ -236,6 +241,39 @@ def download(
     """Copies a file or a tree out of the sandbox. No link leads a write outside `destination`."""
     arguments = _at(source, options, CallOptions, exclude=exclude)
     return Request("file.download", arguments, read.one(Copied), os.fsencode(destination))
+
+
+def platform() -> Request[Platform]:
+    """The sandbox's system, user, workspace, network and displays. It needs no program there."""
+    return Request("tool.platform", {}, read.platform)
+
+
+def screenshot(**options: Unpack[ScreenshotOptions]) -> Request[bytes]:
+    """The screen as a PNG. `desktop` then takes coordinates in this image.
+
+    region: only (x, y, width, height), in the screen's own pixels.
+    scale, max_size: multiply its size; shrink it until its longer side fits.
+    display: which one, if there are several.
+    unrecorded: keep it out of the transcript, and do not count it as the last screenshot.
+    """
+    return Request("tool.screenshot", checked(options, ScreenshotOptions), read.image)
+
+
+def desktop(action: DesktopAction, **options: Unpack[DesktopOptions]) -> Request[DesktopResult]:
+    """Uses the mouse, keyboard, windows or clipboard, at most once. Coordinates are the last screenshot's.
+
+    click, double_click, move: `x`, `y`, `button`, `count`.
+    drag: from `x`, `y` to `to_x`, `to_y`.
+    scroll: `direction`, and `amount` in notches.
+    type, set_clipboard: `text`.
+    key: `key`, such as `ctrl+shift+t`.
+    windows, cursor, get_clipboard: give the result's `windows`, `cursor` and `clipboard`.
+    focus: `window`, by its id.
+
+    `hold` names keys to hold meanwhile, and `duration` is how long it takes. `secret` keeps text out of the
+    transcript. With `absolute`, coordinates are the screen's own.
+    """
+    return Request("tool.desktop", checked(options, DesktopOptions) | {"action": action}, read.desktop)
 
 
 def _offsets(since: Since) -> tuple[int, int] | None:

@@ -220,6 +220,58 @@ class Screen(Done):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Display:
+    """An X11 display. It has no size while its server does not answer."""
+
+    name: str
+    width: int | None
+    height: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Platform(Done):
+    """What a sandbox is, seen from inside."""
+
+    os: str
+    distribution: str | None
+    kernel: str
+    architecture: str
+    user: str
+    uid: int
+    gid: int
+    home: str
+    workspace: str
+    network: str
+    displays: tuple[Display, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window:
+    """A program's window, without its frame, in the last screenshot's coordinates."""
+
+    id: int
+    title: str
+    class_name: str
+    """The name of its program, which the JSON has as `class`."""
+    x: int
+    y: int
+    width: int
+    height: int
+    focused: bool
+    visible: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class DesktopResult(Done):
+    """An action on a desktop. Only the action that asks for one of these sets it."""
+
+    windows: tuple[Window, ...] | None = None
+    """The topmost first."""
+    cursor: tuple[int, int] | None = None
+    clipboard: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobStatus:
     """A job in a listing."""
 

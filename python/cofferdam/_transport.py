@@ -1,6 +1,9 @@
 """All that the public classes know of how calls travel."""
 
+import json
+import os
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -43,3 +46,16 @@ class Request(NamedTuple, Generic[T]):
     arguments: dict[str, Any]
     read: Callable[[Message], T]
     payload: bytes | None = None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"an argument cannot be of type {type(value).__name__}")
+
+
+encode = json.JSONEncoder(default=_plain).encode

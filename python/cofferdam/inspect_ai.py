@@ -24,12 +24,14 @@ from inspect_ai.util import (
 from pydantic import BaseModel, ConfigDict
 
 from . import AsyncSandbox, CofferdamError
+from ._choice import server_url
 from ._options import to_labels
 
 __all__ = ["CofferdamConfig", "CofferdamSandboxEnvironment"]
 
 _TASK_LABEL = "inspect-task"
 _LARGEST_MAX_OUTPUT = 256 << 20
+_LARGEST_MAX_OUTPUT_OF_A_SERVER = 16 << 20
 # A command that cannot start for these reasons is the agent's mistake, with the status that a shell gives it.
 _FAILED_STARTS = {"program_not_found": 127, "cwd_not_found": 1, "invalid_argument": 2, "limit_exceeded": 126}
 
@@ -43,6 +45,8 @@ class CofferdamConfig(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True)
 
     def __init__(self, **options: Any) -> None:
+        if options.keys() & {"url", "token"}:
+            raise ValueError("Inspect logs a configuration. Set COFFERDAM_URL and COFFERDAM_TOKEN instead.")
         super().__init__(**options)
 
     def __hash__(self) -> int:
@@ -59,7 +63,7 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
 
     def __init__(self, sandbox: AsyncSandbox) -> None:
         super().__init__()
-        self.sandbox = sandbox
+        self.sandbox, self._is_remote = sandbox, bool(server_url())
 
     @classmethod
     def config_files(cls) -> list[str]:
@@ -124,14 +128,16 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        limit = min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, _LARGEST_MAX_OUTPUT)
+        largest = _LARGEST_MAX_OUTPUT_OF_A_SERVER if self._is_remote else _LARGEST_MAX_OUTPUT
+        limit = min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, largest)
         try:
             with _as_user(user):
                 receipt = await self.sandbox.exec(
                     cmd, input=input, cwd=cwd, env=env, user=user, timeout=timeout or None, max_output=limit
                 )
         except CofferdamError as error:
-            if error.code not in _FAILED_STARTS:
+            # A server's quota of requests is no mistake of the agent's.
+            if error.code not in _FAILED_STARTS or error.retryable:
                 raise
             return ExecResult(False, _FAILED_STARTS[error.code], "", f"{error.message}\n")
         stdout, stderr = receipt.stdout.text, receipt.stderr.text
@@ -162,6 +168,8 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
         return content.decode() if text else content
 
     async def connection(self, *, user: str | None = None) -> SandboxConnection:
+        if self._is_remote:
+            raise NotImplementedError("no command line leads into a server's sandbox; use its console")
         try:
             status = await self.sandbox.status()
         except CofferdamError as error:

@@ -22,7 +22,9 @@ def cofferdam_command():
 def home(monkeypatch):
     """Each test has its own state folder, and can reach no engine but a private one."""
     with tempfile.TemporaryDirectory(prefix="cofferdam-") as folder:
-        for name in [name for name in os.environ if name.startswith(("DOCKER_", "COFFERDAM_LINK"))]:
+        for name in [
+            name for name in os.environ if name.startswith(("DOCKER_", "COFFERDAM_LINK", "COFFERDAM_URL"))
+        ]:
             monkeypatch.delenv(name)
         monkeypatch.setenv("COFFERDAM_HOME", folder)
         monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/no-engine.sock")
@@ -59,14 +61,31 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(params=["embedded", "server"])
+def transport(request, monkeypatch):
+    """Runs a test twice: with the library in this process, and through a server."""
+    if request.param == "embedded":
+        yield request.param
+        return
+    # The server takes its engine from the environment that it starts in.
+    if "docker" in request.fixturenames:
+        request.getfixturevalue("docker")
+    server = request.getfixturevalue("serve")("[allow]\nvolume = true")
+    monkeypatch.setenv("COFFERDAM_URL", server.url)
+    yield request.param
+    for status in Sandbox.list():
+        Sandbox.open(status.name).remove()
+    monkeypatch.delenv("COFFERDAM_URL")
+
+
 @pytest.fixture
-def box():
+def box(transport):
     with Sandbox.create() as box:
         yield box
 
 
 @pytest.fixture
-async def async_box():
+async def async_box(transport):
     async with AsyncSandbox.create() as box:
         yield box
 

@@ -19,6 +19,7 @@ def test_both_kinds_have_the_same_methods(name):
     assert public(name) == public(f"Async{name}")
 
 
+@pytest.mark.usefixtures("transport")
 async def test_the_main_job():
     box = await AsyncSandbox.up("dev")
     await box.write_file("a", "text")
@@ -88,6 +89,7 @@ async def test_32_sandboxes_are_driven_at_once():
     assert await AsyncSandbox.list() == []
 
 
+@pytest.mark.parametrize("transport", ["embedded"], indirect=True)
 async def test_waiting_calls_take_no_descriptors(async_box):
     before = len(os.listdir("/proc/self/fd"))
     script = "touch $N; exec flock -s gate echo $N"
@@ -101,7 +103,18 @@ async def test_waiting_calls_take_no_descriptors(async_box):
     assert [int(receipt.stdout.text) for receipt in await calls] == list(range(100))
 
 
+@pytest.mark.usefixtures("transport")
 def test_a_handle_outlives_its_event_loop():
     box = asyncio.run(AsyncSandbox.create())
     assert asyncio.run(box.exec("echo hi")).stdout.text == "hi\n"
     asyncio.run(box.remove())
+
+
+async def test_a_cancel_that_races_with_the_start_leaves_no_process(async_box):
+    for step in range(20):
+        task = asyncio.create_task(async_box.exec("sleep 7001"))
+        await asyncio.sleep(step / 2000)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+    assert sleepers(async_box.name) == 0

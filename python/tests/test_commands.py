@@ -1,5 +1,7 @@
 import gc
+import hashlib
 import json
+import os
 import pickle
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +28,7 @@ def test_a_list_meets_no_shell(box):
 def test_options_reach_the_command(box):
     receipt = box.exec("pwd; echo $A; cat", cwd="new", mkdir=True, env={"A": "1"}, input=b"\0in")
     assert receipt.stdout.data == b"/workspace/new\n1\n\0in"
+    assert box.exec("cat", tty=True, input="ends\n").exit_code == 0
     assert box.exec("stty size", size=(90, 30)).stdout.text.split() == ["30", "90"]
     box.exec("cd new; B=2", in_shell="main")
     assert box.exec("echo $PWD $B", in_shell="main").stdout.text == "/workspace/new 2\n"
@@ -45,6 +48,7 @@ def test_a_timeout_ends_the_tree(box):
 
 
 @pytest.mark.parametrize("script", ["true", "exit 70", "kill -USR1 $$", "sleep 7001"])
+@pytest.mark.parametrize("transport", ["embedded"], indirect=True)
 def test_the_return_code_is_the_command_lines(box, cofferdam_command, script):
     timeout = 0.1 if "sleep" in script else 60
     receipt = box.exec(script, timeout=timeout, id="same")
@@ -129,13 +133,14 @@ def test_a_stream_is_whole_where_the_receipt_is_cut(box):
     assert (stream.receipt.exit_code, len(stream.receipt.stdout.data)) == (0, 100)
 
 
-def test_a_stream_comes_as_it_is_written_and_splits_no_character(box):
+def test_a_stream_comes_as_it_is_written_and_splits_no_character(box, transport):
     stream = box.stream(r"printf 'a\303'; until [ -e go ]; do sleep 0.01; done; printf '\251'")
     first = next(stream)
     with pytest.raises(RuntimeError, match="no receipt"):
         stream.receipt.check()
     box.write_file("go", "")
-    assert (first.data, first.text, [chunk.text for chunk in stream]) == (b"a\xc3", "a", ["é"])
+    assert (first.text, [chunk.text for chunk in stream]) == ("a", ["é"])
+    assert first.data == {"embedded": b"a\xc3", "server": b"a"}[transport]
 
 
 def test_closing_a_stream_ends_its_command(box):
@@ -151,3 +156,11 @@ def test_dropping_a_stream_that_floods_ends_its_command(box):
     del stream
     gc.collect()
     wait_until(lambda: sleepers(box.name) == 0)
+
+
+def test_empty_and_large_input_and_output(box):
+    assert box.exec("").exit_code == box.exec("cat", input=b"").exit_code == 0
+    content = os.urandom(1 << 20) * 17
+    assert box.exec("md5sum", input=content).stdout.text.split()[0] == hashlib.md5(content).hexdigest()
+    assert box.exec("head -c 2", input=content).stdout.data == content[:2]
+    assert len(box.exec("head -c 2000000 /dev/zero").stdout.data) == 1 << 20

@@ -83,9 +83,32 @@ def test_errors_are_pythons_own_too(box):
         box.read_file(".")
 
 
+@pytest.mark.usefixtures("transport")
 def test_access_is_the_users(docker):
     with Sandbox.create(image="localhost/non-root") as box:
         box.write_file("/root/secret", "s", user="root")
         with pytest.raises(PermissionError):
             box.read_file("/root/secret")
         assert box.exec("cat /root/secret", user="root").stdout.text == "s"
+
+
+def test_names_stay_text(box, tmp_path):
+    names = ['"quoted"', "null", "a b+c&path=d#e%41?", '["é"]']
+    for name in names:
+        box.write_file(name, name, id=f"é {name} '", label={"k": name})
+        box.edit_file(name, old=name, new=f"{name}!")
+        assert box.read_file(name).decode() == f"{name}!"
+        assert box.transcript(label={"k": name})[0].details["id"] == f"é {name} '"
+    assert sorted(entry.path for entry in box.list_files()) == sorted(names)
+    assert (len(box.grep("")), len(box.list_files(limit=0)), len(box.list_files(depth=0))) == (4, 0, 0)
+    assert box.download(".", tmp_path, exclude="null").files == 3
+    with pytest.raises(InvalidArgumentError, match="cannot be an id"):
+        box.mkdir("a", id="a\r\nX: y")
+
+
+def test_a_copy_that_cannot_be_made_says_why(box, tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        box.upload(tmp_path / "absent")
+    with pytest.raises(FileNotFoundError, match="absent"):
+        box.download("absent", tmp_path)
+    assert (list(box.list_files()), os.listdir(tmp_path)) == ([], [])

@@ -177,3 +177,13 @@ async def test_a_bad_configuration_is_refused():
         await CofferdamSandboxEnvironment.sample_init("task", "compose.yaml", {})
     with pytest.raises(CofferdamError, match='Did you mean "memory"'):
         await CofferdamSandboxEnvironment.sample_init("task", CofferdamConfig(memroy="1g"), {})
+
+
+@pytest.mark.parametrize("transport", ["server"], indirect=True)
+def test_an_eval_runs_through_a_server(transport, home, run):
+    samples = [Sample(input="cat given", target=f"file{n}", files={"given": f"file{n}"}) for n in range(3)]
+    log = run(samples)
+    assert [sample.scores["includes"].value for sample in log.samples] == ["C"] * 3
+    assert "/tools/" in (home / "server.log").read_text() and Sandbox.list() == []
+    with pytest.raises(ValueError, match="COFFERDAM_TOKEN"):
+        CofferdamConfig(token="secret")

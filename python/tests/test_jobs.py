@@ -10,6 +10,7 @@ from support import LONG, sleepers
 
 def test_a_job_is_fed_and_read_piece_by_piece(box):
     job = box.start("cat; exit 5", interactive=True)
+    job.send("")
     job.send("one", key="enter")
     first = job.wait(pattern="one")
     assert (first.matched, first.outcome, first.returncode) == (True, "running", 0)
@@ -51,6 +52,7 @@ def test_an_unknown_job_is_an_error(box):
         box.job("nothing").wait()
 
 
+@pytest.mark.usefixtures("transport")
 def test_a_forward_lasts_until_it_is_closed(docker):
     with Sandbox.create(image="localhost/busybox") as box:
         assert box.start("nc -ll -p 7000 -e echo hello").wait(port=7000).matched

@@ -71,6 +71,7 @@ def test_busy_daemon_threads_do_not_hold_up_an_exit(box):
     assert program.returncode == 0
 
 
+@pytest.mark.usefixtures("transport")
 def test_forked_children_use_the_sandbox_and_leave_it_to_its_owner():
     # The parent is in the journal as it forks, and each child leaves the block and exits in full.
     source = """

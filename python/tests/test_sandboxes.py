@@ -15,6 +15,7 @@ def names(**options):
     return [status.name for status in Sandbox.list(**options)]
 
 
+@pytest.mark.usefixtures("transport")
 def test_only_a_created_sandbox_ends_with_its_block():
     with Sandbox.create() as created, Sandbox.up("dev", label={"team": "a"}) as named:
         named.write_file("kept", "yes")
@@ -27,6 +28,7 @@ def test_only_a_created_sandbox_ends_with_its_block():
         Sandbox.open("deb")
 
 
+@pytest.mark.usefixtures("transport")
 def test_a_created_sandbox_goes_with_its_last_handle(home):
     job = Sandbox.create().start("cat", interactive=True)
     gc.collect()
@@ -36,6 +38,7 @@ def test_a_created_sandbox_goes_with_its_last_handle(home):
     wait_until(lambda: not list(home.glob("sandboxes/*")))
 
 
+@pytest.mark.usefixtures("transport")
 def test_up_is_repeatable_and_recreates_only_when_asked():
     Sandbox.up("dev", env={"A": "1"}).write_file("kept", "yes")
     assert Sandbox.up("dev", env=["A=1"]).exec("echo $A").stdout.text == "1\n"
@@ -44,6 +47,7 @@ def test_up_is_repeatable_and_recreates_only_when_asked():
     assert Sandbox.up("dev", env={"A": "2"}, recreate=True).exec("echo $A; cat kept").stdout.text == "2\nyes"
 
 
+@pytest.mark.usefixtures("transport")
 def test_options_are_written_as_python_would(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("shared").mkdir()
@@ -79,6 +83,7 @@ def test_options_are_written_as_python_would(tmp_path, monkeypatch):
         ({"workdir": object()}, "workdir cannot be of type object"),
     ],
 )
+@pytest.mark.usefixtures("transport")
 def test_bad_options_make_nothing(options, words):
     with pytest.raises(InvalidArgumentError, match=words):
         Sandbox.create(**options)
@@ -97,6 +102,7 @@ def test_a_stopped_sandbox_wakes(box):
     assert [repair.action for repair in box.mkdir("a").repairs] == ["restarted"]
 
 
+@pytest.mark.usefixtures("transport")
 def test_a_removed_container_is_repaired_and_that_is_told(docker, caplog):
     with Sandbox.create(image="localhost/busybox") as box:
         before = box.write_file("kept", "yes")
@@ -110,6 +116,7 @@ def test_a_removed_container_is_repaired_and_that_is_told(docker, caplog):
     assert docker.belongings() == []
 
 
+@pytest.mark.usefixtures("transport")
 def test_the_transcript_outlives_the_sandbox():
     with Sandbox.create() as box:
         box.exec("echo hi", label={"step": "1"}, message="greeting")
@@ -121,6 +128,7 @@ def test_the_transcript_outlives_the_sandbox():
     assert box.transcript(since=datetime.now(UTC) + timedelta(hours=1)) == []
 
 
+@pytest.mark.usefixtures("transport")
 def test_32_sandboxes_are_driven_from_threads():
     together = threading.Barrier(32, timeout=60)
 

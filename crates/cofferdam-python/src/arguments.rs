@@ -25,7 +25,7 @@ impl Arguments {
         Ok(Self { named, payload })
     }
 
-    pub fn has(&self, name: &str) -> bool {
+    fn has(&self, name: &str) -> bool {
         self.named.contains_key(name)
     }
 
@@ -61,6 +61,20 @@ impl Arguments {
                 Ok(seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)))
             }
         }
+    }
+
+    /// `Some(None)` lifts the limit.
+    pub fn timeout(&mut self) -> Result<Option<Option<Duration>>, Event> {
+        match self.has("timeout").then(|| self.seconds("timeout")).transpose()? {
+            Some(Some(timeout)) if timeout < Duration::from_millis(1) => {
+                Err(Event::invalid("timeout leaves no time at all", "For no limit, pass None."))
+            }
+            timeout => Ok(timeout),
+        }
+    }
+
+    pub fn rest(self) -> Value {
+        self.named.into()
     }
 
     /// Refuses what was not taken.

@@ -8,6 +8,7 @@ mod bell;
 mod call;
 mod event;
 mod operations;
+mod remote;
 mod runtime;
 mod session;
 
@@ -17,6 +18,8 @@ mod _native {
 
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::remote::{check, options_for_server, pack_tree, unpack_tree};
     #[pymodule_export]
     use crate::{bell::Bell, call::Call, session::Session};
 

@@ -1,7 +1,5 @@
 //! Commands, and the jobs that they are.
 
-use std::time::Duration;
-
 use cofferdam::{Command, Input, Sandbox, Streams, Wait};
 
 use super::unknown;
@@ -21,13 +19,7 @@ fn command(arguments: &mut Arguments) -> Result<Command, Event> {
         Some(argv) => Command::argv(argv),
         None => Command::script(arguments.require::<String>("command")?),
     };
-    if arguments.has("timeout") {
-        let timeout = arguments.seconds("timeout")?;
-        if timeout.is_some_and(|timeout| timeout < Duration::from_millis(1)) {
-            return Err(Event::invalid("timeout leaves no time at all", "For no limit, pass None."));
-        }
-        command = command.timeout(timeout);
-    }
+    command = apply(command, arguments.timeout()?, Command::timeout);
     command = apply(command, arguments.take::<String>("cwd")?, Command::cwd);
     command = apply(command, arguments.take::<String>("user")?, Command::user);
     command = apply(command, arguments.take::<String>("id")?, Command::id);

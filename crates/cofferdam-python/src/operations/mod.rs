@@ -33,6 +33,10 @@ pub async fn perform(
         Some(("file", action)) => {
             caller.unless_cancelled(Box::pin(files::perform(action, sandbox()?, arguments))).await
         }
+        Some(("tool", tool)) => {
+            let calling = cofferdam::call_tool(sandbox()?, tool, arguments.rest(), caller.cancel);
+            Ok(Event::result(Box::pin(calling).await?))
+        }
         Some(("home", "create")) => Box::pin(sandboxes::create(home, handles, arguments, caller)).await,
         Some(("home", action)) => {
             caller

@@ -1,0 +1,81 @@
+"""Making, finding and ending sandboxes, and their transcripts."""
+
+import contextlib
+import json
+from typing import Any
+
+from .. import _native
+from .._transport import Message
+from .arguments import result
+from .caller import Caller, to_json, with_query
+from .failures import Refusal, accepted, cancelled
+from .task import Task
+
+
+def _options(task: Task) -> bytes:
+    options = accepted(_native.options_for_server(json.dumps(task.arguments)))
+    return to_json(options | {"recreate": task.arguments.get("recreate")})
+
+
+def up(task: Task) -> Message:
+    task.caller.ask("PUT", task.caller.route(), _options(task))
+    return result(task.caller.sandbox)
+
+
+def create(task: Task) -> Message:
+    caller = task.caller
+    # The server finishes a start whatever its client does. So a cancel returns at once, and this cleans up after it.
+    caller.on_cancel = lambda: task.refuse(cancelled())
+    try:
+        made = up(task)
+    except Refusal as refused:
+        if caller.was_cut and refused.code != "backend_unreachable":
+            with contextlib.suppress(Refusal):
+                _remove(caller.another())
+        raise
+    if caller.is_cancelled:
+        _remove(caller.another())
+    return made
+
+
+def _remove(caller: Caller) -> None:
+    try:
+        caller.ask("DELETE", caller.route())
+    except Refusal as refused:
+        if refused.code != "sandbox_not_found":
+            raise
+
+
+def remove(task: Task) -> Message:
+    _remove(task.caller)
+    return result(None)
+
+
+def open(task: Task) -> Message:
+    return result(status(task).value["name"])
+
+
+def status(task: Task) -> Message:
+    return result(task.caller.ask("GET", task.caller.route()))
+
+
+def stop(task: Task) -> Message:
+    task.caller.ask("POST", task.caller.route("/stop"))
+    return result(None)
+
+
+def list_sandboxes(task: Task) -> Message:
+    return result(task.caller.ask("GET", with_query("/v1/sandboxes", label=task.arguments["label"])))
+
+
+def transcript(task: Task) -> Message:
+    caller, entries = task.caller, list[Any]()
+
+    def attempt() -> None:
+        query = {name: task.arguments.get(name) for name in ("since", "label")}
+        after = entries[-1]["seq"] if entries else task.arguments.get("after")
+        target = caller.route("/log", follow=False, after=after, **query)
+        caller.events("GET", target, b"", lambda _, entry: entries.append(entry))
+
+    caller.repeat(attempt)
+    return result(entries)
