@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{cache, programs};
+use crate::{cache, desktop, programs};
 
 const BUSYBOX_ROOT: &str = include_str!("shell/busybox-root.sh");
 const PACK: &str = include_str!("shell/pack-image.sh");
@@ -20,6 +20,9 @@ pub enum Image {
     /// The host's release with bash, Python, less, vim-tiny, procps and passwordless sudo. Runs as root.
     /// The first use downloads it from the host's apt mirror.
     Debian,
+    /// BusyBox with the host's Xvfb, xterm and a few other X programs. Runs as root. Its entrypoint starts a white
+    /// 333x200 screen of depth 16, which demands the cookie in `/root/cookie` and writes its number to `/tmp/number`.
+    Desktop,
     /// BusyBox that only sleeps, to hold a pod's namespaces.
     Pause,
 }
@@ -31,6 +34,7 @@ impl Image {
             Self::NonRoot => "localhost/non-root",
             Self::NoShell => "localhost/no-shell",
             Self::Debian => "localhost/debian",
+            Self::Desktop => "localhost/desktop",
             Self::Pause => "localhost/pause",
         }
     }
@@ -41,6 +45,7 @@ impl Image {
             Self::BusyBox | Self::Pause => busybox_root("busybox"),
             Self::NonRoot => busybox_root("non-root"),
             Self::NoShell => busybox_root("no-shell"),
+            Self::Desktop => desktop::root(&busybox_root("busybox")),
             Self::Debian => cache::debian_root(),
         };
         cache::tar(&format!("{self:?}"), (PACK, &root, self.settings()), |archive, _| {
@@ -56,6 +61,7 @@ impl Image {
                    "Entrypoint": ["/bin/sh", "-c", "echo started > /tmp/entrypoint-ran; exec sleep 100000"]"#
             }
             Self::NoShell => "",
+            Self::Desktop => r#""Env": ["PATH=/usr/bin:/bin"], "Entrypoint": ["/entrypoint"]"#,
             Self::Debian => {
                 r#""Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"], "Cmd": ["/bin/bash"]"#
             }

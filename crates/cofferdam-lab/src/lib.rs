@@ -4,6 +4,7 @@
 
 mod cache;
 mod cgroups;
+mod desktop;
 mod docker;
 mod images;
 mod kubernetes;
@@ -18,6 +19,7 @@ mod ssh;
 mod state_folder;
 mod wait;
 
+pub use desktop::missing_for_desktop;
 pub use docker::{Docker, DockerOptions, Engine};
 pub use images::Image;
 pub use kubernetes::{Kubernetes, Tenant};

@@ -4,6 +4,7 @@
 
 mod calls;
 mod copies;
+mod desktop;
 mod files;
 mod footprint;
 mod jobs;
@@ -31,6 +32,7 @@ const GROUPS: &[Group] = &[
     ("calls", calls::run),
     ("files", files::run),
     ("jobs", jobs::run),
+    ("desktop", desktop::run),
     ("local", local::run),
     ("footprint", footprint::run),
     ("repair", repair::run),

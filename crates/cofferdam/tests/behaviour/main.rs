@@ -74,7 +74,7 @@ fn main() -> std::process::ExitCode {
         let name = case.name.trim_start_matches("behaviour::");
         for &backend in case.backends.iter().chain(sample.remove(name).unwrap_or_default()) {
             let name = format!("{backend:?}::{name}");
-            trials.push(match backend.missing() {
+            trials.push(match backend.missing().or_else(|| doors::desktop::missing(case.name)) {
                 None => Trial::test(name, move || {
                     World::run(backend, case.run);
                     Ok(())

@@ -1,5 +1,6 @@
 //! The doors for agents.
 
+pub mod desktop;
 mod lines;
 mod pentagi;
 mod tools;
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 use crate::process::Running;
 use crate::world::{BOX, World};
 
-pub const MODULES: &[&[crate::Case]] = &[lines::CASES, pentagi::CASES, tools::CASES];
+pub const MODULES: &[&[crate::Case]] = &[desktop::CASES, lines::CASES, pentagi::CASES, tools::CASES];
 
 /// A `cofferdam call` process.
 pub struct Agent(pub Running);
