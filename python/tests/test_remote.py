@@ -118,7 +118,8 @@ def test_bytes_that_are_cut_half_way_come_once(relayed, tmp_path):
     relay.cut_after["down"] = 500_000
     assert box.read_file("a") == content and not relay.cut_after
     relay.cut_after["down"] = 500_000
-    assert b"".join(chunk.data for chunk in box.stream("cat a a a")) == content * 3 and not relay.cut_after
+    stream = box.stream("head -c 300000 a", max_output=100)
+    assert b"".join(chunk.data for chunk in stream) == content[:300_000] and not relay.cut_after
     relay.cut_after["down"] = 500_000
     assert "incomplete" in failure(box.download, "a", tmp_path).hint
 
