@@ -11,10 +11,13 @@ mod jobs;
 mod kubernetes;
 mod local;
 mod machine;
+mod mcp;
 mod podman;
+mod python;
 mod remote;
 mod repair;
 mod rig;
+mod server;
 mod ssh;
 mod swe_rex;
 mod table;
@@ -33,6 +36,9 @@ const GROUPS: &[Group] = &[
     ("files", files::run),
     ("jobs", jobs::run),
     ("desktop", desktop::run),
+    ("python", python::run),
+    ("mcp", mcp::run),
+    ("server", server::run),
     ("local", local::run),
     ("footprint", footprint::run),
     ("repair", repair::run),
