@@ -24,6 +24,7 @@ use crate::{Home, Repair, Sandbox, Spec, Status};
 
 const NO_SANDBOX: &str = "GET /v1/sandboxes lists yours, and PUT makes one.";
 
+type Queue = tokio::sync::Mutex<()>;
 /// Held by whoever makes or changes the sandbox of a name.
 type Turn = OwnedMutexGuard<()>;
 
@@ -36,7 +37,7 @@ pub struct Fleet {
     /// By place.
     held: Mutex<HashMap<String, Arc<Held>>>,
     /// By tenant and name.
-    turns: Mutex<HashMap<(String, String), Weak<tokio::sync::Mutex<()>>>>,
+    turns: Mutex<HashMap<(String, String), Weak<Queue>>>,
 }
 
 /// A sandbox whose link the server keeps.
@@ -140,7 +141,7 @@ impl Fleet {
         held
     }
 
-    fn turn(&self, tenant: &str, name: &str) -> Arc<tokio::sync::Mutex<()>> {
+    fn turn(&self, tenant: &str, name: &str) -> Arc<Queue> {
         let mut turns = locked(&self.turns);
         turns.retain(|_, turn| turn.strong_count() > 0);
         let slot = turns.entry((tenant.into(), name.into())).or_default();
