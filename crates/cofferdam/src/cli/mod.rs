@@ -68,7 +68,11 @@ impl Context {
 
 /// Runs the program, and gives its exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let arguments: Vec<OsString> = arguments.into_iter().collect();
+    run(arguments.into_iter().collect())
+}
+
+/// Not generic, so that the whole program is compiled once, here, and not again by each caller.
+fn run(arguments: Vec<OsString>) -> u8 {
     let parsed = match Arguments::try_parse_from(&arguments) {
         Ok(parsed) => parsed,
         Err(error) => return refuse(&error, &arguments),
