@@ -192,9 +192,9 @@ impl Shared {
         loop {
             match inbox.next().await {
                 Ok((ToHost::Event { channel, event }, payload)) => {
-                    let queued =
-                        lock(&self.channels).get(&channel).map(|events| events.try_send((event, payload)));
-                    if let Some(Err(mpsc::error::TrySendError::Full(_))) = queued {
+                    if let Some(events) = lock(&self.channels).get(&channel)
+                        && let Err(mpsc::error::TrySendError::Full(_)) = events.try_send((event, payload))
+                    {
                         return Break::Violation("it sent more than the window allows".into());
                     }
                 }

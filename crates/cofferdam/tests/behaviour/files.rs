@@ -68,7 +68,9 @@ fn ranges_are_read(world: &World) {
 fn parallel_writes_leave_one_whole_content(world: &World) {
     world.up(&[]);
     world.call("write", &["f"], [b'-'; 300_000]).ok();
-    let writers: Vec<_> = (0..50).map(|_| world.spawn(&["write", BOX, "f"])).collect();
+    // Elsewhere each writer costs an exec or a login.
+    let count = if world.backend.is_local() || world.backend == Backend::DockerDirect { 50 } else { 12 };
+    let writers: Vec<_> = (0..count).map(|_| world.spawn(&["write", BOX, "f", "--patience", "2m"])).collect();
     std::thread::scope(|scope| {
         for (writer, byte) in writers.into_iter().zip(b'A'..) {
             scope.spawn(move || writer.finish_with(&[byte; 300_000]).ok());

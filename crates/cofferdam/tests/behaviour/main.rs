@@ -94,7 +94,7 @@ fn main() -> std::process::ExitCode {
     // Most tests wait more than they compute.
     arguments
         .test_threads
-        .get_or_insert(4 * std::thread::available_parallelism().map_or(1, usize::from).min(3));
+        .get_or_insert(3 * std::thread::available_parallelism().map_or(1, usize::from).min(4));
     let runs_all = arguments.filter.is_none() && !arguments.list;
     let preparing = runs_all.then(|| std::thread::spawn(backends::prepare_slow_image));
     let conclusion = libtest_mimic::run(&arguments, trials);
