@@ -19,8 +19,8 @@ use crate::status::Status;
 use crate::supervisor::{Connection, Intent, Patience, Supervisor, explain};
 use crate::units::LONGEST;
 
-/// Calls that find no link wait this long for another's attempt, before each makes its own.
-const SHARED_ATTEMPT: Duration = Duration::from_millis(500);
+/// How long an owner whose link broke leaves the reconnecting to its calls.
+const CALLS_FIRST: Duration = Duration::from_millis(500);
 
 /// A handle on a sandbox. Clones share one link, and any number of calls may run on it at once.
 #[derive(Clone)]
@@ -163,8 +163,8 @@ impl Sandbox {
             Ok(connection) => return Ok(connection),
             Err(last) => last,
         };
-        let _turn =
-            tokio::time::timeout(SHARED_ATTEMPT.min(patience.left()), self.shared.connecting.lock()).await;
+        // One attempt serves all who wait. If each made its own, a slow way in would only get slower.
+        let _turn = tokio::time::timeout(patience.left() / 2, self.shared.connecting.lock()).await;
         let made = repairs.len();
         let connection = match self.current() {
             Ok(connection) => connection,
@@ -280,7 +280,7 @@ fn keep_linked(
     Box::pin(async move {
         link_closed.await;
         // A call under way reconnects by itself, and reports it.
-        tokio::time::sleep(SHARED_ATTEMPT).await;
+        tokio::time::sleep(CALLS_FIRST).await;
         let Some(shared) = shared.upgrade() else { return };
         let sandbox = Sandbox { home, repair: None, shared };
         if let Err(Some(_)) = sandbox.current() {
