@@ -141,8 +141,12 @@ impl Docker {
 
     /// How many processes live in this daemon's containers, by the kernel's account.
     pub fn container_processes(&self) -> usize {
-        let below = if self.engine == Engine::Podman { "/libpod_parent" } else { "" };
-        cgroups::members(&format!("{}{below}", self.folder.cgroup_parent())).len()
+        let count = |below: &str| cgroups::members(&format!("{}{below}", self.folder.cgroup_parent())).len();
+        match self.engine {
+            // Podman keeps a monitor of each exec for minutes after its end.
+            Engine::Podman => count("/libpod_parent").saturating_sub(count("/libpod_parent/conmon")),
+            _ => count(""),
+        }
     }
 
     /// Runs a host program in the daemon's network namespace, where published ports, registries and TLS are.

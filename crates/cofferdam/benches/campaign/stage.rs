@@ -314,6 +314,8 @@ impl Target {
 
 impl Drop for Target {
     fn drop(&mut self) {
-        self.remove();
+        if self.library_host.is_some() {
+            self.remove();
+        }
     }
 }

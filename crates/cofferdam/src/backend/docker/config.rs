@@ -101,7 +101,20 @@ fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
             mounts.push(own_volume(None, path, false));
         }
     }
+    let nameless = mounts.iter_mut().filter(|mount| mount.source.is_none());
+    for (mount, name) in nameless.zip(scratch_volumes(container)) {
+        mount.source = Some(name);
+    }
     mounts
+}
+
+/// Podman labels no volume that it makes for a mount, so there these are made beforehand, by name.
+pub fn scratch_volumes(container: &Container) -> Vec<String> {
+    let (record, placement) = (&container.site.record, container.placement());
+    let count = if placement.is_podman { 1 + placement.image.volumes.len() } else { 0 };
+    (0..count)
+        .map(|number| format!("{}{}-{}-{number}", inventory::NAME_PREFIX, record.name, record.id))
+        .collect()
 }
 
 pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::models::{
-    ContainerInspectResponse, NetworkConnectRequest, NetworkDisconnectRequest, VolumeCreateRequest,
+    ContainerInspectResponse, NetworkConnectRequest, NetworkDisconnectRequest, Volume, VolumeCreateRequest,
 };
 use bollard::query_parameters::{
     CreateContainerOptions, KillContainerOptions, LogsOptions, StopContainerOptions,
@@ -85,15 +85,15 @@ impl Owned {
             .map(|id| format!("{NAME_PREFIX}{}-{}", record.name, &id[..id.len().min(8)]))
     }
 
+    async fn create_volume(&self, name: String, role: &str) -> Result<Volume> {
+        let labels = Some(config::labels(&self.0.site, role));
+        let request = VolumeCreateRequest { name: Some(name), labels, ..VolumeCreateRequest::default() };
+        self.0.engine.call("make a volume", async |docker| docker.create_volume(request).await).await
+    }
+
     async fn create_workspace(&self) -> Result<()> {
         for name in self.names() {
-            let labels = Some(config::labels(&self.0.site, WORKSPACE_ROLE));
-            let request = VolumeCreateRequest { name: Some(name), labels, ..VolumeCreateRequest::default() };
-            let volume = self
-                .0
-                .engine
-                .call("make the workspace", async |docker| docker.create_volume(request).await)
-                .await?;
+            let volume = self.create_volume(name, WORKSPACE_ROLE).await?;
             if self.is_workspace(&volume.labels) {
                 self.0.change(|placement| placement.workspace_volume = Some(volume.name));
                 break;
@@ -275,6 +275,9 @@ impl Backend for Owned {
         }
         if new_workspace && self.0.has_own_workspace() {
             self.create_workspace().await?;
+        }
+        for name in config::scratch_volumes(&self.0) {
+            self.create_volume(name, "scratch").await?;
         }
         let is_near = self.0.engine.endpoint.socket().is_some();
         let has_direct_link = is_near && direct::is_allowed() && self.prepare_direct_link();
