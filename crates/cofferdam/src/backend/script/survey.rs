@@ -7,12 +7,12 @@ use crate::error::{Code, Error, Result};
 const PASSING: &[&str] =
     &["HOSTNAME", "KUBERNETES_PORT", "KUBERNETES_SERVICE_", "OLDPWD", "PWD", "SHLVL", "SSH_", "XDG_SESSION_"];
 
+#[cfg_attr(not(feature = "kubernetes"), allow(dead_code))]
 pub struct Survey {
     pub architecture: String,
     /// `UID` or `UID:GID`.
     pub user: String,
     pub home: String,
-    #[cfg_attr(not(feature = "kubernetes"), allow(dead_code))]
     pub directory: String,
     pub env: Vec<(String, String)>,
 }
@@ -37,6 +37,7 @@ impl Survey {
         Ok(Self { architecture, user, home, directory, env })
     }
 
+    #[cfg(feature = "kubernetes")]
     pub fn is_root(&self) -> bool {
         self.user.split(':').next() == Some("0")
     }
