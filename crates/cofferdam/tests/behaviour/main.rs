@@ -46,6 +46,15 @@ macro_rules! cases {
     };
 }
 
+/// Whether this tests what the guest does, on a further variant of Docker. Each kind of link and of guest has it elsewhere.
+fn is_a_repeat(case: &Case, name: &str, backend: Backend) -> bool {
+    let of_the_guest =
+        ["commands", "copying", "edits", "files", "jobs", "ports", "shells", "terminals", "transcript"];
+    matches!(backend, Backend::DockerDirect | Backend::DockerExisting)
+        && case.backends.contains(&Backend::DockerRelay)
+        && name.split("::").next().is_some_and(|module| of_the_guest.contains(&module))
+}
+
 fn main() -> std::process::ExitCode {
     // Those that wait longest come first, and those that need the Debian image last.
     let modules = [
@@ -70,9 +79,13 @@ fn main() -> std::process::ExitCode {
         terminals::CASES,
     ];
     let (mut trials, mut sample) = (Vec::new(), HashMap::<_, _>::from_iter(backends::SAMPLE.iter().copied()));
+    let is_short = std::env::var_os("COFFERDAM_TEST_SHORT").is_some();
     for case in modules.iter().chain(doors::MODULES).copied().flatten() {
         let name = case.name.trim_start_matches("behaviour::");
         for &backend in case.backends.iter().chain(sample.remove(name).unwrap_or_default()) {
+            if is_short && is_a_repeat(case, name, backend) {
+                continue;
+            }
             let name = format!("{backend:?}::{name}");
             trials.push(match backend.missing().or_else(|| doors::desktop::missing(case.name)) {
                 None => Trial::test(name, move || {

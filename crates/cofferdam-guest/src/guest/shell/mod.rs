@@ -8,7 +8,7 @@ mod claim;
 mod process;
 mod stage;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -27,6 +27,8 @@ use crate::protocol::{Failure, GRACE_MS, Reason, ShellCall, Start, Status};
 
 const MAX_SHELLS: usize = 64;
 const GRACE: Duration = Duration::from_millis(GRACE_MS);
+/// How long a shell has to answer once its command's processes have been killed.
+const RECOVERY: Duration = Duration::from_millis(1_500);
 
 #[derive(Default)]
 struct Slot {
@@ -144,8 +146,20 @@ async fn abort(shell: &Shell, claim: &Claim, signal: Signal) -> Status {
         shell.ask_status().await;
         status
     };
-    let (status, ()) =
-        tokio::join!(timeout(GRACE + Duration::from_millis(500), recovering), end_processes(claim, signal));
+    let is_decided = Cell::new(false);
+    let deciding = async {
+        let status = timeout(GRACE + RECOVERY, recovering).await;
+        is_decided.set(true);
+        status
+    };
+    // The shell may start one more process before it heeds the interrupt, and then waits for that one.
+    let ending = async {
+        while !is_decided.get() {
+            end_processes(claim, signal).await;
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    let (status, ()) = tokio::join!(deciding, ending);
     let status = match status {
         Ok(status) => status,
         Err(_) => shell.kill().await,
