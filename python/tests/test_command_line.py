@@ -11,6 +11,12 @@ import cofferdam
 from support import LONG, sleepers, wait_until
 
 
+@pytest.fixture
+def transport():
+    """The command line does not go through a server."""
+    return "embedded"
+
+
 def test_bytes_and_statuses_pass_through(cofferdam_command):
     done = subprocess.run(
         [cofferdam_command, "run", "-i", "-c", "cat; exit 7"],
