@@ -163,3 +163,16 @@ def test_nothing_from_a_sandbox_runs_as_script(page, server, api):
         "attachment",
     )
     assert headers["x-content-type-options"] == "nosniff" and "sandbox" in headers["content-security-policy"]
+
+
+def test_a_desktop_is_shown_live_and_unrecorded(page, server):
+    if not shutil.which("Xvfb"):
+        unavailable("Xvfb is not on PATH: run scripts/install-test-tools")
+    api = server.client()
+    api.up(service="Xvfb :7 -screen 0 640x400x24 -noreset", ready="test -S /tmp/.X11-unix/X7")
+    sign_in(page, server)
+    page.get_by_role("link", name="Desktop").click()
+    expect(page.get_by_alt_text("The screen of dev")).to_have_js_property("naturalWidth", 640)
+    wait_until(lambda: page.title() and api.metric('calls_total{tool="screenshot",outcome="ok"}') > 1)
+    picture(page, "desktop")
+    assert "screenshot" not in str(api.log())
