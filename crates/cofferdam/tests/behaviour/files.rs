@@ -90,6 +90,8 @@ fn a_write_whose_caller_dies_leaves_the_old_content(world: &World) {
     for (signal, id) in [(Signal::INT, "interrupted"), (Signal::KILL, "killed")] {
         let mut writer = world.spawn(&["write", BOX, "f", "--id", id]);
         writer.write(&content[..6_000_000]);
+        // Waiting would close it, and the end of input could overtake the signal.
+        let _stdin = writer.child.stdin.take();
         writer.signal(signal);
         writer.child.wait().unwrap();
         assert_eq!(world.sh("cat f; echo; ls -A"), "old\nf");

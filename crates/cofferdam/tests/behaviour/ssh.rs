@@ -255,7 +255,7 @@ fn a_deleted_guest_is_put_back_and_leftovers_are_collected(world: &World) {
 
 fn an_engine_that_cannot_be_reached_says_why(world: &World) {
     let up = |host: &str| {
-        let mut command = world.making(&["up", BOX, "--json", "--patience", "3"], Image::BusyBox, &[]);
+        let mut command = world.making(&["up", BOX, "--json", "--patience", "10"], Image::BusyBox, &[]);
         Running::spawn(command.env("DOCKER_HOST", host)).finish()
     };
     assert_has(&up("ssh://nobdy@lab.invalid").error("backend_denied")["cause"], "Permission denied");

@@ -27,8 +27,10 @@ use crate::guest::system;
 use crate::guest::users::User;
 use crate::protocol::{Failure, Launch, Program, Reason, ShellCall, Status};
 
-/// Keeps bash from saving or expanding history. Other shells refuse the line and go on.
-const FIRST_LINE: &str = "\\unset HISTFILE; \\test -z \"$BASH_VERSION\" || \\set +H +o history\n";
+/// Keeps bash from saving or expanding history, and BusyBox from taking an interrupted read for the end of its input.
+/// That option harms dash, which is told by its lack of `source`.
+const FIRST_LINE: &str = "\\unset HISTFILE; \\test -z \"$BASH_VERSION\" || \\set +H +o history; \
+    \\test -n \"$BASH_VERSION\" || ! \\type source >/dev/null || \\set -o ignoreeof\n";
 /// A trap runs once the foreground process has ended, and the interrupt then drops the rest of the command.
 /// HUP comes when a command's terminal is closed.
 const TRAPS: &str = r"\trap '\trap - INT; \kill -INT $$' USR2; \trap : HUP";
