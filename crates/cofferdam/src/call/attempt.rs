@@ -6,6 +6,7 @@ use cofferdam_guest::protocol::{MAX_PAYLOAD, Milestone, Status};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::arrival;
 use super::follow::{Follower, Pause};
 use super::results::{self, ending_of, kept, record};
 use crate::error::{Code, Error, Ran, Result};
@@ -63,7 +64,7 @@ impl<'a> Attempt<'a> {
         let (mut fruitless_since, sandbox_record, mut link) =
             (None, connection.record, Some(connection.link));
         let ending = loop {
-            let heard = follower.heard.started;
+            let (heard, progress) = (follower.heard.started, follower.progress);
             let pause = match &link {
                 Some(link) => follower.follow(link).await,
                 None => Pause::Unknown,
@@ -91,6 +92,11 @@ impl<'a> Attempt<'a> {
                         break ending;
                     }
                     Some(conclusion) => return self.replay(call, conclusion, follower).await,
+                    None if link.as_ref().is_some_and(|link| arrival::is_awaited(call, link, follower)) => {
+                        if !arrival::linger(follower).await {
+                            return Ok(self.receipt_so_far(call, None, follower));
+                        }
+                    }
                     None => {
                         break follower
                             .heard
@@ -107,7 +113,7 @@ impl<'a> Attempt<'a> {
                     }
                     // Links that open and then break at once must not go on for ever.
                     fruitless_since =
-                        fruitless_since.filter(|_| follower.heard.started == heard).or(Some(Instant::now()));
+                        fruitless_since.filter(|_| follower.progress == progress).or(Some(Instant::now()));
                     if fruitless_since.is_some_and(|since| since.elapsed() > follower.patience) {
                         return Err(explain::failure(Code::Unresponsive, None, &sandbox_record));
                     }

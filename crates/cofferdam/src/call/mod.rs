@@ -3,6 +3,7 @@
 //! A call names the one guest boot that may run it. Sending it again is therefore always safe: that guest
 //! starts it or resumes it, and any other guest refuses, which makes the call `lost`.
 
+mod arrival;
 mod attempt;
 mod capture;
 mod delivery;

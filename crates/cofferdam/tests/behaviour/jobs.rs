@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::library::{open, runtime};
 use crate::process::assert_has;
 use crate::transcript::entries;
-use crate::world::{ALL, BOX, Backend, World, await_sleeper, sleepers};
+use crate::world::{ALL, BOX, Backend, PROXIED, World, await_sleeper, sleepers};
 
 crate::cases! {
     ALL => [
@@ -20,6 +20,7 @@ crate::cases! {
         input_is_sent_and_a_secret_is_not_recorded,
         after_a_restart_jobs_are_lost_and_services_run,
     ],
+    PROXIED => [a_job_that_is_still_on_its_way_is_not_lost],
     &[Backend::Local] => [what_is_unknown_is_a_typed_error, input_arrives_once_across_a_cut_at_any_byte],
     &[Backend::Local, Backend::DockerDirect] => [the_guest_lives_at_its_limits],
 }
@@ -44,6 +45,34 @@ fn a_job_is_attached_to_before_and_after_its_end(world: &World) {
         );
     }
     assert_eq!(world.cli(&["output", BOX, &id, "--since", "6"]).ok(), "got it\n");
+}
+
+fn a_job_that_is_still_on_its_way_is_not_lost(world: &World) {
+    let proxy = world.up_behind_proxy();
+    let (sandbox, runtime) = (open(world), runtime());
+    runtime.block_on(sandbox.exec(Command::script("true"))).unwrap();
+    // The handle's link goes silent, so its jobs reach the guest only once it has been replaced.
+    proxy.stall();
+    let sleep = world.sleep();
+    let starts = [("killed", sleep.as_str()), ("fed", "read line; echo got $line")].map(|(id, script)| {
+        let (sandbox, command) = (sandbox.clone(), Command::script(script).id(id).detach().open_stdin());
+        runtime.spawn(async move { sandbox.exec(command).await })
+    });
+    wait_until("the journal to have both", || {
+        let log = world.cli(&["log", BOX, "--json"]).ok();
+        log.contains("\"killed\"") && log.contains("\"fed\"")
+    });
+    let [output, kill, send, wait] =
+        [&["output", "killed"][..], &["kill", "killed"], &["send", "fed", "--text=it\n"], &["wait", "fed"]]
+            .map(|words| world.spawn(&[&[words[0], BOX, "--json"], &words[1..]].concat()));
+    assert_ne!(output.finish().json()["outcome"], "lost");
+    assert_eq!(kill.finish().json()["outcome"], "cancelled");
+    assert_eq!(send.finish().json()["bytes"], 3);
+    assert_eq!(wait.finish().json()["stdout"]["text"], "got it\n");
+    for start in starts {
+        runtime.block_on(start).unwrap().unwrap();
+    }
+    assert!(sleepers(&sleep).is_empty());
 }
 
 fn a_wait_ends_on_a_pattern(world: &World) {
