@@ -17,6 +17,7 @@ mod registry;
 mod requirements;
 mod ssh;
 mod state_folder;
+mod usage;
 mod wait;
 
 pub use desktop::missing_for_desktop;
@@ -31,6 +32,7 @@ pub use requirements::{
     missing_for_docker, missing_for_engine, missing_for_gvisor, missing_for_kubernetes, missing_for_ssh,
 };
 pub use ssh::SshHost;
+pub use usage::Usage;
 pub use wait::{holds_within, wait_until};
 
 /// Ignores poisoning, so that one failed test does not fail the others that share a server.

@@ -1,34 +1,49 @@
-//! A careful user of one command: asks again, by id, whenever a call leaves the result unknown.
+//! A careful user of one operation: asks again, where that is safe, whenever a call leaves the result unknown.
 
 use std::thread;
 
 use crate::doors::call;
-use crate::plan::{Door, Plan, Repeat};
-use crate::records::{CallRecord, CommandRecord, Reply};
+use crate::plan::{Door, Manner, Repeat};
+use crate::records::{CallRecord, Reply};
+use crate::request::Request;
 use crate::stage::Target;
 
 const MAX_ATTEMPTS: usize = 5;
 
-pub fn carry_out(target: &Target, plan: Plan) -> CommandRecord {
-    let other_door = if plan.door == Door::Cli { Door::Library } else { Door::Cli };
+pub struct Errand {
+    pub request: Request,
+    pub manner: Manner,
+    /// The caller's id, if the manner is keyed.
+    pub id: String,
+    /// The id that marks the processes which it concerns.
+    pub subject: String,
+}
+
+/// Gives the calls in the order in which they ended.
+pub fn carry_out(target: &Target, errand: &Errand) -> Vec<CallRecord> {
+    let Manner { door, repeat, .. } = errand.manner;
     let mut calls = thread::scope(|scope| {
         let twin =
-            (plan.repeat == Repeat::Concurrently).then(|| scope.spawn(|| insist(target, &plan, other_door)));
-        let mut calls = insist(target, &plan, plan.door);
+            (repeat == Repeat::Concurrently).then(|| scope.spawn(|| insist(target, errand, door.other())));
+        let mut calls = insist(target, errand, door);
         calls.extend(twin.into_iter().flat_map(|twin| twin.join().expect("the second caller ends")));
         calls
     });
-    if plan.repeat == Repeat::Afterwards {
-        calls.extend(insist(target, &plan, other_door));
+    if repeat == Repeat::Afterwards {
+        calls.extend(insist(target, errand, door.other()));
     }
     calls.sort_by_key(|call| call.span.ended);
-    CommandRecord { sandbox: target.name.clone(), plan, calls }
+    calls
 }
 
-fn insist(target: &Target, plan: &Plan, door: Door) -> Vec<CallRecord> {
-    let (mut id, mut calls) = (plan.keyed.then(|| plan.id.clone()), Vec::new());
+fn insist(target: &Target, errand: &Errand, door: Door) -> Vec<CallRecord> {
+    let request = &errand.request;
+    let mut id = (errand.manner.keyed && !request.is_idempotent()).then(|| errand.id.clone());
+    // The command line's `send` takes no id.
+    let door = if id.is_some() && matches!(request, Request::Send { .. }) { Door::Library } else { door };
+    let mut calls = Vec::new();
     loop {
-        let call = call(target, plan, door, id.as_deref());
+        let call = call(target, errand, door, id.as_deref());
         let is_unknown = match &call.reply {
             Reply::Killed => {
                 target.note_killed_caller();
@@ -39,13 +54,17 @@ fn insist(target: &Target, plan: &Plan, door: Door) -> Vec<CallRecord> {
                     // As the error's hint says. If this fails, the next call says so.
                     let _ = target.cli(&["up", &target.name]).output();
                 }
-                id = id.or(error.id.clone());
-                error.ran == "maybe" && id.is_some()
+                if request.runs_a_script() {
+                    id = id.or(error.id.clone());
+                    error.ran == "maybe"
+                } else {
+                    error.retryable || error.code == "crash_loop"
+                }
             }
             _ => false,
         };
         calls.push(call);
-        if !is_unknown || calls.len() == MAX_ATTEMPTS {
+        if !is_unknown || !(id.is_some() || request.is_idempotent()) || calls.len() == MAX_ATTEMPTS {
             return calls;
         }
     }

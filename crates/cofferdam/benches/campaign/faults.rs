@@ -10,6 +10,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 use serde_json::Value;
 
+use crate::plan::Mix;
 use crate::records::{Fault, FaultRecord, Span};
 use crate::stage::{Link, Setting, Stage, Target, Way};
 
@@ -19,7 +20,7 @@ const AIM: Duration = Duration::from_secs(1);
 const QUIET: Duration = Duration::from_millis(150);
 
 /// The faults that apply to a sandbox, shuffled. Dealing whole decks gets every kind into a short run.
-pub fn deck(target: &Target, random: &mut Rng) -> Vec<Fault> {
+pub fn deck(target: &Target, mix: Mix, random: &mut Rng) -> Vec<Fault> {
     use Fault::*;
     let mut deck = vec![LinkCut, CallerKill, Kill, Stop, Removal, GuestKill];
     deck.extend(match target.link {
@@ -34,6 +35,8 @@ pub fn deck(target: &Target, random: &mut Rng) -> Vec<Fault> {
     // A host is not ours to remove.
     deck.retain(|fault| !(target.link == Link::Ssh && *fault == Removal));
     deck.retain(|fault| !(target.is_spared && fault.ends_processes()));
+    // The soak has no caller but the process that it measures.
+    deck.retain(|fault| !(mix == Mix::Soak && *fault == CallerKill));
     random.shuffle(&mut deck);
     deck
 }

@@ -2,10 +2,8 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -16,6 +14,8 @@ use cofferdam_lab::{
 };
 use tempfile::TempDir;
 
+use crate::cheats::Cheat;
+use crate::library_host::LibraryHost;
 use crate::plan::{WITNESS, process_markers};
 use crate::records::Leftover;
 
@@ -53,8 +53,10 @@ pub struct Stage {
     pub targets: Vec<Target>,
     pub docker: Option<Docker>,
     pub cluster: Option<Kubernetes>,
-    /// Digits that no other round on this machine has. Command ids start with them.
-    pub tag: String,
+    pub setting: Setting,
+    /// Digits that no other stage on this machine has. Ids start with them.
+    tag: String,
+    ids: AtomicU64,
     folder: TempDir,
 }
 
@@ -65,45 +67,73 @@ pub struct Target {
     /// Gets no fault of its own that ends processes, so a `lost` here has no excuse.
     pub is_spared: bool,
     pub way: Way,
-    pub library_socket: PathBuf,
     /// As the host sees it.
     pub workspace: PathBuf,
     environment: Vec<(&'static str, OsString)>,
-    library_host: Option<Child>,
+    library: Option<Arc<LibraryHost>>,
     callers: Mutex<Vec<Weak<Pinned>>>,
     killed_callers: AtomicU64,
     in_flight: AtomicU64,
 }
 
 impl Stage {
-    pub fn build(setting: Setting) -> Self {
-        static ROUND: AtomicU64 = AtomicU64::new(0);
+    /// Each sandbox has a library process of its own.
+    pub fn for_campaign(setting: Setting, cheat: Option<Cheat>) -> Self {
         use Link::*;
+        let links = match setting {
+            Setting::Local => &[Local; 3][..],
+            Setting::Docker { .. } => &[Direct, Relay, Direct, Relay, Relay],
+            Setting::Podman => &[Direct, Relay, Relay],
+            Setting::RemoteDocker => &[Tls, EngineOverSsh, Tls],
+            Setting::Ssh => &[Ssh; 3],
+            Setting::Kubernetes => &[Pod; 3],
+        };
+        Self::build(setting, links, |stage, target| stage.start_library(target, cheat))
+    }
+
+    /// Two sandboxes, whose handles are in one process.
+    pub fn for_soak(setting: Setting, link: Link, cheat: Option<Cheat>) -> Self {
+        Self::build(setting, &[link; 2], |stage, target| {
+            let shared = stage.targets.first().and_then(|first| first.library.clone());
+            shared.unwrap_or_else(|| stage.start_library(target, cheat))
+        })
+    }
+
+    /// The last sandbox is spared.
+    fn build(setting: Setting, links: &[Link], library: impl Fn(&Self, &Target) -> Arc<LibraryHost>) -> Self {
+        static STAGES: AtomicU64 = AtomicU64::new(0);
         let engine = |engine, live_restore, tls| {
             Some(Docker::start_engine(engine, DockerOptions { live_restore, tls }))
         };
-        // The last of each is spared.
-        let (docker, links) = match setting {
-            Setting::Local => (None, vec![Local; 3]),
-            Setting::Docker { live_restore } => {
-                (engine(Engine::Docker, live_restore, false), vec![Direct, Relay, Direct, Relay, Relay])
-            }
-            Setting::Podman => (engine(Engine::Podman, true, false), vec![Direct, Relay, Relay]),
-            Setting::RemoteDocker => (engine(Engine::Docker26, true, true), vec![Tls, EngineOverSsh, Tls]),
-            Setting::Ssh => (None, vec![Ssh; 3]),
-            Setting::Kubernetes => (None, vec![Pod; 3]),
+        let docker = match setting {
+            Setting::Docker { live_restore } => engine(Engine::Docker, live_restore, false),
+            Setting::Podman => engine(Engine::Podman, true, false),
+            Setting::RemoteDocker => engine(Engine::Docker26, true, true),
+            Setting::Local | Setting::Ssh | Setting::Kubernetes => None,
         };
         let cluster = (setting == Setting::Kubernetes).then(Kubernetes::start);
-        let tag = format!("{:07}{}", std::process::id(), ROUND.fetch_add(1, Relaxed));
+        let tag = format!("{:07}{}", std::process::id(), STAGES.fetch_add(1, Relaxed));
         let folder = TempDir::with_prefix("cofferdam-campaign-").expect("make a folder");
-        let mut stage = Self { targets: Vec::new(), docker, cluster, tag, folder };
-        for (number, &link) in (1..).zip(&links) {
-            stage.targets.push(stage.make_target(link, number == links.len()));
+        let mut stage = Self { targets: Vec::new(), docker, cluster, setting, tag, ids: 0.into(), folder };
+        for (number, &link) in (1..).zip(links) {
+            let mut target = stage.make_target(link, number == links.len());
+            target.library = Some(library(&stage, &target));
+            stage.targets.push(target);
         }
         stage
     }
 
-    fn home(&self) -> PathBuf {
+    fn start_library(&self, target: &Target, cheat: Option<Cheat>) -> Arc<LibraryHost> {
+        let this_program = target.command(&std::env::current_exe().expect("find this program"));
+        LibraryHost::start(this_program, self.folder.path().join(format!("{}.library", target.name)), cheat)
+            .into()
+    }
+
+    pub fn next_id(&self) -> String {
+        format!("{}{:08}", self.tag, self.ids.fetch_add(1, Relaxed))
+    }
+
+    pub fn home(&self) -> PathBuf {
         self.folder.path().join("home")
     }
 
@@ -143,18 +173,16 @@ impl Stage {
 
     fn make_target(&self, link: Link, is_spared: bool) -> Target {
         let name = format!("{link:?}-{}-{}", self.tag, self.targets.len()).to_lowercase();
-        let file = |extension: &str| self.folder.path().join(format!("{name}.{extension}"));
-        let (way, mut environment) = self.make_way(link, &file("engine"));
+        let (way, mut environment) = self.make_way(link, &self.folder.path().join(format!("{name}.engine")));
         environment.push(("COFFERDAM_HOME", self.home().into()));
         let mut target = Target {
-            library_socket: file("library"),
             name,
             link,
             is_spared,
             way,
             workspace: PathBuf::new(),
             environment,
-            library_host: None,
+            library: None,
             callers: Mutex::default(),
             killed_callers: AtomicU64::new(0),
             in_flight: AtomicU64::new(0),
@@ -182,10 +210,6 @@ impl Stage {
         let workspace =
             workspaces.into_iter().chain(self.volumes()).find(|folder| folder.join(&target.name).exists());
         target.workspace = workspace.expect("the workspace is on this machine");
-        let listener = UnixListener::bind(&target.library_socket).expect("listen for library calls");
-        let mut host = target.command(&std::env::current_exe().expect("find this program"));
-        host.args(["--library-host", &target.name]).stdin(OwnedFd::from(listener));
-        target.library_host = Some(host.spawn().expect("start the library's process"));
         target
     }
 
@@ -259,6 +283,10 @@ impl Target {
         command
     }
 
+    pub fn library(&self) -> &LibraryHost {
+        self.library.as_ref().expect("the sandbox has not been removed")
+    }
+
     pub fn proxy(&self) -> Option<&Proxy> {
         match &self.way {
             Way::Straight => None,
@@ -305,16 +333,13 @@ impl Target {
     fn remove(&mut self) {
         // The handle is still open, as a user's may be.
         let _ = self.cli(&["rm", &self.name]).stdout(Stdio::null()).status();
-        if let Some(mut host) = self.library_host.take() {
-            let _ = host.kill();
-            let _ = host.wait();
-        }
+        self.library = None;
     }
 }
 
 impl Drop for Target {
     fn drop(&mut self) {
-        if self.library_host.is_some() {
+        if self.library.is_some() {
             self.remove();
         }
     }
