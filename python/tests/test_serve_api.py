@@ -125,7 +125,7 @@ def test_a_job_s_output_resumes_with_each_byte_once(api):
                 assert received == {"stdout": b"a", "stderr": b"e"}
                 api.sh("touch go")
                 break
-    assert (kind, data["exit_code"]) == ("result", 4)
+    assert (kind, data["exit_code"], data["text"]) == ("result", 4, "Exit 4.")
     assert received["stdout"] == b"a\xc3\xa9\xff" + "".join(f"{n}\n" for n in range(1, 50001)).encode()
     refused(api.get("/v1/sandboxes/dev/jobs/nope/output"), 404, "job_not_found")
 

@@ -82,9 +82,15 @@ pub fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result<Edited
 /// Applies a diff of one file. `content` is `None` if there is no such file; `path` is only for
 /// messages.
 pub fn patch(content: Option<&[u8]>, diff: &[u8], path: &str) -> Result<Edited, Refusal> {
-    apply(content, diff).map_err(|refusal| match path {
-        "" => refusal,
-        _ => Refusal { message: format!("{path}: {}", refusal.message), ..refusal },
+    apply(content, diff).map_err(|mut refusal| {
+        if !path.is_empty() {
+            refusal.message.insert_str(0, &format!("{path}: "));
+        }
+        let inside = diff.trim_ascii_end();
+        if inside.contains(&b'\r') && !inside.contains(&b'\n') {
+            refusal.hint = "The diff's lines end in a bare CR. End them in LF or CRLF.".into();
+        }
+        refusal
     })
 }
 

@@ -87,6 +87,10 @@ impl<'a> Parser<'a> {
         if self.counts_met && is_mail_signature(lines) {
             return Ok(2);
         }
+        // An indented string ends in such a line. A single space is the context of an empty one.
+        if self.counts_met && text.len() > 1 && lines.iter().all(|line| line.text.trim_ascii().is_empty()) {
+            return Ok(lines.len());
+        }
         if headers::is_body(text) {
             self.push_body(lines[0]);
         } else {

@@ -20,8 +20,24 @@ pub fn table(path: &Path) -> Result<Table> {
     text.parse().map_err(|error: toml::de::Error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         let message = format!("{}, line {}: {}", path.display(), before.split('\n').count(), error.message());
-        Error::invalid(message, "The file must be TOML: name = \"value\", with text in plain quotes.")
+        let line = text.split('\n').nth(before.matches('\n').count()).unwrap_or_default();
+        Error::invalid(message, remedy(line))
     })
+}
+
+/// For a line that is no TOML. Copying from a page leaves marks that the parser's words do not name.
+fn remedy(line: &str) -> String {
+    if line.trim_start().starts_with("```") {
+        return "Take out the lines of the Markdown fence (```).".into();
+    }
+    let rule = "The file must be TOML: name = \"value\", with text in plain quotes.";
+    match line.chars().find(|c| c.is_whitespace() && !c.is_ascii()) {
+        Some(space) => format!(
+            "The line has a no-break or other special space (U+{:04X}); type a plain one. {rule}",
+            u32::from(space)
+        ),
+        None => rule.into(),
+    }
 }
 
 /// An option, and one value as it would be typed.

@@ -113,7 +113,7 @@ impl Arguments for Exec {
 }
 
 pub async fn run(scope: &Scope<'_>, mut command: Command, has_job_tool: bool) -> Result<Told<Commanded>> {
-    let reader = Reader { on_terminal: command.terminal.is_some(), has_job_tool };
+    let reader = Reader { on_terminal: command.terminal.is_some(), has_job_tool, has_output: false };
     command.notes = scope.notes.clone();
     Ok(tell(scope, scope.sandbox.exec_with(command, scope.call.streams()).await?, reader))
 }

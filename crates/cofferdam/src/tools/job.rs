@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::arguments::{DEFAULT_WAIT, Scope, bytes, seconds};
 use super::catalog::Arguments;
 use super::prose::{Reader, count};
-use super::{Told, exec};
+use super::{Audience, Told, exec};
 use crate::builder::apply;
 use crate::error::{Error, Result};
 use crate::receipt::verdict;
@@ -111,8 +111,9 @@ impl Arguments for Job {
         }
         let missing = || Error::invalid("this action needs id", "Action list shows the jobs and their ids.");
         let job = scope.sandbox.job(self.id.as_deref().ok_or_else(missing)?);
-        let reader = Reader { on_terminal: job.call()?.called.tty, has_job_tool: true };
-        let max_output = scope.max_output(self.max_output)?;
+        let (on_terminal, max_output) = (job.call()?.called.tty, scope.max_output(self.max_output)?);
+        let is_streamed = scope.call.watcher.is_some() && scope.call.rights.audience == Audience::Program;
+        let reader = Reader { on_terminal, has_job_tool: true, has_output: is_streamed && max_output == 0 };
         let reading = |wait: Wait| wait.since(self.since, self.since_stderr).max_output(max_output);
         let receipt = match self.action {
             Action::Send => return self.send(scope, &job).await,

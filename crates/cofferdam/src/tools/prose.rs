@@ -19,6 +19,8 @@ pub fn count(number: u64, noun: &str) -> String {
 pub struct Reader {
     pub on_terminal: bool,
     pub has_job_tool: bool,
+    /// The output was streamed to it, and nothing is left to read on.
+    pub has_output: bool,
 }
 
 pub fn receipt(receipt: &Receipt, reader: Reader) -> String {
@@ -31,7 +33,7 @@ pub fn receipt(receipt: &Receipt, reader: Reader) -> String {
     }
     let ends = [receipt.stdout.end(), receipt.stderr.end()];
     for (stream, output) in [&receipt.stdout, &receipt.stderr].into_iter().enumerate() {
-        if output.bytes > 0 && receipt.screen.is_none() {
+        if output.bytes > 0 && receipt.screen.is_none() && !reader.has_output {
             text.truncate(text.trim_end_matches('\n').len());
             text += ["\n", "\n[stderr]\n"][stream];
             text += &shown(output, reader, |from| {

@@ -70,6 +70,8 @@ fn a_bad_file_is_named_with_its_line(world: &World) {
     for (option, content, said) in [
         ("-f", "memroy = '1g'", "Did you mean \\\"memory"),
         ("-f", "ttl = 5\nidle = 5m", "line 2"),
+        ("-f", "ttl = 5\nidle\u{a0}= '5m'", "U+00A0"),
+        ("-f", "```toml\nttl = 5\n```", "Markdown fence"),
         ("-f", "workdir = ['/a', '/b']", "workdir"),
         ("-f", &format!("a = {}", "[".repeat(100_000)), "line 1"),
         ("--env-file", "A=1\nmy key=hunter2", "line 2"),

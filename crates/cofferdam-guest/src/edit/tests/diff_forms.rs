@@ -21,6 +21,8 @@ fn every_wrapping_of_one_change_applies() {
         "--- a/f\n+++ b/f\n-b\n+B\n",
         "@@ -90,1 +7,12 @@\n a\n\n-b\n+B\n c\n",
         "@@ -3,2 +3,2 @@\n-b\n+B\n\n",
+        "@@ -3,2 +3,2 @@\n-b\n+B\n c\n    \n",
+        "@@ -3 +3 @@\n-b\n+B\n\n  ",
         "@@\n a\n@@\n-b\n+B\n",
         "@@\n-b\n+B\n c  \n",
         "*** Begin Patch\n*** Update File: f\n@@ a\n-b\n+B\n*** End Patch\nDone.\n",

@@ -84,3 +84,9 @@ fn hints_are_bounded() {
         assert!(refusal.message.len() + refusal.hint.len() < 4000, "{refusal:?}");
     }
 }
+
+#[test]
+fn bare_carriage_returns_are_named() {
+    assert!(refuse("a\n", "--- a/f\r+++ b/f\r@@ -1 +1 @@\r-a\r+b\r").hint.contains("bare CR"));
+    assert!(!refuse("a\n", "-z\r\n+b\r\n").hint.contains("bare CR"));
+}
