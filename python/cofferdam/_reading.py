@@ -17,6 +17,7 @@ from ._results import (
     Match,
     Output,
     Platform,
+    PublishedPort,
     Receipt,
     Repair,
     Window,
@@ -53,6 +54,7 @@ _CONVERSIONS: Mapping[str, Callable[[Any], Any]] = {
     "entries": _each(Entry),
     "matches": _each(Match),
     "displays": _each(Display),
+    "ports": _each(PublishedPort),
     "lost": tuple,
     **dict.fromkeys(["time", "modified", "created", "expires"], datetime.fromisoformat),
 }

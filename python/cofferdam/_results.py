@@ -292,6 +292,16 @@ class JobStatus:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PublishedPort:
+    """A port of a sandbox, and where it is reached on the engine's machine."""
+
+    port: int
+    protocol: str
+    host_address: str
+    host_port: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Status:
     """What a sandbox is, and how it is doing."""
 
@@ -309,6 +319,12 @@ class Status:
     labels: Mapping[str, str]
     created: datetime
     expires: datetime | None
+    location: str | None = None
+    """The host, the remote engine, or the cluster's context and namespace."""
+    caveat: str | None = None
+    """What one might take to be isolated here, and is not."""
+    ports: tuple[PublishedPort, ...] = ()
+    """Where the ports of `publish` are, while it runs."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -155,3 +155,11 @@ def test_methods_describe_themselves(box):
     assert "in_shell" in box.exec.__doc__
     with pytest.raises(TypeError, match=r"Sandbox.create\(\)"):
         Sandbox()
+
+
+def test_status_has_the_published_ports(docker):
+    with Sandbox.create(image="localhost/busybox", network="on", publish=["80"]) as box:
+        status = box.status()
+        (port,) = status.ports
+        assert (port.port, port.protocol, status.caveat) == (80, "tcp", None)
+        assert docker("port", status.container, "80") == f"{port.host_address}:{port.host_port}"

@@ -1,5 +1,6 @@
 """Tokens, and what the policy lets a tenant have."""
 
+import json
 import re
 import ssl
 import subprocess
@@ -211,3 +212,33 @@ def test_an_error_names_no_sandbox_of_another_tenant(server):
     ours.exec("true", name)
     server.cli("rm", server.cli("ls")[0]["name"])
     assert "team-" not in ours.get(f"/v1/sandboxes/{name}").text + ours.tool("platform", name).text
+
+
+@pytest.mark.parametrize("pool", ["", '[pools.ready]\nsize = 1\nimage = "localhost/busybox"'])
+def test_a_tenant_s_labels_give_no_orders_on_the_engine(docker, serve, pool):
+    api = serve(f'[defaults]\nlabel = {{ "proxy.enable" = "false" }}\n{pool}').client()
+    if pool:
+        wait_until(lambda: api.metric("pool_ready") == 1)
+    labels = {"proxy.enable": "true", "proxy.host": "example.invalid"}
+    docker("rm", "-f", api.up(image="localhost/busybox", label=labels)["container"])
+    api.exec("true")
+    status = api.status()
+    found = json.loads(docker("inspect", "--format={{json .Config.Labels}}", status["container"]))
+    assert {key: value for key, value in found.items() if "proxy" in key} == {
+        "proxy.enable": "false",
+        "cofferdam.label.proxy.enable": "true",
+        "cofferdam.label.proxy.host": "example.invalid",
+    }
+    assert status["labels"] == labels
+    ok(api.delete("/v1/sandboxes/dev"))
+
+
+@pytest.mark.parametrize(("token", "is_told"), [("x", True), (TOKEN, False)])
+def test_a_short_token_works_and_is_told_of(serve, monkeypatch, token, is_told):
+    monkeypatch.setenv("COFFERDAM_TOKEN", token)
+    server = serve()
+    assert ok(server.client(token).get("/v1/sandboxes")) == []
+    error = refused(server.client("wrong").get("/v1/sandboxes"), 401, "unauthorized")
+    assert "outside the sandbox" not in error["text"]
+    assert server.stop() == 0
+    assert ("may be guessed" in server.log_file.read_text()) == is_told

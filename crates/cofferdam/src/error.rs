@@ -67,7 +67,7 @@ codes! {
     GuestUnavailable "guest_unavailable" "The guest could not be started or reached, or died during a call."
         => "`cofferdam up` brings it back; if that fails, `cofferdam stop` and try again.",
     SpecConflict "spec_conflict" "The sandbox exists with other options."
-        => "Pass --recreate to apply the new options; the workspace is kept.",
+        => "Pass --recreate, and repeat every option that should stay: the new ones replace all the old. The workspace is kept.",
     CwdNotFound "cwd_not_found" "The working directory does not exist."
         => "Pass --mkdir to create it.",
     ProgramNotFound "program_not_found" "The program does not exist."

@@ -78,7 +78,7 @@ pub use sandbox::Sandbox;
 #[doc(hidden)]
 pub use spec::file::options_for_server;
 pub use spec::{RepairPolicy, Spec};
-pub use status::{State, Status};
+pub use status::{PublishedPort, State, Status};
 pub use tokio_util::sync::CancellationToken;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

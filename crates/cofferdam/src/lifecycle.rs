@@ -82,8 +82,9 @@ impl Home {
                 }
             }
         };
-        let spec = if spec.only_points_at(&record.spec) { record.spec.clone() } else { spec };
-        let differences = record.spec.differences(&spec);
+        let takes_it_as_it_is = spec.only_points_at(&record.spec) && !record.has_network_against(&spec);
+        let spec = if takes_it_as_it_is { record.spec.clone() } else { spec };
+        let differences = record.differences(&spec);
         if !recreate && !differences.is_empty() {
             return Err(Error::new(
                 Code::SpecConflict,

@@ -65,6 +65,10 @@ pub struct Layout {
     pub network: String,
     /// Of a local sandbox: the sources of its mounts, with their links resolved once and for all.
     pub mount_sources: Vec<std::path::PathBuf>,
+    /// Paths in mounts where an empty folder hides the state folder.
+    pub covers: Vec<String>,
+    /// The image's user, where a writable mount has put root in its place.
+    pub displaced_user: Option<String>,
     pub withheld_capabilities: u64,
     pub can_recreate: bool,
     pub root: Root,
@@ -99,6 +103,20 @@ impl Record {
         let full: std::path::PathBuf =
             std::path::Path::new(&self.layout.workspace).join(path).components().collect();
         full.to_string_lossy().into()
+    }
+
+    /// Whether `spec` asks for no network, and this sandbox has one.
+    pub fn has_network_against(&self, spec: &Options) -> bool {
+        spec.forbids_network() && self.layout.network != "none"
+    }
+
+    /// The long names of the options by which this sandbox is not what `spec` asks for.
+    pub fn differences(&self, spec: &Options) -> Vec<String> {
+        let mut names = self.spec.differences(spec);
+        if self.has_network_against(spec) && self.spec.network == spec.network {
+            names.push("network".into());
+        }
+        names
     }
 
     pub fn needs_setup_network(&self) -> bool {

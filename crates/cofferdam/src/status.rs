@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -44,12 +45,36 @@ pub struct Status {
     pub user: Option<String>,
     /// `none`, `on`, `host` or a network's name.
     pub network: String,
+    /// Where the ports of `--publish` are, while it runs.
+    pub ports: Vec<PublishedPort>,
     /// The labels that it was given.
     pub labels: BTreeMap<String, String>,
     /// When it was made, in RFC 3339.
     pub created: String,
     /// When its time to live ends, in RFC 3339.
     pub expires: Option<String>,
+}
+
+/// A port of a sandbox, and where it is reached on the engine's machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
+pub struct PublishedPort {
+    /// The port in the sandbox.
+    pub port: u16,
+    /// `tcp` or `udp`.
+    pub protocol: String,
+    /// The address that the engine listens on.
+    pub host_address: IpAddr,
+    /// The port there. One that the engine picked may change when the sandbox starts again.
+    pub host_port: u16,
+}
+
+impl fmt::Display for PublishedPort {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let host = SocketAddr::new(self.host_address, self.host_port);
+        write!(formatter, "{}/{} at {host}", self.port, self.protocol)
+    }
 }
 
 /// How a sandbox is doing.
@@ -85,10 +110,15 @@ impl fmt::Display for State {
 impl Status {
     pub(crate) async fn look(home: &Home, record: &Record) -> Result<Self> {
         let backend = home.backend(record)?;
-        let (state, cause) = match Patience::new(home.patience.min(LOOK))
-            .within("answer", backend.observe_guest_too())
-            .await
-        {
+        let mut ports = Vec::new();
+        let looking = async {
+            let found = backend.observe_guest_too().await?;
+            if matches!(found, Found::Running | Found::Paused) {
+                ports = backend.ports().await?;
+            }
+            Ok(found)
+        };
+        let (state, cause) = match Patience::new(home.patience.min(LOOK)).within("answer", looking).await {
             _ if record.life != Life::Live => (State::Removing, None),
             Err(error) => (State::Unreachable, Some(error.to_string())),
             Ok(_) if !record.made => (State::Starting, None),
@@ -107,12 +137,13 @@ impl Status {
             generation: record.generation,
             backend: description.backend.into(),
             location: description.location,
-            caveat: description.caveat.map(String::from),
+            caveat: Some(description.caveats.join("; ")).filter(|caveat| !caveat.is_empty()),
             container: description.container,
             image: record.spec.image.clone(),
             workspace: record.layout.workspace.clone(),
             user: Some(record.layout.user.clone()).filter(|user| !user.is_empty()),
             network: record.layout.network.clone(),
+            ports,
             labels: record.spec.label.clone(),
             created: timestamp(record.created_ms),
             expires: record.expires_ms().map(timestamp),

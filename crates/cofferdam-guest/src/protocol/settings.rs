@@ -92,6 +92,7 @@ pub mod local_names {
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Bind {
+    /// Empty for a cover: an empty folder that hides a part of another mount.
     #[n(0)]
     pub source: String,
     #[n(1)]

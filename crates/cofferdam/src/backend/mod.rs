@@ -2,6 +2,7 @@
 //! It knows nothing of commands or files, and decides no repair.
 
 mod docker;
+mod exposure;
 mod guest_program;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
@@ -25,6 +26,7 @@ use crate::error::{Error, Result};
 use crate::home::Notifier;
 use crate::record::{Layout, Record};
 use crate::spec::{CAPABILITIES, Options};
+use crate::status::PublishedPort;
 
 #[cfg(not(feature = "kubernetes"))]
 mod kubernetes {
@@ -53,6 +55,9 @@ mod labels {
 
 /// With no PID 1 of ours to stop, a guest leaves by itself.
 const UNUSED_MS: u64 = 24 * 3_600_000;
+
+const SHARES_NETWORK: &str =
+    "the sandbox shares the host's network, with its loopback and its abstract Unix sockets";
 
 /// What the guest needs to run commands as other users and to end them.
 const GUEST_CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"];
@@ -125,12 +130,12 @@ pub struct Description {
     pub location: Option<String>,
     pub container: Option<String>,
     /// What a user might take to be isolated, and is not.
-    pub caveat: Option<&'static str>,
+    pub caveats: Vec<String>,
 }
 
 impl Description {
     fn of(backend: &'static str) -> Self {
-        Self { backend, location: None, container: None, caveat: None }
+        Self { backend, location: None, container: None, caveats: Vec::new() }
     }
 }
 
@@ -184,6 +189,10 @@ pub trait Backend: Send + Sync {
     /// A dearer look, which also sees a guest that has stopped in a place that runs on.
     async fn observe_guest_too(&self) -> Result<Found> {
         self.observe().await
+    }
+    /// Where the running place's ports are published now.
+    async fn ports(&self) -> Result<Vec<PublishedPort>> {
+        Ok(Vec::new())
     }
     /// Opens a stream to the guest.
     async fn dial(&self) -> Result<Stream>;

@@ -15,8 +15,9 @@ fn place(status: &Status) -> String {
 }
 
 fn summary(status: &Status) -> String {
+    let ports: String = status.ports.iter().map(|port| format!(", port {port}")).collect();
     format!(
-        "{} is {} ({}, workspace {}, network {})",
+        "{} is {} ({}, workspace {}, network {}{ports})",
         status.name,
         status.state,
         place(status),

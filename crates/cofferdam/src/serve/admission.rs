@@ -85,7 +85,10 @@ impl Policy {
             .iter()
             .filter(|(option, _)| !(names_a_place && ["image", "kubernetes"].contains(&option.name)));
         let own = file::apply(&asked, &self.folder)?.0;
-        let spec = file::apply(&defaults.cloned().chain(asked).collect::<Vec<_>>(), &self.folder)?.0;
+        let labels: Vec<_> =
+            self.defaults.iter().filter(|(option, _)| option.name == "label").cloned().collect();
+        let mut spec = file::apply(&defaults.cloned().chain(asked).collect::<Vec<_>>(), &self.folder)?.0;
+        spec.operator_labels = Some(file::apply(&labels, &self.folder)?.0.label);
         spec.check()?;
         self.check_place(&spec)?;
         if let Some(image) =

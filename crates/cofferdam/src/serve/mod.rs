@@ -69,6 +69,9 @@ impl Service {
                 notices.write("notice", serde_json::json!({"text": notice.text}));
             }
         });
+        if let Some(warning) = tenants::token_warning() {
+            home.notifier.say(warning);
+        }
         let leaving = CancellationToken::new();
         let endings = Endings { watching: draining.clone(), waiting: leaving.clone() };
         let (tenants, first_token) = Tenants::open(store.clone(), endings)?;

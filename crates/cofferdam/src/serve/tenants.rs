@@ -17,6 +17,8 @@ use crate::text::digest;
 pub const DEFAULT_TENANT: &str = "default";
 /// The id of the token in `COFFERDAM_TOKEN`, which is kept in memory alone.
 const FROM_ENVIRONMENT: &str = "environment";
+/// Nothing slows down a caller who guesses tokens.
+const SHORTEST_SAFE_TOKEN: usize = 20;
 /// Bytes of JSON that one tenant's requests may hold at once.
 const BODIES: usize = 128 << 20;
 const LARGE_RESULTS: usize = 32;
@@ -30,6 +32,17 @@ pub fn issue_token(store: &Store, tenant: &str) -> Result<(String, String)> {
     drawn.map_err(|_| Error::new(Code::IoError, "the system gave no random numbers"))?;
     let (id, token) = (crate::home::random_id()[..8].to_owned(), format!("cofferdam_{}", digest(&random)));
     store.add_token(&id, tenant, &digest(token.as_bytes())).map(|()| (id, token))
+}
+
+fn environment_token() -> Option<String> {
+    Some(std::env::var("COFFERDAM_TOKEN").ok()?.trim().to_owned()).filter(|token| !token.is_empty())
+}
+
+/// What the operator should know of the token in `COFFERDAM_TOKEN`.
+pub fn token_warning() -> Option<String> {
+    environment_token().filter(|token| token.len() < SHORTEST_SAFE_TOKEN).map(|_| {
+        format!("COFFERDAM_TOKEN has fewer than {SHORTEST_SAFE_TOKEN} characters and may be guessed; use one from `openssl rand -hex 32`")
+    })
 }
 
 pub struct Tenants {
@@ -71,10 +84,10 @@ pub struct Endings {
 impl Tenants {
     /// Also gives a first token, if none was ever made and none is set.
     pub fn open(store: Arc<Store>, endings: Endings) -> Result<(Self, Option<String>)> {
-        let set = std::env::var("COFFERDAM_TOKEN").ok().filter(|token| !token.trim().is_empty());
+        let set = environment_token();
         let is_first_start = set.is_none() && store.tokens()?.is_empty();
         let first = is_first_start.then(|| issue_token(&store, DEFAULT_TENANT)).transpose()?;
-        let environment_hash = set.map(|token| digest(token.trim().as_bytes()));
+        let environment_hash = set.map(|token| digest(token.as_bytes()));
         let tenants =
             Self { store, environment_hash, endings, tenants: Mutex::default(), by_token: Mutex::default() };
         Ok((tenants, first.map(|(_, token)| token)))

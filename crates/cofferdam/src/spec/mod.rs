@@ -88,6 +88,9 @@ pub(crate) struct Options {
     pub storage_size: Option<u64>,
     pub node_selector: BTreeMap<String, String>,
     pub pull_secret: Vec<String>,
+    /// Of a tenant's sandbox: the labels of the server's policy, which alone reach an engine as they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator_labels: Option<BTreeMap<String, String>>,
     /// Whether `network` is the user's word, and not the default.
     #[serde(skip)]
     pub names_network: bool,
@@ -246,13 +249,18 @@ impl Options {
         if self.ssh_config.is_some() && self.first_set(&["ssh", "image", "container"]).is_none() {
             return Err(Error::invalid("--ssh-config needs --ssh", "Add that, or leave it out."));
         }
-        if self.ssh.is_some() && self.names_network && self.network == Network::None {
+        if self.ssh.is_some() && self.forbids_network() {
             return Err(Error::new(
                 Code::Unsupported,
                 "an SSH host is its own boundary, and cannot have --network none",
             ));
         }
         Ok(())
+    }
+
+    /// Whether the user asked for `--network none`, which as a mere default promises nothing of a place that exists.
+    pub fn forbids_network(&self) -> bool {
+        self.names_network && self.network == Network::None
     }
 
     /// Whether these options say no more than where the sandbox of the `other` ones is.
@@ -279,7 +287,7 @@ impl Options {
         let theirs = fields(other);
         let differing = fields(self).into_iter().filter(|(name, value)| theirs.get(name) != Some(value));
         let names = differing.map(|(name, _)| name.replace('_', "-"));
-        names.filter(|name| name != "pull" && name != "start-timeout").collect()
+        names.filter(|name| !["pull", "start-timeout", "operator-labels"].contains(&name.as_str())).collect()
     }
 
     /// The first of `names` that is set, for a backend that has none of them.

@@ -38,7 +38,9 @@ pub fn reworded(error: &Error, rewordings: &[(&str, &str)]) -> String {
 pub fn explain(error: &Error) -> String {
     let mut text = format!("{}Error {error}.\n", prose::repairs(error.repairs()));
     let hint = hint(error);
-    if !quotes_a_file(error) && (hint.contains("`cofferdam ") || hint.contains(" --")) {
+    // Whoever sent no token is outside already.
+    let is_for_caller = quotes_a_file(error) || error.code() == Code::Unauthorized;
+    if !is_for_caller && (hint.contains("`cofferdam ") || hint.contains(" --")) {
         text += "For the user, outside the sandbox: ";
     }
     text += &hint;

@@ -44,7 +44,7 @@ impl Attempt {
 async fn open(home: &Home, name: Option<&str>, spec: Spec) -> Result<Sandbox> {
     let Some(name) = name else { return home.create(spec).await };
     let is_as_asked =
-        |record: &Record| spec.0 == Options::default() || record.spec.differences(&spec.0).is_empty();
+        |record: &Record| spec.0 == Options::default() || record.differences(&spec.0).is_empty();
     // `up` would make its repairs unseen, and against the sandbox's policy.
     match home.journal.find(name)? {
         Some(record)
@@ -54,7 +54,7 @@ async fn open(home: &Home, name: Option<&str>, spec: Spec) -> Result<Sandbox> {
         }
         _ => home.up(name, spec).await.map_err(|error| match error.code() {
             Code::SpecConflict => error.with_hint(format!(
-                "To apply the new options on the same workspace, run `cofferdam up {name} --recreate` with them."
+                "To apply the new options on the same workspace, run `cofferdam up {name} --recreate` with all that it should have."
             )),
             _ => error,
         }),

@@ -116,9 +116,15 @@ fn a_published_port_is_on_loopback(world: &World) {
     world.up(&["--network", "on", "-p", "8000", "--service", "echo served > page; httpd -f -p 8000"]);
     let address = world.docker().cli(&["port", &world.container(), "8000"]);
     assert!(address.starts_with("127.0.0.1:"), "{address}");
+    let host_port: u16 = address.rsplit(':').next().unwrap().parse().unwrap();
+    let published =
+        json!({"port": 8000, "protocol": "tcp", "host_address": "127.0.0.1", "host_port": host_port});
+    assert_eq!(world.status()["ports"], json!([published]));
+    assert_has(world.cli(&["up", BOX]).ok(), &format!("port 8000/tcp at {address}"));
     let mut fetch = world.docker().in_network("busybox");
     fetch.args(["wget", "-q", "-O-", &format!("http://{address}/page")]).env_remove("http_proxy");
     wait_until("the page", || fetch.output().unwrap().stdout == b"served\n");
+    assert_eq!(world.cli(&["stop", BOX, "--json"]).json()["ports"], json!([]));
 }
 
 fn files_in_a_writable_mount_belong_to_the_caller(world: &World) {

@@ -8,6 +8,7 @@ mod copying;
 mod doors;
 mod edits;
 mod engine;
+mod exposure;
 mod files;
 mod isolation;
 mod jobs;
@@ -71,6 +72,7 @@ fn main() -> std::process::ExitCode {
         files::CASES,
         transcript::CASES,
         isolation::CASES,
+        exposure::CASES,
         journal::CASES,
         library::CASES,
         shells::CASES,

@@ -24,7 +24,8 @@ const NO_SETUID_OR_DEVICES: MountFlags = MountFlags::NOSUID.union(MountFlags::NO
 
 pub struct Trees {
     devices: Vec<(&'static str, OwnedFd)>,
-    binds: Vec<(String, OwnedFd)>,
+    /// A cover has no tree.
+    binds: Vec<(String, Option<OwnedFd>)>,
 }
 
 fn set_attributes(tree: &OwnedFd, flags: MountAttrFlags, ids: Option<BorrowedFd>) -> io::Result<()> {
@@ -86,7 +87,10 @@ fn open_bind(bind: &Bind, shifted_ids: Option<BorrowedFd>) -> io::Result<OwnedFd
 pub fn open_trees(plan: &LocalPlan, shifted_ids: Option<BorrowedFd>) -> io::Result<Trees> {
     // Read-only stops chmod on the host's device files, and not writing to the devices.
     let devices = DEVICES.iter().map(|path| Ok((*path, open_tree(path, MountAttrFlags::MOUNT_ATTR_RDONLY)?)));
-    let binds = plan.binds.iter().map(|bind| Ok((bind.target.clone(), open_bind(bind, shifted_ids)?)));
+    let binds = plan.binds.iter().map(|bind| {
+        let tree = (!bind.source.is_empty()).then(|| open_bind(bind, shifted_ids));
+        Ok((bind.target.clone(), tree.transpose()?))
+    });
     Ok(Trees { devices: devices.collect::<io::Result<_>>()?, binds: binds.collect::<io::Result<_>>()? })
 }
 
@@ -111,6 +115,14 @@ fn attach(target: &str, tree: OwnedFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
     made.and_then(|()| Ok(mount::move_mount(tree, "", CWD, target, flags)?))
         .map_err(|error| io::Error::other(format!("could not mount on {target}: {error}")))
+}
+
+/// What cannot be reached here, with every capability, is out of the commands' reach too.
+fn cover(target: &str) -> io::Result<()> {
+    match fs::metadata(target).map_err(|error| error.kind()) {
+        Err(io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) => Ok(()),
+        _ => mount_new("tmpfs", target, NO_SETUID_OR_DEVICES | MountFlags::RDONLY, "mode=755,size=4k"),
+    }
 }
 
 pub fn build_root(plan: &LocalPlan, trees: Trees) -> io::Result<()> {
@@ -148,7 +160,7 @@ pub fn build_root(plan: &LocalPlan, trees: Trees) -> io::Result<()> {
         make_parent(path).and_then(|()| fs::write(path, content)).doing(format_args!("write {path}"))?;
     }
     for (target, tree) in trees.binds {
-        attach(&target, tree)?;
+        tree.map_or_else(|| cover(&target), |tree| attach(&target, tree))?;
     }
     mount::mount_remount("/", MountFlags::BIND | MountFlags::RDONLY | NO_SETUID_OR_DEVICES, "")
         .doing("seal the root")

@@ -136,6 +136,14 @@ impl Adopted {
     }
 }
 
+/// One that was made with no network may have been connected to one since.
+fn network_of(container: &ContainerInspectResponse) -> String {
+    let mode = container.host_config.as_ref().and_then(|host| host.network_mode.as_ref());
+    let networks = container.network_settings.iter().flat_map(|settings| &settings.networks).flatten();
+    let joined = networks.map(|(name, _)| name).filter(|name| *name != "none").min();
+    mode.filter(|mode| *mode != "none").or(joined).or(mode).cloned().unwrap_or_default()
+}
+
 #[async_trait]
 impl Backend for Adopted {
     async fn greet(&self) -> Result<()> {
@@ -153,6 +161,15 @@ impl Backend for Adopted {
         }
         let name = spec.container.as_deref().unwrap_or_default();
         let Some(container) = engine.inspect(name).await? else { return Err(self.missing(name).await) };
+        let network = network_of(&container);
+        if spec.forbids_network() && network != "none" {
+            let message = format!(
+                "the container {name} has the network {network}, which --network none cannot take away"
+            );
+            return Err(Error::new(Code::Unsupported, message).with_hint(
+                "Give --network none to `docker run`, or let Cofferdam make the container (--image).",
+            ));
+        }
         let image = image::inspect(engine, container.image.as_deref().unwrap_or_default()).await?;
         let architecture =
             image.and_then(|image| image.architecture).unwrap_or_else(|| std::env::consts::ARCH.into());
@@ -173,11 +190,7 @@ impl Backend for Adopted {
         if is_unnamed && !is_mounted && host.readonly_rootfs == Some(true) {
             layout.workspace = "/".into();
         }
-        Ok(Layout {
-            network: host.network_mode.unwrap_or_default(),
-            default_idle_ms: Some(UNUSED_MS),
-            ..layout
-        })
+        Ok(Layout { network, default_idle_ms: Some(UNUSED_MS), ..layout })
     }
 
     fn amend(&self, record: &mut Record) {

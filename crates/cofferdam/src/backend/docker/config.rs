@@ -1,9 +1,10 @@
 //! From a spec to the engine's description of a container.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::net::Ipv4Addr;
 
 use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, Mount, MountType, MountVolumeOptions, PortBinding,
+    ContainerCreateBody, HealthConfig, HostConfig, Mount, MountType, MountVolumeOptions, PortBinding, PortMap,
 };
 use cofferdam_guest::protocol::{FOLDER, names};
 
@@ -11,7 +12,10 @@ use super::{Container, Engine, direct, inventory};
 use crate::backend::{Site, container_capabilities, sizes_in_memory};
 use crate::error::{Code, Error, Result};
 use crate::spec::{Network, Options, Source};
+use crate::status::PublishedPort;
 use crate::text::suggest;
+
+const TENANT_LABEL_PREFIX: &str = "cofferdam.label.";
 
 /// An engine drops a limit that it cannot enforce, with no more than a warning.
 pub async fn check(engine: &Engine, spec: &Options) -> Result<()> {
@@ -58,7 +62,18 @@ pub fn labels(site: &Site, role: &str) -> HashMap<String, String> {
         (inventory::NAME, &record.name),
         (inventory::ROLE, role),
     ];
-    record.spec.label.clone().into_iter().chain(ours.map(|(key, value)| (key.into(), value.into()))).collect()
+    given_labels(&record.spec)
+        .into_iter()
+        .chain(ours.map(|(key, value)| (key.into(), value.into())))
+        .collect()
+}
+
+/// Proxies and updaters on an engine take orders from labels, so a tenant's go under a prefix that none of them reads.
+fn given_labels(spec: &Options) -> BTreeMap<String, String> {
+    let Some(operators) = &spec.operator_labels else { return spec.label.clone() };
+    let tenants = spec.label.iter().filter(|(key, value)| operators.get(*key) != Some(value));
+    let prefixed = tenants.map(|(key, value)| (format!("{TENANT_LABEL_PREFIX}{key}"), value.clone()));
+    prefixed.chain(operators.clone()).collect()
 }
 
 /// Always `Mounts`: with `Binds` the engine would make a missing source again, empty.
@@ -96,6 +111,8 @@ fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
         };
         mounts.push(Mount { read_only: Some(wanted.read_only), ..mount(kind, Some(source), &wanted.target) });
     }
+    // Not a tmpfs, which Podman would fill from the folder beneath.
+    mounts.extend(site.record.layout.covers.iter().map(|cover| own_volume(None, cover, true)));
     for path in &placement.image.volumes {
         if !mounts.iter().any(|mount| mount.target.as_deref() == Some(path.trim_end_matches('/'))) {
             mounts.push(own_volume(None, path, false));
@@ -111,10 +128,32 @@ fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
 /// Podman labels no volume that it makes for a mount, so there these are made beforehand, by name.
 pub fn scratch_volumes(container: &Container) -> Vec<String> {
     let (record, placement) = (&container.site.record, container.placement());
-    let count = if placement.is_podman { 1 + placement.image.volumes.len() } else { 0 };
+    let count =
+        if placement.is_podman { 1 + record.layout.covers.len() + placement.image.volumes.len() } else { 0 };
     (0..count)
         .map(|number| format!("{}{}-{}-{number}", inventory::NAME_PREFIX, record.name, record.id))
         .collect()
+}
+
+/// What the engine made of the ports that [`body`] asked for.
+pub fn published(bound: PortMap) -> Vec<PublishedPort> {
+    let read = |name: &str, binding: &PortBinding| {
+        let (port, protocol) = name.split_once('/')?;
+        // Podman leaves out the address that stands for all.
+        let address = binding.host_ip.as_ref().and_then(|address| address.parse().ok());
+        Some(PublishedPort {
+            port: port.parse().ok()?,
+            protocol: protocol.into(),
+            host_address: address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
+            host_port: binding.host_port.as_ref()?.parse().ok()?,
+        })
+    };
+    let mut ports = Vec::new();
+    for (name, bindings) in &bound {
+        ports.extend(bindings.iter().flatten().filter_map(|binding| read(name, binding)));
+    }
+    ports.sort_by_key(|port| (port.port, port.protocol.clone(), port.host_address, port.host_port));
+    ports
 }
 
 pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {

@@ -25,7 +25,7 @@ pub use self::diagnosis::diagnose;
 use self::endpoint::Endpoint;
 use self::engine::{Agreed, Engine};
 pub use self::owned::Owned;
-use super::{Description, Found, Site, Stop, Stream, caller, guest_program};
+use super::{Description, Found, SHARES_NETWORK, Site, Stop, Stream, caller, exposure, guest_program};
 use crate::error::{Error, Result};
 use crate::record::{Layout, Record};
 
@@ -84,12 +84,19 @@ impl Container {
         let Placement { endpoint, container, is_podman, .. } = self.placement();
         let location = endpoint.socket().is_none().then_some(endpoint.host);
         let is_gvisor = self.site.record.spec.runtime.as_ref().is_some_and(|name| name.contains("runsc"));
-        let caveat = is_gvisor
-            .then_some("under a gVisor with no subreapers, a process whose parent has ended leaves its job");
+        let (layout, mut caveats) = (&self.site.record.layout, Vec::new());
+        if location.is_none() {
+            caveats = exposure::caveats(&self.site, layout);
+        }
+        caveats.extend(layout.displaced_user.as_deref().map(runs_as_root));
+        caveats.extend((layout.network == "host").then(|| SHARES_NETWORK.into()));
+        caveats.extend(is_gvisor.then(|| {
+            "under a gVisor with no subreapers, a process whose parent has ended leaves its job".into()
+        }));
         Description {
             location,
             container,
-            caveat,
+            caveats,
             ..Description::of(if is_podman { "podman" } else { "docker" })
         }
     }
@@ -115,12 +122,17 @@ impl Container {
         let workdir = workdir
             .filter(|dir| dir.starts_with('/') && dir != "/")
             .map(|dir| dir.trim_end_matches('/').into());
+        let own_user = user.clone().filter(|user| !is_root(user));
         let (user, user_name) = match spec.runs_as_caller() {
             // A rootless engine maps the caller to the container's root.
             true if self.engine.is_rootless().await? => ("0:0".into(), None),
             true => (caller().0, Some(caller().1)),
             false => (spec.user.clone().or(user).unwrap_or_default(), None),
         };
+        let displaced_user = own_user.filter(|_| spec.user.is_none() && is_root(&user));
+        if let Some(displaced) = &displaced_user {
+            self.site.notifier.say(runs_as_root(displaced));
+        }
         let pairs = env.iter().flatten().filter_map(|pair| pair.split_once('='));
         // The image's HOME is its own user's.
         let env = pairs.filter(|(name, _)| *name != "HOME" || user_name.is_none());
@@ -129,6 +141,7 @@ impl Container {
             env: env.map(|(name, value)| (name.into(), value.into())).collect(),
             user,
             user_name,
+            displaced_user,
             ..Layout::default()
         })
     }
@@ -185,6 +198,16 @@ impl Container {
         let id = self.id()?;
         self.engine.call("unpause the container", async |docker| docker.unpause_container(&id).await).await
     }
+}
+
+fn is_root(user: &str) -> bool {
+    matches!(user.split(':').next(), Some("" | "0" | "root"))
+}
+
+fn runs_as_root(displaced: &str) -> String {
+    format!(
+        "commands run as root, so that they can write to a mount (--user {displaced} keeps the image's user)"
+    )
 }
 
 /// A tar archive of root's files; an entry with no content is a folder.

@@ -18,12 +18,13 @@ use super::engine::status_of;
 use super::inventory::{self, NAME_PREFIX, WORKSPACE_ROLE};
 use super::{Container, classify, config, image};
 use crate::backend::{
-    Backend, Description, Found, Leftover, Site, Stream, guest_program, withheld_in_container,
+    Backend, Description, Found, Leftover, Site, Stream, exposure, guest_program, withheld_in_container,
 };
 use crate::error::{Code, Error, Result};
 use crate::home::random_id;
 use crate::record::{Layout, Record};
 use crate::spec::{Pull, Source};
+use crate::status::PublishedPort;
 
 /// After this long without an answer on the direct link, the relay is tried as well.
 const DIRECT_HEAD_START: Duration = Duration::from_millis(300);
@@ -195,14 +196,15 @@ impl Backend for Owned {
         });
         let layout = self.0.layout(config.working_dir, config.user, config.env).await?;
         let is_mounted = spec.mount_over(&layout.workspace).is_some();
-        Ok(Layout {
+        let layout = Layout {
             owns_workspace: !is_mounted,
             can_recreate: is_mounted || !spec.no_persist,
             entrypoint,
             network: spec.network.name().into(),
             withheld_capabilities: withheld_in_container(spec),
             ..layout
-        })
+        };
+        Ok(if engine.endpoint.socket().is_some() { exposure::cover(&self.0.site, layout) } else { layout })
     }
 
     fn amend(&self, record: &mut Record) {
@@ -227,6 +229,14 @@ impl Backend for Owned {
             Found::Gone | Found::Stopped(_) if !self.has_workspace().await? => Found::WorkspaceGone,
             found => found,
         })
+    }
+
+    async fn ports(&self) -> Result<Vec<PublishedPort>> {
+        if self.0.site.record.spec.publish.is_empty() {
+            return Ok(Vec::new());
+        }
+        let bound = self.find().await?.and_then(|container| container.network_settings?.ports);
+        Ok(config::published(bound.unwrap_or_default()))
     }
 
     async fn dial(&self) -> Result<Stream> {

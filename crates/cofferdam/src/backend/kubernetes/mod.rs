@@ -298,7 +298,7 @@ impl Backend for Sandbox {
         Description {
             location: Some(self.cluster.to_string()),
             container: Some(self.name.clone()),
-            caveat: (self.site.record.spec.network == Network::None).then_some(caveat),
+            caveats: Vec::from_iter((self.site.record.spec.network == Network::None).then(|| caveat.into())),
             ..Description::of("kubernetes")
         }
     }

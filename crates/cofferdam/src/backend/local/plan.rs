@@ -7,10 +7,10 @@ use std::path::Path;
 
 use cofferdam_guest::protocol::{Bind, FOLDER, LocalPlan, Origin};
 
-use crate::backend::{Site, caller, withheld_capabilities};
+use crate::backend::{SHARES_NETWORK, Site, caller, exposure, withheld_capabilities};
 use crate::error::{Code, Error, Result};
 use crate::record::Layout;
-use crate::spec::{Network, Source};
+use crate::spec::{Network, Pull, Source};
 
 /// In the sandbox's folder: what a container would keep in its writable layer, and the workspace.
 pub const ROOT: &str = "root";
@@ -92,7 +92,7 @@ pub fn layout(site: &Site) -> Result<Layout> {
         Network::None => "none",
         Network::Host => "host",
         Network::On => {
-            site.notifier.say("a local sandbox with a network shares the host's, loopback included");
+            site.notifier.say(SHARES_NETWORK);
             "host"
         }
         Network::Named(name) => {
@@ -104,7 +104,10 @@ pub fn layout(site: &Site) -> Result<Layout> {
         return Err(unsupported(format!("its workspace hide {workspace}"))
             .with_hint("Choose a path such as /workspace."));
     }
-    Ok(Layout {
+    if spec.pull == Pull::Always {
+        site.notifier.say("--pull does nothing without --image: this is a local sandbox");
+    }
+    let layout = Layout {
         owns_workspace: spec.mount_over(&workspace).is_none(),
         workspace,
         user: spec.user.clone().filter(|user| user != "host").unwrap_or_default(),
@@ -114,7 +117,8 @@ pub fn layout(site: &Site) -> Result<Layout> {
         withheld_capabilities: withheld_capabilities(spec),
         can_recreate: true,
         ..Layout::default()
-    })
+    };
+    Ok(exposure::cover(site, layout))
 }
 
 pub fn make_folders(site: &Site, new_workspace: bool) -> io::Result<()> {
@@ -197,6 +201,9 @@ pub fn build(site: &Site, share_network: bool) -> Result<LocalPlan> {
                 .with_hint("Put it back. Or check where it leads now, and run `cofferdam up --recreate`."));
         }
         bind(source.to_string_lossy().into(), &mount.target, !mount.read_only, Origin::User);
+    }
+    for cover in &record.layout.covers {
+        bind(String::new(), cover, false, Origin::Own);
     }
     // A mount goes on after the one that it lies in.
     binds.sort_by_key(|bind| bind.target.matches('/').count());

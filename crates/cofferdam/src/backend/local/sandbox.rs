@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use super::plan::{self, ROOT, WORKSPACE};
 use super::process;
-use crate::backend::{Backend, Description, Found, Site, Stream, short_path};
+use crate::backend::{Backend, Description, Found, SHARES_NETWORK, Site, Stream, exposure, short_path};
 use crate::error::{Code, Error, Result};
 use crate::home::remove_tree;
 use crate::record::Layout;
@@ -35,7 +35,10 @@ impl Backend for Local {
     }
 
     fn describe(&self) -> Description {
-        Description::of("local")
+        let layout = &self.0.record.layout;
+        let mut caveats = exposure::caveats(&self.0, layout);
+        caveats.extend((layout.network == "host").then(|| SHARES_NETWORK.into()));
+        Description { caveats, ..Description::of("local") }
     }
 
     async fn observe(&self) -> Result<Found> {

@@ -197,7 +197,9 @@ impl Backend for Host {
     fn describe(&self) -> Description {
         Description {
             location: Some(self.client.destination.ssh.clone()),
-            caveat: Some("the host is its own boundary: commands can do all that the remote user can"),
+            caveats: vec![
+                "the host is its own boundary: commands can do all that the remote user can".into(),
+            ],
             ..Description::of("ssh")
         }
     }

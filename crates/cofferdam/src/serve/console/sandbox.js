@@ -71,6 +71,7 @@ export class SandboxPage {
       Workspace: status.workspace,
       User: status.user,
       Network: status.network,
+      Ports: status.ports?.map((port) => `${port.port}/${port.protocol} at ${port.host_address}:${port.host_port}`).join(", "),
       Generation: status.generation?.toString(),
       Expires: expires && new Date(expires).toLocaleString(),
       Labels: Object.entries(labels).map((pair) => pair.join("=")).join(" "),
