@@ -2,6 +2,8 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::{Buf, Bytes};
 use minicbor::{Decode, Encode};
@@ -37,11 +39,21 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
 pub struct Packet {
     head: Vec<u8>,
     payload: Bytes,
+    _queued: Option<Queued>,
+}
+
+/// Bytes that count towards a backlog until this is dropped.
+struct Queued(Arc<AtomicUsize>, usize);
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Ordering::Relaxed);
+    }
 }
 
 impl Packet {
     pub fn new<T: Encode<()>>(message: &T, payload: Bytes) -> Self {
-        Self { head: encode_head(message, payload.len()), payload }
+        Self { head: encode_head(message, payload.len()), payload, _queued: None }
     }
 }
 
@@ -52,6 +64,7 @@ impl Packet {
 pub struct Outbox {
     urgent: mpsc::UnboundedSender<Packet>,
     bulk: mpsc::UnboundedSender<Packet>,
+    urgent_backlog: Arc<AtomicUsize>,
 }
 
 impl Outbox {
@@ -82,12 +95,21 @@ impl Outbox {
                 stream.flush().await?;
             }
         };
-        (Self { urgent, bulk }, writer)
+        (Self { urgent, bulk, urgent_backlog: Arc::default() }, writer)
     }
 
     /// A closed link takes packets silently: its reader reports the break.
     pub fn urgent<T: Encode<()>>(&self, message: &T) {
-        let _ = self.urgent.send(Packet::new(message, Bytes::new()));
+        let packet = Packet::new(message, Bytes::new());
+        let size = size_of::<Packet>() + packet.head.capacity();
+        self.urgent_backlog.fetch_add(size, Ordering::Relaxed);
+        let _ =
+            self.urgent.send(Packet { _queued: Some(Queued(self.urgent_backlog.clone(), size)), ..packet });
+    }
+
+    /// The memory of urgent packets that are not written yet.
+    pub fn urgent_backlog(&self) -> usize {
+        self.urgent_backlog.load(Ordering::Relaxed)
     }
 
     pub fn bulk<T: Encode<()>>(&self, message: &T, payload: Bytes) {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cofferdam_guest::protocol::{
-    Decoder, Event, Hello, Open, Order, Question, ToGuest, ToHost, VERSION, WINDOW_FRAMES,
+    Decoder, Event, Hello, MAX_HEADER, Open, Order, Question, ToGuest, ToHost, VERSION, WINDOW_FRAMES,
 };
 use cofferdam_guest::wire::{Inbox, Outbox};
 use tokio::io::{AsyncRead, ReadBuf};
@@ -192,7 +192,15 @@ impl Shared {
         loop {
             match inbox.next().await {
                 Ok((ToHost::Event { channel, event }, payload)) => {
-                    if let Some(events) = lock(&self.channels).get(&channel)
+                    let mut channels = lock(&self.channels);
+                    // The guest talks on and reads nothing, so what it is told in return would pile up.
+                    if self.outbox.urgent_backlog() > (channels.len() + 1) * MAX_HEADER {
+                        return Break::Silent;
+                    }
+                    // These may be large, and nothing follows them, so a queue holds only one.
+                    let is_last = matches!(event, Event::Failed(_) | Event::Answer(_) | Event::Reached(_));
+                    let ended = if is_last { channels.remove(&channel) } else { None };
+                    if let Some(events) = ended.as_ref().or(channels.get(&channel))
                         && let Err(mpsc::error::TrySendError::Full(_)) = events.try_send((event, payload))
                     {
                         return Break::Violation("it sent more than the window allows".into());

@@ -225,6 +225,9 @@ impl Sandbox {
                 }
                 Ok(Some((Event::Failed(failure), _))) => break Error::from_guest(failure, self.name()),
                 Ok(Some(_)) => break explain::violation(self.name(), "it did not answer the question"),
+                Ok(None) if let Some(Break::Violation(what)) = connection.link.broken() => {
+                    break explain::violation(self.name(), what);
+                }
                 Ok(None) if !patience.left().is_zero() => {}
                 Ok(None) | Err(_) => break explain::failure(Code::Unresponsive, None, &connection.record),
             }

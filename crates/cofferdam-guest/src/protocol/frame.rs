@@ -95,8 +95,15 @@ impl Decoder {
                 Some(_) => return Err(Violation("a frame lacks its end marker".into())),
             }
             let frame = self.buffer.split_to(end + 1).freeze();
-            match minicbor::decode(&frame[LENGTHS..LENGTHS + header_len]) {
-                Ok(message) => return Ok(Some((message, frame.slice(LENGTHS + header_len..end)))),
+            let (header, mut payload) =
+                (&frame[LENGTHS..][..header_len], frame.slice(LENGTHS + header_len..end));
+            // A payload keeps its whole buffer alive, so none may share one with a large header.
+            if header_len > MAX_PAYLOAD {
+                super::items::check_count(header)?;
+                (payload, self.buffer) = (Bytes::copy_from_slice(&payload), self.buffer[..].into());
+            }
+            match minicbor::decode(header) {
+                Ok(message) => return Ok(Some((message, payload))),
                 Err(error) if error.is_unknown_variant() => {}
                 Err(error) => return Err(Violation(error.to_string())),
             }

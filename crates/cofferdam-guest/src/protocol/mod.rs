@@ -7,6 +7,7 @@ mod desktop;
 mod failure;
 mod files;
 mod frame;
+mod items;
 mod messages;
 mod settings;
 
@@ -37,5 +38,6 @@ pub fn to_bytes<T: minicbor::Encode<()>>(value: &T) -> Vec<u8> {
 }
 
 pub fn from_bytes<T: for<'b> minicbor::Decode<'b, ()>>(bytes: &[u8]) -> Result<T, Violation> {
+    items::check_count(bytes)?;
     minicbor::decode(bytes).map_err(|error| Violation(error.to_string()))
 }

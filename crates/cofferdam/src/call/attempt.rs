@@ -64,7 +64,7 @@ impl<'a> Attempt<'a> {
         let (mut fruitless_since, sandbox_record, mut link) =
             (None, connection.record, Some(connection.link));
         let ending = loop {
-            let heard = follower.heard.started;
+            let (heard, progress) = (follower.heard.started, follower.progress);
             let pause = match &link {
                 Some(link) => follower.follow(link).await,
                 None => Pause::Unknown,
@@ -113,7 +113,7 @@ impl<'a> Attempt<'a> {
                     }
                     // Links that open and then break at once must not go on for ever.
                     fruitless_since =
-                        fruitless_since.filter(|_| follower.heard.started == heard).or(Some(Instant::now()));
+                        fruitless_since.filter(|_| follower.progress == progress).or(Some(Instant::now()));
                     if fruitless_since.is_some_and(|since| since.elapsed() > follower.patience) {
                         return Err(explain::failure(Code::Unresponsive, None, &sandbox_record));
                     }

@@ -1,16 +1,38 @@
 //! A caller's input on its way to a job. It is kept until the job has taken it, to be sent again after a break.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use cofferdam_guest::protocol::{MAX_PAYLOAD, Order, WINDOW_BYTES, WINDOW_FRAMES};
 use tokio::io::AsyncReadExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::command::Source;
 use crate::link::Channel;
 
 /// The writer of a command's own input. A repeat of the call is the same writer, so it adds nothing twice.
 pub const FIRST_CALLER: u64 = 0;
+
+/// Places for frames that the link has yet to write. A guest may say that it has taken what it never read.
+struct Places(Arc<Semaphore>);
+
+impl Default for Places {
+    fn default() -> Self {
+        Self(Semaphore::new(WINDOW_FRAMES).into())
+    }
+}
+
+struct Unwritten {
+    data: Bytes,
+    _place: Option<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Unwritten {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
 
 #[derive(Default)]
 pub struct Feed<'a> {
@@ -22,6 +44,7 @@ pub struct Feed<'a> {
     /// Frames by offset. An empty one is the end of input.
     untaken: VecDeque<(u64, Bytes)>,
     next: u64,
+    places: Places,
     /// The job closed its input with some of this left.
     pub was_refused: bool,
     pub was_partly_taken: bool,
@@ -41,13 +64,14 @@ impl<'a> Feed<'a> {
 
     /// Whether the job has taken all so far, and the caller has yet to give more.
     pub fn awaits_caller(&self) -> bool {
-        self.source.is_some() && self.untaken.is_empty()
+        self.source.is_some() && self.untaken.is_empty() && self.places.0.available_permits() > 0
     }
 
     fn send(&self, channel: &Channel, (offset, data): &(u64, Bytes)) {
+        let _place = self.places.0.clone().try_acquire_owned().ok();
         channel.order_with(
             Order::Input { writer: self.writer, offset: *offset, end: data.is_empty() },
-            data.clone(),
+            Bytes::from_owner(Unwritten { data: data.clone(), _place }),
         );
     }
 
@@ -62,6 +86,7 @@ impl<'a> Feed<'a> {
         let Some(source) = self.source.as_mut().filter(|_| has_room) else {
             return std::future::pending().await;
         };
+        drop(self.places.0.acquire().await);
         // Small input, the usual kind, gets a small buffer.
         self.buffer.reserve(MAX_PAYLOAD.min(4_096 + 4 * self.next.min(MAX_PAYLOAD as u64) as usize));
         source.take(MAX_PAYLOAD as u64).read_buf(&mut self.buffer).await?;
@@ -81,12 +106,15 @@ impl<'a> Feed<'a> {
         self.untaken.push_back(frame);
     }
 
-    pub fn taken(&mut self, taken: u64, closed: bool) {
+    /// True if the job has taken more than was known.
+    pub fn taken(&mut self, taken: u64, closed: bool) -> bool {
+        let untaken = self.untaken.len();
         self.was_refused |= closed && taken < self.next;
         self.was_partly_taken |= taken > 0;
         self.untaken.retain(|(offset, data)| !closed && offset + (data.len() as u64).max(1) > taken);
         if closed {
             self.source = None;
         }
+        self.untaken.len() < untaken
     }
 }

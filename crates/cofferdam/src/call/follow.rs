@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_guest::protocol::{
-    Ending, Event, Failure, Milestone, Open, Order, Refusal, Size, Start, Status,
+    Ending, Event, Failure, Milestone, Open, Order, Refusal, Size, Start, Status, Until,
 };
 use cofferdam_guest::wire::sleep_until;
 use tokio::sync::watch;
@@ -22,6 +22,10 @@ const START_WITHIN: Duration = Duration::from_secs(2);
 const STUCK_SINK: Duration = Duration::from_secs(1);
 /// How long past its wait a call goes on taking output that is already there.
 const CATCH_UP: Duration = Duration::from_millis(100);
+/// Output that is still taken after a deadline, for a slow sink's sake. It is twice what a guest keeps of a job.
+const LATE_OUTPUT: usize = 64 << 20;
+/// A smaller event counts as this much of it.
+const LATE_EVENT: usize = 4 << 10;
 
 /// Why following stopped.
 pub enum Pause {
@@ -72,7 +76,12 @@ pub struct Follower<'a> {
     pub heard: Heard,
     /// The channel last used, kept so that it can say that the result was collected.
     pub channel: Option<Channel>,
+    /// Rises whenever the call gets somewhere.
+    pub progress: u64,
     start_within: Duration,
+    /// By how much the caller's sinks have put the deadline off, and what has come only thanks to that.
+    excused: Duration,
+    late_output: usize,
 }
 
 /// What the guest has said of the job so far.
@@ -115,7 +124,10 @@ impl<'a> Follower<'a> {
             leaves_for_input: false,
             heard: Heard::default(),
             channel: None,
+            progress: 0,
             start_within: START_WITHIN.min(patience),
+            excused: Duration::ZERO,
+            late_output: 0,
         }
     }
 
@@ -155,21 +167,29 @@ impl<'a> Follower<'a> {
     async fn converse(&mut self, channel: &mut Channel, answer_by: Instant) -> Result<Pause, Again> {
         let mut cancelled_at: Option<Instant> = None;
         let mut sink_moved = Instant::now();
+        let (mut last_state, mut moved) = (None, sink_moved);
         loop {
             let (began, is_behind, has_started) =
                 (Instant::now(), self.delivery.is_behind(), self.heard.started.is_some());
+            let state = (self.progress, self.is_owed_progress(), is_behind);
+            if last_state.replace(state) != Some(state) {
+                moved = began;
+            }
             let limits = [
                 self.deadline,
-                (self.must_move && !self.feed.awaits_caller()).then(|| began + self.patience * 2),
+                self.is_owed_progress().then(|| moved + self.patience * 2),
                 (!has_started).then_some(answer_by),
                 cancelled_at.map(|at| at + super::ENDING_A_TREE + self.patience),
             ];
-            let overdue = limits.into_iter().flatten().min().filter(|_| !is_behind);
+            let due = limits.into_iter().flatten().min();
+            let overdue = due.filter(|_| !is_behind);
+            let is_late = due.is_some_and(|at| at <= began)
+                || self.deadline.is_some_and(|at| at <= began + self.excused);
             let stuck = cancelled_at.filter(|_| is_behind).map(|at| at.max(sink_moved) + STUCK_SINK);
             let may_leave = has_started && cancelled_at.is_none();
             let wait_until = self.wait_until.filter(|_| may_leave);
             // Checked here too, so that a guest that floods cannot starve the timers.
-            if overdue.is_some_and(|at| at <= began) {
+            if overdue.is_some_and(|at| at <= began) || self.late_output > LATE_OUTPUT {
                 return Ok(Pause::Overdue);
             }
             if may_leave && (self.is_satisfied() || wait_until.is_some_and(|at| at + CATCH_UP <= began)) {
@@ -195,7 +215,10 @@ impl<'a> Follower<'a> {
                 }
                 // Before output, so that Ctrl-C gets through to a program that floods its terminal.
                 input = self.feed.read() => match input {
-                    Ok(data) => self.feed.push(channel, data),
+                    Ok(data) => {
+                        self.progress += 1;
+                        self.feed.push(channel, data);
+                    }
                     // Ending the input here would pass a part off as the whole.
                     Err(error) => {
                         self.feed.taken(0, true);
@@ -206,6 +229,7 @@ impl<'a> Follower<'a> {
                 event = channel.next() => match event {
                     None => return Ok(Pause::LinkBroke),
                     Some((event, payload)) => {
+                        self.late_output += if is_late { payload.len().max(LATE_EVENT) } else { 0 };
                         if let Some(pause) = self.handle(event, payload)? {
                             return Ok(pause);
                         }
@@ -222,8 +246,22 @@ impl<'a> Follower<'a> {
                 channel.order(Order::Consumed { offsets });
             }
             if is_behind {
-                self.deadline = self.deadline.map(|deadline| deadline + began.elapsed());
+                let taken = began.elapsed();
+                (self.deadline, self.excused) = (self.deadline.map(|at| at + taken), self.excused + taken);
             }
+        }
+    }
+
+    /// Whether it takes bytes to show that the call gets somewhere, and no other event will do.
+    fn is_owed_progress(&self) -> bool {
+        self.must_move && !self.feed.awaits_caller()
+    }
+
+    fn waits_for(&self, milestone: &Milestone) -> bool {
+        match milestone {
+            Milestone::Now => self.open.until == Until::Now,
+            Milestone::Listening => self.open.port.is_some(),
+            Milestone::WaitingForInput(_) => self.open.for_input,
         }
     }
 
@@ -238,15 +276,24 @@ impl<'a> Follower<'a> {
     fn handle(&mut self, event: Event, payload: bytes::Bytes) -> Result<Option<Pause>, Again> {
         match event {
             Event::Started { elapsed_us, new_shell } => {
+                self.progress += u64::from(self.heard.started.is_none() || !self.is_owed_progress());
                 (self.heard.started, self.heard.new_shell) =
                     (Some((Duration::from_micros(elapsed_us), Instant::now())), new_shell);
             }
             Event::Output { stream, offset } => {
+                if payload.is_empty() {
+                    return Ok(Some(Pause::Violation("it sent output with no bytes")));
+                }
+                self.progress += 1;
                 return Ok(self.delivery.receive(stream.into(), offset, payload).err().map(Pause::Violation));
             }
-            Event::InputTaken { offset, closed } => self.feed.taken(offset, closed),
+            Event::InputTaken { offset, closed } => {
+                self.progress += u64::from(self.feed.taken(offset, closed))
+            }
             Event::MainEnded(ending) => self.heard.main_ended = Some(ending),
-            Event::Reached(milestone) => return Ok(Some(Pause::Left(Some(milestone)))),
+            Event::Reached(milestone) if self.waits_for(&milestone) => {
+                return Ok(Some(Pause::Left(Some(milestone))));
+            }
             Event::Ended(ending) => {
                 self.delivery.end_at(ending.lengths);
                 return Ok(Some(Pause::Ended(ending)));
@@ -256,7 +303,9 @@ impl<'a> Follower<'a> {
             }
             Event::Refused(Refusal::Late { clock_us }) => return Err(Again::Late(clock_us)),
             Event::Refused(_) => return Ok(Some(Pause::Unknown)),
-            Event::Failed(_) | Event::Answer(_) => return Ok(Some(Pause::Violation("it spoke out of turn"))),
+            Event::Failed(_) | Event::Answer(_) | Event::Reached(_) => {
+                return Ok(Some(Pause::Violation("it spoke out of turn")));
+            }
         }
         Ok(None)
     }

@@ -10,6 +10,9 @@ use crate::error::{Code, Error, Result};
 const MAX_RESULTS: u64 = 100_000;
 /// More than a path and a clipped line come to.
 const MAX_RESULT_BYTES: usize = 10 << 10;
+/// All results together may have this much text, and `TEXT_PER_RESULT` more for each that was asked for.
+const SHARED_TEXT: usize = 4 << 20;
+const TEXT_PER_RESULT: usize = 1 << 10;
 
 /// Which files a listing or a search takes in.
 ///
@@ -100,12 +103,7 @@ impl Files {
     pub async fn list(&self, path: &str, search: Search) -> Result<Done<Listing>> {
         let search = search.at(self.locate(path)?, 10_000)?;
         let found = self.gather(search.limit, FileCall::List(search), |piece, _| match piece {
-            Piece::Entry(entry)
-                if entry.name.len() + entry.target.as_ref().map_or(0, |target| target.len())
-                    < MAX_RESULT_BYTES =>
-            {
-                Ok(Entry::new(path, entry))
-            }
+            Piece::Entry(entry) => Ok(Entry::new(path, entry)),
             other => Err(other),
         });
         Ok(found.await?.map(|(entries, done)| Listing {
@@ -127,14 +125,12 @@ impl Files {
             search.limit,
             FileCall::Grep { search, pattern, ignore_case, literal },
             |piece, text| match piece {
-                Piece::Match { path: name, line, clipped } if name.len() + text.len() < MAX_RESULT_BYTES => {
-                    Ok(Match {
-                        path: below(path, &name),
-                        line,
-                        text: String::from_utf8_lossy(&text).into(),
-                        clipped,
-                    })
-                }
+                Piece::Match { path: name, line, clipped } => Ok(Match {
+                    path: below(path, &name),
+                    line,
+                    text: String::from_utf8_lossy(&text).into(),
+                    clipped,
+                }),
                 other => Err(other),
             },
         );
@@ -154,16 +150,32 @@ impl Files {
     ) -> Result<Done<(Vec<T>, Summary)>> {
         let receive = async |stream| {
             let (mut replies, mut results) = (Replies::new(stream), Vec::new());
+            let (mut count, mut text, most_text) = (0, 0, SHARED_TEXT + limit as usize * TEXT_PER_RESULT);
             loop {
                 let (piece, payload) = replies.next().await?;
+                let size = text_in(&piece) + payload.len();
                 match convert(piece, payload) {
-                    Ok(result) if (results.len() as u64) < limit => results.push(result),
+                    Ok(result) if count < limit && size < MAX_RESULT_BYTES => {
+                        (count, text) = (count + 1, text + size);
+                        results.extend((text <= most_text).then_some(result));
+                    }
                     Ok(_) => return Err(unexpected(Piece::Data).into()),
-                    Err(Piece::Done(summary)) => return Ok((results, summary)),
+                    Err(Piece::Done(summary)) => {
+                        let truncated = summary.truncated || text > most_text;
+                        return Ok((results, Summary { truncated, ..summary }));
+                    }
                     Err(other) => return Err(unexpected(other).into()),
                 }
             }
         };
         self.exchange(call, None, no_input, receive).await
+    }
+}
+
+fn text_in(piece: &Piece) -> usize {
+    match piece {
+        Piece::Entry(entry) => entry.name.len() + entry.target.as_ref().map_or(0, |target| target.len()),
+        Piece::Match { path, .. } => path.len(),
+        _ => 0,
     }
 }

@@ -19,6 +19,7 @@ use crate::files::Done;
 use crate::journal::{Call, Conclusion};
 use crate::receipt::Receipt;
 use crate::sandbox::Sandbox;
+use crate::supervisor::explain;
 use crate::transcript::CallKind;
 use crate::units::LONGEST;
 
@@ -146,7 +147,12 @@ impl Job {
             ));
         }
         let done = self.sandbox.ask(Question::Screen { job: self.id.clone() }).await?;
-        let Answer::Screen(Some(screen)) = done.value.clone() else {
+        let Answer::Screen(screen) = done.value.clone() else {
+            return Err(
+                explain::violation(self.sandbox.name(), "it answered another question").after(done.repairs)
+            );
+        };
+        let Some(screen) = screen else {
             let error =
                 Error::new(Code::JobFinished, format!("the screen of job {} is no longer kept", self.id));
             return Err(error.with_hint("`cofferdam wait` gives its result.").after(done.repairs));
