@@ -1,0 +1,395 @@
+//! What each recorded line means. A field that is added is `None` here, and gets a new sample of its own.
+//!
+//! Fields of one type have different values where they can, so that an exchange of their numbers shows.
+
+use cofferdam_guest::protocol::*;
+
+use crate::samples::Form::{Bare, Frame};
+use crate::samples::Samples;
+
+fn text(text: &str) -> String {
+    text.into()
+}
+
+fn some(text: &str) -> Option<String> {
+    Some(text.into())
+}
+
+fn pairs(name: &str, value: &str) -> Vec<(String, String)> {
+    vec![(name.into(), value.into())]
+}
+
+fn opening(open: Open) -> ToGuest {
+    ToGuest::Open { channel: 7, open: open.into() }
+}
+
+fn start(program: Program) -> Start {
+    let launch = Launch { program: Some(program), ..Launch::default() };
+    Start {
+        boot: 1,
+        ticket: 2,
+        start_by: 3,
+        launch,
+        timeout_ms: None,
+        open_stdin: false,
+        role: Role::Command,
+    }
+}
+
+fn starting(start: Start) -> ToGuest {
+    opening(Open { start: Some(start), ..Open::default() })
+}
+
+fn running(program: Program) -> ToGuest {
+    starting(start(program))
+}
+
+fn full_open() -> Open {
+    let launch = Launch {
+        program: Some(Program::Argv(vec![text("echo"), text("é")])),
+        cwd: some("/cwd"),
+        make_cwd: true,
+        env: pairs("A", "b"),
+        user: some("me:us"),
+        terminal: Some((80, 24)),
+        default_env: pairs("TERM", "xterm"),
+    };
+    let start =
+        Start { boot: u64::MAX, launch, timeout_ms: Some(4), open_stdin: true, ..start(Program::Connect(1)) };
+    Open {
+        job: text("job"),
+        start: Some(start),
+        caller: 5,
+        from: Some([6, 1 << 40]),
+        hold_ms: 8,
+        until: Until::AllEnd,
+        port: Some(9),
+        for_input: true,
+        is_person: false,
+        signal: Some(Signalling::Only(10)),
+    }
+}
+
+pub fn to_guest(samples: &mut Samples) {
+    let order = |order| ToGuest::Order { channel: 7, order };
+    let ask = |question| ToGuest::Ask { channel: 7, question: Some(question) };
+    samples.kinds(
+        Frame,
+        |message| message,
+        &[ToGuest::Ping, opening(full_open()), order(Order::Cancel), ask(Question::Living)],
+    );
+    samples.kinds(
+        Frame,
+        |until| opening(Open { until, ..Open::default() }),
+        &[Until::MainEnds, Until::AllEnd, Until::Now],
+    );
+    samples.kinds(
+        Frame,
+        |signal| opening(Open { signal: Some(signal), ..Open::default() }),
+        &[Signalling::Cancel, Signalling::EndWith(2), Signalling::Only(10)],
+    );
+    samples.kinds(
+        Frame,
+        |role| starting(Start { role, ..start(Program::Connect(1)) }),
+        &[Role::Command, Role::Service, Role::Transfer],
+    );
+    let shells = vec![vec![text("bash"), text("-i")], vec![text("sh")]];
+    let seen = Some(view());
+    let desktop = DesktopCall { display: some(":7"), absolute: true, seen, ..desktop(DesktopTask::Cursor) };
+    samples.kinds(
+        Frame,
+        running,
+        &[
+            Program::Argv(vec![text("true")]),
+            Program::File(FileCall::Stat { path: text("/a") }),
+            Program::InShell(ShellCall { name: text("main"), shells, script: text("cd /") }),
+            Program::Connect(8_080),
+            Program::Desktop(desktop.into()),
+        ],
+    );
+    samples.kinds(
+        Frame,
+        order,
+        &[
+            Order::Consumed { offsets: [1, 2] },
+            Order::Input { writer: 1, offset: 2, end: true },
+            Order::Cancel,
+            Order::Close { collected: true },
+            Order::Resize((80, 24)),
+        ],
+    );
+    samples.kinds(
+        Frame,
+        ask,
+        &[Question::Uncollected, Question::Living, Question::Screen { job: text("job") }, Question::Platform],
+    );
+}
+
+fn event(event: Event) -> ToHost {
+    ToHost::Event { channel: 7, event }
+}
+
+fn ending(status: Status) -> Ending {
+    Ending { status, duration_us: 1, lengths: [2, 3], left_running: 4, ended_shell: Some(true) }
+}
+
+fn failure(reason: Reason) -> Failure {
+    Failure { reason: Some(reason), message: text("what"), hint: some("do"), cause: some("why") }
+}
+
+pub fn to_host(samples: &mut Samples) {
+    let screen = Screen { text: text("$ "), size: (80, 24), cursor: (2, 0), application_keys: true };
+    let hello = Hello {
+        version: 1,
+        boot: 2,
+        clock_us: 3,
+        predecessor: some("died"),
+        is_root: true,
+        has_uncollected: false,
+    };
+    samples.kinds(
+        Frame,
+        |message| message,
+        &[
+            ToHost::Hello(hello),
+            ToHost::Pong { clock_us: 1 },
+            event(Event::Started { elapsed_us: 1, new_shell: None }),
+            ToHost::Relay { guest_listens: true },
+        ],
+    );
+    samples.kinds(
+        Frame,
+        event,
+        &[
+            Event::Started { elapsed_us: 1, new_shell: Some(Status::Exited(2)) },
+            Event::Output { stream: 1, offset: 2 },
+            Event::InputTaken { offset: 1, closed: true },
+            Event::Ended(Ending { ended_shell: None, ..ending(Status::Exited(0)) }),
+            Event::Failed(Failure::new(Reason::Io, "what")),
+            Event::Refused(Refusal::Unknown),
+            Event::Answer(Answer::Screen(None)),
+            Event::MainEnded(ending(Status::Exited(0))),
+            Event::Reached(Milestone::Now),
+        ],
+    );
+    samples.kinds(
+        Frame,
+        |milestone| event(Event::Reached(milestone)),
+        &[Milestone::Now, Milestone::Listening, Milestone::WaitingForInput(screen.clone())],
+    );
+    samples.kinds(
+        Frame,
+        |refusal| event(Event::Refused(refusal)),
+        &[Refusal::Unknown, Refusal::OtherBoot, Refusal::Forgotten, Refusal::Late { clock_us: 1 }],
+    );
+    samples.kinds(Frame, |status| event(Event::Ended(ending(status))), {
+        use Status::*;
+        &[Exited(255), Signaled(9), TimedOut, Cancelled, OomKilled, Unknown]
+    });
+    let living =
+        LivingJob { id: text("job"), elapsed_us: 5, processes: 6, ending: Some(ending(Status::TimedOut)) };
+    let platform = Platform {
+        distribution: some("Debian"),
+        kernel: text("6.1"),
+        architecture: text("x86_64"),
+        user: some("me"),
+        uid: 1,
+        gid: 2,
+        home: text("/home/me"),
+    };
+    samples.kinds(
+        Frame,
+        |answer| event(Event::Answer(answer)),
+        &[
+            Answer::Ids(vec![text("a"), text("b")]),
+            Answer::Living(vec![living]),
+            Answer::Screen(Some(screen)),
+            Answer::Platform(platform),
+        ],
+    );
+    samples.kinds(Frame, |reason| event(Event::Failed(failure(reason))), {
+        use Reason::*;
+        &[
+            Unsupported,
+            InvalidArgument,
+            LimitExceeded,
+            CwdNotFound,
+            ProgramNotFound,
+            NotExecutable,
+            UserNotFound,
+            PermissionDenied,
+            Internal,
+            NotFound,
+            IsDirectory,
+            NotRegularFile,
+            NoSpace,
+            AlreadyExists,
+            EditNoMatch,
+            EditAmbiguous,
+            Io,
+            CutShort,
+            Corrupt,
+            ShellBusy,
+            DisplayUnavailable,
+            ObserveFirst,
+        ]
+    });
+}
+
+pub fn of_files(samples: &mut Samples) {
+    let (path, name) = (|| text("/a"), || b"b\xff".to_vec().into());
+    let search =
+        Search { path: path(), globs: vec![text("*.rs")], with_ignored: true, depth: Some(1), limit: 2 };
+    samples.kinds(
+        Frame,
+        |call| running(Program::File(call)),
+        &[
+            FileCall::Read {
+                path: path(),
+                range: Range { lines: true, skip: 1, take: Some(2) },
+                max_bytes: Some(3),
+            },
+            FileCall::Write { path: path() },
+            FileCall::Patch { path: path() },
+            FileCall::Replace { path: path(), all: true },
+            FileCall::Stat { path: path() },
+            FileCall::MakeFolder { path: path() },
+            FileCall::Rename { from: path(), to: text("/b") },
+            FileCall::Remove { path: path(), recursive: true },
+            FileCall::Download { path: path(), exclude: vec![text("target")] },
+            FileCall::Upload { path: path(), name: Some(name()) },
+            FileCall::List(search.clone()),
+            FileCall::Grep { search, pattern: text("x+"), ignore_case: true, literal: false },
+        ],
+    );
+    let entry = |kind| {
+        let target = (kind == Kind::Link).then(|| b"../c".to_vec().into());
+        Piece::Entry(Entry {
+            name: name(),
+            kind,
+            size: 1,
+            mode: 0o644,
+            uid: 2,
+            gid: 3,
+            modified: (-4, 5),
+            target,
+        })
+    };
+    let summary = Summary {
+        bytes: 1,
+        size_before: Some(2),
+        in_place: true,
+        hunks: 3,
+        files: 4,
+        folders: 5,
+        links: 6,
+        skipped: 7,
+        truncated: false,
+        checksum: 8,
+    };
+    samples.kinds(
+        Frame,
+        |piece| piece,
+        &[
+            Piece::Data,
+            end_of_content(),
+            entry(Kind::File),
+            Piece::EndOfFolder,
+            Piece::Match { path: name(), line: 1, clipped: true },
+            Piece::Done(summary),
+            Piece::Failed(failure(Reason::NoSpace)),
+        ],
+    );
+    samples.kinds(Frame, entry, &[Kind::File, Kind::Folder, Kind::Link, Kind::Other]);
+}
+
+/// Computed, so that the checksum's algorithm is on record too.
+fn end_of_content() -> Piece {
+    let mut tally = cofferdam_guest::transfer::Tally::default();
+    tally.add(b"123456789");
+    tally.end()
+}
+
+fn view() -> View {
+    View { server: 1, screen: (1_280, 800), origin: (-2, 3), region: (40, 50), image: (4, 5) }
+}
+
+fn desktop(task: DesktopTask) -> DesktopCall {
+    DesktopCall { task: Some(task), display: None, absolute: false, seen: None, patience_ms: 9 }
+}
+
+pub fn of_desktops(samples: &mut Samples) {
+    let asking = |task| running(Program::Desktop(desktop(task).into()));
+    let gesture = |motion| {
+        let (at, holding) = (Some((1, -2)), some("ctrl"));
+        DesktopTask::Gesture(Gesture { motion, at, holding, button: 3, count: 4, duration_ms: Some(5) })
+    };
+    samples.kinds(
+        Frame,
+        asking,
+        &[
+            DesktopTask::Displays,
+            DesktopTask::Screenshot(Framing {
+                region: Some(((1, 2), (3, 4))),
+                scale: Some(0.5),
+                max_size: Some(6),
+            }),
+            DesktopTask::Windows,
+            DesktopTask::Cursor,
+            DesktopTask::GetClipboard,
+            DesktopTask::SetClipboard(text("é")),
+            DesktopTask::Focus(1),
+            gesture(Motion::Move),
+        ],
+    );
+    use Motion::*;
+    let motions =
+        [Move, Click, DragTo((6, 7)), Scroll((0, -8)), Type(text("hi")), Keys(text("ctrl+c enter"))];
+    samples.kinds(Frame, |motion| asking(gesture(motion)), &motions);
+    let window = FoundWindow {
+        id: 1,
+        title: text("title"),
+        class: text("class"),
+        corner: (-2, 3),
+        size: (4, 5),
+        focused: false,
+        visible: true,
+    };
+    samples.add(
+        "Picture",
+        Bare,
+        Picture { view: view(), display: text(":7"), png: b"\x89PNG".to_vec().into() },
+    );
+    samples.add("FoundDisplay", Bare, vec![FoundDisplay { name: text(":7"), size: Some((1, 2)) }]);
+    samples.add("FoundWindow", Bare, vec![window]);
+    samples.add::<Point>("Point", Bare, (1, -2));
+    samples.add("Clipboard", Bare, text("é"));
+}
+
+pub fn of_settings(samples: &mut Samples) {
+    let settings = Settings {
+        workspace: text("/workspace"),
+        owns_workspace: true,
+        user: text("1:2"),
+        user_name: some("me"),
+        env: pairs("A", "b"),
+        withheld_capabilities: 3,
+        idle_ms: Some(4),
+        ttl_ms: Some(5),
+        abandoned_ms: Some(6),
+        results_folder: some("/results"),
+    };
+    samples.add("Settings", Bare, settings.clone());
+    let plan = |origin| LocalPlan {
+        settings: settings.clone(),
+        folder: text("/folder"),
+        hostname: text("box"),
+        binds: vec![Bind { source: text("/from"), target: text("/to"), writable: true, origin }],
+        links: pairs("/bin", "usr/bin"),
+        files: pairs("/etc/hostname", "box\n"),
+        share_network: true,
+        process_limit: 7,
+        shm_bytes: 8,
+    };
+    samples.kinds(Bare, plan, &[Origin::System, Origin::Own, Origin::User]);
+}
