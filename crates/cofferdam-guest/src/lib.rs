@@ -4,6 +4,8 @@
 
 #[cfg(target_os = "linux")]
 mod edit;
+#[cfg(all(target_os = "linux", any(test, fuzzing)))]
+pub mod fuzzing;
 #[cfg(target_os = "linux")]
 mod guest;
 pub mod memory;

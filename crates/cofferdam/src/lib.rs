@@ -32,6 +32,8 @@ mod doctor;
 mod error;
 mod files;
 mod forward;
+#[cfg(all(feature = "cli", any(test, fuzzing)))]
+pub mod fuzzing;
 mod gc;
 mod home;
 mod jobs;

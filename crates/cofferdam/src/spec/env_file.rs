@@ -28,7 +28,7 @@ pub fn read(path: &Path) -> Result<Vec<(String, String)>> {
     lines.filter_map(Result::transpose).collect()
 }
 
-fn line(text: &str) -> Result<Option<(String, String)>> {
+pub fn line(text: &str) -> Result<Option<(String, String)>> {
     if text.is_empty() || text.starts_with('#') {
         return Ok(None);
     }

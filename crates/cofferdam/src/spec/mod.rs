@@ -2,6 +2,8 @@
 
 mod env_file;
 pub(crate) mod file;
+#[cfg(all(feature = "cli", any(test, fuzzing)))]
+pub(crate) mod fuzzing;
 mod mount;
 mod options;
 mod port;

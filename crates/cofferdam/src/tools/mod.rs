@@ -6,6 +6,8 @@ mod catalog;
 mod desktop;
 mod exec;
 mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod job;
 mod lenient;
 mod listing;
