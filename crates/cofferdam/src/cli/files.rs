@@ -6,8 +6,7 @@ use std::path::Path;
 
 use clap::{Args, Subcommand};
 use cofferdam_guest::protocol::MAX_EDIT;
-use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio_util::io::StreamReader;
+use tokio::io::AsyncReadExt;
 
 use super::Context;
 use super::arguments::{NoteOptions, value};
@@ -180,6 +179,7 @@ async fn dispatch(context: &Context, action: FileAction) -> Result<u8> {
     let size = |option, text: Option<String>| value(option, text.as_deref(), units::size);
     let stdin = || {
         own(io::stdin())
+            .map(|stdin| context.interrupt.whole_or_endless(stdin))
             .ok_or_else(|| Error::invalid("stdin is closed", "Redirect it from a file or a pipe."))
     };
     match action {
@@ -192,7 +192,7 @@ async fn dispatch(context: &Context, action: FileAction) -> Result<u8> {
                 .await;
         }
         FileAction::Write { target } => {
-            let done = target.files(context)?.write_from(&target.path, stdin()?.chain(late_end())).await?;
+            let done = target.files(context)?.write_from(&target.path, stdin()?).await?;
             report(context, &done, |written| in_place_note(context, written));
         }
         FileAction::Edit { target, old, new, all } => {
@@ -278,17 +278,6 @@ async fn dispatch(context: &Context, action: FileAction) -> Result<u8> {
         }
     }
     Ok(0)
-}
-
-/// Ctrl-C also ends whatever feeds the pipe. That end of input must not overtake the signal, or a part would be
-/// written as the whole. In the first pause the signal is seen, and in the second the call is dropped.
-fn late_end() -> impl AsyncRead + Unpin {
-    StreamReader::new(Box::pin(futures_util::stream::once(async {
-        for _ in 0..2 {
-            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
-        }
-        io::Result::Ok(bytes::Bytes::new())
-    })))
 }
 
 async fn read(context: &Context, files: &Files, path: &str, part: Part) -> Result<u8> {

@@ -2,10 +2,13 @@
 
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
 
 use rustix::process::Signal;
-use tokio::io::Interest;
+use tokio::io::{AsyncRead, AsyncReadExt, Interest, ReadBuf};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::CancellationToken;
@@ -14,6 +17,8 @@ use crate::CancellationToken;
 pub struct Interrupt {
     pub token: CancellationToken,
     cause: Arc<OnceLock<Signal>>,
+    /// Set by the signal's handler itself. The token follows only when the runtime has had its turn.
+    was_signalled: Arc<AtomicBool>,
 }
 
 impl Interrupt {
@@ -26,6 +31,10 @@ impl Interrupt {
             else {
                 continue;
             };
+            let was_signalled = self.was_signalled.clone();
+            let note = move || was_signalled.store(true, Ordering::SeqCst);
+            // SAFETY: storing to an atomic is safe in a signal handler.
+            let _ = unsafe { signal_hook_registry::register(cause.as_raw(), note) };
             tokio::spawn(async move {
                 signals.recv().await;
                 interrupt.raise(cause);
@@ -34,6 +43,12 @@ impl Interrupt {
                 std::process::exit(interrupt.exit_status().into());
             });
         }
+    }
+
+    /// Ctrl-C also ends whatever feeds a pipe, and a part of the input must not pass for the whole. So after a
+    /// signal this reader never ends, and whoever reads it has to heed the token.
+    pub fn whole_or_endless<R: AsyncRead + Unpin>(&self, input: R) -> impl AsyncRead + Unpin + use<R> {
+        input.chain(EndUnless(self.was_signalled.clone()))
     }
 
     /// Notices a closed pipe even while the command writes nothing.
@@ -61,5 +76,13 @@ impl Interrupt {
 
     pub fn exit_status(&self) -> u8 {
         128 + self.cause().unwrap_or(Signal::INT).as_raw() as u8
+    }
+}
+
+struct EndUnless(Arc<AtomicBool>);
+
+impl AsyncRead for EndUnless {
+    fn poll_read(self: Pin<&mut Self>, _: &mut Context, _: &mut ReadBuf) -> Poll<std::io::Result<()>> {
+        if self.0.load(Ordering::SeqCst) { Poll::Pending } else { Poll::Ready(Ok(())) }
     }
 }

@@ -3,8 +3,8 @@
 use std::io::Read;
 
 use cofferdam::{Code, EntryKind, Part};
-use cofferdam_lab::{Image, memory_kib};
-use rustix::process::Signal;
+use cofferdam_lab::{Image, memory_kib, wait_until};
+use rustix::process::{Pid, Signal, WaitOptions};
 use serde_json::{Value, json};
 
 use crate::library::{open, runtime};
@@ -21,6 +21,7 @@ crate::cases! {
         files_and_grep_respect_gitignore_and_say_when_cut,
         a_file_call_goes_through_repair,
     ],
+    &[Backend::Local] => [ctrl_c_wins_over_the_end_of_input_that_it_causes],
     MADE => [a_full_disk_leaves_the_old_content],
     ROOTED => [a_write_keeps_mode_owner_and_links, the_kernel_checks_access_as_the_user],
     LINKS => [a_large_transfer_resumes_in_flat_memory, the_library_has_the_small_calls],
@@ -90,8 +91,6 @@ fn a_write_whose_caller_dies_leaves_the_old_content(world: &World) {
     for (signal, id) in [(Signal::INT, "interrupted"), (Signal::KILL, "killed")] {
         let mut writer = world.spawn(&["write", BOX, "f", "--id", id]);
         writer.write(&content[..6_000_000]);
-        // Waiting would close it, and the end of input could overtake the signal.
-        let _stdin = writer.child.stdin.take();
         writer.signal(signal);
         writer.child.wait().unwrap();
         assert_eq!(world.sh("cat f; echo; ls -A"), "old\nf");
@@ -101,6 +100,25 @@ fn a_write_whose_caller_dies_leaves_the_old_content(world: &World) {
     }
     world.call("write", &["f", "--id", "killed"], "other").error("id_conflict");
     assert!(world.read("f") == content);
+}
+
+fn ctrl_c_wins_over_the_end_of_input_that_it_causes(world: &World) {
+    world.up(&[]);
+    world.call("write", &["f"], "old").ok();
+    for _ in 0..10 {
+        let mut writer = world.spawn(&["write", BOX, "f"]);
+        // More than a pipe holds, so the call is under way.
+        writer.write(&[b'x'; 200_000]);
+        let stdin = writer.child.stdin.take().unwrap();
+        wait_until("the input to be read", || rustix::io::ioctl_fionread(&stdin) == Ok(0));
+        // On waking it finds the signal and the end of its input at once.
+        writer.signal(Signal::STOP);
+        rustix::process::waitpid(Some(Pid::from_child(&writer.child)), WaitOptions::UNTRACED).unwrap();
+        writer.signal(Signal::INT);
+        drop(stdin);
+        writer.signal(Signal::CONT);
+        assert_eq!((writer.finish().status, world.read("f")), (130, b"old".to_vec()));
+    }
 }
 
 fn a_full_disk_leaves_the_old_content(world: &World) {
