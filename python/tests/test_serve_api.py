@@ -107,6 +107,27 @@ def test_files_stream_in_flat_memory_and_a_cut_upload_changes_nothing(server, ap
     refused(api.get(files), 400, "invalid_argument")
 
 
+def test_a_cut_write_leaves_its_key_for_the_repeat_and_a_cut_tree_says_so(server, api):
+    def cut_and_repeat(route, body):
+        target = f"/v1/sandboxes/dev/{route}?path=cut-{route}"
+        head = f"Idempotency-Key: {route}\r\nContent-Length: {len(body)}\r\n"
+        with server.raw(f"PUT {target}", head, body[: len(body) // 2]):
+            wait_until(lambda: [entry for entry in api.log() if entry.get("id") == route])
+        wait_until(lambda: len([entry for entry in api.log() if entry.get("id") == route]) == 2)
+        return lambda: api.put(target, content=body, headers={"Idempotency-Key": route})
+
+    content = random.Random(2).randbytes(1 << 20)
+    repeat = cut_and_repeat("files", content)
+    assert ok(repeat())["size_before"] is None
+    assert ok(repeat())["size_before"] is None, "it was written twice"
+    assert api.get("/v1/sandboxes/dev/files", params={"path": "cut-files"}).content == content
+
+    tree = api.get("/v1/sandboxes/dev/tree", params={"path": "cut-files"}).content
+    error = refused(cut_and_repeat("tree", tree)(), 422, "io_error")
+    assert (error["ran"], error["retryable"]) == ("maybe", False)
+    assert "new id" in error["hint"]
+
+
 def test_a_job_s_output_resumes_with_each_byte_once(api):
     script = rf"printf 'a\303'; printf e >&2; {GATED} >/dev/null; printf '\251\377'; seq 50000; exit 4"
     api.exec(script, detach=True, id="j")

@@ -62,12 +62,10 @@ def write(task: Task) -> Message:
         try:
             return caller.fetch("PUT", _route(task, "/files"), task.payload or b"")
         except Refusal as refused:
-            if not caller.was_cut or refused.code != "guest_unavailable" or "id" in task.arguments:
-                raise
-        # The server ends a write whose content is cut short, and its key then stands for that failure.
-        caller.was_cut = False
-        keyed(task)
-        return attempt()
+            # A repeat may meet the server still giving up the attempt that was cut. The key is free after that.
+            if refused.code == "io_error" and refused.error["retryable"]:
+                raise Cut(refused.error["message"]) from None
+            raise
 
     return result(caller.repeat(attempt))
 

@@ -12,6 +12,7 @@ use super::{Done, Files};
 use crate::call::{self, Request};
 use crate::command::{Streams, check_id};
 use crate::error::{Code, Error, Ran, Result};
+use crate::journal::{Conclusion, Seen};
 use crate::receipt::{Outcome, Receipt};
 
 /// On which side a file call failed.
@@ -145,6 +146,9 @@ impl Files {
         };
         let receipt =
             receipt.map_err(|error| if changes { error } else { error.for_call(request.id(), Ran::No) })?;
+        // The worker exits with 1 when it gives up by itself, here because its input has ended too soon.
+        let input_was_cut =
+            changes && receipt.exit_code == Some(1) && received.as_ref().is_err_and(Fault::is_secondary);
         let fault = match (sent, received) {
             (_, Ok(value)) => {
                 return Ok(Done { value, generation: receipt.generation, repairs: receipt.repairs });
@@ -155,6 +159,7 @@ impl Files {
         // The files of a tree that came before the fault are written.
         let in_part = if is_upload { Ran::Maybe } else { Ran::No };
         let (error, ran) = match fault {
+            fault if fault.is_secondary() && input_was_cut => (input_cut_short(is_upload), in_part),
             fault if fault.is_secondary() => {
                 (self.interrupted(&receipt, request.keyed), if changes { Ran::Maybe } else { Ran::No })
             }
@@ -166,7 +171,23 @@ impl Files {
             Fault::Sandbox(failure) => (Error::from_guest(failure, self.sandbox.name()), in_part),
             Fault::Here(failure) => (Error::from_failure(failure), in_part),
         };
+        if input_was_cut && request.keyed && !is_upload {
+            // If the id stays taken, the next repeat comes here again.
+            let _ = self.free_id(request.id(), &error);
+        }
         Err(error.for_call(request.id(), ran).after(receipt.repairs))
+    }
+
+    /// A write that never had all its content changed nothing, so its id is left for a repeat that brings it.
+    fn free_id(&self, id: &str, error: &Error) -> Result<()> {
+        let (journal, key) = (&self.sandbox.home().journal, self.sandbox.key());
+        match (journal.call(key, id)?, journal.conclusion(key, id)?) {
+            // Another caller may have freed it, and a repeat may have it by now.
+            (Some(call), Some(Conclusion::Ended(ending, _))) if ending.exit_code == Some(1) => {
+                journal.conclude(key, &call, &Conclusion::Failed(error.clone()), Seen(true))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn interrupted(&self, receipt: &Receipt, keyed: bool) -> Error {
@@ -184,5 +205,14 @@ impl Files {
             format!("{whole} {remedy}{}", if keyed { " This id keeps giving this result." } else { "" }),
         );
         if code == Code::GuestUnavailable && !keyed { error.transient() } else { error }
+    }
+}
+
+/// For a repeat that has met the end of an earlier attempt.
+fn input_cut_short(is_upload: bool) -> Error {
+    let error = Error::new(Code::IoError, "the input of an earlier call with this id was cut short");
+    match is_upload {
+        true => error.with_hint("A part of the tree may be there. Look, then send it again with a new id."),
+        false => error.with_hint("The file is as it was. Repeat the call.").transient(),
     }
 }
