@@ -27,6 +27,10 @@ pub struct Check {
     pub detail: String,
     /// What fixes it.
     pub remedy: Option<String>,
+    /// It tried a client alone, with no host to reach.
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    is_of_client: bool,
 }
 
 impl Check {
@@ -37,7 +41,14 @@ impl Check {
             ok: result.is_ok(),
             detail: result.unwrap_or_else(|error| error.to_string()),
             remedy,
+            is_of_client: false,
         }
+    }
+
+    /// Whether it shows somewhere for a sandbox to be.
+    #[cfg(feature = "cli")]
+    pub(crate) fn found_a_place(&self) -> bool {
+        self.ok && !self.is_of_client
     }
 }
 
@@ -47,7 +58,8 @@ impl Home {
         let hasty = self.clone().with_patience(self.patience.min(AT_MOST));
         let patience = Patience::new(hasty.patience);
         let backends = backend::diagnoses(&self.path).map(async |(backend, diagnosis)| {
-            Check::new(backend, patience.within("answer", diagnosis).await)
+            let check = Check::new(backend, patience.within("answer", diagnosis).await);
+            Check { is_of_client: backend == "ssh", ..check }
         });
         let (local, backends, locations) =
             tokio::join!(hasty.try_local(), join_all(backends), self.try_locations(&patience));

@@ -153,5 +153,5 @@ pub async fn doctor(context: &Context) -> Result<u8> {
         });
         lines.collect::<Vec<_>>().join("\n")
     });
-    Ok(if checks.iter().any(|check| check.ok) { 0 } else { 125 })
+    Ok(if checks.iter().any(crate::Check::found_a_place) { 0 } else { 125 })
 }

@@ -17,6 +17,7 @@ crate::cases! {
         a_host_or_a_user_that_is_not_known_is_refused_with_no_prompt,
         what_it_cannot_enforce_is_refused_and_status_says_why,
         a_destination_is_never_an_option,
+        doctor_needs_a_host_and_not_only_a_client,
         the_users_own_config_and_jump_host_apply,
         any_home_works_and_root_can_switch_users,
         a_deleted_guest_is_put_back_and_leftovers_are_collected,
@@ -181,6 +182,19 @@ fn what_it_cannot_enforce_is_refused_and_status_says_why(world: &World) {
     assert_eq!([&status["backend"], &status["location"], &status["network"]], ["ssh", SshHost::NAME, "host"]);
     assert_has(world.cli(&["status", BOX]).ok(), "the host is its own boundary");
     world.try_up(Image::BusyBox, &["--ssh", "root@lab.invalid", "--recreate"]).error("spec_conflict");
+}
+
+fn doctor_needs_a_host_and_not_only_a_client(world: &World) {
+    // With this for a guest no local sandbox starts, and there is no engine and no cluster.
+    world.file(&format!("cofferdam-guest-{}", std::env::consts::ARCH), "");
+    let doctor = || {
+        let mut command = world.command(&["doctor", "--json"]);
+        Running::spawn(command.env("COFFERDAM_GUEST_DIR", world.path(""))).finish()
+    };
+    let alone = doctor();
+    assert_eq!((alone.status, &alone.json()[2]["ok"]), (125, &json!(true)), "{}", alone.text());
+    world.up(&[]);
+    doctor().ok();
 }
 
 fn a_destination_is_never_an_option(world: &World) {
