@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::home::{Home, remove_tree};
 use crate::lifecycle::OWNERSHIP;
 use crate::lock::Lock;
-use crate::record::{Life, Record};
+use crate::record::Record;
 use crate::supervisor::Patience;
 use crate::units::{millis, now_ms};
 
@@ -82,8 +82,7 @@ impl Home {
             record.abandoned_ms.is_some() && !matches!(Lock::try_take(&ownership), Ok(None))
         };
         let mut records = self.journal.in_use()?;
-        records
-            .retain(|record| record.life == Life::Removing || record.has_expired() || is_abandoned(record));
+        records.retain(|record| record.is_due_for_removal() || is_abandoned(record));
         Ok(records)
     }
 

@@ -53,6 +53,21 @@ impl Home {
         }
     }
 
+    /// As `up`, but one that is there as asked is left for its first call to repair. `up` would make its repairs
+    /// unseen, and against the sandbox's policy.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn find_or_up(&self, name: &str, spec: Spec) -> Result<Sandbox> {
+        let is_as_asked =
+            |record: &Record| record.is_taken_as_it_is(&spec.0) || record.differences(&spec.0).is_empty();
+        let is_usable = |record: &Record| record.life == Life::Live && record.made && !record.has_expired();
+        match self.journal.find(name)? {
+            Some(record) if is_usable(&record) && is_as_asked(&record) => {
+                Ok(Sandbox::new(self, record, None))
+            }
+            _ => self.up(name, spec).await,
+        }
+    }
+
     pub(crate) async fn up_reporting(
         &self,
         name: &str,
@@ -65,9 +80,7 @@ impl Home {
         self.sweep().await;
         let record = loop {
             match self.journal.find(name)?.filter(|record| record.life != Life::Removed) {
-                Some(record) if record.life == Life::Removing || record.has_expired() => {
-                    self.destroy(&record).await?
-                }
+                Some(record) if record.is_due_for_removal() => self.destroy(&record).await?,
                 Some(record) => break record,
                 None => {
                     let draft = draft(name, spec.clone());
@@ -82,8 +95,7 @@ impl Home {
                 }
             }
         };
-        let takes_it_as_it_is = spec.only_points_at(&record.spec) && !record.has_network_against(&spec);
-        let spec = if takes_it_as_it_is { record.spec.clone() } else { spec };
+        let spec = if record.is_taken_as_it_is(&spec) { record.spec.clone() } else { spec };
         let differences = record.differences(&spec);
         if !recreate && !differences.is_empty() {
             return Err(Error::new(

@@ -98,6 +98,10 @@ impl Record {
         self.expires_ms().is_some_and(|at| at <= now_ms())
     }
 
+    pub fn is_due_for_removal(&self) -> bool {
+        self.life == Life::Removing || (self.life == Life::Live && self.has_expired())
+    }
+
     /// A path in the sandbox in full. A relative one starts at the workspace.
     pub fn path(&self, path: &str) -> String {
         let full: std::path::PathBuf =
@@ -106,8 +110,13 @@ impl Record {
     }
 
     /// Whether `spec` asks for no network, and this sandbox has one.
-    pub fn has_network_against(&self, spec: &Options) -> bool {
+    fn has_network_against(&self, spec: &Options) -> bool {
         spec.forbids_network() && self.layout.network != "none"
+    }
+
+    /// Whether `spec` says no more than where this sandbox is.
+    pub fn is_taken_as_it_is(&self, spec: &Options) -> bool {
+        spec.only_points_at(&self.spec) && !self.has_network_against(spec)
     }
 
     /// The long names of the options by which this sandbox is not what `spec` asks for.

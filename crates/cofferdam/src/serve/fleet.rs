@@ -15,7 +15,7 @@ use super::tenants::Tenant;
 use super::{Policy, locked};
 use crate::error::{Code, Error, Result};
 use crate::home::random_id;
-use crate::record::{Life, Record};
+use crate::record::Record;
 use crate::spec::{Options, check_name};
 use crate::supervisor::Patience;
 use crate::text::suggest;
@@ -270,10 +270,4 @@ pub struct Order {
     pub spec: Result<Spec>,
     pub is_blank: bool,
     pub recreate: bool,
-}
-
-impl Record {
-    pub(super) fn is_due_for_removal(&self) -> bool {
-        self.life == Life::Removing || (self.life == Life::Live && self.has_expired())
-    }
 }

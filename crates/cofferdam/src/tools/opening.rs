@@ -7,8 +7,6 @@ use tokio::task::JoinHandle;
 
 use super::Session;
 use crate::error::{Code, Error, Result};
-use crate::record::{Life, Record};
-use crate::spec::Options;
 use crate::{Home, Sandbox, Spec};
 
 pub struct Opening {
@@ -43,22 +41,12 @@ impl Attempt {
 
 async fn open(home: &Home, name: Option<&str>, spec: Spec) -> Result<Sandbox> {
     let Some(name) = name else { return home.create(spec).await };
-    let is_as_asked =
-        |record: &Record| spec.0 == Options::default() || record.differences(&spec.0).is_empty();
-    // `up` would make its repairs unseen, and against the sandbox's policy.
-    match home.journal.find(name)? {
-        Some(record)
-            if record.life == Life::Live && record.made && !record.has_expired() && is_as_asked(&record) =>
-        {
-            home.sandbox(name)
-        }
-        _ => home.up(name, spec).await.map_err(|error| match error.code() {
-            Code::SpecConflict => error.with_hint(format!(
-                "To apply the new options on the same workspace, run `cofferdam up {name} --recreate` with all that it should have."
-            )),
-            _ => error,
-        }),
-    }
+    home.find_or_up(name, spec).await.map_err(|error| match error.code() {
+        Code::SpecConflict => error.with_hint(format!(
+            "To apply the new options on the same workspace, run `cofferdam up {name} --recreate` with all that it should have."
+        )),
+        _ => error,
+    })
 }
 
 impl Opening {

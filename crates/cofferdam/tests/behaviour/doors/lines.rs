@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 
 use super::Agent;
 use crate::cases;
-use crate::process::{Running, assert_has};
+use crate::process::{Running, actions, assert_has};
 use crate::world::{BOX, Backend, MADE, World, await_sleeper, sleepers};
 
 cases! {
     MADE => [an_unnamed_sandbox_answers_all_and_goes_away],
     &[Backend::Local] => [
         a_bad_line_gets_an_error_and_the_stream_goes_on,
+        options_that_change_nothing_leave_the_repair_to_the_first_call,
         calls_overlap_and_one_can_be_cancelled,
         a_signal_or_a_closed_stdout_ends_the_commands,
         a_sandbox_that_cannot_be_made_fails_each_call,
@@ -34,6 +35,14 @@ fn an_unnamed_sandbox_answers_all_and_goes_away(world: &World) {
         assert_eq!(answer["result"]["stdout"]["text"], format!("{}\n", answer["id"]));
     }
     world.assert_nothing_left();
+}
+
+fn options_that_change_nothing_leave_the_repair_to_the_first_call(world: &World) {
+    world.up(&[]);
+    world.cli(&["stop", BOX]).ok();
+    let running = world.spawn(&["call", BOX, "--start-timeout", "1m"]);
+    let answer = running.finish_with(br#"{"id": 1, "tool": "exec", "args": {"command": "true"}}"#).json();
+    assert_eq!(actions(&answer["result"]), ["restarted"]);
 }
 
 fn a_bad_line_gets_an_error_and_the_stream_goes_on(world: &World) {
