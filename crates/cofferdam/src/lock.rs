@@ -1,11 +1,18 @@
-//! Locks between processes. The kernel releases one when its holder dies, however it dies.
+//! Locks, between processes and between threads.
 
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Error, Result};
 
+/// A panic under a mutex ends one call, and must not end all the later ones too.
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Between processes. The kernel releases it when its holder dies, however it dies.
 pub struct Lock(File);
 
 impl Lock {

@@ -1,4 +1,4 @@
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use cofferdam_guest::protocol::{Answer, Event, Question};
@@ -11,7 +11,7 @@ use crate::home::Home;
 use crate::jobs::Job;
 use crate::journal::Seen;
 use crate::link::Break;
-use crate::lock::Lock;
+use crate::lock::{Lock, locked};
 use crate::receipt::{Action, Receipt, Repair};
 use crate::record::Record;
 use crate::spec::RepairPolicy;
@@ -130,7 +130,7 @@ impl Sandbox {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.shared.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.shared.state)
     }
 
     /// The open link, or else why the last one broke.

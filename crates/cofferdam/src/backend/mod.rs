@@ -25,7 +25,7 @@ use crate::command::{Sink, Source};
 use crate::error::{Error, Result};
 use crate::home::Notifier;
 use crate::record::{Layout, Record};
-use crate::spec::{CAPABILITIES, Options};
+use crate::spec::{CAPABILITIES, DEFAULT_SHM_SIZE, Options};
 use crate::status::PublishedPort;
 
 #[cfg(not(feature = "kubernetes"))]
@@ -53,6 +53,25 @@ mod labels {
     pub const NAME: &str = "cofferdam.name";
 }
 
+/// The options that only a place of Cofferdam's own making can have.
+const OF_AN_OWN_BOUNDARY: &[&str] = &[
+    "no-persist",
+    "volume",
+    "memory",
+    "cpus",
+    "pids-limit",
+    "shm-size",
+    "read-only",
+    "cap-add",
+    "cap-drop",
+    "runtime",
+    "platform",
+    "publish",
+    "setup-network",
+    "image-entrypoint",
+];
+/// Where neither the spec nor the image names one.
+const DEFAULT_WORKSPACE: &str = "/workspace";
 /// With no PID 1 of ours to stop, a guest leaves by itself.
 const UNUSED_MS: u64 = 24 * 3_600_000;
 
@@ -299,7 +318,7 @@ fn withheld_in_container(spec: &Options) -> u64 {
 /// their writer, so by default they must never be able to fill it.
 fn sizes_in_memory(spec: &Options) -> (u64, u64) {
     let within_memory = |bytes: u64| spec.memory.map_or(bytes, |memory| bytes.min(memory / 4));
-    (spec.shm_size.unwrap_or(within_memory(64 << 20)), within_memory(256 << 20))
+    (spec.shm_size.unwrap_or(within_memory(DEFAULT_SHM_SIZE)), within_memory(256 << 20))
 }
 
 fn capability_bit(name: &str) -> u64 {

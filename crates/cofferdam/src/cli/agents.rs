@@ -1,6 +1,6 @@
 //! `call` and `mcp`: the tools on stdin and stdout.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use clap::{Args, Subcommand};
 use rmcp::ServiceExt;
@@ -12,6 +12,7 @@ use tokio::sync::RwLock;
 use super::Context;
 use super::arguments::SandboxOptions;
 use crate::error::{Error, Result};
+use crate::lock::locked;
 use crate::tools::{Audience, Format, MAX_REQUEST, Opening, Rights, Session, Set, TOOLS, Tool};
 use crate::{CancellationToken, Spec, lines, mcp};
 
@@ -59,7 +60,7 @@ impl Door {
         let console = context.console;
         let home = context.home()?.with_notices(move |notice| {
             console.notice(&notice);
-            *activity.lock().unwrap_or_else(PoisonError::into_inner) = Some(notice.text);
+            *locked(&activity) = Some(notice.text);
         });
         context.interrupt.catch_signals();
         context.interrupt.watch_stdout();
@@ -122,7 +123,7 @@ struct Own {
 impl mcp::Source for Own {
     async fn session(&self, _: &mcp::Context) -> Result<Arc<Session>> {
         let session = self.opening.session().await;
-        self.activity.lock().unwrap_or_else(PoisonError::into_inner).take();
+        locked(&self.activity).take();
         session
     }
 
@@ -135,7 +136,7 @@ impl mcp::Source for Own {
     }
 
     fn activity(&self) -> Option<String> {
-        self.activity.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        locked(&self.activity).clone()
     }
 
     async fn around(

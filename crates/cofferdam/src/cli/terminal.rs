@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::pin::Pin;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::task::{self, Poll, ready};
 
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use super::Context;
 use super::commands::own;
+use crate::lock::locked;
 use crate::{CancellationToken, Outcome, Receipt, Result, Streams};
 
 /// Undoes what a program that was cut short may have left on: colours, a hidden cursor, the other screen,
@@ -24,7 +25,7 @@ static SAVED: Mutex<Option<Termios>> = Mutex::new(None);
 
 /// Safe to call at any time, from any way out of the program.
 pub fn restore(was_cut_short: bool) {
-    if let Some(modes) = SAVED.lock().unwrap_or_else(PoisonError::into_inner).take() {
+    if let Some(modes) = locked(&SAVED).take() {
         let _ = tcsetattr(io::stdin(), OptionalActions::Now, &modes);
         if was_cut_short && io::stdout().is_terminal() {
             let _ = io::stdout().write_all(RESET.as_bytes());
@@ -55,7 +56,7 @@ impl Attachment {
             streams.stdin = Some(Box::new(stdin));
             return Self(());
         };
-        *SAVED.lock().unwrap_or_else(PoisonError::into_inner) = Some(modes.clone());
+        *locked(&SAVED) = Some(modes.clone());
         modes.make_raw();
         let _ = tcsetattr(io::stdin(), OptionalActions::Now, &modes);
         let (sizes, receiver) = watch::channel(size().unwrap_or(crate::command::DEFAULT_TERMINAL));

@@ -7,7 +7,7 @@ use super::store::Usage;
 use crate::Spec;
 use crate::error::{Code, Error, Result};
 use crate::spec::file::{self, Setting};
-use crate::spec::{Kind, Network, Options};
+use crate::spec::{DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Kind, Network, Options};
 use crate::text::clip;
 
 /// The options that reach nothing of the server's and add no privilege. Any other, a later release's too, is closed
@@ -47,10 +47,10 @@ fn unless_given(name: &str, spec: &Options) -> f64 {
     let has = |option| spec.first_set(&[option]).is_some();
     match name {
         "pids-limit" if !has("ssh") => spec.process_limit() as f64,
-        "shm-size" if !has("ssh") => (64 << 20).into(),
+        "shm-size" if !has("ssh") => DEFAULT_SHM_SIZE as f64,
         "pids-limit" | "shm-size" => 0.0,
         "storage-size" if !has("kubernetes") => 0.0,
-        "storage-size" => (10_u64 << 30) as f64,
+        "storage-size" => DEFAULT_STORAGE_SIZE as f64,
         _ => f64::INFINITY,
     }
 }

@@ -9,12 +9,13 @@ use serde_json::Value;
 use tokio::sync::{OwnedMutexGuard, OwnedRwLockReadGuard, RwLock};
 use tokio::time::Instant;
 
+use super::Policy;
 use super::pool::Pool;
 use super::store::{Claim, Store, Usage};
 use super::tenants::Tenant;
-use super::{Policy, locked};
 use crate::error::{Code, Error, Result};
 use crate::home::random_id;
+use crate::lock::locked;
 use crate::record::Record;
 use crate::spec::{Options, check_name};
 use crate::supervisor::Patience;

@@ -23,6 +23,7 @@ use super::listener::Known;
 use super::reply::{Refusal, Reply};
 use super::tenants::Caller;
 use crate::error::{Code, Error, Result};
+use crate::lock::locked;
 use crate::text::clip;
 use crate::tools;
 
@@ -124,7 +125,7 @@ impl Asked {
     }
 
     pub fn take_body(&self) -> Lingering {
-        super::locked(&self.body).hand_over()
+        locked(&self.body).hand_over()
     }
 
     pub fn declared_length(&self) -> u64 {

@@ -9,8 +9,9 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::store::Claim;
-use super::{Service, locked, pool};
+use super::{Service, pool};
 use crate::error::Result;
+use crate::lock::locked;
 use crate::record::Life;
 use crate::{RepairPolicy, State};
 

@@ -12,9 +12,9 @@ use prometheus_client::registry::Registry;
 use serde_json::Value;
 
 use super::fleet::Fleet;
-use super::locked;
 use crate::Home;
 use crate::error::Result;
+use crate::lock::locked;
 use crate::receipt::name_of;
 
 type Labels<const N: usize> = [(&'static str, String); N];

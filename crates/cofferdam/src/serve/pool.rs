@@ -8,9 +8,10 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::sync::Notify;
 
-use super::{Service, locked};
+use super::Service;
 use crate::error::Result;
 use crate::home::random_id;
+use crate::lock::locked;
 use crate::spec::Options;
 use crate::{Sandbox, Spec};
 

@@ -8,9 +8,9 @@ use std::time::Duration;
 use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior, params};
 use serde::Serialize;
 
-use super::locked;
 use crate::Home;
 use crate::error::{Code, Error, Result};
+use crate::lock::locked;
 use crate::spec::Options;
 use crate::units::{now_ms, timestamp};
 

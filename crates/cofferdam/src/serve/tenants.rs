@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex};
 use governor::{DefaultDirectRateLimiter, RateLimiter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::Store;
 use super::policy::{Policy, Quota};
 use super::reply::Refusal;
-use super::{Store, locked};
 use crate::CancellationToken;
 use crate::error::{Code, Error, Result};
+use crate::lock::locked;
 use crate::text::digest;
 
 pub const DEFAULT_TENANT: &str = "default";

@@ -29,6 +29,9 @@ use crate::text::{choose, suggest};
 const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const DEFAULT_PROCESS_LIMIT: u64 = 2_048;
 
+pub(crate) const DEFAULT_SHM_SIZE: u64 = 64 << 20;
+#[cfg(any(feature = "kubernetes", feature = "serve"))]
+pub(crate) const DEFAULT_STORAGE_SIZE: u64 = 10 << 30;
 const OF_A_POD: &[&str] =
     &["context", "namespace", "storage-class", "storage-size", "node-selector", "pull-secret"];
 /// These say where a sandbox is to be found.

@@ -1,12 +1,13 @@
 //! A door's sandbox, made in the background so that the door can answer meanwhile.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::Session;
 use crate::error::{Code, Error, Result};
+use crate::lock::locked;
 use crate::{Home, Sandbox, Spec};
 
 pub struct Opening {
@@ -58,7 +59,7 @@ impl Opening {
     }
 
     fn attempt(&self) -> MutexGuard<'_, Attempt> {
-        self.attempt.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.attempt)
     }
 
     /// Waits for the attempt under way, and begins none.

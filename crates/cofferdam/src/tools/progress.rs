@@ -1,12 +1,13 @@
 //! The latest line that a command printed, for a caller who shows progress.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::io::AsyncWrite;
 use tokio_util::io::InspectWriter;
 
 use super::Watcher;
 use crate::Streams;
+use crate::lock::locked;
 
 const KEPT: usize = 200;
 
@@ -15,7 +16,7 @@ pub struct Progress(Mutex<Vec<u8>>);
 
 impl Progress {
     fn tail(&self) -> MutexGuard<'_, Vec<u8>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     pub fn last_line(&self) -> Option<String> {

@@ -6,29 +6,12 @@ use bollard::query_parameters::ListContainersOptions;
 use cofferdam_guest::protocol::{MAGIC, names};
 
 use super::{Container, classify, exec, image};
-use crate::backend::{Backend, Description, Found, Leftover, Site, Stop, Stream, UNUSED_MS, guest_program};
+use crate::backend::{
+    Backend, Description, Found, Leftover, OF_AN_OWN_BOUNDARY, Site, Stop, Stream, UNUSED_MS, guest_program,
+};
 use crate::error::{Code, Error, Result};
 use crate::record::{Layout, Record};
 use crate::text::suggest;
-
-const FIXED_AT_CREATION: &[&str] = &[
-    "no-persist",
-    "volume",
-    "memory",
-    "cpus",
-    "pids-limit",
-    "shm-size",
-    "read-only",
-    "cap-add",
-    "cap-drop",
-    "runtime",
-    "platform",
-    "publish",
-    "network",
-    "setup-network",
-    "allow-setuid",
-    "image-entrypoint",
-];
 
 /// Writes stdin to "$2" with mode "$3", after making the folders up to "$1".
 const INSTALL: &str = r#"umask 066 && mkdir -p "$1" && rm -f "$2" && cat > "$2" && chmod "$3" "$2""#;
@@ -152,7 +135,7 @@ impl Backend for Adopted {
 
     async fn plan(&self) -> Result<Layout> {
         let (spec, engine) = (&self.0.site.record.spec, &self.0.engine);
-        if let Some(option) = spec.first_set(FIXED_AT_CREATION) {
+        if let Some(option) = spec.first_set(&[OF_AN_OWN_BOUNDARY, &["network", "allow-setuid"]].concat()) {
             return Err(Error::new(
                 Code::Unsupported,
                 format!("--{option} cannot be set on a container that exists"),

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use bollard::errors::Error as EngineError;
 use bollard::models::{ContainerInspectResponse, SystemInfo};
@@ -11,6 +11,7 @@ use tokio::sync::OnceCell;
 
 use super::{Endpoint, over_ssh};
 use crate::error::{Code, Error, Result};
+use crate::lock::locked;
 
 /// Callers set the deadlines.
 const NO_TIMEOUT_SECONDS: u64 = 365 * 86_400;
@@ -44,11 +45,11 @@ impl Engine {
     }
 
     pub fn agreed(&self) -> Option<Agreed> {
-        self.agreed.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        locked(&self.agreed).clone()
     }
 
     fn set_agreed(&self, agreed: Option<Agreed>) {
-        *self.agreed.lock().unwrap_or_else(PoisonError::into_inner) = agreed;
+        *locked(&self.agreed) = agreed;
     }
 
     fn connect(&self) -> Result<Docker, EngineError> {

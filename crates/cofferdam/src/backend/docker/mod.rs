@@ -12,7 +12,7 @@ mod inventory;
 mod over_ssh;
 mod owned;
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use bollard::models::{ContainerState, ContainerStateStatusEnum};
 use bollard::query_parameters::{ContainerArchiveInfoOptions, UploadToContainerOptions};
@@ -25,8 +25,12 @@ pub use self::diagnosis::diagnose;
 use self::endpoint::Endpoint;
 use self::engine::{Agreed, Engine};
 pub use self::owned::Owned;
-use super::{Description, Found, SHARES_NETWORK, Site, Stop, Stream, caller, exposure, guest_program};
+use super::{
+    DEFAULT_WORKSPACE, Description, Found, SHARES_NETWORK, Site, Stop, Stream, caller, exposure,
+    guest_program,
+};
 use crate::error::{Error, Result};
+use crate::lock::locked;
 use crate::record::{Layout, Record};
 
 /// The journal stores this as JSON: fields may be added, and never renamed.
@@ -67,8 +71,7 @@ impl Container {
     }
 
     fn placement(&self) -> Placement {
-        let (agreed, placement) =
-            (self.engine.agreed(), self.placement.lock().unwrap_or_else(PoisonError::into_inner));
+        let (agreed, placement) = (self.engine.agreed(), locked(&self.placement));
         Placement {
             is_podman: agreed.as_ref().map_or(placement.is_podman, |agreed| agreed.is_podman),
             api: agreed.map(|agreed| agreed.api),
@@ -102,7 +105,7 @@ impl Container {
     }
 
     fn change(&self, change: impl FnOnce(&mut Placement)) {
-        change(&mut self.placement.lock().unwrap_or_else(PoisonError::into_inner));
+        change(&mut locked(&self.placement));
     }
 
     fn id(&self) -> Result<String> {
@@ -137,7 +140,7 @@ impl Container {
         // The image's HOME is its own user's.
         let env = pairs.filter(|(name, _)| *name != "HOME" || user_name.is_none());
         Ok(Layout {
-            workspace: spec.workdir.clone().or(workdir).unwrap_or_else(|| "/workspace".into()),
+            workspace: spec.workdir.clone().or(workdir).unwrap_or_else(|| DEFAULT_WORKSPACE.into()),
             env: env.map(|(name, value)| (name.into(), value.into())).collect(),
             user,
             user_name,

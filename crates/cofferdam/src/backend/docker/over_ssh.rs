@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bollard::errors::Error as EngineError;
 use bollard::{BollardRequest, ClientVersion, Docker};
@@ -15,6 +15,7 @@ use hyper_util::rt::TokioIo;
 use crate::backend::script::Script;
 use crate::backend::ssh::{Client, Destination};
 use crate::error::{Code, Error};
+use crate::lock::locked;
 
 struct Transport<B> {
     client: Client,
@@ -67,12 +68,12 @@ where
             }
             response => response?,
         };
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner).push(connection);
+        locked(&self.idle).push(connection);
         Ok(response)
     }
 
     fn take_idle(&self) -> Option<SendRequest<B>> {
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle = locked(&self.idle);
         idle.retain(|connection| !connection.is_closed());
         let ready = idle.iter().position(SendRequest::is_ready)?;
         Some(idle.swap_remove(ready))

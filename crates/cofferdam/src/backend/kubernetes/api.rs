@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Debug;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use futures_util::{StreamExt, TryStreamExt};
 use k8s_openapi::NamespaceResourceScope;
@@ -18,6 +18,7 @@ use super::objects::CONTAINER;
 use crate::backend::script::{BOOTSTRAP, Ran, Script};
 use crate::backend::{Stream, causes};
 use crate::error::{Code, Error, Result};
+use crate::lock::locked;
 
 /// kube's own are 1 KiB.
 const PIPE_BYTES: usize = 256 << 10;
@@ -49,7 +50,7 @@ impl<K> Object for K where
 /// A client lives on the runtime that made it.
 fn clients() -> MutexGuard<'static, HashMap<(Cluster, Id), Client>> {
     static CLIENTS: LazyLock<Mutex<HashMap<(Cluster, Id), Client>>> = LazyLock::new(Mutex::default);
-    CLIENTS.lock().unwrap_or_else(PoisonError::into_inner)
+    locked(&CLIENTS)
 }
 
 fn status_of(error: &kube::Error) -> Option<u16> {

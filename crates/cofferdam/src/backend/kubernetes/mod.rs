@@ -8,7 +8,7 @@ mod objects;
 mod start;
 mod state;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -25,8 +25,12 @@ use self::cluster::Cluster;
 pub use self::diagnosis::diagnose;
 use self::objects::{Objects, secret_name};
 use super::script::Script;
-use super::{Backend, Description, Found, Leftover, Site, Stop, Stream, labels, withheld_in_container};
+use super::{
+    Backend, DEFAULT_WORKSPACE, Description, Found, Leftover, Site, Stop, Stream, labels,
+    withheld_in_container,
+};
 use crate::error::{Code, Error, Result};
+use crate::lock::locked;
 use crate::record::{Layout, Record, Root};
 use crate::spec::{Network, Options, Source};
 
@@ -88,7 +92,7 @@ fn refuse_what_a_pod_cannot_have(spec: &Options) -> Result<()> {
 
 impl Sandbox {
     fn state(&self) -> MutexGuard<'_, (Charter, bool)> {
-        self.charter.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.charter)
     }
 
     fn charter(&self) -> Charter {
@@ -271,7 +275,7 @@ impl Backend for Sandbox {
             },
             true,
         );
-        let workspace = spec.workdir.clone().unwrap_or_else(|| "/workspace".into());
+        let workspace = spec.workdir.clone().unwrap_or_else(|| DEFAULT_WORKSPACE.into());
         let is_mounted = spec.mount_over(&workspace).is_some();
         Ok(Layout {
             workspace,

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::charter::Charter;
 use crate::backend::{container_capabilities, labels, sizes_in_memory};
 use crate::error::{Error, Result};
-use crate::spec::{Network, Pull, Source};
+use crate::spec::{DEFAULT_STORAGE_SIZE, Network, Pull, Source};
 use crate::text::digest;
 
 pub const CONTAINER: &str = "sandbox";
@@ -21,7 +21,6 @@ pub const CHARTER: &str = "sandbox.json";
 pub const INSTALLED: &str = "cofferdam.guest";
 /// In the guest's folder: a part of the claim, where results wait for the next pod.
 pub const RESULTS: &str = "private/results-folder";
-const STORAGE_BYTES: u64 = 10 << 30;
 
 /// The nearest that the cluster's names and labels come to a sandbox's name.
 fn plain(name: &str) -> String {
@@ -78,7 +77,7 @@ impl Objects<'_> {
         let body = json!({"spec": {
             "accessModes": ["ReadWriteOnce"],
             "storageClassName": spec.storage_class,
-            "resources": {"requests": {"storage": spec.storage_size.unwrap_or(STORAGE_BYTES).to_string()}},
+            "resources": {"requests": {"storage": spec.storage_size.unwrap_or(DEFAULT_STORAGE_SIZE).to_string()}},
         }});
         self.object(self.name(), body)
     }

@@ -7,10 +7,10 @@ use std::path::Path;
 
 use cofferdam_guest::protocol::{Bind, FOLDER, LocalPlan, Origin};
 
-use crate::backend::{SHARES_NETWORK, Site, caller, exposure, withheld_capabilities};
+use crate::backend::{DEFAULT_WORKSPACE, SHARES_NETWORK, Site, caller, exposure, withheld_capabilities};
 use crate::error::{Code, Error, Result};
 use crate::record::Layout;
-use crate::spec::{Network, Pull, Source};
+use crate::spec::{DEFAULT_SHM_SIZE, Network, Pull, Source};
 
 /// In the sandbox's folder: what a container would keep in its writable layer, and the workspace.
 pub const ROOT: &str = "root";
@@ -99,7 +99,7 @@ pub fn layout(site: &Site) -> Result<Layout> {
             return Err(unsupported(format!("the network {name:?}")).with_hint("Choose none, on or host."));
         }
     };
-    let workspace = spec.workdir.clone().unwrap_or_else(|| "/workspace".into());
+    let workspace = spec.workdir.clone().unwrap_or_else(|| DEFAULT_WORKSPACE.into());
     if PROGRAMS.iter().chain(&["/etc", "/dev"]).any(|system| workspace == *system) {
         return Err(unsupported(format!("its workspace hide {workspace}"))
             .with_hint("Choose a path such as /workspace."));
@@ -216,6 +216,6 @@ pub fn build(site: &Site, share_network: bool) -> Result<LocalPlan> {
         files: identity_files(site),
         share_network,
         process_limit: record.spec.process_limit(),
-        shm_bytes: record.spec.shm_size.unwrap_or(64 << 20),
+        shm_bytes: record.spec.shm_size.unwrap_or(DEFAULT_SHM_SIZE),
     })
 }

@@ -8,7 +8,7 @@
 
 mod client;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -17,28 +17,14 @@ use serde::{Deserialize, Serialize};
 
 pub use self::client::{Client, Destination, diagnose};
 use super::script::{RECEIVE, Ran, Script, Survey, escaped};
-use super::{Backend, Description, Found, Leftover, Site, Stop, Stream, UNUSED_MS, guest_program};
+use super::{
+    Backend, Description, Found, Leftover, OF_AN_OWN_BOUNDARY, Site, Stop, Stream, UNUSED_MS, guest_program,
+};
 use crate::error::{Code, Error, Result};
+use crate::lock::locked;
 use crate::record::{Layout, Record, Root};
 use crate::spec::Network;
 use crate::text::digest;
-
-const NEEDS_A_BOUNDARY: &[&str] = &[
-    "no-persist",
-    "volume",
-    "memory",
-    "cpus",
-    "pids-limit",
-    "shm-size",
-    "read-only",
-    "cap-add",
-    "cap-drop",
-    "runtime",
-    "platform",
-    "publish",
-    "setup-network",
-    "image-entrypoint",
-];
 
 /// The status of `host.sh` when the guest's program is not there.
 const NO_GUEST: u8 = 66;
@@ -85,7 +71,7 @@ impl Host {
     }
 
     fn placement(&self) -> MutexGuard<'_, Placement> {
-        self.placement.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.placement)
     }
 
     fn script(&self, action: &str, folder: &str, argument: &str) -> Script {
@@ -141,7 +127,7 @@ impl Host {
         let refused = match &spec.network {
             Network::Named(name) => Some(format!("network {name}")),
             _ if spec.user.as_deref() == Some("host") => Some("user host".into()),
-            _ => spec.first_set(NEEDS_A_BOUNDARY),
+            _ => spec.first_set(OF_AN_OWN_BOUNDARY),
         };
         refused.map_or(Ok(()), |option| {
             Err(Error::new(

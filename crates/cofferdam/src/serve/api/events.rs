@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio_util::io::{CopyToBytes, SinkWriter};
 
 use crate::command::{Position, Sink};
-use crate::serve::locked;
+use crate::lock::locked;
 use crate::tools::Watcher;
 use crate::{CancellationToken, Streams};
 

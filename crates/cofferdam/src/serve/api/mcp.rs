@@ -25,7 +25,7 @@ use crate::{Action, Loss, Repair, Spec};
 pub struct Choice {
     /// The sandbox that the tools work in; mcp by default. It is made with the policy's defaults if need be.
     sandbox: Option<String>,
-    /// Which tools are listed, with commas: standard, pentagi or paths.
+    /// Which tools are listed, with commas: standard, desktop, pentagi or paths.
     tools: Option<String>,
 }
 
@@ -35,7 +35,10 @@ pub async fn serve(mut asked: Asked) -> Reply {
     crate::spec::check_name(&name)?;
     let sets = tools.as_deref().unwrap_or("standard").split(',').map(|set| {
         <Set as clap::ValueEnum>::from_str(set, true).map_err(|_| {
-            Error::invalid(format!("{set:?} is no set of tools"), "Choose from: standard, pentagi, paths.")
+            Error::invalid(
+                format!("{set:?} is no set of tools"),
+                "Choose from: standard, desktop, pentagi, paths.",
+            )
         })
     });
     let (sets, service) = (sets.collect::<Result<Vec<_>>>()?, asked.service.clone());
