@@ -88,6 +88,12 @@ impl Case<'_> {
     fn judge_output(&self, receipt: &Receipt, stream: usize, output: &Output) -> Result<(), String> {
         let (plan, is_lost) = (&self.command.plan, receipt.outcome == "lost");
         let whole = plan.output(stream);
+        // A shell may tell of a child that a signal has ended.
+        let before_notice =
+            ["Terminated\n", "Killed\n"].iter().find_map(|notice| output.text.strip_suffix(notice));
+        if let Some(own) = before_notice.filter(|_| stream == 1 && receipt.outcome != "exited") {
+            return require(whole.starts_with(own), "output that it did not write");
+        }
         require(self.testimony.began > 0 || output.bytes == 0, "output, but it never began")?;
         require(
             is_lost || self.testimony.wrote == 0 || output.bytes == whole.len(),

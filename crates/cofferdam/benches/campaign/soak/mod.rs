@@ -47,9 +47,11 @@ impl Soak {
             records.faults.append(&mut faults);
             report.violations.extend(check(&records));
             faults = records.faults;
-            let values = soak.samples.last().into_iter().flat_map(|sample| &sample.readings);
-            let values: Vec<_> = values.map(|reading| reading.value).collect();
-            eprintln!("round {} of {ROUNDS}: {values:?}", number + 1);
+            eprintln!(
+                "round {} of {ROUNDS}: {} operations in the guest that lasts",
+                number + 1,
+                soak.lived_through
+            );
         }
         report.violations.extend(check(&Records { leftovers: stage.clear(), ..Records::default() }));
         soak
