@@ -26,6 +26,7 @@ use crate::error::{Code, Error, Result};
 /// For a TLS handshake, for a request's head, and between requests.
 const HEAD_WITHIN: Duration = Duration::from_secs(30);
 /// A client that acknowledges nothing for this long is dropped.
+#[cfg(target_os = "linux")]
 const UNREAD_FOR: Duration = Duration::from_secs(60);
 const MAX_HEAD: usize = 256 << 10;
 /// Of connections that have shown no token, the oldest is closed to let in one more.
