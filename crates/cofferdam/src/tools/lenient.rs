@@ -133,8 +133,11 @@ fn region(value: Value) -> Result<Option<Value>> {
     let parts = match value {
         Value::Array(parts) if parts.is_empty() => return Ok(None),
         Value::Array(parts) => parts,
+        Value::Object(named) if named.is_empty() => return Ok(None),
         Value::Object(named) => {
-            ["x", "y", "width", "height"].iter().filter_map(|name| named.get(*name).cloned()).collect()
+            let missing = |name| Error::invalid(format!("it has no {name}"), "Write [x, y, width, height].");
+            let part = |name| named.get(name).cloned().ok_or_else(|| missing(name));
+            ["x", "y", "width", "height"].into_iter().map(part).collect::<Result<_>>()?
         }
         text => vec![text],
     };
@@ -232,6 +235,7 @@ mod tests {
                 json!({"path": "null", "content": "\"x\""}),
                 json!({"path": "null", "content": "\"x\""}),
             ),
+            ("screenshot", json!({"region": {}}), json!({})),
             ("job", json!({"action": " Send", "key": "["}), json!({"action": "send", "key": ["["]})),
         ];
         for (tool, given, wanted) in cases {
@@ -251,6 +255,7 @@ mod tests {
             ("exec", json!([1]), "Write {"),
             ("forward", json!({"port": 70_000}), "from 1 to 65535"),
             ("job", json!({"action": "wiat"}), "\"wait\""),
+            ("screenshot", json!({"region": {"left": 1, "top": 2}}), "[x, y, width, height]"),
             ("write_file", json!({"path": "a"}), "content: "),
         ];
         for (tool, given, hint) in cases {
