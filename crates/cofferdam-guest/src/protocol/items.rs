@@ -18,7 +18,7 @@ pub fn check_count(mut cbor: &[u8]) -> Result<(), Violation> {
         let content = match small {
             _ if !is_string => 0,
             ..24 => small.into(),
-            _ => number.iter().fold(0, |length, byte| length << 8 | usize::from(*byte)),
+            _ => number.iter().fold(0, |length, byte| (length << 8) | usize::from(*byte)),
         };
         cbor = rest.get(content..).unwrap_or_default();
     }

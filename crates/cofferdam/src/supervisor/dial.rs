@@ -55,8 +55,6 @@ impl Dialer {
             sleep(patience.left().min(GREETING)).await;
             Symptom::Silent(self.silent_since.insert(since).elapsed())
         };
-        // A guest that floods would use up each turn of this task, and the timers would never be looked at.
-        let giving_up = tokio::task::coop::unconstrained(giving_up);
         let attempt = tokio::select! {
             biased;
             attempt = attempt => attempt,
