@@ -1,6 +1,7 @@
 //! The backend for Docker and Podman, for containers that Cofferdam makes and for those that the user already has.
 
 mod adopted;
+mod archive;
 mod config;
 mod diagnosis;
 mod direct;
@@ -163,10 +164,11 @@ impl Container {
             folders.into_iter().filter(|(path, _)| !path.is_empty()).map(|(path, mode)| (path, mode, None));
         let files =
             self.guest_files()?.map(|(name, mode, content)| (format!("{prefix}{name}"), mode, Some(content)));
-        let archive = archive(folders.chain(files)).map_err(|error| Error::state("pack the guest", error))?;
+        let archive =
+            archive::pieces(folders.chain(files)).map_err(|error| Error::state("pack the guest", error))?;
         let options = UploadToContainerOptions { path: into.into(), ..Default::default() };
         let id = self.id()?;
-        let body = bollard::body_full(archive.into());
+        let body = bollard::body_stream(futures_util::stream::iter(archive));
         self.engine
             .call("put the guest in the container", async |docker| {
                 docker.upload_to_container(&id, Some(options), body).await
@@ -211,26 +213,6 @@ fn runs_as_root(displaced: &str) -> String {
     format!(
         "commands run as root, so that they can write to a mount (--user {displaced} keeps the image's user)"
     )
-}
-
-/// A tar archive of root's files; an entry with no content is a folder.
-fn archive(entries: impl Iterator<Item = (String, u32, Option<Bytes>)>) -> std::io::Result<Vec<u8>> {
-    let mut builder = tar::Builder::new(Vec::new());
-    for (path, mode, content) in entries {
-        let mut header = tar::Header::new_ustar();
-        header.set_entry_type(if content.is_some() {
-            tar::EntryType::Regular
-        } else {
-            tar::EntryType::Directory
-        });
-        let content = content.unwrap_or_default();
-        header.set_size(content.len() as u64);
-        header.set_mode(mode);
-        header.set_uid(0);
-        header.set_gid(0);
-        builder.append_data(&mut header, path, &content[..])?;
-    }
-    builder.into_inner()
 }
 
 /// Paused and restarting containers also say that they are running, so only the status counts.
