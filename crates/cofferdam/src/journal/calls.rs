@@ -9,6 +9,11 @@ use crate::receipt::{Outcome, Output};
 use crate::transcript::Called;
 use crate::units::now_ms;
 
+/// The plus keeps SQLite off the index of all calls.
+pub(super) const USED_SHELL: &str =
+    "SELECT 1 FROM entries WHERE sandbox = ? AND +call NOT NULL AND kind = 'call'
+                                     AND body ->> 'shell' = ? AND body ->> 'generation' < ?";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Call {
     #[serde(flatten)]
@@ -98,6 +103,11 @@ fn release_id(connection: &Connection, sandbox: i64, id: &str) -> rusqlite::Resu
         .map(drop)
 }
 
+fn mark_seen(connection: &Connection, sandbox: i64, id: &str) -> rusqlite::Result<()> {
+    let delete = "DELETE FROM open_calls WHERE sandbox = ? AND call = ? AND ended";
+    connection.execute(delete, params![sandbox, id]).map(drop)
+}
+
 fn conclude(
     connection: &Connection,
     sandbox: i64,
@@ -112,14 +122,14 @@ fn conclude(
     };
     let lost = ending.as_ref().is_some_and(|ending| ending.outcome == Outcome::Lost);
     let close = match seen {
-        Seen(true) => "DELETE FROM open_calls WHERE sandbox = ? AND call = ? RETURNING NOT ended",
-        Seen(false) => {
-            "UPDATE open_calls SET ended = 1 WHERE sandbox = ? AND call = ? AND NOT ended RETURNING 1"
-        }
+        Seen(true) => "DELETE FROM open_calls WHERE sandbox = ? AND call = ? AND NOT ended",
+        Seen(false) => "UPDATE open_calls SET ended = 1 WHERE sandbox = ? AND call = ? AND NOT ended",
     };
-    let was_open =
-        connection.prepare_cached(close)?.query_row(params![sandbox, id], |row| row.get(0)).optional()?;
-    if was_open != Some(true) {
+    let was_open = connection.prepare_cached(close)?.execute(params![sandbox, id])? > 0;
+    if !was_open {
+        if seen.0 {
+            mark_seen(connection, sandbox, id)?;
+        }
         // Whoever repaired the sandbox may have written it off, while its own caller held more of the truth.
         let replace = "UPDATE entries SET call = NULL, kind = 'superseded' WHERE sandbox = ?1 AND call = ?2
                        AND kind = 'result' AND lost AND (NOT ?3 OR length(stdout) + length(stderr) < ?4)";
@@ -196,8 +206,7 @@ impl Journal {
     }
 
     pub fn mark_seen(&self, sandbox: i64, id: &str) -> Result<()> {
-        let delete = "DELETE FROM open_calls WHERE sandbox = ? AND call = ? AND ended";
-        self.write(Synced(false), |transaction| transaction.execute(delete, params![sandbox, id]).map(drop))
+        self.write(Synced(false), |transaction| mark_seen(transaction, sandbox, id))
     }
 
     /// The newest commands whose results no caller has had.
@@ -212,10 +221,8 @@ impl Journal {
 
     /// Whether a command has run in this call's shell under an earlier guest.
     pub fn has_used_shell(&self, sandbox: i64, call: &Call) -> Result<bool> {
-        let query = "SELECT 1 FROM entries WHERE sandbox = ? AND call NOT NULL AND kind = 'call'
-                     AND body ->> 'shell' = ? AND body ->> 'generation' < ?";
         let values = params![sandbox, call.called.shell, call.generation as i64];
-        self.read(|connection| Ok(call.generation > 1 && connection.prepare(query)?.exists(values)?))
+        self.read(|connection| Ok(call.generation > 1 && connection.prepare(USED_SHELL)?.exists(values)?))
     }
 
     pub fn open_calls(&self, sandbox: i64) -> Result<Vec<Call>> {

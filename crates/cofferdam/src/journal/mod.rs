@@ -3,20 +3,24 @@
 //! Statements take microseconds, so they run on the caller's thread.
 
 mod calls;
+mod checkpoints;
 mod events;
 mod reading;
 mod sandboxes;
 mod screenshots;
 #[cfg(feature = "serve")]
 mod tailing;
+#[cfg(test)]
+mod tests;
 
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -28,10 +32,17 @@ use crate::error::{Code, Error, Result};
 const VERSION: i64 = 1;
 /// "Cofd", so that another program's database is never taken for ours.
 const APPLICATION_ID: i64 = 0x436f_6664;
+/// Every program that knows this version keeps them up to date, whether it uses them or not.
+const LATER_INDEXES: &str =
+    "CREATE INDEX IF NOT EXISTS entries_by_shell ON entries (sandbox, body ->> 'shell')
+                             WHERE kind = 'call' AND body ->> 'shell' NOT NULL";
+/// Tables and indexes, with those.
+const SCHEMA_OBJECTS: i64 = 9;
 
 pub struct Journal {
     path: PathBuf,
     connection: Mutex<Connection>,
+    writes: AtomicU64,
 }
 
 /// Whether a write must outlive a crash of the machine. Every write outlives a crash of the process.
@@ -44,9 +55,13 @@ impl Journal {
         // drop its locks, so an existing file is not opened here.
         let _ = std::fs::File::options().create_new(true).append(true).mode(0o600).open(path);
         let connection = Connection::open(path).map_err(|error| unusable(path, error))?;
-        let journal = Self { path: path.into(), connection: connection.into() };
+        let journal = Self { path: path.into(), connection: connection.into(), writes: 0.into() };
         match journal.read(identify)? {
-            (APPLICATION_ID, VERSION, _) => {}
+            (APPLICATION_ID, VERSION, SCHEMA_OBJECTS..) => {}
+            // An index only saves time, so a journal on a full disk is used without it.
+            (APPLICATION_ID, VERSION, _) => {
+                let _ = journal.write(Synced(false), |transaction| transaction.execute_batch(LATER_INDEXES));
+            }
             (0, 0, 0) => journal.create()?,
             (APPLICATION_ID, version, _) => {
                 let message =
@@ -76,6 +91,7 @@ impl Journal {
         self.write(Synced(false), |transaction| {
             if transaction.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0))? == 0 {
                 transaction.execute_batch(include_str!("schema.sql"))?;
+                transaction.execute_batch(LATER_INDEXES)?;
                 transaction.execute("INSERT INTO home VALUES (?)", [crate::home::random_id()])?;
                 transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
                 transaction.pragma_update(None, "user_version", VERSION)?;
@@ -93,17 +109,13 @@ impl Journal {
         work(&mut connection).map_err(|error| unusable(&self.path, error))
     }
 
-    fn write<T>(&self, synced: Synced, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T> {
+    fn write<T>(&self, synced: Synced, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         self.read(|connection| {
+            checkpoints::adapt(connection, self.writes.fetch_add(1, Ordering::Relaxed))?;
             if synced.0 {
                 connection.pragma_update(None, "synchronous", "FULL")?;
             }
-            let result = connection.transaction_with_behavior(TransactionBehavior::Immediate).and_then(
-                |transaction| {
-                    let result = work(&transaction)?;
-                    transaction.commit().map(|()| result)
-                },
-            );
+            let result = in_transaction(connection, work);
             if synced.0 {
                 connection.pragma_update(None, "synchronous", "NORMAL")?;
             }
@@ -112,12 +124,32 @@ impl Journal {
     }
 }
 
+/// rusqlite's own transactions compile their statements anew each time.
+fn in_transaction<T>(
+    connection: &Connection,
+    work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+) -> rusqlite::Result<T> {
+    struct UnlessCommitted<'a>(&'a Connection);
+    impl Drop for UnlessCommitted<'_> {
+        fn drop(&mut self) {
+            if !self.0.is_autocommit() {
+                let _ = self.0.execute_batch("ROLLBACK");
+            }
+        }
+    }
+    connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+    let _roll_back = UnlessCommitted(connection);
+    let result = work(connection)?;
+    connection.prepare_cached("COMMIT")?.execute([]).map(|_| result)
+}
+
 /// Sets the connection up, and reads the application id, the version and the number of tables. Writes nothing.
 fn identify(connection: &mut Connection) -> rusqlite::Result<(i64, i64, i64)> {
     connection.busy_handler(Some(wait_for_other_writer))?;
     // A checkpoint at each exit would cost a short-lived process two syncs.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 500")?;
+    connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+    checkpoints::begin(connection)?;
     let snapshot = connection.transaction()?;
     let number = |query| snapshot.query_row(query, [], |row| row.get(0));
     Ok((

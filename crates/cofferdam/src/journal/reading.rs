@@ -1,5 +1,7 @@
 //! Reading the transcript, and pruning it.
 
+use std::time::Duration;
+
 use rusqlite::{Row, params};
 
 use super::calls::conclusion;
@@ -11,7 +13,9 @@ use crate::transcript::{Called, Ended, Event, Happening};
 use crate::units::timestamp;
 
 const PAGE: usize = 200;
-const STRETCH: u64 = 10_000;
+pub(super) const STRETCH: u64 = 10_000;
+/// As long as a waiting writer sleeps at most.
+const TURN_FOR_OTHERS: Duration = Duration::from_millis(2);
 
 fn ended(call: Called, conclusion: Conclusion) -> Happening {
     let (ending, outputs, error) = match conclusion {
@@ -85,19 +89,42 @@ impl Journal {
 
     /// Deletes the transcripts of sandboxes removed before `before_ms`, and older output of those that live.
     /// Their calls stay, and what a key must give again, since an id is good until `rm`. Gives how many entries it touched.
+    ///
+    /// It takes a stretch at a time, since every process's calls wait for it meanwhile.
     pub fn prune(&self, before_ms: u64) -> Result<usize> {
-        let statements = [
-            "DELETE FROM entries WHERE sandbox IN (SELECT key FROM sandboxes WHERE removed_ms <= ?1)",
-            "UPDATE entries SET stdout = x'', stderr = x'' WHERE at_ms <= ?1 AND length(stdout) + length(stderr) > 0
+        let entries = [
+            "DELETE FROM entries WHERE seq > ?2 AND seq <= ?3
+             AND +sandbox IN (SELECT key FROM sandboxes WHERE removed_ms <= ?1)",
+            "UPDATE entries SET stdout = x'', stderr = x'' WHERE seq > ?2 AND seq <= ?3
+             AND at_ms <= ?1 AND length(stdout) + length(stderr) > 0
              AND NOT (SELECT asked.body ->> 'keyed' FROM entries asked WHERE asked.seq = entries.answers)",
+        ];
+        let the_rest = [
             "DELETE FROM open_calls WHERE ended AND NOT EXISTS (SELECT 1 FROM entries e WHERE at_ms > ?1
              AND (e.sandbox, e.call, e.kind) = (open_calls.sandbox, open_calls.call, 'result'))",
-            "DELETE FROM sandboxes WHERE removed_ms <= ?1",
+            "DELETE FROM sandboxes WHERE removed_ms <= ?1 AND NOT EXISTS (SELECT 1 FROM entries WHERE sandbox = key)",
         ];
+        let (mut touched, mut until) = (0, self.last_seq()?);
+        // Newest first, so that a reader never meets a result whose call has gone.
+        while until > 0 {
+            let after = until.saturating_sub(STRETCH);
+            let values = [before_ms, after, until].map(|number| number as i64);
+            touched += self.write(Synced(false), |transaction| {
+                entries
+                    .iter()
+                    .map(|statement| transaction.execute(statement, values))
+                    .sum::<rusqlite::Result<usize>>()
+            })?;
+            until = self.seq("SELECT coalesce(max(seq), 0) FROM entries WHERE seq <= ?", [after as i64])?;
+            if until > 0 {
+                std::thread::sleep(TURN_FOR_OTHERS);
+            }
+        }
         self.write(Synced(false), |transaction| {
-            let changed =
-                statements.iter().map(|statement| transaction.execute(statement, [before_ms as i64]));
-            Ok(changed.collect::<rusqlite::Result<Vec<_>>>()?[..2].iter().sum())
-        })
+            the_rest
+                .iter()
+                .try_for_each(|statement| transaction.execute(statement, [before_ms as i64]).map(drop))
+        })?;
+        Ok(touched)
     }
 }

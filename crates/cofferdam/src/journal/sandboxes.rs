@@ -61,7 +61,7 @@ impl Journal {
 
     pub fn load(&self, key: i64) -> Result<Option<Record>> {
         self.read(|connection| {
-            connection.query_row(&format!("{SELECT} WHERE key = ?"), [key], record).optional()
+            connection.prepare_cached(&format!("{SELECT} WHERE key = ?"))?.query_row([key], record).optional()
         })
     }
 
