@@ -173,8 +173,10 @@ impl<'a> Attempt<'a> {
         milestone: Option<Milestone>,
         follower: &mut Follower,
     ) -> Receipt {
-        let running =
-            Ending { duration_ms: follower.elapsed().as_secs_f64() * 1e3, ..Ending::new(Outcome::Running) };
+        let running = Ending {
+            duration_ms: follower.elapsed().as_micros() as f64 / 1e3,
+            ..Ending::new(Outcome::Running)
+        };
         let mut receipt =
             self.receipt(call, follower.heard.main_ended.as_ref().map_or(running, ending_of), follower);
         match milestone {

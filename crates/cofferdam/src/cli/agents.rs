@@ -17,6 +17,7 @@ use crate::tools::{Audience, Format, MAX_REQUEST, Opening, Rights, Session, Set,
 use crate::{CancellationToken, Spec, lines, mcp};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum AgentAction {
     /// Serve tool calls, one JSON line in and one out
     #[command(after_help = r#"Examples:

@@ -43,6 +43,7 @@ pub struct Arguments {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Action {
     /// Run a command in a sandbox made for this call
     #[command(after_help = "\

@@ -2,16 +2,14 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
-use std::task::{self, Poll};
 
 use rustix::process::Signal;
 use tokio::fs::File;
-use tokio::io::AsyncWrite;
 
 use super::Context;
 use super::arguments::CommandOptions;
+use super::sink::Sink;
 use super::terminal::Attachment;
 use crate::error::{Error, Result};
 use crate::{Command, Outcome, Receipt, Sandbox, Spec, Streams};
@@ -88,7 +86,7 @@ impl<'a> Stdio<'a> {
 
     fn sink(&self, stream: impl AsFd) -> Option<crate::command::Sink<'static>> {
         let file = self.shows_output.then(|| own(stream))??;
-        Some(Box::new(Sink { file, failure: self.failure.clone() }))
+        Some(Box::new(Sink::new(file, self.failure.clone())))
     }
 
     pub fn stdout(&self) -> Option<crate::command::Sink<'static>> {
@@ -147,37 +145,5 @@ impl<'a> Stdio<'a> {
         let gave_up = receipt.outcome == Outcome::Running && interrupt.cause().is_some();
         let was_interrupted = gave_up || receipt.outcome == Outcome::Cancelled || lost_reader;
         Ok(if was_interrupted { interrupt.exit_status() } else { receipt.exit_status() })
-    }
-}
-
-/// A file that remembers why writing to it failed.
-struct Sink {
-    file: File,
-    failure: Arc<OnceLock<io::Error>>,
-}
-
-impl Sink {
-    fn remember<T>(&self, poll: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
-        poll.map_err(|error| self.failure.get_or_init(|| error).kind().into())
-    }
-}
-
-impl AsyncWrite for Sink {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut task::Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        let poll = Pin::new(&mut self.file).poll_write(context, bytes);
-        self.remember(poll)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<io::Result<()>> {
-        let poll = Pin::new(&mut self.file).poll_flush(context);
-        self.remember(poll)
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_flush(context)
     }
 }

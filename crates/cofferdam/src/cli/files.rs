@@ -20,6 +20,7 @@ use crate::{Done, Edit, EntryKind, Files, Grep, Output, Part, Search, Transfer, 
 const MAX_JSON_READ: u64 = 16 << 20;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum FileAction {
     /// Write a file's bytes to stdout
     #[command(after_help = "Example:\n  cofferdam read dev src/main.py --lines 10:40")]

@@ -20,6 +20,7 @@ use crate::{Input, Job, JobStatus, Wait, units};
 const MAX_SENT: u64 = 16 << 20;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum JobAction {
     /// List jobs that live, or that ended unseen
     Jobs {

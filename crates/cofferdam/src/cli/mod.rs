@@ -12,6 +12,7 @@ mod log;
 mod sandboxes;
 #[cfg(feature = "serve")]
 mod serve;
+mod sink;
 mod terminal;
 
 use std::ffi::OsString;

@@ -12,6 +12,7 @@ use crate::serve::{DEFAULT_TENANT, Listener, Policy, Service, Store, Token, issu
 use crate::units;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum ServeAction {
     /// Serve the HTTP API, MCP and the console
     #[command(after_help = "\
@@ -42,6 +43,7 @@ COFFERDAM_TOKEN sets the token of the tenant `default`. With no token at all, on
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum TokenAction {
     /// Make a token, and show it this once
     New {
