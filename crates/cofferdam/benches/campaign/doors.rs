@@ -96,7 +96,7 @@ fn read(stream: UnixStream, limit: Duration) -> Result<String, Reply> {
 
 fn parse(text: String) -> Reply {
     let parsed = serde_json::from_str(&text).and_then(|reply: Value| match reply.get("error") {
-        Some(error) => Failure::deserialize(error).map(Reply::Error),
+        Some(error) => Box::<Failure>::deserialize(error).map(Reply::Error),
         None if reply.get("outcome").is_some() => Box::<Receipt>::deserialize(reply).map(Reply::Receipt),
         None => Done::deserialize(reply).map(Reply::Done),
     });

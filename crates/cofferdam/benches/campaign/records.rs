@@ -130,7 +130,7 @@ pub struct CallRecord {
 pub enum Reply {
     Receipt(Box<Receipt>),
     Done(Done),
-    Error(Failure),
+    Error(Box<Failure>),
     /// The campaign killed the caller.
     Killed,
     /// The campaign gave up, well after the call's bound.

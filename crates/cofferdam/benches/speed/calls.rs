@@ -1,11 +1,11 @@
-//! A healthy call, as a whole process and on a warm library handle.
+//! A healthy call by the relay, and what a call asks of the engine.
 
 use bollard::exec::StartExecResults;
 use bollard::models::ExecConfig;
 use cofferdam::Command;
 use futures_util::StreamExt;
 
-use crate::rig::{Link, Rig, Subject, succeed};
+use crate::rig::{Link, Rig, succeed};
 use crate::table::{Row, Target};
 use crate::timing::{medians, time, turn};
 
@@ -13,38 +13,26 @@ const ROUNDS: usize = 40;
 const COUNTED_CALLS: usize = 200;
 
 pub fn run(rig: &Rig) -> Vec<Row> {
-    let (direct, relay, container) =
-        (rig.subject(Link::Direct), rig.subject(Link::Relay), rig.peer_container());
+    let (relay, container, engine) = (rig.subject(Link::Relay), rig.peer_container(), rig.engine());
 
-    let process = |subject: &Subject| time(|| succeed(&mut subject.cli("exec", &["-c", "true"])));
+    let process = || time(|| succeed(&mut relay.cli("exec", &["-c", "true"])));
     let docker_exec =
         || time(|| succeed(rig.docker().command().args(["exec", &container, "sh", "-c", "true"])));
-    let [cli_direct, cli_relay, docker_exec] =
-        medians(ROUNDS, [&|| process(&direct), &|| process(&relay), &docker_exec]);
+    let [process, docker_exec] = medians(ROUNDS, [&process, &docker_exec]);
 
-    let engine = rig.engine();
-    let warm = |subject: &Subject| turn(&|| drop(subject.exec(Command::script("true"))));
+    let warm = || turn(&|| drop(relay.exec(Command::script("true"))));
     let api = || turn(&|| rig.block_on(exec_by_api(&engine, &container)).expect("an exec by the Engine API"));
-    let [warm_direct, warm_relay, api] = medians(ROUNDS / 2, [&|| warm(&direct), &|| warm(&relay), &api]);
+    let [warm, api] = medians(ROUNDS / 2, [&warm, &api]);
 
-    let (cli, by_api) = ("`cofferdam exec -c true`", "Engine API inspect, create, start, inspect");
     vec![
-        Row::timed(
-            format!("{cli}, direct"),
-            cli_direct,
-            "`docker exec`",
-            docker_exec,
-            Target::TimesFaster(10.0),
-        ),
-        Row::timed(format!("{cli}, relay"), cli_relay, "`docker exec`", docker_exec, Target::None),
-        Row::timed("Warm library call, direct", warm_direct, by_api, api, Target::TimesFaster(30.0)),
-        Row::timed("Warm library call, relay", warm_relay, by_api, api, Target::TimesFaster(30.0)),
+        Row::timed("`cofferdam exec -c true`, relay", process, "`docker exec`", docker_exec, Target::None),
+        Row::timed("Warm library call, relay", warm, "Engine API", api, Target::TimesFaster(30.0)),
         engine_requests(rig, Link::Direct),
         engine_requests(rig, Link::Relay),
     ]
 }
 
-async fn exec_by_api(engine: &bollard::Docker, container: &str) -> Result<(), bollard::errors::Error> {
+pub async fn exec_by_api(engine: &bollard::Docker, container: &str) -> Result<(), bollard::errors::Error> {
     engine.inspect_container(container, None).await?;
     let config = ExecConfig {
         cmd: Some(["sh", "-c", "true"].map(String::from).into()),

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::process::Stdio;
 
-use cofferdam_lab::memory_kib;
+use cofferdam_lab::{Pinned, memory_kib};
 
 use crate::rig::{Link, Rig, Subject};
 use crate::table::{Row, megabytes};
@@ -26,25 +26,29 @@ pub fn run(rig: &Rig) -> Vec<Row> {
 fn idle_memory(subject: &Subject, link: Link) -> [Row; 2] {
     let found = subject.processes();
     let processes = found.all();
-    assert!(!processes.is_empty(), "the guest's processes were not found");
     ["Rss", "Pss"].map(|field| {
-        let kib = |pid| {
-            let rollup =
-                std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).expect("it is still running");
-            let line = rollup
-                .lines()
-                .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))
-                .expect("the field is there");
-            line.trim_end_matches("kB").trim().parse::<u64>().expect("it is a number")
-        };
         let work = format!(
             "Idle guest, {} summed over its {} processes, {}",
             field.to_uppercase(),
             processes.len(),
             link.name()
         );
-        Row::sized(work, processes.iter().map(|process| kib(process.pid())).sum::<u64>() * 1024, 5_000_000)
+        Row::sized(work, summed_memory(processes.iter(), field), 5_000_000)
     })
+}
+
+pub fn summed_memory<'a>(processes: impl Iterator<Item = &'a Pinned>, field: &str) -> u64 {
+    let kib = |process: &Pinned| {
+        let rollup = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid()));
+        let rollup = rollup.expect("it is still running");
+        let line = rollup.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        line.expect("the field is there")
+            .trim_end_matches("kB")
+            .trim()
+            .parse::<u64>()
+            .expect("it is a number")
+    };
+    processes.map(kib).reduce(|sum, more| sum + more).expect("its processes are found") * 1024
 }
 
 fn host_memory(subject: &Subject, link: Link) -> Row {

@@ -6,7 +6,6 @@ use std::process::Command;
 use crate::rig::Rig;
 
 pub fn describe(rig: &Rig) -> String {
-    let memory_kib = field("/proc/meminfo", "MemTotal").trim_end_matches(" kB").parse().unwrap_or(0.0);
     let build = if cfg!(debug_assertions) { "debug" } else { "release" };
     let mut versions = vec![
         format!("Linux {}", rustix::system::uname().release().to_string_lossy()),
@@ -19,12 +18,16 @@ pub fn describe(rig: &Rig) -> String {
         let output = Command::new(program).arg("--version").output();
         versions.extend(output.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned()));
     }
+    format!("{}; {}.", hardware(), versions.join(", "))
+}
+
+pub fn hardware() -> String {
+    let memory_kib = field("/proc/meminfo", "MemTotal").trim_end_matches(" kB").parse().unwrap_or(0.0);
     format!(
-        "Times are medians. {} cores of {}, {:.0} GiB of memory; {}.",
+        "{} cores of {}, {:.0} GiB of memory",
         std::thread::available_parallelism().map_or(1, usize::from),
         field("/proc/cpuinfo", "model name"),
         memory_kib / f64::from(1 << 20),
-        versions.join(", "),
     )
 }
 

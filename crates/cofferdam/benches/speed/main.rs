@@ -7,11 +7,14 @@ mod copies;
 mod desktop;
 mod files;
 mod footprint;
+mod growth;
+mod headline;
 mod jobs;
 mod kubernetes;
 mod local;
 mod machine;
 mod mcp;
+mod page;
 mod podman;
 mod python;
 mod remote;
@@ -21,6 +24,7 @@ mod server;
 mod ssh;
 mod swe_rex;
 mod table;
+mod timer;
 mod timing;
 mod transcript;
 
@@ -29,9 +33,13 @@ use std::process::ExitCode;
 use crate::rig::Rig;
 use crate::table::Row;
 
+const PAGE: &str = "performance.md";
+
 type Group = (&'static str, fn(&Rig) -> Vec<Row>);
 
 const GROUPS: &[Group] = &[
+    ("headline", headline::run),
+    ("growth", growth::run),
     ("calls", calls::run),
     ("files", files::run),
     ("jobs", jobs::run),
@@ -49,6 +57,9 @@ const GROUPS: &[Group] = &[
 
 fn main() -> ExitCode {
     let (flags, wanted): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with('-'));
+    if flags == [headline::floor::FLAG] {
+        headline::floor::serve();
+    }
     // `cargo test --all-targets` runs this too.
     if !flags.iter().any(|flag| flag == "--bench") {
         return ExitCode::SUCCESS;
@@ -58,13 +69,19 @@ fn main() -> ExitCode {
         eprintln!("There is no group {unknown:?}. The groups are: {}.", names.join(", "));
         return ExitCode::from(2);
     }
-    let rig = Rig::new();
-    table::print_heading();
-    for (_, run) in
+    let rig = Rig::new(flags.iter().any(|flag| flag == "--write"));
+    println!("{}", table::HEADING);
+    let mut results = Vec::new();
+    for (name, run) in
         GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|one| one == name))
     {
-        run(&rig).iter().for_each(|row| println!("{row}"));
+        let rows = run(&rig);
+        rows.iter().for_each(|row| println!("{row}"));
+        results.push((*name, rows));
     }
-    println!("\n{}", machine::describe(&rig));
+    let machine = machine::describe(&rig);
+    println!("\n{machine}");
+    let page = std::fs::read_to_string(rig::docs().join(PAGE)).expect("read the page of figures");
+    rig.publish(PAGE, &page::update(&page, &results, &machine));
     ExitCode::SUCCESS
 }

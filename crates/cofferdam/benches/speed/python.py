@@ -1,10 +1,9 @@
-"""Times the Python package: a line of input names a way to call, and asks for a time in seconds.
+"""Times the Python package: a line of input names a way to call and a count, and asks for times in seconds.
 
 The arguments name sandboxes. Single calls go to the first, and a crowd's to all.
 """
 
 import asyncio
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -12,49 +11,47 @@ from concurrent.futures import ThreadPoolExecutor
 
 from cofferdam import AsyncSandbox, Sandbox
 
-CALLS_PER_TURN = 9
 
-
-def turn(box: Sandbox) -> float:
+def turn(box: Sandbox, count: int) -> list[float]:
     times = []
-    for _ in range(CALLS_PER_TURN):
+    for _ in range(count):
         began = time.perf_counter()
         box.exec("true").check()
         times.append(time.perf_counter() - began)
-    return statistics.median(times)
+    return times
 
 
-async def async_turn(box: AsyncSandbox) -> float:
+async def async_turn(box: AsyncSandbox, count: int) -> list[float]:
     times = []
-    for _ in range(CALLS_PER_TURN):
+    for _ in range(count):
         began = time.perf_counter()
         (await box.exec("true")).check()
         times.append(time.perf_counter() - began)
-    return statistics.median(times)
+    return times
 
 
-async def async_turns(boxes: list[AsyncSandbox]) -> None:
-    await asyncio.gather(*map(async_turn, boxes))
+async def async_turns(boxes: list[AsyncSandbox], count: int) -> None:
+    await asyncio.gather(*(async_turn(box, count) for box in boxes))
 
 
-def whole_time(work: Callable[[], object]) -> float:
+def whole_time(work: Callable[[], object]) -> list[float]:
     began = time.perf_counter()
     work()
-    return time.perf_counter() - began
+    return [time.perf_counter() - began]
 
 
 def main(names: list[str]) -> None:
     with asyncio.Runner() as runner, ThreadPoolExecutor(len(names)) as pool:
         boxes = [Sandbox.open(name) for name in names]
         async_boxes = [runner.run(AsyncSandbox.open(name)) for name in names]
-        ways: dict[str, Callable[[], float]] = {
-            "blocking": lambda: turn(boxes[0]),
-            "awaited": lambda: runner.run(async_turn(async_boxes[0])),
-            "threads": lambda: whole_time(lambda: list(pool.map(turn, boxes))),
-            "tasks": lambda: whole_time(lambda: runner.run(async_turns(async_boxes))),
+        ways: dict[str, Callable[[int], list[float]]] = {
+            "blocking": lambda count: turn(boxes[0], count),
+            "awaited": lambda count: runner.run(async_turn(async_boxes[0], count)),
+            "threads": lambda count: whole_time(lambda: list(pool.map(turn, boxes, [count] * len(boxes)))),
+            "tasks": lambda count: whole_time(lambda: runner.run(async_turns(async_boxes, count))),
         }
-        for line in sys.stdin:
-            print(ways[line.strip()](), flush=True)
+        for way, count in map(str.split, sys.stdin):
+            print(*ways[way](int(count)), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-//! The Python package against the Rust library, on the same sandboxes, and against SWE-ReX.
+//! The Python package against the Rust library, on the same sandboxes.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,24 +9,22 @@ use cofferdam::Command;
 use futures_util::future::join_all;
 
 use crate::rig::{Link, Rig, Subject};
-use crate::swe_rex::{self, Timer};
-use crate::table::{Row, Target, milliseconds};
-use crate::timing::{medians, time, turn};
+use crate::table::{Row, Target};
+use crate::timer::Timer;
+use crate::timing::{CALLS_PER_TURN, medians, time, turn};
 
 const ROUNDS: usize = 100;
 const CROWD_ROUNDS: usize = 7;
 const CROWD: usize = 32;
-/// As in `python.py`.
-const CALLS_EACH: usize = 9;
 const ALLOWANCE: Duration = Duration::from_micros(200);
 const WAYS: [(&str, &str); 2] = [("blocking", "Python `exec`"), ("awaited", "Python `await exec`")];
 
 pub fn run(rig: &Rig) -> Vec<Row> {
     let package = assemble_package(rig);
     let mut subjects = vec![rig.subject(Link::Direct)];
-    let mut rows = single_calls(&subjects[0], &start_python(rig, &package, &subjects));
+    let mut rows = single_calls(&subjects[0], &start(rig, &package, &subjects));
     subjects.resize_with(CROWD, || rig.subject(Link::Direct));
-    rows.extend(crowds(rig, &subjects, &start_python(rig, &package, &subjects)));
+    rows.extend(crowds(rig, &subjects, &start(rig, &package, &subjects)));
     rows
 }
 
@@ -37,24 +35,12 @@ fn single_calls(subject: &Subject, python: &Timer) -> Vec<Row> {
         let [ours, rust] = medians(ROUNDS, [&|| python.turn(way), &rust]);
         rows.push(Row::timed(work, ours, "the Rust call", rust, Target::Within(1.0, ALLOWANCE)));
     }
-    let peer = swe_rex::start();
-    rows.extend(WAYS.map(|(way, work)| match &peer {
-        Ok(peer) => {
-            let [ours, theirs] = medians(ROUNDS / 4, [&|| python.turn(way), &|| peer.turn("execute")]);
-            Row::timed(work, ours, "SWE-ReX `execute`, with no container", theirs, Target::TimesFaster(2.5))
-        }
-        Err(error) => Row {
-            peer: format!("no SWE-ReX: {error}"),
-            met: None,
-            ..Row::alone(work, milliseconds(python.turn(way)), String::new(), false)
-        },
-    }));
     rows
 }
 
 fn crowds(rig: &Rig, subjects: &[Subject], python: &Timer) -> [Row; 2] {
     let drive = async |subject: &Subject| {
-        for _ in 0..CALLS_EACH {
+        for _ in 0..CALLS_PER_TURN {
             assert!(subject.sandbox.exec(Command::script("true")).await.expect("a receipt").success());
         }
     };
@@ -62,12 +48,12 @@ fn crowds(rig: &Rig, subjects: &[Subject], python: &Timer) -> [Row; 2] {
     let [threads, tasks, rust] =
         medians(CROWD_ROUNDS, [&|| python.turn("threads"), &|| python.turn("tasks"), &rust]);
     [("threads", threads), ("asyncio", tasks)].map(|(from, ours)| {
-        let work = format!("{CALLS_EACH} commands in each of {CROWD} sandboxes at once, from {from}");
+        let work = format!("{CALLS_PER_TURN} commands in each of {CROWD} sandboxes at once, from {from}");
         Row::timed(work, ours, "from Rust", rust, Target::None)
     })
 }
 
-fn start_python(rig: &Rig, package: &Path, subjects: &[Subject]) -> Timer {
+pub fn start(rig: &Rig, package: &Path, subjects: &[Subject]) -> Timer {
     let mut command = process::Command::new("python3");
     command.args(["-P", "-s", concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/python.py")]);
     command.args(subjects.iter().map(|subject| subject.sandbox.name()));
@@ -76,7 +62,7 @@ fn start_python(rig: &Rig, package: &Path, subjects: &[Subject]) -> Timer {
 }
 
 /// A folder with what the wheel would install. The extension is built in this program's profile.
-fn assemble_package(rig: &Rig) -> PathBuf {
+pub fn assemble_package(rig: &Rig) -> PathBuf {
     let repository = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let mut cargo = process::Command::new(env!("CARGO"));
     cargo.args(["build", "--locked", "--quiet", "--package=cofferdam-python"]).current_dir(&repository);

@@ -14,6 +14,7 @@ pub struct Rig {
     docker: OnceCell<Docker>,
     folder: TempDir,
     serial: Cell<u32>,
+    writes_docs: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,13 +40,20 @@ pub struct Subject<'a> {
 }
 
 impl Rig {
-    pub fn new() -> Self {
+    pub fn new(writes_docs: bool) -> Self {
         Self {
+            writes_docs,
             runtime: Builder::new_current_thread().enable_all().build().expect("start a runtime"),
             docker: OnceCell::new(),
             folder: TempDir::with_prefix("cofferdam-speed-").expect("make a folder"),
             serial: Cell::new(0),
         }
+    }
+
+    /// Writes a file of the manual, or without `--write` a copy in Cargo's folder.
+    pub fn publish(&self, name: &str, content: &str) {
+        let folder = if self.writes_docs { docs() } else { env!("CARGO_TARGET_TMPDIR").into() };
+        std::fs::write(folder.join(name), content).expect("write a result");
     }
 
     pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
@@ -157,6 +165,10 @@ impl Drop for Subject<'_> {
     fn drop(&mut self) {
         let _ = self.rig.block_on(self.sandbox.remove());
     }
+}
+
+pub fn docs() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs")
 }
 
 /// Runs a process to its end, with no input and its output discarded.

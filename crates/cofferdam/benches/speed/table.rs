@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+pub const HEADING: &str = "| Work | Cofferdam | Peer | Ratio | Target | Result |\n|---|--:|---|---|---|---|";
+
 pub enum Target {
     TimesFaster(f64),
     /// At most this multiple of the peer's time, plus an allowance.
@@ -70,10 +72,6 @@ pub fn milliseconds(time: Duration) -> String {
 
 pub fn megabytes(bytes: u64) -> String {
     format!("{:.1} MB", bytes as f64 / 1e6)
-}
-
-pub fn print_heading() {
-    println!("| Work | Cofferdam | Peer | Ratio | Target | Result |\n|---|--:|---|---|---|---|");
 }
 
 impl fmt::Display for Row {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-const CALLS_PER_TURN: usize = 9;
+pub const CALLS_PER_TURN: usize = 9;
 
 pub fn time<T>(work: impl FnOnce() -> T) -> Duration {
     let began = Instant::now();
@@ -22,7 +22,9 @@ pub fn medians<const N: usize>(rounds: usize, contenders: [&dyn Fn() -> Duration
 }
 
 pub fn median(samples: impl Iterator<Item = Duration>) -> Duration {
-    let mut samples: Vec<Duration> = samples.collect();
-    samples.sort();
-    samples[samples.len() / 2]
+    percentile(&samples.collect::<Vec<_>>(), 50)
+}
+
+pub fn percentile(samples: &[Duration], rank: usize) -> Duration {
+    *samples.to_vec().select_nth_unstable(samples.len() * rank / 100).1
 }

@@ -7,19 +7,19 @@
 use std::time::Duration;
 
 use cofferdam::Command;
-use rusqlite::{Connection, Result, TransactionBehavior, params};
+use rusqlite::{Connection, Result, ToSql, params};
 
 use crate::rig::{Rig, Subject};
 use crate::table::Row;
 use crate::timing::{median, time};
 
 /// Enough for many checkpoints.
-const CALLS: u32 = 1_000;
+const CALLS: u32 = 3_000;
 const LIMIT: Duration = Duration::from_micros(100);
 
 pub fn cost(rig: &Rig, subject: &Subject) -> [Row; 2] {
     let call = || subject.exec(Command::script("true")).id;
-    let mut replay = Replay::new(rig, &call()).expect("copy the journal");
+    let replay = Replay::new(rig, &call()).expect("copy the journal");
     let samples: Vec<Duration> = (0..CALLS)
         .map(|_| {
             // A real call between replays leaves the processor's caches as cold as they are in use.
@@ -49,7 +49,7 @@ impl Replay {
         Connection::open(rig.home().join("journal.db"))?.execute("VACUUM INTO ?", [copy.to_str()])?;
         let journal = Connection::open(copy)?;
         journal.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 500",
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 2000",
         )?;
         let query = "SELECT asked.sandbox, asked.at_ms, asked.body, answer.body
                      FROM entries asked JOIN entries answer ON answer.answers = asked.seq WHERE asked.call = ?";
@@ -57,23 +57,22 @@ impl Replay {
         Ok(Self { journal, sandbox, at_ms, call, result })
     }
 
-    fn write(&mut self, id: &str) -> Result<()> {
+    fn write(&self, id: &str) -> Result<()> {
         let Self { journal, sandbox, at_ms, call, result } = self;
-        let (sandbox, at_ms) = (*sandbox, *at_ms);
+        let run = |statement: &str, values: &[&dyn ToSql]| journal.prepare_cached(statement)?.execute(values);
 
-        let begin = journal.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        run("BEGIN IMMEDIATE", &[])?;
         let insert = "INSERT INTO entries (sandbox, at_ms, kind, call, body) VALUES (?, ?, 'call', ?, ?)";
-        begin.prepare_cached(insert)?.execute(params![sandbox, at_ms, id, *call])?;
-        begin.prepare_cached("INSERT INTO open_calls VALUES (?, ?, 0)")?.execute(params![sandbox, id])?;
-        begin.commit()?;
+        run(insert, params![sandbox, at_ms, id, call])?;
+        run("INSERT INTO open_calls VALUES (?, ?, 0)", params![sandbox, id])?;
+        run("COMMIT", &[])?;
 
-        let conclude = journal.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let close = "DELETE FROM open_calls WHERE sandbox = ? AND call = ? RETURNING NOT ended";
-        conclude.prepare_cached(close)?.query_row(params![sandbox, id], |_| Ok(()))?;
+        run("BEGIN IMMEDIATE", &[])?;
+        run("DELETE FROM open_calls WHERE sandbox = ? AND call = ? AND NOT ended", params![sandbox, id])?;
         let insert = "INSERT INTO entries (sandbox, at_ms, kind, call, lost, body, stdout, stderr, answers)
                       VALUES (?1, ?2, 'result', ?3, 0, ?4, x'', x'',
                               (SELECT seq FROM entries WHERE sandbox = ?1 AND call = ?3 AND kind = 'call'))";
-        conclude.prepare_cached(insert)?.execute(params![sandbox, at_ms, id, *result])?;
-        conclude.commit()
+        run(insert, params![sandbox, at_ms, id, result])?;
+        run("COMMIT", &[]).map(drop)
     }
 }
