@@ -58,7 +58,7 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
     }
     let optimized = variable("PROFILE") == "release";
     let profile: &[_] = if optimized {
-        &[("OPT_LEVEL", "z"), ("LTO", "fat"), ("CODEGEN_UNITS", "1")]
+        &[("OPT_LEVEL", "2"), ("LTO", "fat"), ("CODEGEN_UNITS", "1")]
     } else {
         &[("OPT_LEVEL", "1"), ("LTO", "off"), ("CODEGEN_UNITS", "64"), ("INCREMENTAL", "true")]
     };
@@ -66,11 +66,9 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
     cargo
         .args(["rustc", "--lib", "--crate-type=bin", "--release", "--target", &target, "--manifest-path"])
         .arg(Path::new(&variable("CARGO_MANIFEST_DIR")).join("Cargo.toml"))
-        // The guest is built for size, but for the checksum, which sees every byte of a transfer.
-        .args(["--config", "profile.release.package.crc32fast.opt-level=3"])
-        // So are the crates that see every byte of a screenshot.
+        // These see every byte of a transfer or a screenshot.
         .args(
-            ["png", "fdeflate", "simd-adler32"]
+            ["crc32fast", "png", "fdeflate", "simd-adler32"]
                 .map(|name| format!("--config=profile.release.package.{name}.opt-level=3")),
         )
         .arg("--target-dir")

@@ -172,7 +172,8 @@ impl Sandbox {
                 let looks_down = matches!(last, Some((Break::SandboxDown, _)));
                 let intent =
                     if is_resuming { Intent::Resume(self.repair) } else { Intent::Call(self.repair) };
-                self.reach(intent, patience, repairs, looks_down).await?
+                // Boxed, or every warm call would copy this rare future about.
+                Box::pin(self.reach(intent, patience, repairs, looks_down)).await?
             }
         };
         if let Some((cause, boot)) = last

@@ -107,7 +107,7 @@ impl Layout {
     fn to_rgb(&self, row: &[u8], rgb: &mut [u8]) {
         let rgb = rgb.as_chunks_mut::<3>().0;
         if *self == USUAL {
-            // By index, since a build for size would call an iterator for each pixel.
+            // By index, since a debug build would call an iterator for each pixel.
             let (row, mut at) = (row.as_chunks::<4>().0, 0);
             while at < rgb.len() && at < row.len() {
                 rgb[at] = [row[at][2], row[at][1], row[at][0]];
