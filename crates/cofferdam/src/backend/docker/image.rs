@@ -14,7 +14,7 @@ use super::Engine;
 use super::engine::{status_of, words};
 use crate::backend::Site;
 use crate::error::{Code, Error, Result};
-use crate::spec::Pull;
+use crate::spec::{Options, Pull};
 use crate::text::nearest;
 
 /// The very image that a sandbox was made from, whatever its tag means later.
@@ -23,8 +23,44 @@ use crate::text::nearest;
 pub struct Pinned {
     pub id: String,
     /// How to pull it again.
-    pub digest: Option<String>,
+    digest: Option<String>,
+    /// Podman joins each of an image's names to each of its digests, and a registry may know only one of these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    other_digests: Vec<String>,
     pub volumes: Vec<String>,
+}
+
+impl Pinned {
+    pub fn new(id: String, digests: Vec<String>, volumes: Vec<String>, spec: &Options) -> Self {
+        // It may have other names too, under which it cannot be pulled.
+        let (own, foreign): (Vec<_>, Vec<_>) =
+            digests.into_iter().partition(|one| spec.is_digest_of_image(one));
+        let mut own = own.into_iter();
+        Self { id, digest: own.next().or(foreign.into_iter().next()), other_digests: own.collect(), volumes }
+    }
+
+    /// Pulls it again if it was deleted.
+    pub async fn restore(&self, engine: &Engine, site: &Site) -> Result<()> {
+        if inspect(engine, &self.id).await?.is_some() {
+            return Ok(());
+        }
+        let mut failure = Error::new(
+            Code::ImageUnavailable,
+            format!("the sandbox's image {} was deleted", self.id),
+        )
+        .with_hint(
+            "`cofferdam up --recreate` uses the image that has its name now, and keeps the workspace.",
+        );
+        for digest in
+            self.digest.iter().chain(&self.other_digests).filter(|_| site.record.spec.pull != Pull::Never)
+        {
+            match pull(engine, site, digest).await {
+                Err(error) if error.code() == Code::ImageUnavailable => failure = error,
+                result => return result,
+            }
+        }
+        Err(failure)
+    }
 }
 
 pub async fn inspect(engine: &Engine, image: &str) -> Result<Option<ImageInspect>> {
@@ -48,7 +84,7 @@ pub async fn obtain(engine: &Engine, site: &Site, image: &str) -> Result<ImageIn
     }
 }
 
-pub async fn pull(engine: &Engine, site: &Site, image: &str) -> Result<()> {
+async fn pull(engine: &Engine, site: &Site, image: &str) -> Result<()> {
     // With no tag the engine would pull every tag.
     let is_tagged = image.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
     let options = CreateImageOptions {

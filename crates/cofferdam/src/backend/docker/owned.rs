@@ -23,7 +23,7 @@ use crate::backend::{
 use crate::error::{Code, Error, Result};
 use crate::home::random_id;
 use crate::record::{Layout, Record};
-use crate::spec::{Pull, Source};
+use crate::spec::Source;
 use crate::status::PublishedPort;
 
 /// After this long without an answer on the direct link, the relay is tried as well.
@@ -183,16 +183,12 @@ impl Backend for Owned {
         self.0.change(|placement| {
             placement.architecture = architecture;
             placement.guest_folder = FOLDER.into();
-            placement.image = image::Pinned {
-                id: found.id.unwrap_or_default(),
-                // It may have other names too, under which it cannot be pulled.
-                digest: found
-                    .repo_digests
-                    .into_iter()
-                    .flatten()
-                    .min_by_key(|digest| !spec.is_digest_of_image(digest)),
-                volumes: config.volumes.unwrap_or_default(),
-            };
+            placement.image = image::Pinned::new(
+                found.id.unwrap_or_default(),
+                found.repo_digests.unwrap_or_default(),
+                config.volumes.unwrap_or_default(),
+                spec,
+            );
         });
         let layout = self.0.layout(config.working_dir, config.user, config.env).await?;
         let is_mounted = spec.mount_over(&layout.workspace).is_some();
@@ -263,20 +259,7 @@ impl Backend for Owned {
     }
 
     async fn fetch(&self) -> Result<()> {
-        let (engine, site, pinned) = (&self.0.engine, &self.0.site, self.0.placement().image);
-        if image::inspect(engine, &pinned.id).await?.is_some() {
-            return Ok(());
-        }
-        match pinned.digest.filter(|_| site.record.spec.pull != Pull::Never) {
-            Some(digest) => image::pull(engine, site, &digest).await,
-            None => Err(Error::new(
-                Code::ImageUnavailable,
-                format!("the sandbox's image {} was deleted", pinned.id),
-            )
-            .with_hint(
-                "`cofferdam up --recreate` uses the image that has its name now, and keeps the workspace.",
-            )),
-        }
+        self.0.placement().image.restore(&self.0.engine, &self.0.site).await
     }
 
     async fn create(&self, new_workspace: bool) -> Result<()> {
