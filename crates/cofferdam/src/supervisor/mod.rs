@@ -113,7 +113,7 @@ impl<'a> Supervisor<'a> {
                 Err(error) if !error.retryable() => return Err(error),
                 Err(error) => {
                     self.patience.explain_wait(&self.home.notifier, &error);
-                    last_error = Some(error);
+                    last_error = Some(self.patience.more_telling(last_error, error));
                     None
                 }
                 Ok(found) => Some(found),

@@ -62,17 +62,49 @@ impl Patience {
     where
         F: Future<Output = Result<T>>,
     {
+        let mut earlier: Option<Error> = None;
         loop {
             match self.within(action, work()).await {
                 Err(error) if error.retryable() => {
+                    let error = self.more_telling(earlier, error);
                     self.explain_wait(notifier, &error);
                     self.back_off().await;
                     if self.left().is_zero() {
                         return Err(error);
                     }
+                    earlier = Some(error);
                 }
                 result => return result,
             }
         }
+    }
+
+    /// An attempt that the deadline cut short knows less about the cause than a whole one did.
+    pub fn more_telling(&self, earlier: Option<Error>, latest: Error) -> Error {
+        let was_cut_short = self.left().is_zero() && latest.cause().is_none();
+        earlier.filter(|earlier| was_cut_short && earlier.code() == latest.code()).unwrap_or(latest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_attempt_that_is_cut_short_does_not_hide_the_cause() {
+        let mut attempts = 0;
+        let work = || {
+            attempts += 1;
+            let is_first = attempts == 1;
+            async move {
+                if !is_first {
+                    std::future::pending::<()>().await;
+                }
+                Err::<(), _>(Error::new(Code::BackendUnreachable, "no such socket"))
+            }
+        };
+        let result =
+            Patience::new(Duration::from_millis(100)).retry("answer", &Notifier::default(), work).await;
+        assert_eq!(result.unwrap_err().message(), "no such socket");
     }
 }
