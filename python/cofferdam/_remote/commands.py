@@ -19,7 +19,7 @@ _INPUT_PIECE = 4 << 20
 
 def exec(task: Task) -> Message:
     caller, job, arguments = task.caller, keyed(task), _command(task)
-    has_answered, failures = threading.Event(), list[Refusal]()
+    has_answered, was_seen, failures = threading.Event(), threading.Event(), list[Refusal]()
 
     def kill() -> Receipt:
         return caller.another().tool("job", pick(task) | reading(task) | {"action": "kill", "id": job})
@@ -27,6 +27,7 @@ def exec(task: Task) -> Message:
     def kill_once_started() -> None:
         try:
             if _starts(caller.another(), job, has_answered.is_set):
+                was_seen.set()
                 kill()
         except Refusal:
             caller.break_off()
@@ -56,10 +57,12 @@ def exec(task: Task) -> Message:
     try:
         receipt = watch.receipt()
     except Refusal as refused:
-        # A request that was cut may yet start the command.
+        if refused.code != "cancelled" or not caller.was_cut:
+            raise
+        # A request that was cut may yet start the command. The other thread may also have ended it by now.
         until = time.monotonic() + 1
-        is_unsettled = refused.code == "cancelled" and caller.was_cut
-        if not (is_unsettled and _starts(caller.another(), job, lambda: time.monotonic() > until)):
+        is_running = _starts(caller.another(), job, lambda: was_seen.is_set() or time.monotonic() > until)
+        if not (is_running or was_seen.is_set()):
             raise
         receipt = kill()
     finally:
