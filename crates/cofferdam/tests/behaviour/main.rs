@@ -47,12 +47,16 @@ macro_rules! cases {
     };
 }
 
-/// Whether this tests what the guest does, on a further variant of Docker. Each kind of link and of guest has it elsewhere.
-fn is_a_repeat(case: &Case, name: &str, backend: Backend) -> bool {
+/// Whether this tests what the guest does, in a container, when another kind of container has that case.
+fn is_a_repeat(case: &Case, position: usize, name: &str, backend: Backend) -> bool {
     let of_the_guest =
         ["commands", "copying", "edits", "files", "jobs", "ports", "shells", "terminals", "transcript"];
-    matches!(backend, Backend::DockerDirect | Backend::DockerExisting)
-        && case.backends.contains(&Backend::DockerRelay)
+    let mut sharing = vec![Backend::DockerRelay, Backend::Podman, Backend::Kubernetes];
+    sharing.retain(|one| case.backends.contains(one));
+    let is_shared =
+        sharing.contains(&backend) || matches!(backend, Backend::DockerDirect | Backend::DockerExisting);
+    is_shared
+        && position.checked_rem(sharing.len()).is_some_and(|turn| sharing[turn] != backend)
         && name.split("::").next().is_some_and(|module| of_the_guest.contains(&module))
 }
 
@@ -82,10 +86,10 @@ fn main() -> std::process::ExitCode {
     ];
     let (mut trials, mut sample) = (Vec::new(), HashMap::<_, _>::from_iter(backends::SAMPLE.iter().copied()));
     let is_short = std::env::var_os("COFFERDAM_TEST_SHORT").is_some();
-    for case in modules.iter().chain(doors::MODULES).copied().flatten() {
+    for (position, case) in modules.iter().chain(doors::MODULES).copied().flatten().enumerate() {
         let name = case.name.trim_start_matches("behaviour::");
         for &backend in case.backends.iter().chain(sample.remove(name).unwrap_or_default()) {
-            if is_short && is_a_repeat(case, name, backend) {
+            if is_short && is_a_repeat(case, position, name, backend) {
                 continue;
             }
             let name = format!("{backend:?}::{name}");
