@@ -208,6 +208,16 @@ impl Docker {
         list(self.folder.join("exec/containerd")).flat_map(list).filter(is_output).filter_map(open).collect()
     }
 
+    /// Lets a paused container run meanwhile, unknown to the daemon. It does nothing under cgroup v2, or Podman.
+    pub fn thawed(&self, container: &str, meanwhile: impl FnOnce()) {
+        let state =
+            format!("/sys/fs/cgroup/freezer/{}/{container}/freezer.state", self.folder.cgroup_parent());
+        if fs::read(&state).is_ok_and(|now| now.starts_with(b"FR")) && fs::write(&state, "THAWED").is_ok() {
+            meanwhile();
+            let _ = fs::write(&state, "FROZEN");
+        }
+    }
+
     /// Asks dockerd to stop and waits until it has. Without live restore, this stops the containers.
     pub fn shut_down(&self) {
         let mut dockerd = lock(&self.dockerd).take().expect("dockerd is running");

@@ -187,16 +187,23 @@ fn on_container(docker: &Docker, target: &Target, method: &str, action: &str) ->
 fn pause(docker: &Docker, target: &Target) -> bool {
     let Some(id) = container_of(docker, target) else { return false };
     target.proxy().into_iter().for_each(Proxy::freeze);
+    let is_runc =
+        |pid: &u32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name.starts_with(b"runc"));
+    let is_starting_one = || processes_with(&id).iter().any(is_runc);
     let mut quiet_since = Instant::now();
     let is_quiet = holds_within(AIM, || {
-        let is_runc =
-            |pid: &u32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name.starts_with(b"runc"));
-        if processes_with(&id).iter().any(is_runc) {
+        if is_starting_one() {
             quiet_since = Instant::now();
         }
         quiet_since.elapsed() > QUIET
     });
     let paused = is_quiet && docker.request("POST", &format!("/containers/{id}/pause")).is_some();
+    // On a busy machine, one that the daemon had already been asked for can come later still.
+    if paused && target.proxy().is_some() && is_starting_one() {
+        docker.thawed(&id, || {
+            holds_within(Duration::from_secs(10), || !is_starting_one());
+        });
+    }
     target.proxy().into_iter().for_each(Proxy::thaw);
     paused
 }

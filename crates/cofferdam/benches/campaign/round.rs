@@ -1,6 +1,7 @@
 //! One round: callers and faults on every sandbox of a stage at once, until both goals are met.
 
 use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread::{self, ScopedJoinHandle};
@@ -81,13 +82,13 @@ pub fn run(stage: &Stage, goal: Goal, mix: Mix, random: &mut Rng) -> Records {
                 (0..lane.callers()).map(|number| scope.spawn(move || round.keep_calling(lane, number))),
             );
             let random = random.fork();
-            saboteurs.push(scope.spawn(|| round.keep_breaking(lane, random)));
+            saboteurs.push(scope.spawn(|| round.ending_at_a_panic(|| round.keep_breaking(lane, random))));
         }
         if let Some(crash) = faults::server_crash(stage.setting) {
             let random = random.fork();
-            saboteurs.push(scope.spawn(move || round.keep_crashing(crash, random)));
+            saboteurs
+                .push(scope.spawn(move || round.ending_at_a_panic(|| round.keep_crashing(crash, random))));
         }
-        // A panic among the saboteurs must not leave the callers running for ever.
         let faults: Vec<_> = saboteurs.into_iter().map(ScopedJoinHandle::join).collect();
         round.is_calm.store(true, Relaxed);
         records.faults.extend(faults.into_iter().flat_map(|faults| faults.expect("a saboteur ends")));
@@ -106,6 +107,15 @@ pub fn run(stage: &Stage, goal: Goal, mix: Mix, random: &mut Rng) -> Records {
 }
 
 impl Round<'_> {
+    /// A server that does not come back would leave the other threads far from their goals for hours.
+    fn ending_at_a_panic<T>(&self, work: impl FnOnce() -> T) -> T {
+        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+            self.faults.fetch_max(self.goal.faults, Relaxed);
+            self.operations.fetch_max(self.goal.operations, Relaxed);
+            resume_unwind(panic)
+        })
+    }
+
     fn wants_faults(&self) -> bool {
         self.faults.load(Relaxed) < self.goal.faults
     }
