@@ -8,7 +8,7 @@ use minicbor::{Decode, Encode};
 
 use super::job::{Job, Phase};
 use super::jobs::Jobs;
-use crate::protocol::{Decoder, Ending, MAX_PAYLOAD, Role, encode};
+use crate::protocol::{Decoder, Ending, MAX_PAYLOAD, Role, Status, encode};
 
 const FILE: &str = "results";
 
@@ -22,6 +22,8 @@ enum Saved {
         ticket: u64,
         #[n(2)]
         ending: Ending,
+        #[n(3)]
+        new_shell: Option<Status>,
     },
     /// The payload is output of the job before it.
     #[n(1)]
@@ -45,7 +47,12 @@ pub fn store(jobs: &Jobs, folder: &Path) -> io::Result<()> {
     {
         let state = job.state();
         let Phase::Ended(ending) = &state.phase else { continue };
-        let saved = Saved::Job { id: job.id.clone(), ticket: job.ticket, ending: ending.clone() };
+        let saved = Saved::Job {
+            id: job.id.clone(),
+            ticket: job.ticket,
+            ending: ending.clone(),
+            new_shell: state.new_shell,
+        };
         file.write_all(&encode(&saved, &[]))?;
         for (stream, spool) in state.spools.iter().enumerate() {
             for mut range in spool.saved_ranges() {
@@ -69,8 +76,10 @@ pub fn load(jobs: &Jobs, folder: &Path) {
         decoder.buffer().extend_from_slice(&chunk[..count]);
         while let Ok(Some((saved, payload))) = decoder.take() {
             match (saved, loaded.last()) {
-                (Saved::Job { id, ticket, ending }, _) => {
-                    loaded.push((Job::new(&id, ticket, Role::Command, &jobs.budget), ending));
+                (Saved::Job { id, ticket, ending, new_shell }, _) => {
+                    let job = Job::new(&id, ticket, Role::Command, &jobs.budget);
+                    job.update(|state| state.new_shell = new_shell);
+                    loaded.push((job, ending));
                 }
                 (Saved::Output { stream, offset }, Some((job, _))) => job.update(|state| {
                     let spool = &mut state.spools[usize::from(stream != 0)];

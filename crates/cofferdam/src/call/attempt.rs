@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{MAX_PAYLOAD, Milestone, Status};
+use cofferdam_guest::protocol::{MAX_PAYLOAD, Milestone};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::arrival;
 use super::follow::{Follower, Pause};
 use super::results::{self, ending_of, kept, record};
+use super::{arrival, shell};
 use crate::error::{Code, Error, Ran, Result};
 use crate::journal::{Call, Conclusion, Ending, Seen};
 use crate::link::Break;
@@ -191,8 +191,15 @@ impl<'a> Attempt<'a> {
 
     fn receipt(&mut self, call: &Call, ending: Ending, follower: &mut Follower) -> Receipt {
         let (home, key) = (self.sandbox.home(), self.sandbox.key());
-        if let Some(last) = follower.heard.new_shell.filter(|_| follower.open.start.is_some()) {
-            self.note_new_shell(call, last);
+        let is_starter = follower.open.start.is_some();
+        let heard =
+            || shell::why_new(&home.journal, key, call, follower.heard.new_shell.filter(|_| is_starter)?);
+        if let Some(cause) = ending.new_shell.clone().or_else(heard) {
+            let repair = Repair { action: Action::ShellRestarted, cause, lost: vec![Loss::ShellState] };
+            if is_starter {
+                let _ = home.journal.note_repair(key, &repair, call.generation);
+            }
+            self.repairs.push(repair);
         }
         let mut repairs = std::mem::take(&mut self.repairs);
         // Another caller may have made the repair that cost this one its result.
@@ -207,21 +214,6 @@ impl<'a> Attempt<'a> {
         let matched = awaits_something.then(|| follower.delivery.has_matched());
         let receipt = results::receipt(call.id(), self.sandbox.name(), ending, follower.delivery.finish());
         Receipt { repairs, matched, generation: self.sandbox.record().generation, ..receipt }
-    }
-
-    /// A shell's first start is no repair. A guest that is new cannot tell, but the journal can.
-    fn note_new_shell(&mut self, call: &Call, last: Status) {
-        let (journal, key) = (&self.sandbox.home().journal, self.sandbox.key());
-        let how = match last {
-            Status::Exited(code) => format!("had exited with {code}"),
-            Status::Signaled(signal) => format!("had been killed by signal {signal}"),
-            _ if journal.has_used_shell(key, call).unwrap_or(false) => "had ended".into(),
-            _ => return,
-        };
-        let cause = format!("the shell {:?} {how}", call.called.shell.as_deref().unwrap_or_default());
-        let repair = Repair { action: Action::ShellRestarted, cause, lost: vec![Loss::ShellState] };
-        let _ = journal.note_repair(key, &repair, call.generation);
-        self.repairs.push(repair);
     }
 }
 

@@ -26,7 +26,14 @@ pub fn ending_of(ending: &protocol::Ending) -> Ending {
         Status::Unknown => (Outcome::Lost, None, None),
     };
     let (duration_ms, shell_ended) = (ending.duration_us as f64 / 1e3, ending.ended_shell == Some(true));
-    Ending { outcome, exit_code, signal, duration_ms, left_running: ending.left_running, shell_ended }
+    Ending {
+        exit_code,
+        signal,
+        duration_ms,
+        left_running: ending.left_running,
+        shell_ended,
+        ..Ending::new(outcome)
+    }
 }
 
 pub fn receipt(id: &str, sandbox: &str, ending: Ending, [stdout, stderr]: [Output; 2]) -> Receipt {

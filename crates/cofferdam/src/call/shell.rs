@@ -1,6 +1,9 @@
-//! Which program is a lasting shell, and how it is started.
+//! Which program is a lasting shell, how it is started, and why it had to be.
+
+use cofferdam_guest::protocol::Status;
 
 use crate::error::{Code, Error, Result};
+use crate::journal::{Call, Journal};
 use crate::spec::Options;
 
 /// The programs to try in turn: the sandbox's interpreter if one was chosen, and else bash, then sh.
@@ -31,4 +34,15 @@ fn interactive(interpreter: &[String]) -> Result<Vec<String>> {
         options.iter().map(|option| if is_short(option) { option.replace('c', "") } else { option.clone() });
     let words = program.iter().cloned().chain(quiet.iter().map(|word| word.to_string()));
     Ok(words.chain(options.filter(|option| option != "-")).chain(["-i".into(), "+m".into()]).collect())
+}
+
+/// A shell's first start is no repair. A guest that is new cannot tell, but the journal can.
+pub fn why_new(journal: &Journal, sandbox: i64, call: &Call, last: Status) -> Option<String> {
+    let how = match last {
+        Status::Exited(code) => format!("had exited with {code}"),
+        Status::Signaled(signal) => format!("had been killed by signal {signal}"),
+        _ if journal.has_used_shell(sandbox, call).unwrap_or(false) => "had ended".into(),
+        _ => return None,
+    };
+    Some(format!("the shell {:?} {how}", call.called.shell.as_deref().unwrap_or_default()))
 }

@@ -68,7 +68,10 @@ impl Visit {
     async fn finish(&self, call: &Call, mut follower: Follower<'_>) -> Result<Option<Receipt>> {
         let (key, name) = (self.record.key, &self.record.name);
         let ending = match follower.follow(&self.link).await {
-            Pause::Ended(ending) => ending_of(&ending),
+            Pause::Ended(ending) => {
+                let why_new = |last| super::shell::why_new(&self.home.journal, key, call, last);
+                Ending { new_shell: follower.heard.new_shell.and_then(why_new), ..ending_of(&ending) }
+            }
             Pause::Left(_) => Ending::new(Outcome::Running),
             Pause::Unknown => Ending::new(Outcome::Lost),
             Pause::LinkBroke => return Ok(None),

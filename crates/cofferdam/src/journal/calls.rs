@@ -45,11 +45,22 @@ pub struct Ending {
     pub left_running: u32,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shell_ended: bool,
+    /// Why it got a new shell, if its result was fetched with no caller there to be told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub new_shell: Option<String>,
 }
 
 impl Ending {
     pub fn new(outcome: Outcome) -> Self {
-        Self { outcome, exit_code: None, signal: None, duration_ms: 0.0, left_running: 0, shell_ended: false }
+        Self {
+            outcome,
+            exit_code: None,
+            signal: None,
+            duration_ms: 0.0,
+            left_running: 0,
+            shell_ended: false,
+            new_shell: None,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Lasting shells: bash and dash on the local backend, and BusyBox's in containers.
 
-use cofferdam_lab::Image;
+use cofferdam_lab::{Image, wait_until};
 use serde_json::{Value, json};
 
 use crate::process::{actions, assert_has};
@@ -10,6 +10,7 @@ crate::cases! {
     ALL => [
         state_carries_over,
         a_dead_shell_is_replaced_and_the_receipt_says_so,
+        a_result_that_outlives_its_guest_still_tells_of_the_new_shell,
         nothing_confuses_the_end_of_a_command,
         text_arrives_unchanged_and_bad_syntax_fails_at_once,
         a_timeout_spares_the_shell_and_its_earlier_jobs,
@@ -86,6 +87,16 @@ fn a_dead_shell_is_replaced_and_the_receipt_says_so(world: &World) {
         world.sh("true");
         assert_eq!(actions(&run(world, &[], "true")), ["shell_restarted"]);
     });
+}
+
+fn a_result_that_outlives_its_guest_still_tells_of_the_new_shell(world: &World) {
+    world.up(&["--idle", "2"]);
+    run(world, &[], "x=1; exit 3");
+    run(world, &["-d", "--id", "next"], "echo ok$x");
+    wait_until("it to stop", || world.status()["state"] == "stopped");
+    let receipt = run(world, &["--id", "next"], "echo ok$x");
+    assert_eq!(receipt["stdout"]["text"], "ok\n");
+    assert_eq!(actions(&receipt).last(), Some(&"shell_restarted"));
 }
 
 fn nothing_confuses_the_end_of_a_command(world: &World) {
