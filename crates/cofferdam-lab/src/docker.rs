@@ -307,7 +307,7 @@ impl Docker {
 }
 
 /// Runs a program, the engine's own if it brings one.
-fn serve(engine: Engine, namespaces: &Namespaces, argv: Vec<String>, log: PathBuf) -> Server {
+pub(crate) fn serve(engine: Engine, namespaces: &Namespaces, argv: Vec<String>, log: PathBuf) -> Server {
     let own = cache::folder().join("docker-26/usr").display().to_string();
     let own = if engine == Engine::Docker26 { format!("{own}/sbin:{own}/bin:") } else { String::new() };
     namespaces.serve("env", &[vec![format!("PATH={own}{}", programs::SYSTEM_PATH)], argv].concat(), log)

@@ -10,7 +10,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use crate::namespaces::{Namespaces, Server};
 use crate::registry::RegistryServer;
 use crate::state_folder::StateFolder;
-use crate::{Image, Proxy, cache, cgroups, lock, missing_for_kubernetes, programs, wait_until};
+use crate::{
+    Engine, Image, Proxy, cache, cgroups, docker, lock, missing_for_kubernetes, programs, wait_until,
+};
 
 const API_PORT: u16 = 6443;
 const ADDRESS: &str = "10.88.0.1";
@@ -72,7 +74,11 @@ impl Kubernetes {
         let admin = "client-certificate: tls/admin.pem, client-key: tls/admin-key.pem";
         self.write_kubeconfig("inside", API_PORT, admin, "default");
         self.write_kubeconfig("admin", self.admin_proxy.port(), admin, "default");
-        let mut containerd = self.serve("containerd", "--config=./containerd.toml");
+        // The shims of Debian 12's containerd 1.6 can hang when a pod dies with execs under way.
+        let argv =
+            ["containerd".into(), format!("--config={}", self.folder.join("containerd.toml").display())];
+        let log = self.folder.join("containerd.log");
+        let mut containerd = docker::serve(Engine::Docker26, &self.namespaces, argv.into(), log);
         let etcd = self.serve("./tools/bin/etcd", "--data-dir=./etcd --unsafe-no-fsync");
         self.revive_api_server();
         containerd.wait_until_ready(|| self.folder.join("containerd.sock").exists());
@@ -189,10 +195,12 @@ impl Kubernetes {
         Tenant { namespace, kubeconfig, token, proxy }
     }
 
-    /// How many requests the tenant's user has made, by the API server's audit log.
-    pub fn requests(&self, tenant: &Tenant) -> usize {
+    /// The verbs of the requests that the tenant's user has made, by the API server's audit log.
+    pub fn requests(&self, tenant: &Tenant) -> Vec<String> {
         let user = format!(r#""username":"system:serviceaccount:{}:cofferdam""#, tenant.namespace);
-        fs::read_to_string(self.folder.join("audit.log")).unwrap_or_default().matches(&user).count()
+        let verb = |line: &str| Some(line.split_once(r#""verb":""#)?.1.split_once('"')?.0.into());
+        let log = fs::read_to_string(self.folder.join("audit.log")).unwrap_or_default();
+        log.lines().filter(|line| line.contains(&user)).filter_map(verb).collect()
     }
 
     /// The folders of all volumes that a pod has used.

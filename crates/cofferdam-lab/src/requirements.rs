@@ -28,8 +28,9 @@ pub fn missing_for_ssh() -> Option<String> {
 }
 
 pub fn missing_for_kubernetes() -> Option<String> {
-    let kubelet = cache::folder().join("kubernetes/bin/kubelet").display().to_string();
-    missing(&[FOR_CONTAINERS, &["ctr", "/usr/lib/cni/bridge", &kubelet]].concat())
+    let [kubelet, containerd] = ["kubernetes/bin/kubelet", "docker-26/usr/bin/containerd"]
+        .map(|program| cache::folder().join(program).display().to_string());
+    missing(&[FOR_CONTAINERS, &["ctr", "/usr/lib/cni/bridge", &kubelet, &containerd]].concat())
 }
 
 fn missing(needed: &[&str]) -> Option<String> {

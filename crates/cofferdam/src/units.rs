@@ -77,6 +77,11 @@ pub fn millis(duration: Duration) -> u64 {
     duration.min(LONGEST).as_millis() as u64
 }
 
+/// With the microseconds as the fraction, as results show a duration.
+pub fn exact_millis(duration: Duration) -> f64 {
+    duration.as_micros() as f64 / 1e3
+}
+
 pub fn now_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

@@ -93,7 +93,6 @@ impl Pump<'_> {
                 Ok(sent) => {
                     chunk = &chunk[sent..];
                     if state.record(self.direction, sent as u64) {
-                        state.cut();
                         self.shared.wake();
                     }
                 }

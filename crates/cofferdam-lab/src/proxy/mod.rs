@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use state::{Shared, Upstream};
+use state::{Fuse, Shared, State, Upstream};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -65,14 +65,13 @@ impl Proxy {
     /// Closes all present connections, stalled ones too.
     pub fn cut(&self) {
         forward::admit_waiting(&self.shared);
-        self.shared.change(|state| state.cut());
+        self.shared.change(State::cut);
     }
 
     /// Present connections stay open but never forward anything again. New ones work.
     pub fn stall(&self) {
         forward::admit_waiting(&self.shared);
-        self.shared
-            .change(|state| state.connections.values_mut().for_each(|connection| connection.stalled = true));
+        self.shared.change(State::stall);
     }
 
     /// All connections, new ones too, stop forwarding until [`thaw`](Self::thaw).
@@ -87,10 +86,15 @@ impl Proxy {
     /// Forwards exactly `bytes` more in `direction`, counted over all connections, then cuts, once.
     /// With zero, the cut comes in place of the next byte.
     pub fn cut_after(&self, direction: Direction, bytes: u64) {
-        self.shared.state().fuse = Some((direction, bytes));
+        self.shared.state().fuse = Some(Fuse { direction, left: bytes, fault: State::cut });
     }
 
-    /// Cancels [`cut_after`](Self::cut_after), and tells whether it had yet to fire.
+    /// As [`cut_after`](Self::cut_after), with a [`stall`](Self::stall).
+    pub fn stall_after(&self, direction: Direction, bytes: u64) {
+        self.shared.state().fuse = Some(Fuse { direction, left: bytes, fault: State::stall });
+    }
+
+    /// Cancels a fault that waits for bytes, and tells whether it had yet to fire.
     pub fn disarm(&self) -> bool {
         self.shared.state().fuse.take().is_some()
     }

@@ -24,12 +24,18 @@ pub(super) struct State {
     pub stopped: bool,
     pub frozen: bool,
     pub dribble: Option<std::time::Duration>,
-    /// The bytes left in one direction before a cut.
-    pub fuse: Option<(Direction, u64)>,
+    pub fuse: Option<Fuse>,
     pub swallowed_pattern: Option<String>,
     /// Indexed by [`Direction`].
     pub forwarded: [u64; 2],
     pub requests: u64,
+}
+
+/// A fault that waits until some more bytes have passed in one direction.
+pub(super) struct Fuse {
+    pub direction: Direction,
+    pub left: u64,
+    pub fault: fn(&mut State),
 }
 
 pub(super) struct Connection {
@@ -73,23 +79,27 @@ impl State {
         }
     }
 
+    pub fn stall(&mut self) {
+        self.connections.values_mut().for_each(|connection| connection.stalled = true);
+    }
+
     /// How many of `wanted` bytes may be forwarded before the fuse blows.
     pub fn allowance(&self, direction: Direction, wanted: usize) -> usize {
-        match self.fuse {
-            Some((fused, left)) if fused == direction => left.min(wanted as u64) as usize,
+        match &self.fuse {
+            Some(fuse) if fuse.direction == direction => fuse.left.min(wanted as u64) as usize,
             _ => wanted,
         }
     }
 
-    /// Counts forwarded bytes, and tells whether they blew the fuse.
+    /// Counts forwarded bytes, and tells whether they blew the fuse, whose fault is then in force.
     pub fn record(&mut self, direction: Direction, bytes: u64) -> bool {
         self.forwarded[direction as usize] += bytes;
-        let blown = self.fuse.take_if(|(fused, left)| {
-            *fused == direction && {
-                *left -= bytes;
-                *left == 0
+        let blown = self.fuse.take_if(|fuse| {
+            fuse.direction == direction && {
+                fuse.left -= bytes;
+                fuse.left == 0
             }
         });
-        blown.is_some()
+        blown.map(|fuse| (fuse.fault)(self)).is_some()
     }
 }

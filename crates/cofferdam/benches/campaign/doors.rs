@@ -22,7 +22,7 @@ use crate::request::Request;
 use crate::stage::Target;
 
 pub fn call(target: &Target, errand: &Errand, door: Door, id: Option<&str>) -> CallRecord {
-    let (request, bound) = (&errand.request, bound(&errand.request));
+    let (request, bound) = (&errand.request, bound(&errand.request, target.link));
     let (began, give_up_after) = (Instant::now(), bound + Duration::from_secs(5));
     let (text, exit_status) = target.while_in_flight(|| match door {
         Door::Cli => through_cli(target, request, id, give_up_after),

@@ -91,8 +91,8 @@ impl<'a> Saboteur<'a> {
             (Fault::Reboot, Way::Host(host), _) => host.reboot(),
             (Fault::Removal, Way::Tenant(tenant), Some(cluster)) => {
                 // It waits, since the processes go only once the kubelet has heard.
-                let deleted = cluster.cli(&tenant.namespace, &["delete", "pods", "--all", "--output=name"]);
-                return deleted.starts_with("pod/");
+                let delete = ["delete", "pods", "--all", "--output=name", "--timeout=5m"];
+                return cluster.cli(&tenant.namespace, &delete).starts_with("pod/");
             }
             _ => unreachable!("{fault:?} is not in the deck of {}", target.name),
         }

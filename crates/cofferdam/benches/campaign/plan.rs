@@ -5,8 +5,11 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use crate::request::Request;
+use crate::stage::Link;
 
 pub const PATIENCE: Duration = Duration::from_secs(15);
+/// After a crash of the API server, the scheduler and the kubelet may each back off for a minute.
+pub const POD_START: Duration = Duration::from_secs(150);
 const ENDING_A_TREE: Duration = Duration::from_secs(6);
 const AMPLE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -194,10 +197,11 @@ impl Plan {
     }
 }
 
-/// Patience to reach the sandbox, the timeout, the time to end the tree, and patience to fetch the result.
-pub fn bound(request: &Request) -> Duration {
+/// Patience to reach the sandbox, the timeout, the time to end the tree, and patience to fetch the result. A pod's
+/// start counts against the start timeout instead.
+pub fn bound(request: &Request, link: Link) -> Duration {
     let timeout = if let Request::Exec { timeout, .. } = request { *timeout } else { AMPLE_TIMEOUT };
-    PATIENCE + timeout + ENDING_A_TREE + PATIENCE
+    PATIENCE + timeout + ENDING_A_TREE + PATIENCE + if link == Link::Pod { POD_START } else { Duration::ZERO }
 }
 
 /// Parts of the command lines of the shells and children of commands whose id starts so. No caller's has them.

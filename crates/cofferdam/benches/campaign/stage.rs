@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 use crate::cheats::Cheat;
 use crate::library_host::LibraryHost;
-use crate::plan::{WITNESS, process_markers};
+use crate::plan::{POD_START, WITNESS, process_markers};
 use crate::records::Leftover;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -189,11 +189,10 @@ impl Stage {
         };
         let mut up = target.cli(&["up", &target.name]);
         up.args(self.docker.iter().flat_map(|docker| ["--image", docker.image(Image::BusyBox)]));
-        up.args(
-            self.cluster
-                .iter()
-                .flat_map(|cluster| ["--kubernetes", "--image", cluster.image(Image::BusyBox)]),
-        );
+        if let Some(cluster) = &self.cluster {
+            up.args(["--kubernetes", "--image", cluster.image(Image::BusyBox)]);
+            up.arg(format!("--start-timeout={}", POD_START.as_secs()));
+        }
         let mut workspaces = Vec::new();
         if let Way::Host(host) = &target.way {
             up.arg("--ssh-config").arg(host.config());

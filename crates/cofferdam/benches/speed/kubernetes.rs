@@ -27,7 +27,7 @@ pub fn run(rig: &Rig) -> Vec<Row> {
         exec
     };
     let mut rows = remote::calls(&subject, "Kubernetes", ("`kubectl exec`", &exec), 30.0);
-    rows.push(idle(rig, &subject, || cluster.requests(&tenant)));
+    rows.push(idle(rig, &subject, || cluster.requests(&tenant).len()));
     rows.extend(starts(rig, &cluster, &tenant));
     rows
 }
@@ -55,10 +55,10 @@ fn starts(rig: &Rig, cluster: &Kubernetes, tenant: &Tenant) -> [Row; 2] {
             .stderr(Stdio::null());
         move || time(|| succeed(&mut up))
     };
-    let before = cluster.requests(tenant);
+    let before = cluster.requests(tenant).len();
     let ups: Vec<_> = (0..PODS).map(up).map(std::thread::spawn).collect();
     let times: Vec<Duration> = ups.into_iter().map(|up| up.join().expect("the pod starts")).collect();
-    let requests = (cluster.requests(tenant) - before) as f64 / PODS as f64;
+    let requests = (cluster.requests(tenant).len() - before) as f64 / PODS as f64;
     succeed(&mut rig.cofferdam(&["rm", "--label", "crowd", "--patience", "5m"]));
     let (last, middle) = (times.iter().max().copied().unwrap_or_default(), median(times.into_iter()));
     let shown = |work: String, ours| Row { met: None, ..Row::alone(work, ours, String::new(), true) };

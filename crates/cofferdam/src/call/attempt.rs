@@ -15,6 +15,7 @@ use crate::link::Break;
 use crate::receipt::{Action, Loss, Outcome, Receipt, Repair};
 use crate::sandbox::Sandbox;
 use crate::supervisor::{Connection, Patience, explain};
+use crate::units::exact_millis;
 
 pub struct Attempt<'a> {
     pub sandbox: &'a Sandbox,
@@ -173,10 +174,8 @@ impl<'a> Attempt<'a> {
         milestone: Option<Milestone>,
         follower: &mut Follower,
     ) -> Receipt {
-        let running = Ending {
-            duration_ms: follower.elapsed().as_micros() as f64 / 1e3,
-            ..Ending::new(Outcome::Running)
-        };
+        let running =
+            Ending { duration_ms: exact_millis(follower.elapsed()), ..Ending::new(Outcome::Running) };
         let mut receipt =
             self.receipt(call, follower.heard.main_ended.as_ref().map_or(running, ending_of), follower);
         match milestone {

@@ -1,5 +1,7 @@
 //! From the guest's account of an ending to a receipt, and to what the journal keeps of it.
 
+use std::time::Duration;
+
 use cofferdam_guest::protocol::{self, Status};
 
 use super::capture::Capture;
@@ -8,6 +10,7 @@ use crate::journal::{Call, Conclusion, Ending, Seen};
 use crate::link::Channel;
 use crate::receipt::{Outcome, Output, Receipt};
 use crate::transcript::CallKind;
+use crate::units::exact_millis;
 
 /// How much of each stream the journal keeps of a call that has no key.
 pub const TRANSCRIPT_OUTPUT: u64 = 16 << 10;
@@ -25,7 +28,8 @@ pub fn ending_of(ending: &protocol::Ending) -> Ending {
         Status::OomKilled => (Outcome::OomKilled, None, None),
         Status::Unknown => (Outcome::Lost, None, None),
     };
-    let (duration_ms, shell_ended) = (ending.duration_us as f64 / 1e3, ending.ended_shell == Some(true));
+    let duration_ms = exact_millis(Duration::from_micros(ending.duration_us));
+    let shell_ended = ending.ended_shell == Some(true);
     Ending {
         exit_code,
         signal,

@@ -1,4 +1,5 @@
 use std::collections::HashMap;
+use std::time::Duration;
 
 use cofferdam_guest::protocol::{Answer, Question};
 use serde::Serialize;
@@ -10,6 +11,7 @@ use crate::receipt::Outcome;
 use crate::sandbox::Sandbox;
 use crate::supervisor::explain;
 use crate::transcript::{CallKind, Called};
+use crate::units::exact_millis;
 
 /// A job in a listing.
 #[derive(Clone, Debug, Serialize)]
@@ -41,8 +43,10 @@ impl Sandbox {
         self.collect().await;
         let mut jobs: HashMap<String, (Call, Ending, u32)> = HashMap::new();
         for job in living {
-            let running =
-                Ending { duration_ms: job.elapsed_us as f64 / 1e3, ..Ending::new(Outcome::Running) };
+            let running = Ending {
+                duration_ms: exact_millis(Duration::from_micros(job.elapsed_us)),
+                ..Ending::new(Outcome::Running)
+            };
             let ending = job.ending.as_ref().map_or(running, ending_of);
             let call = journal.call(key, &job.id)?.filter(|call| call.called.kind == CallKind::Command);
             jobs.extend(call.map(|call| (job.id, (call, ending, job.processes))));

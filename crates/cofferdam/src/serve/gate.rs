@@ -26,6 +26,7 @@ use crate::error::{Code, Error, Result};
 use crate::lock::locked;
 use crate::text::clip;
 use crate::tools;
+use crate::units::exact_millis;
 
 pub const MAX_JSON: usize = 32 << 20;
 /// A body of which nothing comes for this long is given up.
@@ -71,7 +72,7 @@ pub async fn pass(service: Arc<Service>, route: &str, handler: Handler, request:
     entry["code"] = json!(reply.as_ref().err().map(|refusal| refusal.error.code()));
     let response = guarded(reply.into_response(), "default-src 'none'; sandbox");
     (entry["status"], entry["ms"]) =
-        (json!(response.status().as_u16()), json!(began.elapsed().as_micros() as f64 / 1e3));
+        (json!(response.status().as_u16()), json!(exact_millis(began.elapsed())));
     service.metrics.count_request(method, route, response.status().as_u16());
     service.log.write("request", entry);
     response

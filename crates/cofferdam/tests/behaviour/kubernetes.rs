@@ -1,6 +1,6 @@
 //! What is peculiar to a pod.
 
-use cofferdam_lab::{Image, wait_until};
+use cofferdam_lab::{Direction, Image, wait_until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -12,6 +12,7 @@ use crate::world::{BOX, Backend, World, await_sleeper, parent_of, send_signal};
 crate::cases! {
     &[Backend::Kubernetes] => [
         a_command_runs_through_a_restart_of_the_api_server,
+        a_pod_starts_though_connections_stall,
         a_deleted_or_evicted_pod_is_made_again_on_its_claim,
         a_pod_that_runs_out_of_memory_is_made_again,
         defaults_are_safe_and_a_deleted_guest_is_put_back,
@@ -51,6 +52,22 @@ fn a_command_runs_through_a_restart_of_the_api_server(world: &World) {
     let expected: String = (1..=200_000).map(|number| format!("{number}\n")).collect();
     assert!(finished.status == 7 && finished.text() == expected, "{}", finished.stderr);
     assert_eq!((world.sh("cat n"), &world.status()["generation"]), ("x".into(), &json!(1)));
+}
+
+fn a_pod_starts_though_connections_stall(world: &World) {
+    let (proxy, label) = (&world.tenant().proxy, format!("{}=wanted", world.tenant().namespace));
+    let options = ["--patience", "1m", "--start-timeout", "2m", "--node-selector", &label];
+    // First in a request, then in the watch of a pod that no node takes yet, and then in the guest's program.
+    proxy.stall_after(Direction::ToServer, 1);
+    let up = Running::spawn(&mut world.making(&["up", BOX], Image::BusyBox, &options));
+    wait_until("the watch", || world.cluster().requests(world.tenant()).contains(&"watch".into()));
+    assert!(!proxy.disarm());
+    proxy.stall();
+    proxy.stall_after(Direction::ToServer, 1 << 20);
+    world.kubectl(&["label", "node", "localhost", &label]);
+    up.finish().ok();
+    assert!(!proxy.disarm());
+    assert_eq!(world.receipt(&[], "true")["generation"], 1);
 }
 
 fn a_deleted_or_evicted_pod_is_made_again_on_its_claim(world: &World) {
@@ -199,7 +216,7 @@ fn a_private_image_is_pulled_with_a_secret_and_pinned(world: &World) {
     let (registry, image) = world.cluster().publish(Image::NonRoot, ("pat", "secret"));
     assert_has(
         &world.try_up(Image::BusyBox, &["--image", &image]).error("image_unavailable")["cause"],
-        "401",
+        "authorization failed",
     );
     let server = format!("--docker-server={}", registry.address());
     world.kubectl(&[
@@ -287,7 +304,7 @@ fn the_cluster_is_found_as_kubectl_finds_it(world: &World) {
 fn an_open_link_makes_no_request(world: &World) {
     world.up(&[]);
     let (runtime, sandbox) = (runtime(), open(world));
-    let requests = || world.cluster().requests(world.tenant());
+    let requests = || world.cluster().requests(world.tenant()).len();
     let requests_of_a_call = |_| {
         let before = requests();
         assert!(runtime.block_on(sandbox.exec(cofferdam::Command::argv(["true"]))).unwrap().success());

@@ -7,7 +7,7 @@ use crate::table::Row;
 
 const COLUMN: f64 = 460.0;
 const LABEL: f64 = 135.0;
-const BAR: f64 = 220.0;
+const BAR: f64 = 190.0;
 const LINE: f64 = 20.0;
 
 #[derive(Clone, Copy)]

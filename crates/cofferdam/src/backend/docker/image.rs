@@ -170,3 +170,22 @@ async fn unavailable(engine: &Engine, image: &str, cause: &str) -> Error {
         None => error,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_digest_of_the_images_own_name_is_kept_and_another_only_for_want_of_one() {
+        let spec = Options { image: Some("localhost:5000/app:v1".into()), ..Options::default() };
+        let kept = |digests: &[&str]| {
+            let digests = digests.iter().map(ToString::to_string).collect();
+            let pinned = Pinned::new(String::new(), digests, Vec::new(), &spec);
+            pinned.digest.into_iter().chain(pinned.other_digests).collect::<Vec<_>>()
+        };
+        let [foreign, first, second] =
+            ["localhost/base@sha256:a", "localhost:5000/app@sha256:a", "localhost:5000/app@sha256:b"];
+        assert_eq!(kept(&[foreign, first, second]), [first, second]);
+        assert_eq!(kept(&[foreign]), [foreign]);
+    }
+}

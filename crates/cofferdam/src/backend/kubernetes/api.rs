@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Debug;
 use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
 use k8s_openapi::NamespaceResourceScope;
@@ -12,6 +13,7 @@ use kube::{Api, Client, Resource};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Handle, Id};
+use tokio::time::timeout;
 
 use super::cluster::Cluster;
 use super::objects::CONTAINER;
@@ -22,6 +24,9 @@ use crate::lock::locked;
 
 /// kube's own are 1 KiB.
 const PIPE_BYTES: usize = 256 << 10;
+const FIRST_SILENCE: Duration = Duration::from_secs(5);
+/// The API server gives up on a request after a minute.
+const LONGEST_SILENCE: Duration = Duration::from_secs(80);
 pub const RBAC_HINT: &str = "Bind the role in deploy/kubernetes-rbac.yaml to this user, in this namespace.";
 
 pub trait Object:
@@ -51,6 +56,22 @@ impl<K> Object for K where
 fn clients() -> MutexGuard<'static, HashMap<(Cluster, Id), Client>> {
     static CLIENTS: LazyLock<Mutex<HashMap<(Cluster, Id), Client>>> = LazyLock::new(Mutex::default);
     locked(&CLIENTS)
+}
+
+/// How long a connection may say nothing before it is taken for stalled. Each one that is given up makes this
+/// longer, since the server may only be slow. Everything asked of it here is safe to ask again.
+struct Silence(Duration);
+
+impl Silence {
+    /// `None` if the work took too long. The pool's other connections went the same way, so they are dropped too.
+    async fn bear<T>(&mut self, cluster: &Cluster, work: impl Future<Output = T>) -> Option<T> {
+        let done = timeout(self.0, work).await.ok();
+        if done.is_none() {
+            clients().remove(&cluster.key());
+            self.0 = LONGEST_SILENCE.min(self.0 * 2);
+        }
+        done
+    }
 }
 
 fn status_of(error: &kube::Error) -> Option<u16> {
@@ -86,21 +107,34 @@ impl Cluster {
         Ok(client)
     }
 
+    async fn answer<T, F>(&self, request: impl Fn(Client) -> F) -> Result<kube::Result<T>>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let mut silence = Silence(FIRST_SILENCE);
+        loop {
+            if let Some(answer) = silence.bear(self, request(self.client().await?)).await {
+                return Ok(answer);
+            }
+        }
+    }
+
     pub async fn call<T, F>(&self, action: &str, request: impl Fn(Client) -> F) -> Result<T>
     where
         F: Future<Output = kube::Result<T>>,
     {
-        let error = match request(self.client().await?).await {
+        let error = match self.answer(&request).await? {
             Err(error) if matches!(status_of(&error), Some(401 | 403)) => error,
             result => return result.map_err(|error| self.explain(action, &error)),
         };
         // Credentials may have expired; and a server that is starting refuses everyone, until it has read the roles.
         clients().remove(&self.key());
-        let client = self.client().await?;
-        let probe = hyper::Request::get("/readyz").body(Vec::new()).unwrap_or_default();
-        match client.request_text(probe).await {
+        let probe = |client: Client| async move {
+            client.request_text(hyper::Request::get("/readyz").body(Vec::new()).unwrap_or_default()).await
+        };
+        match self.answer(probe).await? {
             Err(unready) if status_of(&unready) != Some(401) => Err(self.unreachable(&error)),
-            _ => request(client).await.map_err(|error| self.explain(action, &error)),
+            _ => self.answer(&request).await?.map_err(|error| self.explain(action, &error)),
         }
     }
 
@@ -181,7 +215,7 @@ impl Cluster {
         name: &str,
         mut wanted: impl FnMut(&K) -> bool,
     ) -> Result<Option<K>> {
-        let selector = format!("metadata.name={name}");
+        let (selector, mut silence) = (format!("metadata.name={name}"), Silence(FIRST_SILENCE));
         loop {
             let mut listed = self.list::<K>(&ListParams::default().fields(&selector)).await?;
             match listed.items.pop() {
@@ -194,8 +228,9 @@ impl Cluster {
             );
             let watch = |api: Api<K>| async move { Ok(api.watch(filter, since).await?.boxed()) };
             let mut events = self.with("watch", watch).await?;
-            while let Some(event) = events.try_next().await.map_err(|error| self.explain("watch", &error))? {
-                match event {
+            // A quiet watch cannot be told from a stalled one.
+            while let Some(Some(event)) = silence.bear(self, events.next()).await {
+                match event.map_err(|error| self.explain("watch", &error))? {
                     WatchEvent::Added(object) | WatchEvent::Modified(object) if wanted(&object) => {
                         return Ok(Some(object));
                     }
@@ -239,10 +274,17 @@ impl Cluster {
     }
 
     pub async fn run(&self, pod: &str, script: &Script) -> Result<Ran> {
-        let begun = script.begin(self.exec(pod, &["sh", "-c", BOOTSTRAP]).await?).await;
         let no_shell =
             |said| Error::new(Code::GuestUnavailable, "no shell ran in the pod").with_cause(said).transient();
-        script.finish(begun.map_err(no_shell)?).await
+        // A script may carry the guest's program.
+        let mut silence = Silence(FIRST_SILENCE * 2);
+        loop {
+            let shell = self.exec(pod, &["sh", "-c", BOOTSTRAP]).await?;
+            let run = async { script.finish(script.begin(shell).await.map_err(no_shell)?).await };
+            if let Some(ran) = silence.bear(self, run).await {
+                return ran;
+            }
+        }
     }
 }
 
