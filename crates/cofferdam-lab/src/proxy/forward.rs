@@ -87,7 +87,7 @@ impl Pump<'_> {
     /// Sends under the lock, without blocking, so that counts are exact and no byte slips past a fault.
     fn deliver(&self, mut chunk: &[u8]) -> Option<()> {
         while !chunk.is_empty() {
-            let mut state = self.shared.when_flowing(self.id)?;
+            let mut state = self.shared.when_flowing(self.id, self.direction)?;
             let allowed = &chunk[..state.allowance(self.direction, chunk.len())];
             match send(self.to, allowed, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
                 Ok(sent) => {
@@ -118,7 +118,7 @@ impl Pump<'_> {
     }
 
     fn shut_down_receiver(&self, how: Shutdown) -> Option<()> {
-        let _flowing = self.shared.when_flowing(self.id)?;
+        let _flowing = self.shared.when_flowing(self.id, self.direction)?;
         shutdown(self.to, how).ok()
     }
 }

@@ -76,11 +76,16 @@ impl Proxy {
 
     /// All connections, new ones too, stop forwarding until [`thaw`](Self::thaw).
     pub fn freeze(&self) {
-        self.shared.change(|state| state.frozen = true);
+        self.shared.change(|state| state.frozen = [true; 2]);
+    }
+
+    /// As [`freeze`](Self::freeze), while what clients send still arrives.
+    pub fn freeze_replies(&self) {
+        self.shared.change(|state| state.frozen[Direction::ToClient as usize] = true);
     }
 
     pub fn thaw(&self) {
-        self.shared.change(|state| state.frozen = false);
+        self.shared.change(|state| state.frozen = [false; 2]);
     }
 
     /// Forwards exactly `bytes` more in `direction`, counted over all connections, then cuts, once.

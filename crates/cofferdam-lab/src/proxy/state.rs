@@ -22,7 +22,8 @@ pub(super) struct State {
     pub connections: HashMap<u64, Connection>,
     pub next_id: u64,
     pub stopped: bool,
-    pub frozen: bool,
+    /// Indexed by [`Direction`].
+    pub frozen: [bool; 2],
     pub dribble: Option<std::time::Duration>,
     pub fuse: Option<Fuse>,
     pub swallowed_pattern: Option<String>,
@@ -63,9 +64,9 @@ impl Shared {
     }
 
     /// Waits until the connection may forward. `None` once it has been cut.
-    pub fn when_flowing(&self, id: u64) -> Option<MutexGuard<'_, State>> {
+    pub fn when_flowing(&self, id: u64, direction: Direction) -> Option<MutexGuard<'_, State>> {
         let mut state = self.state();
-        while state.connections.get(&id)?.stalled || state.frozen {
+        while state.connections.get(&id)?.stalled || state.frozen[direction as usize] {
             state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
         Some(state)

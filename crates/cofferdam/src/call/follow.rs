@@ -91,6 +91,8 @@ pub struct Heard {
     pub started: Option<(Duration, Instant)>,
     pub new_shell: Option<Status>,
     pub main_ended: Option<Ending>,
+    /// A link broke, so it may have said more.
+    pub has_gap: bool,
 }
 
 /// Why the job has to be opened again on the same link.
@@ -151,6 +153,7 @@ impl<'a> Follower<'a> {
             self.channel = Some(channel);
             match pause {
                 Ok(pause) => {
+                    self.heard.has_gap |= matches!(pause, Pause::LinkBroke);
                     self.flush().await;
                     return pause;
                 }

@@ -20,6 +20,7 @@ use std::time::Duration;
 use cofferdam_guest::protocol::{GRACE_MS, Role, Until};
 use tokio::time::Instant;
 
+pub use self::arrival::report_of;
 pub use self::attempt::Attempt;
 pub use self::delivery::Delivery;
 pub use self::feed::Feed;

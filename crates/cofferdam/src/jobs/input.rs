@@ -5,7 +5,7 @@ use std::io::Cursor;
 use tokio::time::Instant;
 
 use super::Job;
-use crate::call::{Attempt, Delivery, Feed, Follower, Stay, check_repeat};
+use crate::call::{Attempt, Delivery, Feed, Follower, Stay, check_repeat, report_of};
 use crate::command::check_id;
 use crate::error::{Code, Error, Ran, Result};
 use crate::files::Done;
@@ -189,12 +189,12 @@ impl Job {
             message: None,
             ..job.called.clone()
         };
-        let (boot, keyed) = (connection.link.hello.boot, input.id.is_some());
-        let entry = Call { called, boot, keyed, fingerprint, ..Call::default() };
+        let (boot, ticket) = (connection.link.hello.boot, connection.link.guest_clock());
+        let entry = Call { called, boot, ticket, keyed: input.id.is_some(), fingerprint, ..Call::default() };
         if let Some(first) = journal.begin(key, &entry)? {
             check_repeat(&entry.fingerprint, &first)?;
             attempt.ran = Ran::Maybe;
-            return match journal.conclusion(key, first.id())? {
+            return match report_of(&self.sandbox, &first, &connection.link).await? {
                 Some(Conclusion::Ended(ending, _)) if ending.exit_code == Some(0) => {
                     Ok(std::mem::take(&mut attempt.repairs))
                 }
@@ -221,10 +221,12 @@ impl Job {
                     Error::new(Code::JobFinished, format!("job {} has ended: {}", self.id, receipt.verdict()))
                 }
             };
-            if error.code() != Code::Unresponsive
-                && !follower.feed.was_partly_taken
-                && (receipt.outcome != Outcome::Lost || follower.heard.started.is_none())
-            {
+            // Input goes out before the guest has said a word, and a process in the background may read it.
+            let may_be_taken = follower.feed.was_partly_taken
+                || follower.heard.has_gap
+                || receipt.left_running > 0
+                || (receipt.outcome == Outcome::Lost && follower.heard.started.is_some());
+            if error.code() != Code::Unresponsive && !may_be_taken {
                 attempt.ran = Ran::No;
             }
             Err(error.after(receipt.repairs))

@@ -1,6 +1,6 @@
 //! Jobs, as later processes find them.
 
-use cofferdam::{Code, Command};
+use cofferdam::{Code, Command, Input, Ran};
 use cofferdam_lab::wait_until;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::library::{open, runtime};
 use crate::process::assert_has;
 use crate::transcript::entries;
-use crate::world::{ALL, BOX, Backend, PROXIED, World, await_sleeper, sleepers};
+use crate::world::{ALL, BOX, Backend, PROXIED, World, await_sleeper, parent_of, send_signal, sleepers};
 
 crate::cases! {
     ALL => [
@@ -21,7 +21,12 @@ crate::cases! {
         after_a_restart_jobs_are_lost_and_services_run,
     ],
     PROXIED => [a_job_that_is_still_on_its_way_is_not_lost],
-    &[Backend::Local] => [what_is_unknown_is_a_typed_error, input_arrives_once_across_a_cut_at_any_byte],
+    &[Backend::Local] => [
+        what_is_unknown_is_a_typed_error,
+        input_arrives_once_across_a_cut_at_any_byte,
+        input_that_may_have_been_read_is_not_said_to_be_unsent,
+        a_repeated_send_waits_for_the_first,
+    ],
     &[Backend::Local, Backend::DockerDirect] => [the_guest_lives_at_its_limits],
 }
 
@@ -155,6 +160,41 @@ fn input_is_sent_and_a_secret_is_not_recorded(world: &World) {
         log.contains(r#"\"one\" <enter> \"-2\""#) && log.contains("[secret]") && !log.contains("hunter2"),
         "{log}"
     );
+}
+
+fn input_that_may_have_been_read_is_not_said_to_be_unsent(world: &World) {
+    let (proxy, sleep) = (world.up_behind_proxy(), world.sleep());
+    let (sandbox, runtime) = (open(world), runtime());
+    let script = Command::script(format!("read line; exec {sleep}")).detach().open_stdin();
+    let job = sandbox.job(&runtime.block_on(sandbox.exec(script)).unwrap().id);
+    let send = || {
+        let job = job.clone();
+        runtime.spawn(async move { job.send(Input::new().text("it\n")).await })
+    };
+    proxy.freeze_replies();
+    let unanswered = send();
+    send_signal(parent_of(parent_of(await_sleeper(&sleep))), Signal::KILL);
+    proxy.cut();
+    proxy.thaw();
+    let [first, second] = [runtime.block_on(unanswered), runtime.block_on(send())]
+        .map(|sent| sent.unwrap().map(drop).map_err(|error| (error.code(), error.ran())));
+    assert_eq!([first, second], [Err((Code::JobFinished, Ran::Maybe)), Err((Code::JobFinished, Ran::No))]);
+
+    let id = world.start(&["-i"], "exec 3<&0; cat <&3 > heard &");
+    world.cli(&["wait", BOX, &id]).ok();
+    let sent = world.call("send", &[&id, "--text", "x"], "");
+    assert!(sent.status == 0 || sent.error("job_finished")["ran"] == "maybe");
+}
+
+fn a_repeated_send_waits_for_the_first(world: &World) {
+    world.up(&[]);
+    let id = world.start(&["-i"], "wc -c");
+    let job = open(world).job(&id);
+    let sends = (0..8).map(|_| job.send(Input::new().text("abc").id("once")));
+    let sent = runtime().block_on(futures_util::future::try_join_all(sends)).unwrap();
+    assert!(sent.iter().all(|done| done.value == 3));
+    world.call("send", &[&id, "--eof"], "").ok();
+    assert_eq!(world.cli(&["wait", BOX, &id]).ok(), "3\n");
 }
 
 fn input_arrives_once_across_a_cut_at_any_byte(world: &World) {
