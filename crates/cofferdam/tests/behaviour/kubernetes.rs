@@ -1,5 +1,7 @@
 //! What is peculiar to a pod.
 
+use std::path::{Path, PathBuf};
+
 use cofferdam_lab::{Direction, Image, wait_until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -97,16 +99,32 @@ fn a_deleted_or_evicted_pod_is_made_again_on_its_claim(world: &World) {
     assert_eq!(get(world, "pvc")["metadata"]["uid"], claim);
 }
 
+/// Raising its own score is not enough: its neighbours' are as high, and they are larger.
+fn make_the_first_to_be_killed(init: u32) {
+    let init = PathBuf::from(format!("/proc/{init}"));
+    let namespace = |process: &Path| std::fs::read_link(process.join("ns/pid")).ok();
+    let container = namespace(&init).unwrap();
+    for process in std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path()) {
+        if namespace(&process).as_ref() == Some(&container) {
+            // It may have ended meanwhile.
+            let _ = std::fs::write(process.join("oom_score_adj"), "0");
+        }
+    }
+    std::fs::write(init.join("oom_score_adj"), "1000").unwrap();
+}
+
 fn a_pod_that_runs_out_of_memory_is_made_again(world: &World) {
     world.up(&["--memory", "64m", "--shm-size", "1g"]);
     let (running, _, guest) = sleeping_call(world, &[]);
+    let gate = world.sleep();
+    let filling = world.spawn_exec(&["--json"], &format!("{gate}; cat /dev/zero > /dev/shm/filler"));
+    let gate = await_sleeper(&gate);
     // As under cgroup v2, where the kernel kills the whole container.
-    std::fs::write(format!("/proc/{}/oom_score_adj", parent_of(guest)), "1000").unwrap();
-    world.exec(
-        &[],
-        "echo 999 > /proc/self/oom_score_adj; while :; do head -c 1000000 /dev/zero >> /dev/shm/filler; done",
-    );
-    assert_eq!(running.finish().json()["outcome"].as_str().map(|outcome| outcome == "exited"), Some(false));
+    make_the_first_to_be_killed(parent_of(guest));
+    send_signal(gate, Signal::KILL);
+    for receipt in [running.finish().json(), filling.finish().json()] {
+        assert!(receipt["outcome"] == "lost" || receipt["outcome"] == "signaled", "{receipt}");
+    }
     assert_eq!(world.sh("cat n; ls /dev/shm"), "x");
     assert_has(world.cli(&["log", BOX]).ok(), "recreated: the sandbox was killed");
 }
