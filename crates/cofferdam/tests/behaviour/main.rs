@@ -47,17 +47,27 @@ macro_rules! cases {
     };
 }
 
-/// Whether this tests what the guest does, in a container, when another kind of container has that case.
+/// The backends that take turns at a module's cases in a short run.
+fn taking_turns(module: &str) -> &'static [Backend] {
+    use Backend::{DockerExisting, DockerRelay, Kubernetes, Podman, Ssh};
+    match module {
+        // The guest is the same everywhere.
+        "commands" | "copying" | "edits" | "files" | "jobs" | "ports" | "shells" | "terminals"
+        | "transcript" => &[DockerRelay, Podman, Kubernetes, Ssh],
+        // These are one backend, and `DockerDirect` has all its cases.
+        "containers" | "doors" | "library" | "life" | "retry" => &[DockerRelay, Podman, DockerExisting],
+        _ => &[],
+    }
+}
+
+/// Whether a short run leaves this case to another backend.
 fn is_a_repeat(case: &Case, position: usize, name: &str, backend: Backend) -> bool {
-    let of_the_guest =
-        ["commands", "copying", "edits", "files", "jobs", "ports", "shells", "terminals", "transcript"];
-    let mut sharing = vec![Backend::DockerRelay, Backend::Podman, Backend::Kubernetes];
+    let mut sharing = taking_turns(name.split("::").next().unwrap_or_default()).to_vec();
+    let is_spared =
+        sharing.contains(&Backend::Ssh) && matches!(backend, Backend::DockerDirect | Backend::DockerExisting);
     sharing.retain(|one| case.backends.contains(one));
-    let is_shared =
-        sharing.contains(&backend) || matches!(backend, Backend::DockerDirect | Backend::DockerExisting);
-    is_shared
+    (is_spared || sharing.contains(&backend))
         && position.checked_rem(sharing.len()).is_some_and(|turn| sharing[turn] != backend)
-        && name.split("::").next().is_some_and(|module| of_the_guest.contains(&module))
 }
 
 fn main() -> std::process::ExitCode {
