@@ -1,7 +1,7 @@
-//! The bodies of the targets in `fuzz/`. Each panics if a rule is broken, and says whether its input was accepted.
+//! The bodies of the targets in `.fuzz/`. Each panics if a rule is broken, and says whether its input was accepted.
 
 #[cfg(test)]
-#[path = "../../../fuzz/replay.rs"]
+#[path = "../../../.fuzz/replay.rs"]
 mod replay;
 
 pub use crate::spec::fuzzing::spec_files;

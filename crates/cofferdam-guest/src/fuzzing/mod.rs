@@ -1,9 +1,9 @@
-//! The bodies of the targets in `fuzz/`. Each panics if a rule is broken, and says whether its input was accepted.
+//! The bodies of the targets in `.fuzz/`. Each panics if a rule is broken, and says whether its input was accepted.
 
 mod edits;
 mod frames;
 #[cfg(test)]
-#[path = "../../../../fuzz/replay.rs"]
+#[path = "../../../../.fuzz/replay.rs"]
 mod replay;
 
 pub use self::edits::{diffs, replacements};

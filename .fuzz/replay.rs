@@ -3,7 +3,7 @@
 const CHANGES_OF_EACH_SEED: u64 = 300;
 
 pub fn replay(name: &str, target: fn(&[u8]) -> bool) {
-    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fuzz/seeds").join(name);
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.fuzz/seeds").join(name);
     let mut accepted = 0;
     for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         let seed = std::fs::read(&path).unwrap();
