@@ -58,6 +58,7 @@ impl Packet {
 }
 
 /// Two queues into one stream. Urgent packets overtake bulk ones, so that a transfer never delays a cancel.
+/// Bulk ones overtake nothing, so that input never comes before its channel's opening.
 ///
 /// Neither queue blocks: each channel's window bounds what it can put in them.
 #[derive(Clone)]
@@ -71,19 +72,14 @@ impl Outbox {
     /// The outbox, and the future that writes it to `stream` until either is closed.
     pub fn new<W: AsyncWrite + Unpin>(mut stream: W) -> (Self, impl Future<Output = io::Result<()>>) {
         const BATCH: usize = 16 << 10;
-        let (urgent, mut urgent_queue) = mpsc::unbounded_channel::<Packet>();
-        let (bulk, mut bulk_queue) = mpsc::unbounded_channel::<Packet>();
+        let (urgent, urgent_queue) = mpsc::unbounded_channel();
+        let (bulk, bulk_queue) = mpsc::unbounded_channel();
+        let mut queues = Queues { urgent: urgent_queue, bulk: bulk_queue, first_bulk: None };
         let writer = async move {
-            loop {
-                let mut packet = tokio::select! {
-                    biased;
-                    Some(packet) = urgent_queue.recv() => packet,
-                    Some(packet) = bulk_queue.recv() => packet,
-                    else => return Ok(()),
-                };
+            while let Some(mut packet) = queues.next().await {
                 // Small packets share one write.
                 while packet.head.len() + packet.payload.len() < BATCH
-                    && let Ok(next) = urgent_queue.try_recv().or_else(|_| bulk_queue.try_recv())
+                    && let Some(next) = queues.take()
                 {
                     packet.head.extend_from_slice(&packet.payload);
                     packet.head.push(b'\n');
@@ -94,6 +90,7 @@ impl Outbox {
                 stream.write_all_buf(&mut frames).await?;
                 stream.flush().await?;
             }
+            Ok(())
         };
         (Self { urgent, bulk, urgent_backlog: Arc::default() }, writer)
     }
@@ -117,6 +114,34 @@ impl Outbox {
     }
 }
 
+/// The writer's end of an outbox.
+struct Queues {
+    urgent: mpsc::UnboundedReceiver<Packet>,
+    bulk: mpsc::UnboundedReceiver<Packet>,
+    first_bulk: Option<Packet>,
+}
+
+impl Queues {
+    /// The urgent queue is looked at last, since another thread may add to both between the two looks.
+    fn take(&mut self) -> Option<Packet> {
+        self.first_bulk = self.first_bulk.take().or_else(|| self.bulk.try_recv().ok());
+        self.urgent.try_recv().ok().or_else(|| self.first_bulk.take())
+    }
+
+    /// `None` once the outbox is closed and empty.
+    async fn next(&mut self) -> Option<Packet> {
+        if self.first_bulk.is_none() {
+            tokio::select! {
+                biased;
+                Some(packet) = self.urgent.recv() => return Some(packet),
+                Some(packet) = self.bulk.recv() => self.first_bulk = Some(packet),
+                else => return None,
+            }
+        }
+        self.take()
+    }
+}
+
 /// Registers a descriptor with the runtime.
 pub fn watch(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` names the same open file for as long as it is owned.
@@ -128,5 +153,43 @@ pub async fn sleep_until(deadline: Option<tokio::time::Instant>) {
     match deadline {
         Some(deadline) => tokio::time::sleep_until(deadline).await,
         None => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+    use std::task::{Context, Wake, Waker};
+
+    use super::*;
+
+    /// Stands in for another thread. The queues drop an old waker while the writer looks from one to the other.
+    struct SendsWhenDropped(Outbox);
+
+    impl Wake for SendsWhenDropped {
+        fn wake(self: Arc<Self>) {}
+    }
+
+    impl Drop for SendsWhenDropped {
+        fn drop(&mut self) {
+            self.0.urgent(&"open");
+            self.0.bulk(&"input", Bytes::new());
+        }
+    }
+
+    #[test]
+    fn a_bulk_packet_never_overtakes_an_earlier_urgent_one() {
+        let mut decoder = Decoder::default();
+        let mut written = Vec::new();
+        {
+            let (outbox, writer) = Outbox::new(&mut written);
+            let mut writer = pin!(writer);
+            let mut poll = |waker: &Waker| writer.as_mut().poll(&mut Context::from_waker(waker));
+            assert!(poll(&Arc::new(SendsWhenDropped(outbox)).into()).is_pending());
+            assert!(poll(Waker::noop()).is_ready());
+        }
+        decoder.buffer().extend_from_slice(&written);
+        let frames = std::iter::from_fn(|| decoder.take::<String>().unwrap());
+        assert_eq!(frames.map(|(message, _)| message).collect::<Vec<_>>(), ["open", "input"]);
     }
 }
