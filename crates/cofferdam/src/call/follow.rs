@@ -206,8 +206,11 @@ impl<'a> Follower<'a> {
                 biased;
                 () = self.leave.cancelled(), if may_leave => return Ok(Pause::Left(None)),
                 () = self.cancel.cancelled(), if cancelled_at.is_none() && !self.leave.is_cancelled() => {
-                    channel.order(Order::Cancel);
-                    cancelled_at = Some(Instant::now());
+                    // The guard was read before the wait, and for a mere watcher the two tokens are one.
+                    if !self.leave.is_cancelled() {
+                        channel.order(Order::Cancel);
+                        cancelled_at = Some(Instant::now());
+                    }
                 }
                 size = next_size(&mut self.sizes) => channel.order(Order::Resize(size)),
                 written = self.delivery.write() => {

@@ -5,15 +5,16 @@ use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 use cofferdam::{
-    Action, CancellationToken, Code, Command, Home, Outcome, Ran, RepairPolicy, Sandbox, Spec, Streams,
+    Action, CancellationToken, Code, Command, Home, Outcome, Ran, RepairPolicy, Sandbox, Spec, Streams, Wait,
 };
 use cofferdam_guest::protocol::{self, Event, Hello, MAGIC, ToHost};
 use cofferdam_lab::wait_until;
+use futures_util::FutureExt;
 
 use crate::world::{BOX, Backend, DOCKER, LINKS, World, await_sleeper, sleepers};
 
 crate::cases! {
-    LINKS => [many_calls_share_one_link, a_dropped_or_cancelled_call_ends_its_tree],
+    LINKS => [many_calls_share_one_link, a_dropped_or_cancelled_call_ends_its_tree, a_cancelled_wait_never_ends_the_job],
     DOCKER => [healthy_calls_make_no_engine_request, an_open_link_is_repaired, a_call_given_up_on_does_not_run_on_waking],
     &[Backend::Local] => [a_dropped_handle_leaves_a_sandbox_that_stops_itself, a_guest_that_lies_is_a_protocol_violation],
 }
@@ -68,6 +69,26 @@ fn a_dropped_or_cancelled_call_ends_its_tree(world: &World) {
         }
         wait_until("the tree to end", || sleepers(&sleep).is_empty());
     }
+}
+
+fn a_cancelled_wait_never_ends_the_job(world: &World) {
+    world.up(&[]);
+    let id = world.start(&[], "until [ -e go ]; do sleep 0.05; done");
+    let job = open(world).job(&id);
+    // With one thread the link stands still between polls, so each cancel comes before the guest's answer.
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        for polls in 0..8 {
+            assert_eq!(job.wait(Wait::nothing()).await.unwrap().outcome, Outcome::Running);
+            let token = CancellationToken::new();
+            let mut wait = Box::pin(job.wait_with(Wait::exit(), Streams::new().cancel_on(token.clone())));
+            assert!((0..polls).all(|_| wait.as_mut().now_or_never().is_none()));
+            token.cancel();
+            let left = wait.await.map(|receipt| receipt.outcome).map_err(|error| error.code());
+            assert!(matches!(left, Ok(Outcome::Running) | Err(Code::Cancelled)), "{polls} polls: {left:?}");
+        }
+    });
+    world.sh("touch go");
+    world.cli(&["wait", BOX, &id]).ok();
 }
 
 fn healthy_calls_make_no_engine_request(world: &World) {
