@@ -15,10 +15,9 @@ const ASK_EVERY: Duration = Duration::from_millis(25);
 
 /// Whether another caller may still bring this guest the job that it does not know. That one has a patience for it.
 pub fn is_awaited(call: &Call, link: &Link, follower: &Follower) -> bool {
-    let is_given_up_by_its_owner = follower.cancel.is_cancelled() && !follower.leave.is_cancelled();
     follower.open.start.is_none()
         && follower.heard.started.is_none()
-        && !is_given_up_by_its_owner
+        && !follower.is_given_up_by_its_owner()
         && is_recent(call, link, follower.patience)
 }
 

@@ -137,6 +137,11 @@ impl<'a> Follower<'a> {
         self.heard.started.map_or(Duration::ZERO, |(age, heard)| age.saturating_add(heard.elapsed()))
     }
 
+    /// Whether the job is to be ended. A mere watcher's cancel is also its leave, and ends nothing.
+    pub fn is_given_up_by_its_owner(&self) -> bool {
+        self.cancel.is_cancelled() && !self.leave.is_cancelled()
+    }
+
     pub async fn follow(&mut self, link: &Arc<Link>) -> Pause {
         let answer_by = Instant::now() + self.patience;
         loop {
@@ -206,8 +211,8 @@ impl<'a> Follower<'a> {
                 biased;
                 () = self.leave.cancelled(), if may_leave => return Ok(Pause::Left(None)),
                 () = self.cancel.cancelled(), if cancelled_at.is_none() && !self.leave.is_cancelled() => {
-                    // The guard was read before the wait, and for a mere watcher the two tokens are one.
-                    if !self.leave.is_cancelled() {
+                    // The caller may have left since the guard was read.
+                    if self.is_given_up_by_its_owner() {
                         channel.order(Order::Cancel);
                         cancelled_at = Some(Instant::now());
                     }
