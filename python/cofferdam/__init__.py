@@ -18,6 +18,7 @@ from ._errors import (
 )
 from ._native import VERSION
 from ._results import (
+    Changed,
     Chunk,
     Copied,
     DesktopResult,
@@ -48,6 +49,7 @@ __all__ = [
     "AsyncJob",
     "AsyncSandbox",
     "AsyncStream",
+    "Changed",
     "Chunk",
     "CofferdamError",
     "CommandFailedError",

@@ -113,13 +113,17 @@ class AsyncSandbox(BaseSandbox):
     async def create(
         cls,
         *,
+        name: str | None = None,
         patience: Seconds | None = None,
         url: str | None = None,
         token: str | None = None,
         **options: SandboxOption,
     ) -> Self:
-        """Makes a sandbox that is removed at the end of an `async with` block, or with its last handle."""
-        self = cls._blank(url, token, patience=patience)
+        """Makes a sandbox that is removed at the end of an `async with` block, or with its last handle.
+
+        If this process is killed, it stops by itself. `name` is one that no sandbox has.
+        """
+        self = cls._blank(url, token, sandbox=name, patience=patience)
         return self._named(await _perform(self, requests.create(options)), is_owned=True)
 
     @classmethod
@@ -200,6 +204,11 @@ class AsyncSandbox(BaseSandbox):
         while (listening := exchange.port(await _receive(exchange))) is None:
             pass
         return AsyncForward(exchange, listening, self._forwards)
+
+    async def keep(self) -> None:
+        """Lets a sandbox from `create` outlive its handle and this process, as one from `up` does."""
+        await _perform(self, requests.keep())
+        self._owner = None
 
     async def remove(self) -> None:
         """Removes the sandbox and all that was made for it. Its transcript stays."""

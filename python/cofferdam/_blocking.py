@@ -115,13 +115,17 @@ class Sandbox(BaseSandbox):
     def create(
         cls,
         *,
+        name: str | None = None,
         patience: Seconds | None = None,
         url: str | None = None,
         token: str | None = None,
         **options: SandboxOption,
     ) -> Self:
-        """Makes a sandbox that is removed at the end of a `with` block, or else with its last handle."""
-        self = cls._blank(url, token, patience=patience)
+        """Makes a sandbox that is removed at the end of a `with` block, or else with its last handle.
+
+        If this process is killed, it stops by itself. `name` is one that no sandbox has.
+        """
+        self = cls._blank(url, token, sandbox=name, patience=patience)
         return self._named(_perform(self, requests.create(options)), is_owned=True)
 
     @classmethod
@@ -199,6 +203,11 @@ class Sandbox(BaseSandbox):
         while (listening := exchange.port(_receive(exchange))) is None:
             pass
         return Forward(exchange, listening, self._forwards)
+
+    def keep(self) -> None:
+        """Lets a sandbox from `create` outlive its handle and this process, as one from `up` does."""
+        _perform(self, requests.keep())
+        self._owner = None
 
     def remove(self) -> None:
         """Removes the sandbox and all that was made for it. Its transcript stays."""

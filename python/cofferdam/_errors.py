@@ -24,6 +24,8 @@ class CofferdamError(Exception):
     """After `maybe`, the same call with `id=error.id` gives the result, and never runs twice."""
     retryable: bool = False
     id: str | None = None
+    replayed: bool = False
+    """Whether this is how an earlier call with the same `id` failed."""
     repairs: tuple[Repair, ...] = ()
 
     def __str__(self) -> str:

@@ -44,6 +44,7 @@ class StartOptions(ChangeOptions, total=False):
     env: Mapping[str, str] | None
     input: Content | None
     interactive: bool
+    merge: bool
     tty: bool
     size: tuple[int, int] | None
     timeout: Seconds | None

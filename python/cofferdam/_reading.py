@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from ._errors import make_error
 from ._results import (
+    Changed,
     DesktopResult,
     Display,
     Entry,
@@ -21,6 +22,7 @@ from ._results import (
     Receipt,
     Repair,
     Window,
+    Written,
 )
 from ._transport import Message, Request
 
@@ -78,6 +80,10 @@ def name(message: Message) -> str:
 
 def content(message: Message) -> bytes:
     return message.payloads[0]
+
+
+def edited(message: Message) -> Written:
+    return load(Written, message.value | {"files": _each(Changed)(message.value.get("files", ()))})
 
 
 def platform(message: Message) -> Platform:

@@ -85,15 +85,20 @@ def remove() -> Request[None]:
     return Request("sandbox.remove", {}, read.nothing)
 
 
+def keep() -> Request[None]:
+    return Request("sandbox.keep", {}, read.nothing)
+
+
 def transcript(
-    *, after: int | None = None, since: datetime | None = None, label: Texts | Mapping[str, str] | None = None
+    *, after: int | None = None, tail: int | None = None, since: datetime | None = None, label: Texts | Mapping[str, str] | None = None
 ) -> Request[list[Event]]:
     """Its calls, results and repairs, oldest first. They outlive `remove`.
 
-    `after` is an entry's `seq`. With `label`, only the calls that have it.
+    `after` is an entry's `seq`, and `tail` a number of entries from the end. With `label`, only the calls
+    that have it.
     """
     arguments = {"after": after, "since": since and max(since.timestamp(), 0), "label": to_labels(label)}
-    return Request("home.transcript", arguments, read.events)
+    return Request("home.transcript", arguments | {"tail": tail}, read.events)
 
 
 def _command(command: Command, arguments: dict[str, Any]) -> Request[Receipt]:
@@ -103,7 +108,7 @@ def _command(command: Command, arguments: dict[str, Any]) -> Request[Receipt]:
 
 
 def exec(command: Command, **options: Unpack[ExecOptions]) -> Request[Receipt]:
-    """Runs a script through the sandbox's shell, or a list with no shell, at most once.
+    """Runs a script in bash (in `sh` where there is none), or a list with no shell, at most once.
 
     A command that fails or times out gives a receipt. One that could not start, or was lost, raises.
 
@@ -112,6 +117,7 @@ def exec(command: Command, **options: Unpack[ExecOptions]) -> Request[Receipt]:
     timeout: then its process tree is ended. 20 minutes by default; None for no limit.
     wait, detach: return `running` after this long, or at once, and let it go on as a job.
     interactive: keep its stdin open, for `Job.send`.
+    merge: give it one pipe for stdout and stderr, which keeps their order.
     tty, size: run it on a terminal, of (columns, rows).
     in_shell: run it in the lasting shell of this name.
     id: the same key gives the first run's result, in any process.
@@ -177,12 +183,15 @@ def edit_file(
     diff: Content | None = None,
     **options: Unpack[ChangeOptions],
 ) -> Request[Written]:
-    """Replaces `old`, which must occur once unless `all` is set, with `new`; or applies a `diff`."""
+    """Replaces `old`, which must occur once unless `all` is set, with `new`; or applies a `diff`.
+
+    For a diff of several files, `path` is the folder at which its names start.
+    """
     if diff is None and old is not None and new is not None:
         arguments = _at(path, options, ChangeOptions, old=old, new=new, all=all)
         return Request("file.replace", arguments, read.one(Written))
     if diff is not None and old is None and new is None and not all:
-        return Request("file.patch", _at(path, options, ChangeOptions), read.one(Written), to_bytes(diff))
+        return Request("file.patch", _at(path, options, ChangeOptions), read.edited, to_bytes(diff))
     raise invalid("an edit is one replacement or one diff", "Give either old and new, or diff.")
 
 
@@ -200,10 +209,17 @@ def grep(
     *,
     ignore_case: bool = False,
     fixed_strings: bool = False,
+    context: int = 0,
+    before: int | None = None,
+    after: int | None = None,
     **options: Unpack[SearchOptions],
 ) -> Request[Matches]:
-    """The lines that match a regular expression, in the files that `list_files` would give."""
+    """The lines that match a regular expression, in the files that `list_files` would give.
+
+    `context`, or `before` and `after`, adds that many lines around each, with `is_context` set.
+    """
     how = {"pattern": pattern, "ignore_case": ignore_case, "fixed_strings": fixed_strings}
+    how |= {"before": context if before is None else before, "after": context if after is None else after}
     return Request("file.grep", _at(path, options, SearchOptions, **how), read.one(Matches))
 
 
@@ -308,13 +324,14 @@ def follow(*, since: Since = None) -> Request[Receipt]:
 
 
 def send(
-    text: Content | None = None, *, key: Texts | None = None, eof: bool = False, secret: bool = False
+    text: Content | None = None, *, key: Texts | None = None, eof: bool = False, secret: bool = False, id: str | None = None
 ) -> Request[Done]:
     """Sends text, then keys such as `enter` or `ctrl-c`, then the end of input.
 
-    The job needs `interactive` or `tty`. `secret` keeps the input out of the transcript.
+    The job needs `interactive` or `tty`. `secret` keeps the input out of the transcript. Input with the
+    same `id` is sent once.
     """
-    arguments = {"key": to_list(key), "eof": eof, "secret": secret}
+    arguments = {"key": to_list(key), "eof": eof, "secret": secret, "send_id": id}
     return Request("job.send", arguments, read.one(Done), None if text is None else to_bytes(text))
 
 

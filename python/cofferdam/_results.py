@@ -40,6 +40,8 @@ class Done:
     generation: int
     """Rises whenever the sandbox loses state, whoever repaired it."""
     repairs: tuple[Repair, ...]
+    replayed: bool = False
+    """Whether this is the result of an earlier call with the same `id`, so that nothing was done now."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +100,8 @@ class Receipt(Done):
     @property
     def returncode(self) -> int:
         """The status that the command line would exit with."""
+        if self.exit_code == 0 and any("output" in repair.lost for repair in self.repairs):
+            return 125
         if self.exit_code is not None:
             return self.exit_code
         return _RETURN_CODES.get(self.outcome, 125) if self.signal is None else 128 + self.signal
@@ -127,6 +131,16 @@ class Chunk:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Changed:
+    """A file that a diff changed."""
+
+    path: str
+    change: Literal["added", "modified", "deleted"]
+    line: int | None
+    """The first that changed, unless the file is gone."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Written(Done):
     """A write or an edit."""
 
@@ -136,6 +150,10 @@ class Written(Done):
     atomic: bool
     """False if the file had to be overwritten in place."""
     hunks: int | None = None
+    line: int | None = None
+    """Of an edit of one file: the first that changed."""
+    files: tuple[Changed, ...] = ()
+    """Of a diff that names its own files."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,6 +192,8 @@ class Listing(Done):
     truncated: bool
     skipped: int
     """How many folders could not be read."""
+    ignored: int = 0
+    """How many files and folders a `.gitignore` kept out."""
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self.entries)
@@ -190,6 +210,8 @@ class Match:
     line: int
     text: str
     clipped: bool
+    is_context: bool = False
+    """Whether it is only near a match."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,6 +222,10 @@ class Matches(Done):
     truncated: bool
     skipped: int
     """How many files and folders could not be read."""
+    ignored: int = 0
+    """How many a `.gitignore` kept out."""
+    hint: str | None = None
+    """Where nothing was found: what else may be the reason."""
 
     def __iter__(self) -> Iterator[Match]:
         return iter(self.matches)
@@ -240,6 +266,8 @@ class Platform(Done):
     uid: int
     gid: int
     home: str
+    shell: str
+    """What runs scripts."""
     workspace: str
     network: str
     displays: tuple[Display, ...]

@@ -5,10 +5,10 @@ import json
 import secrets
 import shlex
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypeVar, overload
 
 from inspect_ai.util import (
     ExecResult,
@@ -19,6 +19,7 @@ from inspect_ai.util import (
     SandboxEnvironmentLimits,
     SandboxTimeoutError,
     SandboxUserUnsupportedError,
+    is_dockerfile,
     sandboxenv,
 )
 from pydantic import BaseModel, ConfigDict
@@ -29,14 +30,19 @@ from ._options import to_labels
 
 __all__ = ["CofferdamConfig", "CofferdamSandboxEnvironment"]
 
+_T = TypeVar("_T")
+
 _TASK_LABEL = "inspect-task"
 _LARGEST_MAX_OUTPUT = 256 << 20
 _LARGEST_MAX_OUTPUT_OF_A_SERVER = 16 << 20
 # A command that cannot start for these reasons is the agent's mistake, with the status that a shell gives it.
 _FAILED_STARTS = {"program_not_found": 127, "cwd_not_found": 1, "invalid_argument": 2, "limit_exceeded": 126}
 
-# Sandboxes by name, from before they are made until they are removed.
-_unremoved: dict[str, SandboxEnvironmentConfigType | None] = {}
+# Inspect hands a provider a task's Dockerfile or Compose file only if it looks for them. Others it drops.
+_DOCKER_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile"]
+
+# Sandboxes by name, until they are removed.
+_unremoved: dict[str, tuple[SandboxEnvironmentConfigType | None, AsyncSandbox]] = {}
 
 
 class CofferdamConfig(BaseModel):
@@ -67,7 +73,11 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
 
     @classmethod
     def config_files(cls) -> list[str]:
-        return ["cofferdam.toml"]
+        return ["cofferdam.toml", *_DOCKER_FILES]
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+        _sandbox_options(config)
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
@@ -80,10 +90,9 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
         options = _sandbox_options(config)
         own_labels = {_TASK_LABEL: task_name, "inspect-sample": metadata.get("__sample_id__", "")}
         options["label"] = [*to_labels(options.get("label")), *to_labels(own_labels)]
-        # It has a name, and no owner, so that it can outlive an eval with --no-sandbox-cleanup.
-        name = f"inspect-{secrets.token_hex(6)}"
-        _unremoved[name] = config
-        return {"default": cls(await AsyncSandbox.up(name, **options))}
+        sandbox = await AsyncSandbox.create(name=f"inspect-{secrets.token_hex(6)}", **options)
+        _unremoved[sandbox.name] = config, sandbox
+        return {"default": cls(sandbox)}
 
     @classmethod
     async def sample_cleanup(
@@ -102,12 +111,10 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
     async def task_cleanup(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
     ) -> None:
-        names = [name for name, made_with in _unremoved.items() if made_with == config]
-        for name in names:
-            del _unremoved[name]
-        if cleanup:
-            await _remove_all(names)
-        elif names:
+        names = [name for name, (made_with, _) in _unremoved.items() if made_with == config]
+        sandboxes = [_unremoved.pop(name)[1] for name in names]
+        await _for_all(sandboxes, AsyncSandbox.remove if cleanup else AsyncSandbox.keep)
+        if names and not cleanup:
             print(f"Kept: {' '.join(names)}\nRemove them with: inspect sandbox cleanup cofferdam")
 
     @classmethod
@@ -115,7 +122,7 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
         names = [status.name for status in await AsyncSandbox.list(label=_TASK_LABEL)]
         if id is not None and id not in names:
             raise ValueError(f"Inspect has made no sandbox {id!r}. `cofferdam ls` lists sandboxes.")
-        await _remove_all(names if id is None else [id])
+        await _for_all(names if id is None else [id], _remove_named)
 
     async def exec(
         self,
@@ -190,11 +197,12 @@ def _sandbox_options(config: SandboxEnvironmentConfigType | None) -> dict[str, A
         options = config.model_dump(exclude_none=True)
     elif isinstance(config, str) and config.endswith(".toml"):
         options = {"file": config}
-    elif isinstance(config, str) and not config.endswith((".yaml", ".yml", "Dockerfile")):
+    elif isinstance(config, str) and not (config.endswith((".yaml", ".yml")) or is_dockerfile(config)):
         options = {"image": config}
     else:
         raise ValueError(
-            f"Cofferdam cannot use {config!r}. Give an image's name, a .toml file or a CofferdamConfig."
+            f"Cofferdam cannot use {config!r}: it builds no Dockerfile and reads no Compose file. Build the "
+            "image, and give its name, a .toml file such as cofferdam.toml, or a CofferdamConfig."
         )
     return options if "file" in options and _sets_repair(options["file"]) else {"repair": "safe"} | options
 
@@ -209,11 +217,16 @@ def _sets_repair(file: str) -> bool:
         return False
 
 
-async def _remove_all(names: list[str]) -> None:
+async def _remove_named(name: str) -> None:
+    await (await AsyncSandbox.open(name)).remove()
+
+
+async def _for_all(sandboxes: list[_T], act: Callable[[_T], Awaitable[None]]) -> None:
+    """One failure does not keep the others from their turn."""
     failures = []
-    for name in names:
+    for sandbox in sandboxes:
         try:
-            await (await AsyncSandbox.open(name)).remove()
+            await act(sandbox)
         except CofferdamError as error:
             if error.code != "sandbox_not_found":
                 failures.append(error)

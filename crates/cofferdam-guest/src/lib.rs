@@ -10,6 +10,7 @@ pub mod fuzzing;
 mod guest;
 pub mod memory;
 pub mod protocol;
+pub mod removal;
 pub mod transfer;
 pub mod wire;
 

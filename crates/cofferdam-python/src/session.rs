@@ -24,8 +24,8 @@ pub struct Session(ProcessBound<Arc<Handles>>);
 impl Session {
     #[new]
     fn new(folder: Option<PathBuf>) -> Self {
-        let (home, sandbox, dropped) = Default::default();
-        Self(ProcessBound::new(Arc::new(Handles { folder, home, sandbox, dropped })))
+        let (home, sandbox, dropped, kept) = Default::default();
+        Self(ProcessBound::new(Arc::new(Handles { folder, home, sandbox, dropped, kept })))
     }
 
     fn start(&self, operation: String, arguments: String, payload: Option<&[u8]>) -> io::Result<Call> {
@@ -43,6 +43,8 @@ pub struct Handles {
     home: OnceLock<Arc<Home>>,
     sandbox: OnceLock<Sandbox>,
     dropped: CancellationToken,
+    /// Cancelled when the session lets go of its sandbox.
+    pub kept: CancellationToken,
 }
 
 impl Handles {
@@ -78,10 +80,13 @@ impl Handles {
     /// Removes the sandbox once the session and its calls are gone, or the interpreter exits.
     pub fn own(&self, sandbox: Sandbox) -> &Sandbox {
         let (owned, dropped, mut duty) = (sandbox.clone(), self.dropped.clone(), Duty::new());
+        let kept = self.kept.clone();
         tokio::spawn(async move {
             dropped.run_until_cancelled(duty.exit_begins()).await;
             // If this fails, the mark stays and a later command finishes the removal.
-            let _ = owned.remove().await;
+            if !kept.is_cancelled() {
+                let _ = owned.remove().await;
+            }
         });
         self.keep(sandbox)
     }

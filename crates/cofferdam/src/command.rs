@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Code, Error, Result};
-use crate::spec::check_variable_name;
+use crate::limits;
 use crate::units::LONGEST;
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20 * 60);
@@ -43,10 +43,13 @@ pub struct Command {
     pub(crate) notes: Notes,
     pub(crate) terminal: Option<Size>,
     pub(crate) shell: Option<String>,
+    pub(crate) merge: bool,
+    /// Its id, where it has no key and a ULID would be too long.
+    pub(crate) name: Option<String>,
 }
 
 impl Command {
-    /// A script for the sandbox's interpreter, `sh -c` by default.
+    /// A script for the sandbox's interpreter: by default bash, or `sh` where there is no bash.
     pub fn script(script: impl Into<String>) -> Self {
         Self::new(Text::Script(script.into()))
     }
@@ -73,10 +76,12 @@ impl Command {
             notes: Notes::default(),
             terminal: None,
             shell: None,
+            merge: false,
+            name: None,
         }
     }
 
-    /// Where it starts. A relative path starts at the workspace.
+    /// Where it starts. A relative path starts at the workspace, and `~` is the user's home.
     pub fn cwd(self, path: impl Into<String>) -> Self {
         Self { cwd: Some(path.into()), ..self }
     }
@@ -134,6 +139,11 @@ impl Command {
         Self { terminal: Some((columns, rows)), ..self }
     }
 
+    /// Gives it one pipe for stdout and stderr, so that their order is kept. All comes as stdout.
+    pub fn merge(self) -> Self {
+        Self { merge: true, ..self }
+    }
+
     /// Runs it in a lasting shell, which keeps its directory, variables and functions for the next command.
     pub fn in_shell(self, name: impl Into<String>) -> Self {
         Self { shell: Some(name.into()), ..self }
@@ -173,7 +183,13 @@ impl Command {
             }
             Text::Argv(argv) => argv,
         };
-        self.env.keys().try_for_each(|name| check_variable_name(name))?;
+        limits::environment(&self.env)?;
+        if let Text::Argv(argv) = &self.text {
+            limits::text("the program's name", &argv[0], limits::PATH)?;
+            argv.iter().try_for_each(|word| limits::text("an argument", word, limits::ARGUMENT))?;
+        }
+        self.cwd.iter().try_for_each(|cwd| limits::text("the working directory", cwd, limits::PATH))?;
+        self.user.iter().try_for_each(|user| limits::text("the user", user, limits::NAME))?;
         let all = || {
             words.iter().chain(self.env.keys()).chain(self.env.values()).chain(&self.cwd).chain(&self.user)
         };
@@ -228,6 +244,8 @@ pub(crate) fn check_id(id: &str) -> Result<()> {
 pub(crate) struct Notes {
     pub labels: BTreeMap<String, String>,
     pub message: Option<String>,
+    /// Whether its key is only a client's means to retry it, which no user will repeat.
+    pub key_is_for_retries: bool,
 }
 
 impl Notes {
@@ -250,7 +268,8 @@ pub(crate) type Sink<'a> = Box<dyn AsyncWrite + Send + Unpin + 'a>;
 /// Where a command's input comes from and its output goes while it runs.
 ///
 /// Output arrives whole, each byte once, also across a broken link; a slow writer slows the command. If a
-/// writer fails, the command is cancelled.
+/// writer fails, the command is cancelled. A caller who is away for seconds, and 64 MiB behind, is told of a
+/// gap by [`Loss::Output`](crate::Loss::Output).
 #[derive(Default)]
 #[must_use]
 pub struct Streams<'a> {
@@ -261,6 +280,8 @@ pub struct Streams<'a> {
     pub(crate) leave: CancellationToken,
     pub(crate) sizes: Option<watch::Receiver<Size>>,
     pub(crate) position: Option<Position>,
+    /// Whether the receipt also has the output as a reader would see it.
+    pub(crate) collapses_redraws: bool,
 }
 
 /// Tells a sink where in its stream the bytes that it is being given begin, since some may have been dropped.

@@ -134,9 +134,9 @@ impl fmt::Display for Code {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Ran {
-    /// It did not, and will not.
+    /// It did not, and will not. Nothing changed.
     No,
-    /// It may have. Repeating the call with [`Error::id`] gives its result, and never runs it twice.
+    /// It may have, or did in part. Repeating the call with [`Error::id`] gives its result, and never runs it twice.
     Maybe,
 }
 
@@ -156,6 +156,8 @@ struct Details {
     ran: Ran,
     retryable: bool,
     id: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    replayed: bool,
     #[serde(skip)]
     repairs: Vec<Repair>,
 }
@@ -198,6 +200,11 @@ impl Error {
         self.0.id.as_deref()
     }
 
+    /// Whether this is how an earlier call with the same id failed.
+    pub fn replayed(&self) -> bool {
+        self.0.replayed
+    }
+
     /// What was repaired before the call failed.
     pub fn repairs(&self) -> &[Repair] {
         &self.0.repairs
@@ -212,6 +219,7 @@ impl Error {
             ran: Ran::No,
             retryable: matches!(code, Code::BackendUnreachable | Code::Unresponsive),
             id: None,
+            replayed: false,
             repairs: Vec::new(),
         }))
     }
@@ -243,6 +251,16 @@ impl Error {
 
     pub(crate) fn for_call(mut self, id: &str, ran: Ran) -> Self {
         (self.0.id, self.0.ran) = (Some(id.into()), ran);
+        self
+    }
+
+    pub(crate) fn replaying(mut self, replayed: bool) -> Self {
+        self.0.replayed = replayed;
+        self
+    }
+
+    pub(crate) fn with_effect(mut self, ran: Ran) -> Self {
+        self.0.ran = ran;
         self
     }
 

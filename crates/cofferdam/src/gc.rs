@@ -6,8 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::home::{Home, remove_tree};
-use crate::lifecycle::OWNERSHIP;
+use crate::home::{Home, LOCK, OWNERSHIP, remove_tree};
 use crate::lock::Lock;
 use crate::record::Record;
 use crate::supervisor::Patience;
@@ -32,6 +31,12 @@ pub struct Collected {
     pub skipped: Vec<String>,
 }
 
+/// As a process leaves it that is killed before its sandbox is in the journal.
+fn has_only_locks(folder: &std::path::Path) -> bool {
+    let is_lock = |entry: std::fs::DirEntry| entry.file_name() == OWNERSHIP || entry.file_name() == LOCK;
+    folder.read_dir().is_ok_and(|mut entries| entries.all(|entry| entry.is_ok_and(is_lock)))
+}
+
 impl Home {
     /// Removes expired and abandoned sandboxes, and whatever else carries this state folder's label and
     /// belongs to no sandbox. Prunes transcripts after 30 days.
@@ -45,7 +50,7 @@ impl Home {
         let mut collected = Collected::default();
         for record in self.unwanted()? {
             match self.destroy(&record).await {
-                Ok(()) => collected.sandboxes.push(record.name),
+                Ok(_) => collected.sandboxes.push(record.name),
                 Err(error) => collected.skipped.push(format!("{}: {error}", record.name)),
             }
         }
@@ -56,7 +61,11 @@ impl Home {
             }
         }
         self.clear_folders(&mut collected).await?;
-        collected.pruned_entries = self.journal.prune(now_ms().saturating_sub(millis(retention)))? as u64;
+        let before = now_ms().saturating_sub(millis(retention));
+        collected.pruned_entries = crate::offload::blocking(|| self.journal.prune(before))? as u64;
+        if let Err(error) = self.journal.shrink() {
+            collected.skipped.push(error.to_string());
+        }
         Ok(collected)
     }
 
@@ -66,11 +75,11 @@ impl Home {
         let unwanted = self.unwanted().unwrap_or_default();
         let removals = unwanted.iter().map(async |record| {
             // An engine that is down is not waited for on behalf of a sandbox that nobody wants.
-            let is_free = self.try_lock(record, "lock")?.is_some();
+            let is_free = !matches!(self.try_lock(record), Ok(None));
             if is_free && self.backend(record)?.greet().await.is_ok() {
                 hasty.destroy(record).await
             } else {
-                Ok(())
+                Ok(false)
             }
         });
         let _ = tokio::time::timeout(IN_PASSING, futures_util::future::join_all(removals)).await;
@@ -107,10 +116,15 @@ impl Home {
         let ids: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         // A folder that the journal has never heard of may be a workspace whose journal was moved away.
         for id in ids {
+            let folder = self.folder(&id);
             if self.journal.was_removed(&id)? {
-                remove_tree(self.folder(&id)).await?;
-                collected.leftovers.push(format!("folder {id}"));
+                remove_tree(folder).await?;
+            } else if !has_only_locks(&folder)
+                || self.journal.unless_known(&id, || std::fs::remove_dir_all(&folder))?.is_none()
+            {
+                continue;
             }
+            collected.leftovers.push(format!("folder {id}"));
         }
         Ok(())
     }

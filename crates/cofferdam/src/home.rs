@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use cofferdam_guest::removal::remove_folder;
 use tokio::time::Instant;
 
 use crate::backend::{self, Backend, Site};
@@ -20,6 +22,9 @@ use crate::supervisor::Patience;
 use crate::text::{digest, suggest};
 use crate::units::LONGEST;
 
+/// In a sandbox's folder: held by whoever changes it, and by the owner of an unnamed one.
+pub(crate) const LOCK: &str = "lock";
+pub(crate) const OWNERSHIP: &str = "owner";
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Something that a person who is waiting would like to know.
@@ -152,11 +157,28 @@ impl Home {
         backend::open(Site { record: record.clone(), folder, state_folder, home_label, notifier })
     }
 
-    pub(crate) fn try_lock(&self, record: &Record, name: &str) -> Result<Option<Lock>> {
+    /// The folder comes with the first lock. One that `rm` has deleted is not made again: that gives `sandbox_not_found`.
+    pub(crate) fn try_lock(&self, record: &Record) -> Result<Option<Lock>> {
         let folder = self.folder(&record.id);
-        make_private(&folder)
-            .map_err(|error| Error::state(format_args!("make {}", folder.display()), error))?;
-        Lock::try_take(&folder.join(name))
+        let failed = |error| Error::state(format_args!("lock {}", folder.display()), error);
+        loop {
+            match Lock::try_take(&folder.join(LOCK)) {
+                Err(error) if error.kind() == ErrorKind::NotFound && !folder.is_symlink() => {}
+                taken => return Ok(taken.map_err(failed)?.map(Lock::signed)),
+            }
+            let is_live = || self.load(record.key).map(|current| current.life == Life::Live);
+            let made = if is_live()? { make_private(&folder) } else { Ok(()) };
+            if !is_live()? {
+                let _ = fs::remove_dir(&folder);
+                return Err(Error::new(Code::SandboxNotFound, format!("{} was removed", record.name)));
+            }
+            made.map_err(failed)?;
+        }
+    }
+
+    /// Who holds the sandbox's lock, in words.
+    pub(crate) fn lock_holder(&self, record: &Record) -> String {
+        Lock::holder(&self.folder(&record.id).join(LOCK))
     }
 
     /// Takes the lock that lets its holder change the sandbox. Waiting on another's set-up costs no patience.
@@ -164,14 +186,13 @@ impl Home {
         let began = Instant::now();
         loop {
             let (waited_from, current) = (Instant::now(), self.load_live(record.key)?);
-            if let Some(lock) = self.try_lock(record, "lock")? {
+            if let Some(lock) = self.try_lock(record)? {
                 return Ok(lock);
             }
             if patience.left().is_zero() {
-                let message = format!("another caller is still repairing {}", record.name);
-                return Err(
-                    Error::new(Code::Unresponsive, message).with_hint("Try again, or raise --patience.")
-                );
+                let message = format!("{} is still repairing {}", self.lock_holder(record), record.name);
+                let hint = "Try again, or raise --patience. If that process is suspended, resume or end it.";
+                return Err(Error::new(Code::Unresponsive, message).with_hint(hint));
             }
             tokio::time::sleep(
                 (began.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(50)),
@@ -198,28 +219,22 @@ pub(crate) fn random_id() -> String {
 
 /// Deletes a tree that a sandbox wrote, where folders may have been made unwritable. It follows no link.
 pub(crate) async fn remove_tree(path: PathBuf) -> Result<()> {
-    fn open_up(root: &Path) {
-        let mut folders = vec![root.to_owned()];
-        while let Some(folder) = folders.pop() {
-            let _ = fs::set_permissions(&folder, fs::Permissions::from_mode(0o700));
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            folders.extend(
-                entries
-                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                    .map(|entry| entry.path()),
-            );
-        }
-    }
     let remove = move || {
-        let removed = fs::remove_dir_all(&path).or_else(|_| {
-            open_up(&path);
-            fs::remove_dir_all(&path)
-        });
-        match removed {
-            Err(error) if path.exists() => {
-                Err(Error::state(format_args!("delete {}", path.display()), error))
+        let mut attempts = 0;
+        loop {
+            let Err(stopped) = remove_folder(&path, true) else { return Ok(()) };
+            attempts += 1;
+            match stopped.error.kind() {
+                _ if !path.exists() => return Ok(()),
+                // Other callers delete it too, or come for its lock.
+                ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty if attempts < 1_000 => {}
+                _ => {
+                    return Err(Error::state(
+                        format_args!("delete {}", stopped.path.display()),
+                        stopped.error,
+                    ));
+                }
             }
-            _ => Ok(()),
         }
     };
     tokio::task::spawn_blocking(remove).await.map_err(|error| Error::state("delete a folder", error))?

@@ -39,12 +39,14 @@ mod home;
 mod jobs;
 mod journal;
 mod lifecycle;
+mod limits;
 #[cfg(feature = "cli")]
 mod lines;
 mod link;
 mod lock;
 #[cfg(feature = "cli")]
 mod mcp;
+mod offload;
 mod platform;
 mod receipt;
 mod record;
@@ -67,8 +69,8 @@ pub use error::{Code, Error, Ran, Result};
 #[doc(hidden)]
 pub use files::packed::{pack_tree, unpack_tree};
 pub use files::{
-    Copied, Done, Edit, Entry, EntryKind, Files, Grep, Listing, Match, Matches, Part, Search, Transfer,
-    Written,
+    Change, Changed, Copied, Done, Edit, Entry, EntryKind, Files, Grep, Listing, Match, Matches, Part,
+    Search, Transfer, Written,
 };
 pub use forward::Forward;
 pub use gc::Collected;

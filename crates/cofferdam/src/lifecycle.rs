@@ -5,18 +5,21 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use crate::error::{Code, Error, Result};
-use crate::home::{Home, random_id, remove_tree};
+use crate::home::{Home, OWNERSHIP, make_private, random_id, remove_tree};
 use crate::journal::Milestone;
 use crate::lock::Lock;
 use crate::receipt::Repair;
 use crate::record::{Life, Record};
 use crate::sandbox::Sandbox;
-use crate::spec::{Options, Spec, check_name};
+use crate::spec::{Options, Pull, Spec, check_name};
+use crate::status::Status;
 use crate::supervisor::{Intent, Patience};
 use crate::units::{millis, now_ms};
 
-/// The lock that the owner of an unnamed sandbox holds.
-pub(crate) const OWNERSHIP: &str = "owner";
+/// How often `up` starts over because other callers stop or remove the sandbox under it.
+const MAX_ROUNDS: u32 = 20;
+/// How long `rm` waits for the holder of the lock.
+const FOR_THE_HOLDER: Duration = Duration::from_secs(3);
 
 impl Home {
     /// Makes a sandbox that belongs to this process.
@@ -24,12 +27,27 @@ impl Home {
     /// Call [`Sandbox::remove`] when done. If the handle is dropped or the process is killed instead, the
     /// sandbox stops by itself within seconds, and a later `up`, `create`, `list` or `gc` removes it.
     pub async fn create(&self, spec: Spec) -> Result<Sandbox> {
+        self.create_named(&format!("run-{}", &random_id()[..10]), spec).await
+    }
+
+    /// [`create`](Self::create), with a name that no sandbox has.
+    pub async fn create_named(&self, name: &str, spec: Spec) -> Result<Sandbox> {
+        check_name(name)?;
         spec.0.check()?;
         self.sweep().await;
-        let mut record = self.plan(draft(&format!("run-{}", &random_id()[..10]), spec.0)).await?;
+        let mut record = self.plan(draft(name, spec.0)).await?;
         record.abandoned_ms = Some(millis(self.patience));
-        let ownership = self.try_lock(&record, OWNERSHIP)?;
-        self.journal.insert(&mut record)?;
+        let folder = self.folder(&record.id);
+        let own = || {
+            make_private(&folder)
+                .and_then(|()| Lock::try_take(&folder.join(OWNERSHIP)))
+                .map_err(|error| Error::state(format_args!("make {}", folder.display()), error))
+        };
+        let Some(ownership) = self.journal.insert_after(&mut record, own)? else {
+            remove_tree(folder).await?;
+            return Err(Error::new(Code::SpecConflict, format!("{name} exists already"))
+                .with_hint("Choose another name."));
+        };
         self.bring_up(record, ownership, &mut Vec::new()).await
     }
 
@@ -49,7 +67,7 @@ impl Home {
     pub async fn remove(&self, name: &str) -> Result<bool> {
         match self.sandbox(name) {
             Err(error) if error.code() == Code::SandboxNotFound => Ok(false),
-            sandbox => sandbox?.remove().await.map(|()| true),
+            sandbox => sandbox?.remove_reporting().await,
         }
     }
 
@@ -62,10 +80,34 @@ impl Home {
         let is_usable = |record: &Record| record.life == Life::Live && record.made && !record.has_expired();
         match self.journal.find(name)? {
             Some(record) if is_usable(&record) && is_as_asked(&record) => {
-                Ok(Sandbox::new(self, record, None))
+                let spec = record.spec_for(spec.0);
+                Ok(Sandbox::new(self, self.take_up_start_options(record, &spec).await?, None))
             }
             _ => self.up(name, spec).await,
         }
+    }
+
+    /// As `up_reporting`, with a status in which the sandbox runs, whatever other callers do meanwhile.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn up_with_status(
+        &self,
+        name: &str,
+        mut spec: Spec,
+        mut recreate: bool,
+        repairs: &mut Vec<Repair>,
+    ) -> Result<Status> {
+        for _ in 0..MAX_ROUNDS {
+            let sandbox = self.up_reporting(name, spec, recreate, repairs).await?;
+            match sandbox.status().await {
+                Ok(status) if matches!(status.state, crate::State::Running | crate::State::Unreachable) => {
+                    return Ok(status);
+                }
+                Err(error) if error.code() != Code::SandboxNotFound => return Err(error),
+                _ => (spec, recreate) = (Spec(sandbox.record().spec.clone()), false),
+            }
+        }
+        Err(Error::new(Code::SandboxStopped, format!("{name} stops as soon as it has started"))
+            .with_hint("Raise --idle or --ttl, or end what keeps stopping it."))
     }
 
     pub(crate) async fn up_reporting(
@@ -78,9 +120,30 @@ impl Home {
         check_name(name)?;
         spec.check()?;
         self.sweep().await;
+        let mut rounds = 1;
+        loop {
+            let mut was_there = false;
+            match self.up_once(name, spec.clone(), recreate, repairs, &mut was_there).await {
+                // That `rm` counts as having come first. One that ends this call's own set-up does not.
+                Err(error) if error.code() == Code::SandboxNotFound && was_there && rounds < MAX_ROUNDS => {
+                    rounds += 1
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn up_once(
+        &self,
+        name: &str,
+        spec: Options,
+        recreate: bool,
+        repairs: &mut Vec<Repair>,
+        was_there: &mut bool,
+    ) -> Result<Sandbox> {
         let record = loop {
             match self.journal.find(name)?.filter(|record| record.life != Life::Removed) {
-                Some(record) if record.is_due_for_removal() => self.destroy(&record).await?,
+                Some(record) if record.is_due_for_removal() => drop(self.destroy(&record).await?),
                 Some(record) => break record,
                 None => {
                     let draft = draft(name, spec.clone());
@@ -95,7 +158,8 @@ impl Home {
                 }
             }
         };
-        let spec = if record.is_taken_as_it_is(&spec) { record.spec.clone() } else { spec };
+        *was_there = record.made;
+        let spec = record.spec_for(spec);
         let differences = record.differences(&spec);
         if !recreate && !differences.is_empty() {
             return Err(Error::new(
@@ -104,7 +168,8 @@ impl Home {
             ));
         }
         if !recreate {
-            match self.bring_up(record.clone(), None, repairs).await {
+            match self.bring_up(self.take_up_start_options(record.clone(), &spec).await?, None, repairs).await
+            {
                 // The user may have made another container of the same name.
                 Err(error) if error.code() == Code::SandboxGone => {}
                 result => return result,
@@ -112,6 +177,35 @@ impl Home {
         }
         let record = self.replace_spec(record, spec).await?;
         self.bring_up(record, None, repairs).await
+    }
+
+    /// These are no part of what a sandbox is, so one that exists takes new ones.
+    async fn take_up_start_options(&self, record: Record, spec: &Options) -> Result<Record> {
+        let start_timeout = spec.start_timeout.or(record.spec.start_timeout);
+        let pull = if spec.names_pull { spec.pull } else { record.spec.pull };
+        if spec.names_pull && pull == Pull::Always && record.made && record.spec.image.is_some() {
+            self.notifier.say(format!(
+                "{} keeps the image that it was made from; --recreate pulls it anew",
+                record.name
+            ));
+        }
+        if (start_timeout, pull) == (record.spec.start_timeout, record.spec.pull) {
+            return Ok(record);
+        }
+        // A first revision would pass for a sandbox that has been begun.
+        if record.revision == 0 {
+            return Ok(record);
+        }
+        self.amend(record.key, |record| (record.spec.start_timeout, record.spec.pull) = (start_timeout, pull))
+            .await
+    }
+
+    /// Changes the record under the sandbox's lock.
+    pub(crate) async fn amend(&self, key: i64, change: impl FnOnce(&mut Record)) -> Result<Record> {
+        let _lock = self.lock(&self.load_live(key)?, &mut Patience::new(self.patience)).await?;
+        let mut record = self.load_live(key)?;
+        change(&mut record);
+        self.journal.save(&mut record).map(|()| record)
     }
 
     /// A sandbox that another machine made, where the backend keeps track of them.
@@ -174,10 +268,14 @@ impl Home {
     /// A sandbox that was never ready holds nothing of the user's. One that another caller is making stays.
     pub(crate) async fn remove_if_unmade(&self, key: i64) -> Result<()> {
         let record = self.load_live(key)?;
-        if record.made || self.try_lock(&record, "lock")?.is_none() {
+        if record.made || self.try_lock(&record)?.is_none() {
             return Ok(());
         }
-        self.clone().with_patience(self.patience.min(Duration::from_secs(10))).destroy(&record).await
+        self.clone()
+            .with_patience(self.patience.min(Duration::from_secs(10)))
+            .destroy(&record)
+            .await
+            .map(drop)
     }
 
     /// The new spec is checked, and its image pulled, before anything of the old sandbox is touched.
@@ -206,15 +304,26 @@ impl Home {
             placement: planned.placement,
             set_up: false,
             stopped_because,
-            ..current
+            ..current.clone()
         };
-        self.journal.save(&mut record).map(|()| record)
+        self.journal.save(&mut record)?;
+        self.journal.erase_secrets_of(&current).map(|()| record)
     }
 
-    pub(crate) async fn stop(&self, key: i64) -> Result<()> {
+    pub(crate) async fn stop(&self, key: i64) -> Result<Status> {
         let mut patience = Patience::new(self.patience);
         let _lock = self.lock(&self.load_live(key)?, &mut patience).await?;
+        let stopped = self.stop_locked(key, &mut patience).await;
+        // `rm` does not wait for the lock.
+        let record = self.load_live(key)?;
+        if record.life == Life::Removing { Err(self.not_found(&record.name)) } else { stopped }
+    }
+
+    async fn stop_locked(&self, key: i64, patience: &mut Patience) -> Result<Status> {
         let mut record = self.load_live(key)?;
+        if record.life == Life::Removing || record.revision == 0 {
+            return Err(self.not_found(&record.name));
+        }
         let backend = self.backend(&record)?;
         patience.retry("stop the sandbox", &self.notifier, || backend.stop()).await?;
         backend.amend(&mut record);
@@ -223,38 +332,59 @@ impl Home {
             .get_or_insert_with(|| "the sandbox had been stopped with `cofferdam stop`".into());
         self.journal.save(&mut record)?;
         self.journal.write_off(key, None)?;
-        self.journal.note_milestone(key, Milestone::Stopped)
+        self.journal.note_milestone(key, Milestone::Stopped)?;
+        Status::look(self, &record).await
     }
 
-    pub(crate) async fn destroy(&self, record: &Record) -> Result<()> {
+    /// False if another caller's removal came first.
+    pub(crate) async fn destroy(&self, record: &Record) -> Result<bool> {
         if record.life == Life::Removed {
-            return Ok(());
+            return Ok(false);
         }
-        self.journal.mark_removing(record)?;
-        let mut patience = Patience::new(self.patience);
-        let mut lock = self.try_lock(record, "lock")?;
-        let was_contended = lock.is_none();
+        // With its folder gone, nothing is left to lock.
+        let (was_contended, mut lock) = match self.try_lock(record) {
+            Err(error) if error.code() == Code::SandboxNotFound => (false, None),
+            taken => taken.map(|lock| (lock.is_none(), lock))?,
+        };
+        let is_first = self.journal.mark_removing(record)?;
         if was_contended {
             // This ends a set-up that the holder waits for. A holder that is stuck cleans up when it wakes.
-            self.destroy_place(record.key, &mut patience).await?;
-            lock = timeout(Duration::from_secs(3), self.lock(record, &mut patience))
-                .await
-                .ok()
-                .and_then(Result::ok);
+            if let Err(error) = self.destroy_place(record.key).await {
+                return Err(self.blame_holder(record, error).await);
+            }
+            lock = self.lock(record, &mut Patience::new(FOR_THE_HOLDER)).await.ok();
         }
-        self.destroy_place(record.key, &mut patience).await?;
+        self.destroy_place(record.key).await?;
         remove_tree(self.folder(&record.id)).await?;
         self.journal.write_off(record.key, None)?;
-        if self.journal.mark_removed(record)? {
+        let is_last = self.journal.mark_removed(record)?;
+        if is_last {
             self.journal.note_milestone(record.key, Milestone::Removed)?;
         }
-        drop(lock);
-        Ok(())
+        let resumed_it = record.life == Life::Removing && !was_contended && lock.is_some();
+        Ok(is_first || (is_last && resumed_it))
     }
 
-    async fn destroy_place(&self, key: i64, patience: &mut Patience) -> Result<()> {
+    /// An engine holds a container for as long as a request on it lasts, also one whose sender is suspended.
+    async fn blame_holder(&self, record: &Record, error: Error) -> Error {
+        let answers = async { self.backend(record)?.greet().await };
+        if error.code() != Code::BackendUnreachable
+            || !matches!(self.try_lock(record), Ok(None))
+            || !matches!(timeout(FOR_THE_HOLDER, answers).await, Ok(Ok(())))
+        {
+            return error;
+        }
+        let message = format!(
+            "{} is stuck in a repair of {}, and the engine waits for it",
+            self.lock_holder(record),
+            record.name
+        );
+        Error::new(Code::Unresponsive, message).with_hint("Resume or end that process, then repeat this.")
+    }
+
+    async fn destroy_place(&self, key: i64) -> Result<()> {
         let backend = self.backend(&self.load(key)?)?;
-        patience.retry("remove the sandbox", &self.notifier, || backend.destroy()).await
+        Patience::new(self.patience).retry("remove the sandbox", &self.notifier, || backend.destroy()).await
     }
 }
 

@@ -1,11 +1,10 @@
 //! Locks, between processes and between threads.
 
 use std::fs::{File, TryLockError};
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use crate::error::{Error, Result};
 
 /// A panic under a mutex ends one call, and must not end all the later ones too.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -17,14 +16,25 @@ pub struct Lock(File);
 
 impl Lock {
     /// `None` if someone holds it, in this process or another.
-    pub fn try_take(path: &Path) -> Result<Option<Self>> {
-        let failed = |error| Error::state(format_args!("lock {}", path.display()), error);
-        let file = File::options().create(true).append(true).mode(0o600).open(path).map_err(failed)?;
+    pub fn try_take(path: &Path) -> io::Result<Option<Self>> {
+        let file = File::options().create(true).append(true).mode(0o600).open(path)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(failed(error)),
+            Err(TryLockError::Error(error)) => Err(error),
         }
+    }
+
+    /// Leaves this process's id for `holder`.
+    pub fn signed(mut self) -> Self {
+        let _ = self.0.set_len(0).and_then(|()| write!(self.0, "{}", std::process::id()));
+        self
+    }
+
+    /// The process that took it last, in words.
+    pub fn holder(path: &Path) -> String {
+        let pid = std::fs::read_to_string(path).ok().and_then(|text| text.parse::<u32>().ok());
+        pid.map_or("another process".into(), |pid| format!("process {pid}"))
     }
 }
 

@@ -26,7 +26,7 @@ pub const HANDSHAKE: Duration = Duration::from_secs(2);
 const STARTING: Duration = Duration::from_secs(45);
 /// How long a list of tools waits for a sandbox whose services may bring a display.
 const SERVICES: Duration = Duration::from_secs(10);
-/// The field of a result that holds a PNG, in base64.
+/// The field of a result that holds an image, in base64.
 const IMAGE: &str = "image";
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
@@ -142,13 +142,18 @@ impl<S: Source> ServerHandler for Server<S> {
     ) -> Result<ListToolsResult, ErrorData> {
         let session = self.source.ready(&context).await;
         let record = self.record(session.as_deref());
-        let adds_desktop = self.follows_display() && self.has_display(&context, session).await;
+        let asked = async { session.as_ref()?.shell().await };
+        let (shell, adds_desktop) = tokio::join!(asked, async {
+            self.follows_display() && self.has_display(&context, session.clone()).await
+        });
+        let shell = shell.or_else(|| Some(record.spec.interpreter.as_ref()?.join(" ")));
+        let shell = shell.as_deref().unwrap_or(tools::DEFAULT_SHELL);
         let listed = TOOLS
             .iter()
             .filter(|tool| self.sets.contains(&tool.set) || (adds_desktop && tool.set == Set::Desktop));
         let listed = listed.filter(|tool| self.rights.forward || tool.name != "forward");
         let has_network = tools::network_of(&record) != "none";
-        Ok(ListToolsResult::with_all_items(listed.map(|tool| describe(tool, has_network)).collect()))
+        Ok(ListToolsResult::with_all_items(listed.map(|tool| describe(tool, has_network, shell)).collect()))
     }
 
     async fn call_tool(
@@ -184,41 +189,32 @@ async fn announce_display(session: Arc<Session>, client: Peer<RoleServer>) {
     }
 }
 
-/// An image goes in a block of its own, and so is no part of the structured content.
-fn output_schema(tool: &Tool) -> Map<String, Value> {
-    let mut schema = tool.output_schema();
-    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
-        properties.shift_remove(IMAGE);
-    }
-    if let Some(Value::Array(required)) = schema.get_mut("required") {
-        required.retain(|name| name != IMAGE);
-    }
-    schema
-}
-
-fn describe(tool: &'static Tool, has_network: bool) -> rmcp::model::Tool {
+fn describe(tool: &'static Tool, has_network: bool, shell: &str) -> rmcp::model::Tool {
     let annotations = ToolAnnotations::with_title(tool.title)
         .read_only(tool.effect == Effect::Reads)
         .destructive(!matches!(tool.effect, Effect::Reads | Effect::Adds))
         .idempotent(!matches!(tool.effect, Effect::Changes | Effect::Anything))
         .open_world(tool.effect == Effect::Anything && has_network);
-    rmcp::model::Tool::new(tool.name, tool.description(), tool.input_schema(Audience::Model))
-        .with_title(tool.title)
-        .with_raw_output_schema(output_schema(tool).into())
-        .with_annotations(annotations)
+    rmcp::model::Tool::new(
+        tool.name,
+        tool.description().replace(tools::DEFAULT_SHELL, shell),
+        tool.input_schema(Audience::Model),
+    )
+    .with_title(tool.title)
+    .with_annotations(annotations)
 }
 
+/// The fields go in `_meta`, since clients show a model structured content in place of the text and the image.
 fn succeeded(mut result: Value) -> CallToolResult {
     let mut answer =
         CallToolResult::success(vec![ContentBlock::text(result["text"].as_str().unwrap_or_default())]);
-    if let Some(Value::String(png)) = result.as_object_mut().and_then(|fields| fields.shift_remove(IMAGE)) {
-        answer.content.push(ContentBlock::image(png, "image/png"));
+    if let Some(Value::String(image)) = result.as_object_mut().and_then(|fields| fields.shift_remove(IMAGE)) {
+        answer.content.push(ContentBlock::image(image, result["media_type"].as_str().unwrap_or("image/png")));
     }
-    answer.structured_content = Some(result);
+    answer.meta = Some(Map::from_iter([("cofferdam/result".into(), result)]).into());
     answer
 }
 
-/// Structured content would have to fit the tool's output schema, so an error's fields go in `_meta`.
 fn failed(error: &Error) -> CallToolResult {
     let mut answer = CallToolResult::error(vec![ContentBlock::text(tools::explain(error))]);
     answer.meta =

@@ -1,4 +1,4 @@
-use cofferdam_guest::protocol::{Answer, Question};
+use cofferdam_guest::protocol::{self, Answer, Question};
 use serde::Serialize;
 
 use crate::desktop::Display;
@@ -29,6 +29,8 @@ pub struct Platform {
     pub gid: u32,
     /// That user's home folder.
     pub home: String,
+    /// What runs scripts: `bash`, `sh`, or the sandbox's interpreter.
+    pub shell: String,
     /// Where commands start.
     pub workspace: String,
     /// `none`, `on`, `host` or a network's name.
@@ -41,9 +43,8 @@ impl Sandbox {
     /// Asks the sandbox what it is. It needs no program there.
     pub async fn platform(&self) -> Result<Done<Platform>> {
         let mut done = self.ask(Question::Platform).await?;
-        let Answer::Platform(found) = done.value.clone() else {
-            return Err(explain::violation(self.name(), "it answered another question"));
-        };
+        let found = self.platform_in(done.value.clone())?;
+        let shell = self.shell_of(&found);
         let displays = self.desktop().displays().await.map_err(|error| error.after(done.repairs.clone()))?;
         done.repairs.extend(displays.repairs);
         done.generation = displays.generation;
@@ -57,9 +58,28 @@ impl Sandbox {
             uid: found.uid,
             gid: found.gid,
             home: short(found.home),
+            shell,
             workspace: layout.workspace.clone(),
             network: layout.network.clone(),
             displays: displays.value,
         }))
+    }
+
+    /// As [`Platform::shell`], for less.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn shell(&self) -> Result<String> {
+        Ok(self.shell_of(&self.platform_in(self.ask(Question::Platform).await?.value)?))
+    }
+
+    fn platform_in(&self, answer: Answer) -> Result<protocol::Platform> {
+        match answer {
+            Answer::Platform(found) => Ok(found),
+            _ => Err(explain::violation(self.name(), "it answered another question")),
+        }
+    }
+
+    fn shell_of(&self, found: &protocol::Platform) -> String {
+        let default = || if found.shell.as_deref() == Some("bash") { "bash" } else { "sh" }.into();
+        self.record().spec.interpreter.as_ref().map_or_else(default, |words| words.join(" "))
     }
 }

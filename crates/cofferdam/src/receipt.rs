@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Receipt {
-    /// The call's id: the one given, or a new ULID.
+    /// The call's id: the one given, or a new one.
     pub id: String,
+    /// Whether this is the result of an earlier call with the same id, so that nothing ran now.
+    pub replayed: bool,
     /// The sandbox's name.
     pub sandbox: String,
     /// How it ended, if it has.
@@ -44,6 +46,18 @@ pub struct Receipt {
     /// What its terminal shows, if it is waiting for input.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub screen: Option<String>,
+    /// For a model, each stream that has redrawn lines.
+    #[serde(skip)]
+    pub(crate) redrawn: [Option<Box<Redrawn>>; 2],
+}
+
+/// A stream with only the last state of each line.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "cli"), allow(dead_code))]
+pub(crate) struct Redrawn {
+    pub output: Output,
+    /// How far into the exact stream its head reaches.
+    pub head_end: u64,
 }
 
 impl Receipt {
@@ -59,6 +73,12 @@ impl Receipt {
     /// The status that the command line exits with for this receipt.
     pub fn exit_status(&self) -> u8 {
         match self.outcome {
+            Outcome::Exited
+                if self.success()
+                    && self.repairs.iter().any(|repair| repair.lost.contains(&Loss::Output)) =>
+            {
+                125
+            }
             Outcome::Running => 0,
             Outcome::Exited => self.exit_code.unwrap_or(125),
             Outcome::Signaled => self.signal.map_or(125, |signal| signal.saturating_add(128)),
@@ -202,6 +222,8 @@ pub enum Loss {
     Workspace,
     /// A lasting shell's directory, variables and functions.
     ShellState,
+    /// A part of the output that was being streamed, since the caller was away for too long.
+    Output,
 }
 
 /// The name that JSON has for a variant.

@@ -1,6 +1,6 @@
 //! All that is remembered about one sandbox. The journal stores it as JSON: fields may be added, and never renamed.
 
-use cofferdam_guest::protocol::Settings;
+use cofferdam_guest::protocol::{Settings, below_home};
 use serde::{Deserialize, Serialize};
 
 use crate::receipt::Repair;
@@ -36,6 +36,9 @@ pub struct Record {
     pub created_ms: u64,
     /// For a sandbox that belongs to one process: how long it waits for its owner to reconnect.
     pub abandoned_ms: Option<u64>,
+    /// For one that belongs to a server's client: how long that may go without renewing its lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_ms: Option<u64>,
 
     pub generation: u64,
     /// The guest that is set up and ready. `None` once its loss has been counted in `generation`.
@@ -48,6 +51,9 @@ pub struct Record {
     pub starting: bool,
     /// Why Cofferdam itself stopped or discarded it.
     pub stopped_because: Option<String>,
+    /// Whether a server stopped it for being idle, in its guest's stead.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub was_idle: bool,
     /// A repair that was begun and is not yet in the transcript.
     pub pending_repair: Option<Repair>,
 }
@@ -72,6 +78,9 @@ pub struct Layout {
     pub withheld_capabilities: u64,
     pub can_recreate: bool,
     pub root: Root,
+    /// Of a pod with no network: whether each one shows that it is cut off before it takes commands.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub proves_isolation: bool,
     /// For a guest in someone else's place: leave when unused this long.
     pub default_idle_ms: Option<u64>,
 }
@@ -102,16 +111,26 @@ impl Record {
         self.life == Life::Removing || (self.life == Life::Live && self.has_expired())
     }
 
-    /// A path in the sandbox in full. A relative one starts at the workspace.
+    /// A path in the sandbox in full. A relative one starts at the workspace; `~` is left for the guest.
     pub fn path(&self, path: &str) -> String {
-        let full: std::path::PathBuf =
-            std::path::Path::new(&self.layout.workspace).join(path).components().collect();
+        let start = if below_home(path).is_some() { "" } else { &self.layout.workspace };
+        let full: std::path::PathBuf = std::path::Path::new(start).join(path).components().collect();
         full.to_string_lossy().into()
     }
 
     /// Whether `spec` asks for no network, and this sandbox has one.
     fn has_network_against(&self, spec: &Options) -> bool {
         spec.forbids_network() && self.layout.network != "none"
+    }
+
+    /// The spec that `up` goes by when it is given `asked`.
+    pub fn spec_for(&self, asked: Options) -> Options {
+        let mut spec = if self.is_taken_as_it_is(&asked) { self.spec.clone() } else { asked.clone() };
+        spec.start_timeout = asked.start_timeout.or(spec.start_timeout);
+        if asked.names_pull {
+            spec.pull = asked.pull;
+        }
+        spec
     }
 
     /// Whether `spec` says no more than where this sandbox is.

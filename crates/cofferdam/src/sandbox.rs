@@ -94,13 +94,34 @@ impl Sandbox {
         Status::look(&self.home, &self.home.load_live(self.key())?).await
     }
 
+    /// Lets a sandbox from [`Home::create`] outlive this process, as one from [`Home::up`] does.
+    pub async fn keep(&self) -> Result<()> {
+        let record = self.home.amend(self.key(), |record| record.abandoned_ms = None).await?;
+        self.state().record = record.into();
+        // A guest that starts later knows from its settings.
+        match self.clone().with_repair(RepairPolicy::None).ask(Question::Keep).await {
+            Err(error) if error.retryable() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     /// Ends its processes and keeps its files. The next call starts it again.
     pub async fn stop(&self) -> Result<()> {
+        self.stop_reporting().await.map(drop)
+    }
+
+    /// Gives the status as the stop left it, whatever another caller does next.
+    pub(crate) async fn stop_reporting(&self) -> Result<Status> {
         self.ending_jobs(self.home.stop(self.key())).await
     }
 
     /// Removes the sandbox and all that was made for it. Its transcript stays.
     pub async fn remove(&self) -> Result<()> {
+        self.remove_reporting().await.map(drop)
+    }
+
+    /// False if another caller's removal came first.
+    pub(crate) async fn remove_reporting(&self) -> Result<bool> {
         self.ending_jobs(self.home.destroy(&self.home.load(self.key())?)).await
     }
 
@@ -142,6 +163,11 @@ impl Sandbox {
                 Some(cause) => Err(Some((cause.clone(), connection.link.hello.boot))),
             },
         }
+    }
+
+    /// Whether the guest that was last reached is one that the first release started.
+    pub(crate) fn has_first_guest(&self) -> bool {
+        self.state().connection.as_ref().is_some_and(|connection| connection.link.hello.edition.is_none())
     }
 
     #[cfg(feature = "serve")]
@@ -222,7 +248,12 @@ impl Sandbox {
             };
             match tokio::time::timeout(patience.left(), connection.link.ask(question.clone()).next()).await {
                 Ok(Some((Event::Answer(value), _))) => {
-                    return Ok(Done { value, generation: connection.record.generation, repairs });
+                    return Ok(Done {
+                        value,
+                        replayed: false,
+                        generation: connection.record.generation,
+                        repairs,
+                    });
                 }
                 Ok(Some((Event::Failed(failure), _))) => break Error::from_guest(failure, self.name()),
                 Ok(Some(_)) => break explain::violation(self.name(), "it did not answer the question"),
@@ -261,17 +292,18 @@ impl Sandbox {
     }
 
     /// Does `work`, which ends every job, and keeps what they have printed for the transcript.
-    pub(crate) async fn ending_jobs(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+    pub(crate) async fn ending_jobs<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut cut_short = Vec::new();
         if let Some((visit, at_most)) = self.look_in().await {
             call::collect(&visit, at_most).await;
             let _ = tokio::time::timeout(at_most, visit.output_so_far(&mut cut_short)).await;
         }
         self.state().connection = None;
-        work.await?;
+        let done = work.await?;
         cut_short
             .iter()
-            .try_for_each(|(call, lost)| self.home.journal.conclude(self.key(), call, lost, Seen(false)))
+            .try_for_each(|(call, lost)| self.home.journal.conclude(self.key(), call, lost, Seen(false)))?;
+        Ok(done)
     }
 }
 

@@ -1,7 +1,9 @@
 //! Text from users and from sandboxes.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use cofferdam_guest::protocol::below_home;
 
 use crate::error::{Error, Result};
 
@@ -12,6 +14,15 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
         true => format!("{}…", &text[..text.floor_char_boundary(max_bytes)]),
         false => text.into(),
     }
+}
+
+/// The length without a last character that may yet be completed.
+pub fn whole_characters(bytes: &[u8]) -> usize {
+    let is_unfinished = |start: &usize| {
+        str::from_utf8(&bytes[*start..])
+            .is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
+    };
+    (bytes.len().saturating_sub(3)..bytes.len()).find(is_unfinished).unwrap_or(bytes.len())
 }
 
 /// The candidate that a typing mistake could have turned into `word`.
@@ -47,16 +58,23 @@ pub fn read_settings_file(path: &Path) -> Result<String> {
     if bytes.len() as u64 > MAX_FILE {
         return Err(unreadable("is larger than 4 MiB", "Check the path; mount large data instead."));
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    let text = text.ok_or_else(|| unreadable("is not UTF-8 text", "Save it as UTF-8."))?;
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        return Err(unreadable(&format!("is not {} text", encoding.name()), "Save it as UTF-8."));
+    }
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// A path of this machine, where `~` is the caller's home.
+pub fn host_path(path: &Path) -> PathBuf {
+    match (path.to_str().and_then(below_home), dirs::home_dir()) {
+        (Some(rest), Some(home)) => {
+            let mut full = home.into_os_string();
+            full.push(rest);
+            full.into()
+        }
+        _ => path.into(),
+    }
 }
 
 /// SHA-256, in hexadecimal.

@@ -115,6 +115,9 @@ pub struct Ended {
     pub stdout: Output,
     /// At most 16 KiB of it.
     pub stderr: Output,
+    /// The lengths of stdout and stderr at each moment at which stdout followed stderr. Between two, stdout came first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub order: Vec<[u64; 2]>,
     /// Why it could not be started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Error>,
@@ -130,6 +133,7 @@ pub struct Transcript {
     /// Up to here the journal has nothing more of this sandbox.
     searched: u64,
     since_ms: u64,
+    tail: Option<u32>,
     labels: Vec<String>,
 }
 
@@ -137,12 +141,12 @@ impl Home {
     /// The transcript of a sandbox, which outlives its removal.
     pub fn transcript(&self, name: &str) -> Result<Transcript> {
         self.journal.find(name)?.ok_or_else(|| self.not_found(name))?;
-        let searched = self.journal.seq_before_first(name)?;
         Ok(Transcript {
             home: self.clone(),
             name: name.into(),
             after: 0,
-            searched,
+            searched: 0,
+            tail: None,
             since_ms: 0,
             labels: Vec::new(),
         })
@@ -163,6 +167,11 @@ impl Transcript {
         }
     }
 
+    /// Starts this many entries from the end. Labels choose among those.
+    pub fn tail(self, count: u32) -> Self {
+        Self { tail: Some(count), ..self }
+    }
+
     /// Only calls that have this label, `KEY` or `KEY=VALUE`.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.labels.push(label.into());
@@ -171,6 +180,9 @@ impl Transcript {
 
     /// The next few entries; none once there are no more. Results that wait in the sandbox are fetched first.
     pub async fn read(&mut self) -> Result<Vec<Event>> {
+        if let (Some(_), Ok(sandbox)) = (self.tail, self.home.sandbox(&self.name)) {
+            sandbox.collect().await;
+        }
         let events = self.read_recorded()?;
         if let (true, Ok(sandbox)) = (events.is_empty(), self.home.sandbox(&self.name)) {
             sandbox.collect().await;
@@ -202,6 +214,13 @@ impl Transcript {
     }
 
     fn read_recorded(&mut self) -> Result<Vec<Event>> {
+        if let Some(count) = self.tail.take() {
+            self.after =
+                self.after.max(self.home.journal.seq_before_last(std::slice::from_ref(&self.name), count)?);
+        }
+        if self.searched == 0 && self.since_ms > 0 {
+            self.searched = self.home.journal.seq_before_time(self.since_ms)?;
+        }
         let wanted: Vec<&str> = self.labels.iter().map(String::as_str).collect();
         let last = self.home.journal.last_seq()?;
         // Numbers are used again once the latest entries have been pruned.

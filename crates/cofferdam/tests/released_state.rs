@@ -129,6 +129,30 @@ fn a_sandbox_goes_on_from_its_record() {
 }
 
 #[test]
+fn secrets_that_they_stored_go_with_their_sandboxes() {
+    for state in State::of_each_release() {
+        let file = |name| std::fs::read(state.folder.path().join(name)).unwrap_or_default();
+        let holds = |secret: &[u8]| {
+            ["journal.db", "journal.db-wal"]
+                .iter()
+                .any(|name| memchr::memmem::find(&file(name), secret).is_some())
+        };
+        // As they changed records: with no care for what stays in the free space.
+        let change =
+            "INSERT INTO sandboxes (name, life, record) VALUES ('x', 'live', printf('%.9000c', 'S'));
+            DELETE FROM sandboxes WHERE name = 'x';
+            UPDATE sandboxes SET record = json_set(record, '$.spec.env.K', 'SEKRET') WHERE name = 'local'";
+        rusqlite::Connection::open(state.folder.path().join("journal.db"))
+            .unwrap()
+            .execute_batch(change)
+            .unwrap();
+        assert!(holds(b"SEKRET") && holds(b"SSSSSS"));
+        assert_eq!(state.run(&["rm", "local"], "")["status"], 0);
+        assert!(!holds(b"SEKRET") && !holds(b"SSSSSS"));
+    }
+}
+
+#[test]
 fn the_server_answers_as_it_did() {
     for state in State::of_each_release() {
         let mut server = state.spawn(&["serve", "--listen", "0"]);

@@ -1,7 +1,6 @@
 """A call's arguments, written so that the server's tools, which forgive a model's slips, take them exactly."""
 
 import base64
-import secrets
 from typing import Any
 
 from .._transport import Message
@@ -33,12 +32,9 @@ def seconds(time: float | None) -> float | str:
 def keyed(task: Task) -> str:
     """Makes the call one that may be repeated."""
     given: str | None = task.arguments.get("id")
-    task.caller.key = new_key() if given is None else given
-    return task.caller.key
+    return task.caller.use_key(given)
 
 
-def new_key() -> str:
-    return secrets.token_hex(13)
 
 
 def encoded(data: bytes | None) -> str | None:
@@ -50,4 +46,4 @@ def result(value: Any, *payloads: bytes) -> Message:
 
 
 def bare(done: dict[str, Any]) -> dict[str, Any]:
-    return {"generation": done["generation"], "repairs": done["repairs"]}
+    return {name: done[name] for name in ("generation", "repairs", "replayed")}

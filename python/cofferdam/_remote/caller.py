@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import secrets
 import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -28,6 +29,7 @@ class Caller:
         self.server, self.sandbox, self.patience = server, sandbox, patience
         self.key: str | None = None
         """The Idempotency-Key of a call that changes something."""
+        self._key_is_for_retries = False
         self.was_cut = False
         """Whether a request went out, and its answer did not come."""
         self.is_cancelled = False
@@ -40,6 +42,11 @@ class Caller:
     def another(self) -> "Caller":
         """For requests that go on beside this one's, or after its cancel."""
         return Caller(self.server, self.sandbox, self.patience)
+
+    def use_key(self, users: str | None) -> str:
+        """With none of the user's, it makes one up, for which the server keeps no more than for no key."""
+        self.key, self._key_is_for_retries = secrets.token_hex(13) if users is None else users, users is None
+        return self.key
 
     def cancel(self) -> None:
         """It takes no lock, since the garbage collector calls it at any time."""
@@ -159,6 +166,8 @@ class Caller:
                 hint = "An id is printable text. For a server, it has no double quote at either end."
                 raise invalid(f"{self.key!r} cannot be an id", hint)
             headers["Idempotency-Key"] = f'"{self.key}"'
+            if self._key_is_for_retries:
+                headers["Idempotency-Scope"] = "retry"
         if not isinstance(body, bytes):
             headers["Transfer-Encoding"] = "chunked"
         elif method != "GET":

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._transport import Message
-from .arguments import bare, encoded, keyed, new_key, pick, result, seconds
+from .arguments import bare, encoded, keyed, pick, result, seconds
 from .caller import Caller
 from .failures import Refusal, invalid, refusal
 from .task import Task, spawn
@@ -83,7 +83,7 @@ def exec(task: Task) -> Message:
 def _command(task: Task) -> dict[str, Any]:
     given = task.arguments
     names = ("command", "argv", "cwd", "mkdir", "env", "user", "detach", "interactive", "tty", "in_shell")
-    arguments = pick(task, *names)
+    arguments = pick(task, *names, "merge")
     if arguments.get("argv") == []:
         raise invalid("the command is empty", "Give a program, or a script.")
     if arguments.get("in_shell") == "":
@@ -115,7 +115,8 @@ def _send(task: Task, caller: Caller, job: str, after: dict[str, Any]) -> dict[s
     data, repairs = task.payload or b"", []
     for start in range(0, max(len(data), 1), _INPUT_PIECE):
         piece = {"action": "send", "id": job, "base64": encoded(data[start : start + _INPUT_PIECE])}
-        is_last, caller.key = start + _INPUT_PIECE >= len(data), new_key()
+        is_last, key = start + _INPUT_PIECE >= len(data), task.arguments.get("send_id")
+        caller.use_key(f"{key}+{start}" if key and start else key)
         done = caller.tool("job", pick(task, "secret") | piece | (after if is_last else {}))
         repairs += done["repairs"]
     return bare(done) | {"repairs": repairs}

@@ -117,7 +117,7 @@ def list_files(task: Task) -> Message:
 
 
 def grep(task: Task) -> Message:
-    how = pick(task, "pattern", "ignore_case", "fixed_strings")
+    how = pick(task, "pattern", "ignore_case", "fixed_strings", "before", "after")
     if not how.get("pattern"):
         how |= {"pattern": "(?:)", "fixed_strings": False}
     return _search(task, "grep", "matches", 1_000, **how)
@@ -126,6 +126,8 @@ def grep(task: Task) -> Message:
 def upload(task: Task) -> Message:
     keyed(task)
     source, skipped = os.fsdecode(task.payload or b""), 0
+    if source.rstrip("/") == "~" or source.startswith("~/"):
+        source = os.path.expanduser("~/." if source.rstrip("/") == "~" else source)
     name = source.rstrip("/").rpartition("/")[2]
     if re.search("[\ud800-\udfff]", name):
         raise invalid(f"{source!r} has a name that is not UTF-8", "Upload the folder that holds it.")

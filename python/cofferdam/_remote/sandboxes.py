@@ -6,28 +6,38 @@ from typing import Any
 
 from .. import _native
 from .._transport import Message
+from . import leases
 from .arguments import result
 from .caller import Caller, to_json, with_query
-from .failures import Refusal, accepted, cancelled
+from .failures import Refusal, accepted, cancelled, refusal
 from .task import Task
 
 
-def _options(task: Task) -> bytes:
+def up(task: Task, lease: float | None = None) -> Message:
     options = accepted(_native.options_for_server(json.dumps(task.arguments)))
-    return to_json(options | {"recreate": task.arguments.get("recreate")})
-
-
-def up(task: Task) -> Message:
-    task.caller.ask("PUT", task.caller.route(), _options(task))
+    body = to_json(options | {"recreate": task.arguments.get("recreate"), "lease": lease})
+    task.caller.ask("PUT", task.caller.route(), body)
     return result(task.caller.sandbox)
+
+
+def _refuse_if_taken(caller: Caller) -> None:
+    try:
+        caller.ask("GET", caller.route())
+    except Refusal as refused:
+        if refused.code != "sandbox_not_found":
+            raise
+    else:
+        raise refusal("spec_conflict", f"{caller.sandbox} exists already", "Choose another name.")
 
 
 def create(task: Task) -> Message:
     caller = task.caller
+    if "sandbox" in task.arguments:
+        _refuse_if_taken(caller)
     # The server finishes a start whatever its client does. So a cancel returns at once, and this cleans up after it.
     caller.on_cancel = lambda: task.refuse(cancelled())
     try:
-        made = up(task)
+        made = up(task, leases.length(caller))
     except Refusal as refused:
         if caller.was_cut and refused.code != "backend_unreachable":
             with contextlib.suppress(Refusal):
@@ -48,6 +58,11 @@ def _remove(caller: Caller) -> None:
 
 def remove(task: Task) -> Message:
     _remove(task.caller)
+    return result(None)
+
+
+def keep(task: Task) -> Message:
+    task.caller.ask("DELETE", task.caller.route("/lease"))
     return result(None)
 
 
@@ -73,6 +88,7 @@ def transcript(task: Task) -> Message:
 
     def attempt() -> None:
         query = {name: task.arguments.get(name) for name in ("since", "label")}
+        query["tail"] = None if entries else task.arguments.get("tail")
         after = entries[-1]["seq"] if entries else task.arguments.get("after")
         target = caller.route("/log", follow=False, after=after, **query)
         caller.events("GET", target, b"", lambda _, entry: entries.append(entry))

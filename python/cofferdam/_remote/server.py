@@ -61,6 +61,11 @@ class Server:
         if self._ticket not in _tokens and self._is_from_environment:
             self._ticket = _ticket_for(_token_of_environment())
 
+    @property
+    def identity(self) -> tuple[str, str]:
+        """The same for all that have this URL and this token."""
+        return self.url, self._ticket
+
     def has_token(self) -> bool:
         return bool(_tokens.get(self._ticket))
 

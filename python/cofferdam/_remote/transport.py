@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import secrets
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,14 +14,12 @@ from .arguments import keyed, pick, result
 from .caller import Caller
 from .failures import Refusal, accepted
 from .forward import forward
+from .leases import own, owned
 from .server import Server
 from .task import RemoteCall, Task, end_all
 
 _DEFAULT_PATIENCE = 30
 
-# What removes each owned sandbox, by its transport's id.
-_owned: dict[int, Caller] = {}
-os.register_at_fork(after_in_child=_owned.clear)
 
 
 def _tool(name: str) -> Callable[[Task], Message]:
@@ -79,7 +76,7 @@ class RemoteTransport:
             task = Task(Caller(self._server, "", 0), given, None)
             task.refuse(refused)
             return RemoteCall(task)
-        name = f"py-{secrets.token_hex(8)}" if operation == "home.create" else given.get("sandbox", "")
+        name = given.get("sandbox", f"py-{secrets.token_hex(8)}" if operation == "home.create" else "")
         task = Task(Caller(self._server, name, given.get("patience", _DEFAULT_PATIENCE)), given, payload)
         # A removal is how a cancelled block cleans up.
         task.is_cancellable = operation != "sandbox.remove"
@@ -91,22 +88,22 @@ class RemoteTransport:
         """As a method, it keeps an owned sandbox for as long as a call on it is under way."""
         if operation == "home.create":
             last = sandboxes.create(task)
-            _owned[id(self)] = task.caller.another()
-        elif operation == "sandbox.remove":
-            last = sandboxes.remove(task)
-            _owned.pop(id(self), None)
+            own(id(self), task.caller.another())
+        elif operation in ("sandbox.remove", "sandbox.keep"):
+            last = sandboxes.keep(task) if operation == "sandbox.keep" else sandboxes.remove(task)
+            owned.pop(id(self), None)
         else:
             last = _OPERATIONS[operation](task)
         return last
 
     # The default keeps it within reach while the interpreter takes its modules apart.
-    def __del__(self, owned: dict[int, Caller] = _owned) -> None:
+    def __del__(self, owned: dict[int, Caller] = owned) -> None:
         if id(self) in owned:
             _disown(id(self))
 
 
 def _disown(transport: int) -> None:
-    if caller := _owned.pop(transport, None):
+    if caller := owned.pop(transport, None):
         task = Task(caller, {}, None)
         task.is_cancellable = False
         task.start(sandboxes.remove)
@@ -115,6 +112,6 @@ def _disown(transport: int) -> None:
 def wind_down() -> None:
     """Cancels every call, and removes every owned sandbox."""
     end_all()
-    for transport in list(_owned):
+    for transport in list(owned):
         _disown(transport)
     end_all()

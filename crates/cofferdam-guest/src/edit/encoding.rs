@@ -1,42 +1,34 @@
-//! Takes a file's BOM and UTF-16 encoding off for editing, and puts them back without loss.
+//! Takes a file's BOM and UTF-16 encoding off for editing, and puts them back. Only a BOM names an encoding.
 
 use std::borrow::Cow;
 
-use super::Refusal;
+use encoding_rs::{Encoding, UTF_8, UTF_16BE};
+
+use super::{Edited, Reason, Refusal};
 
 pub const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
+const CONVERT: &str = "Convert it to UTF-8 first, with iconv for instance, or change it with a command.";
 
 pub struct Decoded<'a> {
-    /// UTF-16 becomes UTF-8, with three bytes for a lone surrogate. Anything else is left as it is.
+    /// UTF-16 becomes UTF-8. Anything else is left as it is.
     pub text: Cow<'a, [u8]>,
     bom: &'a [u8],
-    utf16: Option<ByteOrder>,
-    /// The half unit that ends a truncated UTF-16 file.
-    odd_byte: &'a [u8],
-}
-
-#[derive(Clone, Copy)]
-enum ByteOrder {
-    Little,
-    Big,
+    encoding: &'static Encoding,
 }
 
 impl<'a> Decoded<'a> {
-    pub fn new(bytes: &'a [u8], utf8_bom_is_text: bool) -> Self {
-        let (bom_len, utf16) = match bytes {
-            // UTF-32, whose BOM begins like UTF-16's.
-            [0xFF, 0xFE, 0, 0, ..] => (0, None),
-            [0xFF, 0xFE, ..] => (2, Some(ByteOrder::Little)),
-            [0xFE, 0xFF, ..] => (2, Some(ByteOrder::Big)),
-            _ if bytes.starts_with(UTF8_BOM) && !utf8_bom_is_text => (UTF8_BOM.len(), None),
-            _ => (0, None),
+    pub fn new(bytes: &'a [u8], utf8_bom_is_text: bool) -> Result<Self, Refusal> {
+        let marked = Encoding::for_bom(bytes).filter(|(encoding, _)| *encoding != UTF_8 || !utf8_bom_is_text);
+        let (encoding, bom_length) = marked.unwrap_or((UTF_8, 0));
+        let (bom, body) = bytes.split_at(bom_length);
+        if encoding == UTF_8 {
+            return Ok(Self { text: body.into(), bom, encoding });
+        }
+        let damaged = || {
+            Refusal::invalid(format!("its BOM says {}, and the rest is not that", encoding.name()), CONVERT)
         };
-        let (bom, body) = bytes.split_at(bom_len);
-        let Some(order) = utf16 else {
-            return Self { text: body.into(), bom, utf16, odd_byte: &[] };
-        };
-        let (units, odd_byte) = body.as_chunks();
-        Self { text: from_utf16(units, order).into(), bom, utf16, odd_byte }
+        let text = encoding.decode_without_bom_handling_and_without_replacement(body).ok_or_else(damaged)?;
+        Ok(Self { text: text.into_owned().into_bytes().into(), bom, encoding })
     }
 
     /// Gives an edited `text` the encoding that the file came in.
@@ -45,54 +37,57 @@ impl<'a> Decoded<'a> {
         if !self.bom.is_empty() && text.starts_with(UTF8_BOM) && !self.text.starts_with(UTF8_BOM) {
             text.drain(..UTF8_BOM.len());
         }
-        if let Some(order) = self.utf16 {
-            text = to_utf16(&text, order).ok_or_else(|| {
+        if self.encoding != UTF_8 {
+            let not_utf8 = |_| {
                 Refusal::invalid(
                     "the file is UTF-16 and the new text is not UTF-8",
                     "Send the edit as UTF-8.",
                 )
-            })?;
+            };
+            let bytes_of = if self.encoding == UTF_16BE { u16::to_be_bytes } else { u16::to_le_bytes };
+            text = str::from_utf8(&text).map_err(not_utf8)?.encode_utf16().flat_map(bytes_of).collect();
         }
-        text.reserve_exact(self.bom.len() + self.odd_byte.len());
+        text.reserve_exact(self.bom.len());
         text.splice(..0, self.bom.iter().copied());
-        text.extend_from_slice(self.odd_byte);
         Ok(text)
     }
 }
 
-fn from_utf16(units: &[[u8; 2]], order: ByteOrder) -> Vec<u8> {
-    let mut text = Vec::with_capacity(units.len());
-    let units = units.iter().map(|&unit| match order {
-        ByteOrder::Little => u16::from_le_bytes(unit),
-        ByteOrder::Big => u16::from_be_bytes(unit),
-    });
-    for decoded in char::decode_utf16(units) {
-        match decoded.map_err(|error| error.unpaired_surrogate()) {
-            Ok(character) => text.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
-            Err(lone) => text.extend([0xED, 0x80 | ((lone >> 6) as u8 & 0x3F), 0x80 | (lone as u8 & 0x3F)]),
-        }
+/// Refuses an edit that would leave two encodings in the file, or that is of a file which a read calls binary.
+pub fn in_one_encoding(before: &[u8], edited: Result<Edited, Refusal>) -> Result<Edited, Refusal> {
+    let old = Decoded::new(before, true)?.text;
+    if memchr::memchr(0, &old[..old.len().min(64 << 10)]).is_some() {
+        return Err(Refusal::invalid(
+            "it holds NUL bytes, so it is binary, UTF-32, or UTF-16 with no BOM",
+            CONVERT,
+        ));
     }
-    text
+    let (old_wide, old_foreign) = beyond_ascii(&old);
+    let edited = edited.map_err(|mut refusal| {
+        if old_foreign > 0 && refusal.reason == Reason::NoMatch {
+            refusal.message += ", which is not UTF-8, so only its ASCII can be quoted";
+        }
+        refusal
+    })?;
+    let (new_wide, new_foreign) = beyond_ascii(&Decoded::new(&edited.content, true)?.text);
+    match () {
+        () if old_foreign > 0 && new_foreign > 0 && new_wide > old_wide => Err(Refusal::invalid(
+            "the file is not UTF-8, and the new text would bring that second encoding in",
+            CONVERT,
+        )),
+        () if old_foreign == 0 && new_foreign > 0 && new_wide > 0 => {
+            Err(Refusal::invalid("the file is UTF-8 and the new text is not", "Send the edit as UTF-8."))
+        }
+        () => Ok(edited),
+    }
 }
 
-fn to_utf16(mut text: &[u8], order: ByteOrder) -> Option<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(text.len() * 2);
-    let mut push = |unit: u16| {
-        bytes.extend(match order {
-            ByteOrder::Little => unit.to_le_bytes(),
-            ByteOrder::Big => unit.to_be_bytes(),
-        })
-    };
-    while let Some(chunk) = text.utf8_chunks().next() {
-        chunk.valid().encode_utf16().for_each(&mut push);
-        match &text[chunk.valid().len()..] {
-            [] => break,
-            [0xED, high @ 0xA0..=0xBF, low @ 0x80..=0xBF, rest @ ..] => {
-                push(0xD000 | (u16::from(high & 0x3F) << 6) | u16::from(low & 0x3F));
-                text = rest;
-            }
-            _ => return None,
-        }
-    }
-    Some(bytes)
+/// How many bytes are in UTF-8's longer sequences, and how many are not UTF-8.
+fn beyond_ascii(text: &[u8]) -> (usize, usize) {
+    text.utf8_chunks().fold((0, 0), |(wide, foreign), chunk| {
+        (
+            wide + chunk.valid().bytes().filter(|byte| !byte.is_ascii()).count(),
+            foreign + chunk.invalid().len(),
+        )
+    })
 }

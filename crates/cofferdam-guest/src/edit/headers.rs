@@ -52,6 +52,12 @@ pub fn file_names<'a>(lines: &[Line<'a>]) -> Option<(&'a [u8], &'a [u8])> {
     Some((file_name(old.text.strip_prefix(b"--- ")?), file_name(new.text.strip_prefix(b"+++ ")?)))
 }
 
+/// The second name of `diff --git a/NAME b/NAME`, which is all that an empty file or a change of mode has.
+pub fn name_in_git_header(text: &[u8]) -> Option<&[u8]> {
+    let names = text.strip_prefix(b"diff --git a/")?;
+    Some(&names[memmem::rfind(names, b" b/")? + 3..])
+}
+
 /// Drops the timestamp that may follow a name.
 pub fn file_name(field: &[u8]) -> &[u8] {
     field.split(|&byte| byte == b'\t').next().unwrap_or(field).trim_ascii()

@@ -11,23 +11,36 @@ use super::{Reason, Refusal, similar};
 const MAX_PLACES: usize = 10;
 const MAX_LINE_BYTES: usize = 200;
 const LINES_AROUND: usize = 5;
+const PROBED_LINES: usize = 200;
 
 pub fn for_replacement(file: &Lines, old: &[u8], new: &[u8]) -> String {
+    // A line by itself may well be somewhere else. Only lines that the edit keeps tie it to a place.
+    let kept: Vec<&[u8]> = lines::split(old).map(|line| line.text).take(PROBED_LINES).collect();
+    let is_tied =
+        lines::split(new).take(PROBED_LINES).any(|line| is_telling(line.text) && kept.contains(&line.text));
     // A part of the old text is likely to be there whether or not the change was made.
-    let proves_applied = !new.trim_ascii().is_empty() && memmem::find(old, new).is_none();
-    let applied = proves_applied
-        .then(|| with_lf(file.text))
-        .and_then(|plain| memmem::find(&plain, new).map(|at| count_newlines(&plain[..at])));
-    explain(file, old, false, 0, applied)
+    let proves_applied = is_tied && memmem::find(old, new).is_none();
+    explain(file, old, false, 0, proves_applied.then(|| only_place(&with_lf(file.text), new)).flatten())
 }
 
 pub fn for_hunk(file: &Lines, hunk: &Hunk) -> String {
     // Context on one side alone is there whether or not the lines next to it were removed.
     let is_context = |line: Option<&HunkLine>| line.is_some_and(|line| line.kind == Kind::Context);
-    let proves_applied = is_context(hunk.lines.first()) && is_context(hunk.lines.last())
-        || hunk.lines.iter().any(|line| line.kind == Kind::Added && !line.text.trim_ascii().is_empty());
+    let has = |kind| hunk.lines.iter().any(|line| line.kind == kind && is_telling(line.text));
+    let proves_applied = has(Kind::Context)
+        && (has(Kind::Added) || is_context(hunk.lines.first()) && is_context(hunk.lines.last()));
     let applied = proves_applied.then(|| find_whole_lines(file, &join(hunk.new_lines()))).flatten();
     explain(file, &join(hunk.old_lines()), true, hunk.stated_line().unwrap_or(0), applied)
+}
+
+fn is_telling(line: &[u8]) -> bool {
+    line.iter().any(u8::is_ascii_alphanumeric)
+}
+
+/// The zero-based line of `wanted`, if it occurs exactly once.
+fn only_place(text: &[u8], wanted: &[u8]) -> Option<usize> {
+    let mut places = memmem::find_iter(text, wanted);
+    places.next().filter(|_| places.next().is_none()).map(|at| count_newlines(&text[..at]))
 }
 
 /// The refusal for a `subject` that matches at each of the zero-based lines in `places`.
@@ -120,5 +133,5 @@ fn join<'a>(lines: impl Iterator<Item = &'a HunkLine<'a>>) -> Vec<u8> {
 
 fn find_whole_lines(file: &Lines, wanted: &[u8]) -> Option<usize> {
     let framed = [b"\n", &*with_lf(file.text), b"\n"].concat();
-    memmem::find(&framed, &[b"\n", wanted].concat()).map(|at| count_newlines(&framed[..at]))
+    only_place(&framed, &[b"\n", wanted].concat())
 }

@@ -20,8 +20,12 @@ mod substitute;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
+
+pub use self::encoding::in_one_encoding;
 use self::encoding::{Decoded, UTF8_BOM};
 use self::lines::Lines;
+pub use self::parse::{Diff, changes_nothing, parse_all};
 
 /// Keeps line numbers within `u32`, and stops a replacement everywhere from exhausting memory.
 const MAX_BYTES: usize = 256 << 20;
@@ -74,18 +78,23 @@ impl Refusal {
 pub fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result<Edited, Refusal> {
     check_size(content.len())?;
     let (old, new) = (old.as_bytes(), new.as_bytes());
-    let file = Decoded::new(content, old.starts_with(UTF8_BOM));
+    let file = Decoded::new(content, old.starts_with(UTF8_BOM))?;
     let (text, hunks) = substitute::substitute(&file.text, old, new, all)?;
     Ok(Edited { content: file.encode(text)?, hunks })
 }
 
-/// Applies a diff of one file. `content` is `None` if there is no such file; `path` is only for
-/// messages.
-pub fn patch(content: Option<&[u8]>, diff: &[u8], path: &str) -> Result<Edited, Refusal> {
-    apply(content, diff).map_err(|mut refusal| {
-        if !path.is_empty() {
-            refusal.message.insert_str(0, &format!("{path}: "));
+/// Applies a diff of one file. `content` is `None` if there is no such file.
+pub fn patch(content: Option<&[u8]>, diff: &[u8]) -> Result<Edited, Refusal> {
+    let edited = diff_text(diff).and_then(|text| {
+        let diff = parse::parse(&text)?;
+        let edited = apply(content, &diff)?;
+        if !diff.creates && Some(&edited.content[..]) == content {
+            Err(changes_nothing())
+        } else {
+            Ok(edited)
         }
+    });
+    edited.map_err(|mut refusal| {
         let inside = diff.trim_ascii_end();
         if inside.contains(&b'\r') && !inside.contains(&b'\n') {
             refusal.hint = "The diff's lines end in a bare CR. End them in LF or CRLF.".into();
@@ -94,16 +103,34 @@ pub fn patch(content: Option<&[u8]>, diff: &[u8], path: &str) -> Result<Edited, 
     })
 }
 
-/// Whether the diff creates its file, by `--- /dev/null` or `*** Add File:`.
-pub fn creates_file(diff: &[u8]) -> bool {
-    parse::creates_file(&Decoded::new(diff, false).text)
+/// A diff without its BOM, in UTF-8 if it came in UTF-16.
+pub fn diff_text(diff: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
+    check_size(diff.len())?;
+    Ok(Decoded::new(diff, false)?.text)
 }
 
-fn apply(content: Option<&[u8]>, diff: &[u8]) -> Result<Edited, Refusal> {
+/// Whether the diff creates its file, by `--- /dev/null` or `*** Add File:`.
+pub fn creates_file(diff: &[u8]) -> bool {
+    diff_text(diff).is_ok_and(|text| parse::creates_file(&text))
+}
+
+/// Whether the diff does more than change or create one file, so that the names in it matter.
+pub fn names_its_files(diff: &[u8]) -> bool {
+    diff_text(diff).is_ok_and(|text| parse_all(&text).is_ok_and(|diffs| parse::only_one(diffs).is_err()))
+}
+
+/// Counted from 1.
+pub fn first_changed_line(before: &[u8], after: &[u8]) -> u64 {
+    let [before, after] =
+        [before, after].map(|bytes| Decoded::new(bytes, false).map_or(bytes.into(), |file| file.text));
+    let same = before.iter().zip(&*after).take_while(|(old, new)| old == new).count();
+    lines::count_newlines(&after[..same]) as u64 + 1
+}
+
+/// Applies one file's part of a diff.
+pub fn apply(content: Option<&[u8]>, diff: &Diff) -> Result<Edited, Refusal> {
     let bytes = content.unwrap_or_default();
-    check_size(bytes.len().max(diff.len()))?;
-    let diff = Decoded::new(diff, false);
-    let diff = parse::parse(&diff.text)?;
+    check_size(bytes.len())?;
     if diff.creates && !bytes.is_empty() {
         return Err(Refusal::invalid(
             "the diff creates the file, but it already exists",
@@ -123,13 +150,10 @@ fn apply(content: Option<&[u8]>, diff: &[u8]) -> Result<Edited, Refusal> {
         .iter()
         .filter_map(|hunk| hunk.old_lines().next())
         .any(|first| first.text.starts_with(UTF8_BOM) && bytes.starts_with(first.text));
-    let file = Decoded::new(bytes, diff_shows_bom);
+    let file = Decoded::new(bytes, diff_shows_bom)?;
     let lines = Lines::new(&file.text);
     let placed = locate::locate(&lines, &diff.hunks)?;
     let edited = file.encode(splice::splice(&lines, &placed))?;
-    if !diff.creates && edited == bytes {
-        return Err(parse::changes_nothing());
-    }
     Ok(Edited { content: edited, hunks: placed.len() as u32 })
 }
 

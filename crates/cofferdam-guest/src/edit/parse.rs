@@ -5,22 +5,41 @@ use super::hunk::{Hunk, HunkLine, Kind, Numbers};
 use super::lines::{self, Ending, Line};
 use super::{Refusal, fences, hint};
 
+/// What a diff does to one file.
 #[derive(Default)]
 pub struct Diff<'a> {
     pub hunks: Vec<Hunk<'a>>,
     pub creates: bool,
+    pub deletes: bool,
+    pub name: Option<&'a [u8]>,
+    pub moved_from: Option<&'a [u8]>,
+    pub mode: Option<u32>,
 }
 
-pub fn parse(text: &[u8]) -> Result<Diff<'_>, Refusal> {
+pub fn parse_all(text: &[u8]) -> Result<Vec<Diff<'_>>, Refusal> {
     let mut parser = Parser::default();
     parser.read(text)?;
-    let mut diff = parser.diff;
-    if diff.creates {
-        diff.hunks = vec![whole_file(diff.hunks)?];
-    } else if !diff.hunks.iter().any(Hunk::has_changes) {
-        return Err(changes_nothing());
+    parser.earlier.push(parser.diff);
+    for diff in parser.earlier.iter_mut().filter(|diff| diff.creates) {
+        diff.hunks = vec![whole_file(std::mem::take(&mut diff.hunks))?];
     }
-    Ok(diff)
+    Ok(parser.earlier)
+}
+
+/// For a diff that changes or creates one file.
+pub fn parse(text: &[u8]) -> Result<Diff<'_>, Refusal> {
+    let diff = only_one(parse_all(text)?)?;
+    if diff.creates || diff.hunks.iter().any(Hunk::has_changes) { Ok(diff) } else { Err(changes_nothing()) }
+}
+
+pub fn only_one(diffs: Vec<Diff<'_>>) -> Result<Diff<'_>, Refusal> {
+    let what = match <[Diff; 1]>::try_from(diffs) {
+        Err(_) => "covers several files",
+        Ok([Diff { deletes: true, .. }]) => "deletes a file",
+        Ok([Diff { moved_from: Some(_), .. }]) => "renames a file",
+        Ok([diff]) => return Ok(diff),
+    };
+    Err(Refusal::invalid(format!("the diff {what}"), "Apply it to the folder at which its names start."))
 }
 
 pub fn creates_file(text: &[u8]) -> bool {
@@ -39,13 +58,15 @@ pub fn changes_nothing() -> Refusal {
 
 #[derive(Default)]
 struct Parser<'a> {
+    earlier: Vec<Diff<'a>>,
     diff: Diff<'a>,
     open: Option<Hunk<'a>>,
     /// Empty lines that are context only if more of the hunk follows.
     blanks: Vec<Ending>,
     /// Whether the last hunk's counts were right and are used up.
     counts_met: bool,
-    file: Option<&'a [u8]>,
+    /// Whether this file's hunks have had their header.
+    has_header: bool,
     command: Option<&'a [u8]>,
     after_end_patch: bool,
 }
@@ -74,8 +95,11 @@ impl<'a> Parser<'a> {
             return Ok(1 + self.start_hunk(rest, &lines[1..]));
         }
         if let Some((old, new)) = file_names(lines).filter(|&names| self.is_file_header(names, lines)) {
+            let (name, prefix) = if new == NO_FILE { (old, b"a/") } else { (new, b"b/") };
+            // With the same name on both sides, the diff was made with no prefixes.
+            self.name_file(name.strip_prefix(prefix).filter(|_| old != new).unwrap_or(name));
             self.diff.creates |= old == NO_FILE;
-            self.name_file(new)?;
+            self.diff.deletes |= new == NO_FILE;
             return Ok(2);
         }
         let precedes_first_hunk =
@@ -100,7 +124,7 @@ impl<'a> Parser<'a> {
     }
 
     fn at_top(&self) -> bool {
-        self.file.is_none() && self.open.is_none() && self.diff.hunks.is_empty()
+        !self.has_header && self.open.is_none() && self.diff.hunks.is_empty()
     }
 
     /// `--- x` and `+++ y` may also remove `-- x` and add `++ y`. Doubt goes to that reading, which
@@ -114,38 +138,60 @@ impl<'a> Parser<'a> {
             || precedes_hunk && (self.open.is_none() || self.counts_met || old == new)
     }
 
-    fn name_file(&mut self, name: &'a [u8]) -> Result<(), Refusal> {
-        let name = name.strip_prefix(b"b/").unwrap_or(name);
+    fn name_file(&mut self, name: &'a [u8]) {
         self.close_hunk();
         // Hunks before the first header are not known to be for the same file.
-        let follows_other = self.file.map_or(!self.diff.hunks.is_empty(), |earlier| earlier != name);
-        self.file = Some(name);
-        match name {
-            NO_FILE => Err(deletes()),
-            _ if follows_other => Err(several_files()),
-            _ => Ok(()),
+        if self.diff.deletes && self.has_header || !self.at_top() && self.diff.name != Some(name) {
+            self.next_file();
         }
+        (self.diff.name, self.has_header) = (Some(name), true);
+    }
+
+    fn next_file(&mut self) {
+        self.close_hunk();
+        self.earlier.push(std::mem::take(&mut self.diff));
+        (self.has_header, self.command) = (false, None);
     }
 
     fn read_directive(&mut self, text: &'a [u8]) -> Result<(), Refusal> {
         const IGNORED: &[&str] =
-            &["*** Begin Patch", "index ", "new file mode ", "old mode ", "new mode ", "similarity index "];
-        if let Some(name) = text.strip_prefix(b"*** Update File:") {
-            return self.name_file(name.trim_ascii());
-        } else if let Some(name) = text.strip_prefix(b"*** Add File:") {
-            self.diff.creates = true;
-            return self.name_file(name.trim_ascii());
-        } else if starts_with_any(text, &["*** Delete File:", "deleted file mode "]) {
-            return Err(deletes());
-        } else if starts_with_any(text, &["*** Move to:", "rename from ", "rename to ", "copy from "]) {
-            let remedy = "Move or copy it with a command, then send a diff of its content alone.";
-            return Err(Refusal::invalid("the diff renames or copies a file", remedy));
+            &["*** Begin Patch", "index ", "old mode ", "similarity index ", "dissimilarity index "];
+        let after = |prefix: &str| text.strip_prefix(prefix.as_bytes()).map(<[u8]>::trim_ascii);
+        if let Some(name) = after("*** Update File:").or(after("*** Add File:")).or(after("*** Delete File:"))
+        {
+            self.name_file(name);
+            self.diff.creates |= text.starts_with(b"*** Add");
+            self.diff.deletes |= text.starts_with(b"*** Delete");
+        } else if let Some(name) = after("*** Move to:") {
+            self.diff.moved_from = self.diff.name.replace(name);
+        } else if let Some(name) = after("rename from ") {
+            self.diff.moved_from = Some(name);
+        } else if let Some(name) = after("rename to ") {
+            self.diff.name = Some(name);
+        } else if after("deleted file mode ").is_some() {
+            self.diff.deletes = true;
+        } else if let Some(mode) =
+            after("new file mode ").or(after("new mode ")).filter(|_| self.open.is_none())
+        {
+            if matches!(mode, b"120000" | b"160000") {
+                return Err(Refusal::invalid(
+                    "the diff makes a link or a submodule",
+                    "Run `git apply` instead.",
+                ));
+            }
+            self.diff.creates |= text.starts_with(b"new file");
+            self.diff.mode = str::from_utf8(mode).ok().and_then(|mode| u32::from_str_radix(mode, 8).ok());
+        } else if text.starts_with(b"copy from ") {
+            let remedy = "Copy it with a command, then send a diff of its content alone.";
+            return Err(Refusal::invalid("the diff copies a file", remedy));
         } else if starts_with_any(text, &["Binary files ", "GIT binary patch"]) {
             return Err(Refusal::invalid("the diff is binary", "Write the whole file instead."));
         } else if starts_with_any(text, &["diff ", "Index: "]) {
-            if self.command.replace(text).is_some_and(|earlier| earlier != text) {
-                return Err(several_files());
+            if self.command.map_or(!self.at_top(), |earlier| earlier != text) {
+                self.next_file();
             }
+            self.command = Some(text);
+            self.diff.name = self.diff.name.or(headers::name_in_git_header(text));
         } else if text.starts_with(b"*** End of File") {
             if let Some(hunk) = &mut self.open {
                 hunk.at_end_of_file = true;
@@ -285,12 +331,4 @@ fn whole_file(hunks: Vec<Hunk>) -> Result<Hunk, Refusal> {
         }
     }
     Ok(Hunk { lines, ..Hunk::default() })
-}
-
-fn deletes() -> Refusal {
-    Refusal::invalid("the diff deletes a file", "Remove the file directly instead.")
-}
-
-fn several_files() -> Refusal {
-    Refusal::invalid("the diff covers several files", "Send one diff for each file.")
 }

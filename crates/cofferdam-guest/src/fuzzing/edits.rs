@@ -14,8 +14,8 @@ fn parts<const N: usize>(input: &[u8]) -> [&[u8]; N] {
 pub fn diffs(input: &[u8]) -> bool {
     let [file, diff] = parts(input);
     an_exact_diff_gives_its_target(file, diff);
-    assert!(patch(None, diff, "f").is_err() || creates_file(diff), "it made a file unannounced");
-    let outcome = patch(Some(file), diff, "f");
+    assert!(patch(None, diff).is_err() || creates_file(diff), "it made a file unannounced");
+    let outcome = patch(Some(file), diff);
     match &outcome {
         Ok(edited) => {
             assert!(edited.hunks > 0 && (edited.content != file || creates_file(diff)));
@@ -24,7 +24,7 @@ pub fn diffs(input: &[u8]) -> bool {
         Err(refusal) => is_helpful(refusal),
     }
     if str::from_utf8(diff).is_ok() && !has_bom(diff) && !creates_file(diff) {
-        utf16_is_edited_alike(file, &outcome, |file| patch(Some(file), diff, "f"));
+        utf16_is_edited_alike(file, &outcome, |file| patch(Some(file), diff));
     }
     outcome.is_ok()
 }
@@ -141,7 +141,7 @@ fn an_exact_diff_gives_its_target(old: &[u8], new: &[u8]) {
         if has_crlf(old) && !parts.iter().flat_map(|(_, lines)| *lines).any(|line| has_crlf(line)) {
             continue;
         }
-        let edited = content(&patch(Some(old), &diff, "f")).map(|edited| edited.escape_ascii().to_string());
+        let edited = content(&patch(Some(old), &diff)).map(|edited| edited.escape_ascii().to_string());
         assert_eq!(edited, Ok(new.escape_ascii().to_string()), "{}", diff.escape_ascii());
     }
 }

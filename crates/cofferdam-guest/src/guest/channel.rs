@@ -1,5 +1,6 @@
 //! One caller following one job: output within a window, input, and the ending or whatever else it waits for.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,8 +9,9 @@ use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::job::{Hold, Job, Phase, State};
+use super::job::{Hold, Job, Phase, Presence, State};
 use super::server::Server;
+use super::spool::Spool;
 use super::system;
 use super::terminal::Terminal;
 use super::watch::Watch;
@@ -19,6 +21,11 @@ use crate::protocol::{
 use crate::wire::{self, Outbox};
 
 const WATCH_PERIOD: Duration = Duration::from_millis(25);
+/// A host that waits for its own reader still pings each second.
+const AWAY_AFTER: Duration = Duration::from_millis(2_500);
+/// How long a command waits for a caller who is away.
+const GONE_AFTER: Duration = Duration::from_secs(3);
+const PRESENCE_PERIOD: Duration = Duration::from_millis(250);
 
 struct Sent {
     stream: usize,
@@ -34,6 +41,10 @@ pub struct Channel {
     identity: u64,
     open: Open,
     outbox: Outbox,
+    /// When the link last brought anything.
+    heard: Rc<Cell<Instant>>,
+    /// Since when the window has been full.
+    stalled: Option<Instant>,
     /// The next offset to send in each stream.
     next: [u64; 2],
     unconsumed: VecDeque<Sent>,
@@ -47,7 +58,14 @@ pub struct Channel {
 }
 
 impl Channel {
-    pub fn new(server: Rc<Server>, job: Rc<Job>, number: u32, open: Open, outbox: Outbox) -> Self {
+    pub fn new(
+        server: Rc<Server>,
+        job: Rc<Job>,
+        number: u32,
+        open: Open,
+        outbox: Outbox,
+        heard: Rc<Cell<Instant>>,
+    ) -> Self {
         let identity = system::random();
         job.update(|state| {
             state.followers += 1;
@@ -56,7 +74,7 @@ impl Channel {
                 caller: open.caller,
                 channel: identity,
                 offsets,
-                present: true,
+                presence: Presence::Here,
                 is_person: open.is_person,
             };
             state.holds.extend(open.from.map(hold));
@@ -75,6 +93,8 @@ impl Channel {
             input: (open.caller, has_written.then_some(0).into_iter().collect()),
             open,
             outbox,
+            heard,
+            stalled: None,
             unconsumed: VecDeque::new(),
             last: None,
             said_started: false,
@@ -97,6 +117,7 @@ impl Channel {
                 next_look = self.last.is_none().then(|| Instant::now() + WATCH_PERIOD);
             }
             self.report();
+            let next_look = next_look.into_iter().chain(self.note_presence()).min();
             tokio::select! {
                 biased;
                 order = orders.recv() => match order {
@@ -115,17 +136,59 @@ impl Channel {
         };
         job.update(|state| state.followers -= 1);
         self.server.note_use();
-        self.change_hold(|hold| hold.present = false);
+        self.change_hold(|hold| {
+            if hold.presence == Presence::Here {
+                hold.presence = Presence::Away;
+            }
+        });
         let Self { identity, open, outbox, .. } = self;
         drop(outbox);
         if !said_goodbye {
-            let released = job.until(|state| state.holds.iter().all(|hold| hold.channel != identity));
-            let _ = tokio::time::timeout(Duration::from_millis(open.hold_ms), released).await;
+            let released = || job.until(|state| state.holds.iter().all(|hold| hold.channel != identity));
+            let kept = Duration::from_millis(open.hold_ms);
+            // A transfer is of no use with a gap, and has no other caller.
+            let awaited = if job.role == Role::Transfer { kept } else { kept.min(GONE_AFTER) };
+            let _ = tokio::time::timeout(awaited, released()).await;
+            job.update(|state| {
+                state
+                    .holds
+                    .iter_mut()
+                    .filter(|hold| hold.channel == identity)
+                    .for_each(|hold| hold.presence = Presence::Gone);
+            });
+            let _ = tokio::time::timeout(kept - awaited, released()).await;
         }
         job.update(|state| {
             state.holds.retain(|hold| hold.channel != identity);
-            state.cancelled |= job.role == Role::Transfer && state.holds.is_empty();
+            if state.holds.is_empty() {
+                state.cancelled |= job.role == Role::Transfer;
+                state.spools.iter_mut().for_each(Spool::drop_spill);
+            }
         });
+    }
+
+    /// Only a job's owner may slow it down for long, and only while it answers. Gives the time to look again.
+    fn note_presence(&mut self) -> Option<Instant> {
+        let is_full = self.window_room() == 0 && self.job.role != Role::Transfer;
+        let was_stalled = self.stalled.is_some();
+        self.stalled = is_full.then(|| self.stalled.unwrap_or_else(Instant::now));
+        let is_owner = self.job.state().owner == Some(self.open.caller);
+        let since = self.stalled.map(|since| if is_owner { since.max(self.heard.get()) } else { since });
+        let presence = match since.map_or(Duration::ZERO, |since| since.elapsed()) {
+            long if long > AWAY_AFTER + GONE_AFTER => Presence::Gone,
+            long if long > AWAY_AFTER => Presence::Away,
+            _ => Presence::Here,
+        };
+        let differs = |hold: &Hold| hold.channel == self.identity && hold.presence != presence;
+        if (was_stalled || is_full) && self.job.state().holds.iter().any(differs) {
+            self.change_hold(|hold| hold.presence = presence);
+        }
+        is_full.then(|| Instant::now() + PRESENCE_PERIOD)
+    }
+
+    fn window_room(&self) -> u64 {
+        let bytes = WINDOW_BYTES - self.unconsumed.iter().map(|sent| sent.length).sum::<u64>();
+        if self.unconsumed.len() == WINDOW_FRAMES { 0 } else { bytes }
     }
 
     fn change_hold(&self, change: impl FnMut(&mut Hold)) {
@@ -138,7 +201,8 @@ impl Channel {
         match order {
             Order::Consumed { offsets } => {
                 self.unconsumed.retain(|sent| sent.end > offsets[sent.stream]);
-                self.change_hold(|hold| hold.offsets = offsets);
+                self.change_hold(|hold| (hold.offsets, hold.presence) = (offsets, Presence::Here));
+                self.stalled = None;
             }
             Order::Input { writer, offset, end } => {
                 // The end of input counts as one more byte.
@@ -236,8 +300,8 @@ impl Channel {
         while !caught_up {
             caught_up = true;
             for (stream, spool) in state.spools.iter().enumerate() {
-                let room = WINDOW_BYTES - self.unconsumed.iter().map(|sent| sent.length).sum::<u64>();
-                if room == 0 || self.unconsumed.len() == WINDOW_FRAMES {
+                let room = self.window_room();
+                if room == 0 {
                     return false;
                 }
                 let most = MAX_PAYLOAD.min(room as usize);

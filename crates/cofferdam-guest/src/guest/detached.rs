@@ -62,7 +62,9 @@ pub fn stop(folder: &Path) -> io::Result<i32> {
 pub fn remove(folder: &Path) -> io::Result<i32> {
     // Init leaves in good order if it can: the container's own PID 1 may never reap what is killed here.
     end_init(folder, Duration::from_millis(500))?;
-    fs::remove_dir_all(folder).doing("remove its folder")?;
+    crate::removal::remove_folder(folder, true)
+        .map_err(|stopped| stopped.error)
+        .doing("remove its folder")?;
     confirm()
 }
 

@@ -14,7 +14,7 @@ use super::shell::Claim;
 use super::spool::{Budget, Spool};
 use super::terminal::Terminal;
 use super::tree::{self, Process, Snapshot};
-use crate::protocol::{Ending, Failure, Role, Signalling, Status};
+use crate::protocol::{Ending, Failure, MAX_ORDER, Role, Signalling, Status};
 
 pub enum Phase {
     Starting,
@@ -30,9 +30,18 @@ pub struct Hold {
     /// The channel that made it, so that an old channel's end does not release its successor's hold.
     pub channel: u64,
     pub offsets: [u64; 2],
-    /// False while the caller's link is broken.
-    pub present: bool,
+    pub presence: Presence,
     pub is_person: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Presence {
+    /// The job is kept close behind it.
+    Here,
+    /// Its link is broken, or it has stopped reading. The job goes on for as long as its output can be kept.
+    Away,
+    /// It has been away for so long that the job no longer waits for it.
+    Gone,
 }
 
 /// Where a job's processes are.
@@ -77,6 +86,11 @@ pub struct State {
     pub terminal: Option<Terminal>,
     pub new_shell: Option<Status>,
     pub holds: Vec<Hold>,
+    /// The caller that started it. A job that an earlier boot saved has none.
+    pub owner: Option<u64>,
+    /// As in its ending.
+    pub order: Vec<[u64; 2]>,
+    last_stream: usize,
     pub input: InputQueue,
 }
 
@@ -106,6 +120,9 @@ impl Job {
             followers: 0,
             spools: [(); 2].map(|()| Spool::new(budget.clone(), role == Role::Transfer)),
             holds: Vec::new(),
+            owner: None,
+            order: Vec::new(),
+            last_stream: 0,
             input: InputQueue::default(),
         };
         let (began, changed) = (Instant::now(), Notify::new());
@@ -164,6 +181,16 @@ impl State {
         self.spools.each_ref().map(Spool::len)
     }
 
+    /// Notes that this stream's output comes next.
+    pub fn turn_to(&mut self, stream: usize) {
+        if std::mem::replace(&mut self.last_stream, stream) > stream {
+            if self.order.len() == MAX_ORDER {
+                self.order.remove(MAX_ORDER / 2);
+            }
+            self.order.push(self.lengths());
+        }
+    }
+
     pub fn has_result(&self) -> bool {
         matches!(self.phase, Phase::Ended(_) | Phase::Failed(_))
     }
@@ -176,5 +203,9 @@ impl ledger::Entry for Rc<Job> {
 
     fn never_ran(&self) -> bool {
         matches!(self.state().phase, Phase::Failed(_))
+    }
+
+    fn is_inherited(&self) -> bool {
+        self.state().owner.is_none()
     }
 }

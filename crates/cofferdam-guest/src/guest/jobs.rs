@@ -44,6 +44,7 @@ impl Jobs {
             return Ok(known);
         }
         let job = Job::new(&open.job, start.ticket, start.role, &self.budget);
+        job.update(|state| state.owner = Some(open.caller));
         if start.launch.terminal.is_some() {
             job.update(|state| state.input.use_terminal());
         }

@@ -12,6 +12,8 @@ pub trait Entry: Clone {
     fn ticket(&self) -> u64;
     /// Nothing ran, so the host may give the id to a later call.
     fn never_ran(&self) -> bool;
+    /// An earlier boot ran it, so it is no answer to a call that was made for this one.
+    fn is_inherited(&self) -> bool;
 }
 
 pub struct Ledger<T> {
@@ -39,7 +41,10 @@ impl<T: Entry> Ledger<T> {
 
     /// The job if it is known; `None` if it is to be started, and then inserted, now.
     pub fn admit(&self, id: &str, start: &Start, now: u64) -> Result<Option<T>, Refusal> {
-        let superseded = |known: &&T| known.never_ran() && known.ticket() < start.ticket;
+        let superseded = |known: &&T| {
+            (known.never_ran() && known.ticket() < start.ticket)
+                || (known.is_inherited() && start.boot == self.boot)
+        };
         if !cfg!(no_deduplication)
             && let Some(known) = self.entries.get(id).filter(|known| !superseded(known))
         {
@@ -102,6 +107,10 @@ mod tests {
         fn never_ran(&self) -> bool {
             self.1
         }
+
+        fn is_inherited(&self) -> bool {
+            self.0 == 0
+        }
     }
 
     fn start(boot: u64, ticket: u64, start_by: u64) -> Start {
@@ -145,6 +154,14 @@ mod tests {
             }
             assert!(started.len() > 10);
         }
+    }
+
+    #[test]
+    fn a_saved_job_answers_only_the_calls_of_its_own_boot() {
+        let mut ledger = Ledger::new(2, 4);
+        ledger.insert("a", Call(0, false));
+        assert_eq!(ledger.admit("a", &start(1, 5, 10), 6), Ok(Some(Call(0, false))));
+        assert_eq!(ledger.admit("a", &start(2, 5, 10), 6), Ok(None));
     }
 
     #[test]

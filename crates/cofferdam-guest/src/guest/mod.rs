@@ -18,6 +18,7 @@ mod jobs;
 mod keeper;
 mod ledger;
 mod local;
+mod network;
 mod oom;
 mod output;
 mod platform;
@@ -52,6 +53,8 @@ pub fn main() -> ExitCode {
         ["remove", folder] => detached::remove(Path::new(folder)),
         ["check", folder] => detached::check(Path::new(folder)),
         ["find", folder] => detached::find(Path::new(folder)),
+        ["unplug", folder] => network::unplug(Path::new(folder)),
+        ["probe", folder, ref addresses @ ..] => network::probe(Path::new(folder), addresses),
         ["local"] => local::launch(),
         ["keeper"] => keeper::serve(),
         _ => Err(std::io::Error::other("this program is started by cofferdam, not by hand")),

@@ -11,7 +11,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::time::{Instant, sleep};
 
-use super::job::{Job, Phase, State};
+use super::job::{Job, Phase, Presence, State};
 use super::terminal::Terminal;
 use crate::protocol::{Ending, MAX_PAYLOAD, Status, WINDOW_BYTES};
 use crate::wire;
@@ -31,18 +31,19 @@ thread_local! {
 fn room(state: &State, stream: usize) -> u64 {
     let spool = &state.spools[stream];
     let limits = state.holds.iter().map(|hold| {
-        let kept_until = spool.keeps_until(hold.offsets[stream]) - TERMINAL_BACKLOG;
-        // A caller who is there is kept close behind, so that a cancel is not followed by a long backlog.
-        if hold.present {
-            kept_until.min(hold.offsets[stream].saturating_add(2 * WINDOW_BYTES))
-        } else {
-            kept_until
+        let offset = hold.offsets[stream];
+        let kept_until = spool.spills_until(offset).saturating_sub(TERMINAL_BACKLOG);
+        match hold.presence {
+            // Close behind, so that a cancel is not followed by a long backlog.
+            Presence::Here => kept_until.min(offset.saturating_add(2 * WINDOW_BYTES)),
+            Presence::Away => kept_until,
+            Presence::Gone => u64::MAX,
         }
     });
     limits.min().unwrap_or(u64::MAX).saturating_sub(spool.len())
 }
 
-/// The reading ends of a job's streams: stdout, and stderr unless it is on a terminal.
+/// The reading ends of a job's streams: stdout, and stderr unless it has no pipe of its own.
 pub struct Taps {
     job: Rc<Job>,
     taps: Vec<Rc<Tap>>,
@@ -79,8 +80,20 @@ impl Taps {
     pub fn end(&self, status: Status, left_running: u32) {
         if !self.job.state().has_result() {
             let (duration_us, lengths) = (self.job.elapsed_us(), self.written());
-            let ending = Ending { status, duration_us, lengths, left_running, ended_shell: None };
-            self.job.update(|state| state.phase = Phase::Ended(ending));
+            self.job.update(|state| {
+                if lengths[0] > state.spools[0].len() {
+                    state.turn_to(0);
+                }
+                let order = Some(std::mem::take(&mut state.order)).filter(|order| !order.is_empty());
+                state.phase = Phase::Ended(Ending {
+                    status,
+                    duration_us,
+                    lengths,
+                    left_running,
+                    ended_shell: None,
+                    order,
+                });
+            });
         }
     }
 
@@ -147,11 +160,14 @@ impl Tap {
             }
             if count > 0 {
                 self.job.update(|state| {
+                    let wanted = state.holds.iter().map(|hold| hold.offsets[self.stream]).min();
+                    state.turn_to(self.stream);
+                    state.spools[self.stream].spill(wanted.unwrap_or(u64::MAX), count as u64);
                     state.spools[self.stream].append(&buffer[..count]);
                     if let Some(terminal) = state.terminal.as_mut().and_then(Terminal::live) {
                         terminal.show(
                             &buffer[..count],
-                            !state.holds.iter().any(|hold| hold.present && hold.is_person),
+                            !state.holds.iter().any(|hold| hold.presence == Presence::Here && hold.is_person),
                         );
                     }
                 });

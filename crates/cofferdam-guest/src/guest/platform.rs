@@ -1,6 +1,6 @@
 //! What commands here find around them.
 
-use super::keeper::environment;
+use super::keeper::{environment, find_bash};
 use super::users::{User, read_table};
 use crate::protocol::{Failure, Launch, Platform, Settings};
 
@@ -11,7 +11,7 @@ pub fn describe(settings: &Settings) -> Result<Platform, Failure> {
         let name = table.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
         Some(name.trim_matches(['"', '\'']).chars().take(200).collect())
     });
-    let home = environment(settings, &Launch::default(), &user, "/".as_ref()).remove("HOME");
+    let mut env = environment(settings, &Launch::default(), &user, "/".as_ref());
     Ok(Platform {
         distribution,
         kernel: system.release().to_string_lossy().into(),
@@ -19,6 +19,7 @@ pub fn describe(settings: &Settings) -> Result<Platform, Failure> {
         user: user.name,
         uid: user.uid,
         gid: user.gid,
-        home: home.unwrap_or(user.home),
+        home: env.remove("HOME").unwrap_or(user.home),
+        shell: Some(if find_bash(&env).is_some() { "bash" } else { "sh" }.into()),
     })
 }

@@ -48,7 +48,7 @@ pub async fn run(server: &Rc<Server>, job: &Rc<Job>, start: Start) -> Result<(),
     let wired = match start.launch.terminal {
         Some(size) => connect_terminal(job, size)
             .and_then(|(slave, taps)| Ok(([slave.try_clone()?, slave.try_clone()?, slave], taps))),
-        None => connect_pipes(job, start.open_stdin),
+        None => connect_pipes(job, start.open_stdin, start.launch.merge == Some(true)),
     };
     let (stdio, taps) = wired.map_err(|error| Failure::system("make pipes or a terminal", error))?;
     let oom_kills = server.oom.read();
@@ -69,7 +69,7 @@ pub async fn run(server: &Rc<Server>, job: &Rc<Job>, start: Start) -> Result<(),
     }
 }
 
-fn connect_pipes(job: &Rc<Job>, open_stdin: bool) -> io::Result<([OwnedFd; 3], Taps)> {
+fn connect_pipes(job: &Rc<Job>, open_stdin: bool, merge: bool) -> io::Result<([OwnedFd; 3], Taps)> {
     let stdin = if open_stdin {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
         spawn_local(input::feed(job, writer)?);
@@ -78,7 +78,11 @@ fn connect_pipes(job: &Rc<Job>, open_stdin: bool) -> io::Result<([OwnedFd; 3], T
         job.update(|state| state.input.close());
         File::open("/dev/null")?.into()
     };
-    let (stdout, stderr) = (pipe_with(PipeFlags::CLOEXEC)?, pipe_with(PipeFlags::CLOEXEC)?);
+    let stdout = pipe_with(PipeFlags::CLOEXEC)?;
+    if merge {
+        return Ok(([stdin, stdout.1.try_clone()?, stdout.1], Taps::start(job, [stdout.0])?));
+    }
+    let stderr = pipe_with(PipeFlags::CLOEXEC)?;
     Ok(([stdin, stdout.1, stderr.1], Taps::start(job, [stdout.0, stderr.0])?))
 }
 

@@ -20,7 +20,7 @@ use super::oom::OomCounter;
 use super::shell::Shells;
 use super::spool::Budget;
 use super::{saved, session, system};
-use crate::protocol::{GRACE_MS, Hello, Role, Settings, VERSION, exit, names};
+use crate::protocol::{EDITION, GRACE_MS, Hello, Role, Settings, VERSION, exit, names};
 
 /// An owner whose link can only break by its death is not waited for long.
 const DIRECT_OWNER_GRACE: Duration = Duration::from_secs(3);
@@ -32,6 +32,8 @@ pub struct Server {
     pub shells: Shells,
     pub keepers: Keepers,
     pub oom: OomCounter,
+    /// Whether its owner has let go of it.
+    pub is_kept: Cell<bool>,
     boot: u64,
     predecessor: Option<String>,
     links: Cell<u32>,
@@ -62,6 +64,7 @@ async fn serve(post: &Post, predecessor: Option<String>) -> io::Result<i32> {
         shells: Shells::default(),
         keepers: Keepers::new(&post.settings),
         oom: OomCounter::open(),
+        is_kept: Cell::new(false),
         boot,
         predecessor,
         links: Cell::new(0),
@@ -159,6 +162,7 @@ impl Server {
             predecessor: self.predecessor.clone(),
             is_root: rustix::process::geteuid().is_root(),
             has_uncollected: !self.jobs.uncollected().is_empty(),
+            edition: Some(EDITION),
         }
     }
 
@@ -185,7 +189,10 @@ impl Server {
             crate::memory::release_freed();
             let (closed, direct) = self.last_link.get();
             let grace = abandoned.map(|grace| if direct { grace.min(DIRECT_OWNER_GRACE) } else { grace });
-            if self.links.get() == 0 && grace.is_some_and(|grace| closed.elapsed() > grace) {
+            if self.links.get() == 0
+                && !self.is_kept.get()
+                && grace.is_some_and(|grace| closed.elapsed() > grace)
+            {
                 return exit::ABANDONED;
             }
             let busy = |job: &super::job::Job| {

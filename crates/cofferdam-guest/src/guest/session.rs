@@ -1,5 +1,6 @@
 //! One link, from the greeting until it breaks.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::io;
 use std::rc::Rc;
@@ -9,6 +10,7 @@ use bytes::Bytes;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::channel::Channel;
 use super::job::{Job, Phase};
@@ -38,7 +40,8 @@ async fn converse(server: &Rc<Server>, stream: UnixStream, direct: bool) -> io::
     }
     let (outbox, writing) = Outbox::new(writer);
     outbox.urgent(&ToHost::Hello(server.hello()));
-    let mut session = Session { server, outbox, channels: HashMap::new() };
+    let mut session =
+        Session { server, outbox, channels: HashMap::new(), heard: Rc::new(Instant::now().into()) };
     let reading = async {
         let mut inbox = Inbox::new(reader, Decoder::default());
         loop {
@@ -65,10 +68,12 @@ struct Session<'a> {
     server: &'a Rc<Server>,
     outbox: Outbox,
     channels: HashMap<u32, mpsc::UnboundedSender<(Order, Bytes)>>,
+    heard: Rc<Cell<Instant>>,
 }
 
 impl Session<'_> {
     fn handle(&mut self, message: ToGuest, payload: Bytes) {
+        self.heard.set(Instant::now());
         match message {
             ToGuest::Ping => self.outbox.urgent(&ToHost::Pong { clock_us: system::clock_us() }),
             ToGuest::Open { channel, mut open } => {
@@ -76,8 +81,14 @@ impl Session<'_> {
                     Ok(job) => {
                         let (orders, received) = mpsc::unbounded_channel();
                         self.channels.insert(channel, orders);
-                        let follower =
-                            Channel::new(self.server.clone(), job, channel, *open, self.outbox.clone());
+                        let follower = Channel::new(
+                            self.server.clone(),
+                            job,
+                            channel,
+                            *open,
+                            self.outbox.clone(),
+                            self.heard.clone(),
+                        );
                         tokio::task::spawn_local(follower.serve(received));
                     }
                     Err(refusal) => {
@@ -112,6 +123,10 @@ impl Session<'_> {
                 self.server.jobs.find(&job).and_then(|job| Some(job.state().terminal.as_ref()?.screen())),
             )),
             Question::Platform => super::platform::describe(&self.server.settings).map(Answer::Platform),
+            Question::Keep => {
+                self.server.is_kept.set(true);
+                Ok(Answer::Ids(Vec::new()))
+            }
             Question::Uncollected => {
                 Ok(Answer::Ids(self.server.jobs.uncollected().iter().map(|job| job.id.clone()).collect()))
             }

@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -16,6 +17,8 @@ const HEAD: u64 = 512 << 10;
 const SMALL_RING: u64 = 512 << 10;
 const PASSING_RING: u64 = 2 << 20;
 const LARGE_RING: u64 = (16 << 20) - HEAD;
+/// How much more is kept for a caller who is away.
+const SPILL: u64 = 48 << 20;
 /// Past this much in all, a stream gets the small ring.
 pub const TOTAL_BYTES: u64 = 512 << 20;
 
@@ -32,8 +35,15 @@ enum Store {
     File(File),
 }
 
+/// What the ring has overwritten, and a caller has yet to read.
+struct Spill {
+    file: File,
+    range: Range<u64>,
+}
+
 pub struct Spool {
     budget: Rc<Budget>,
+    spill: Option<Spill>,
     store: Store,
     passing: bool,
     /// Chosen when the head is full.
@@ -51,6 +61,7 @@ impl Spool {
             budget,
             store: Store::Memory(Vec::new()),
             passing,
+            spill: None,
             ring: passing.then_some(PASSING_RING),
             length: 0,
             lost_before: 0,
@@ -70,6 +81,48 @@ impl Spool {
     /// The length up to which the byte at `offset`, and all after it, are sure to be kept.
     pub fn keeps_until(&self, offset: u64) -> u64 {
         offset.max(HEAD).saturating_add(self.tail_capacity())
+    }
+
+    /// As `keeps_until`, if each append is preceded by `spill`.
+    pub fn spills_until(&self, offset: u64) -> u64 {
+        match &self.spill {
+            Some(spill) => self.keeps_until(offset).max(self.keeps_until(spill.range.start) + SPILL),
+            None if self.passing || self.ring != Some(LARGE_RING) => self.keeps_until(offset),
+            None => self.keeps_until(offset).saturating_add(SPILL),
+        }
+    }
+
+    /// Saves what `coming` more bytes would overwrite from `wanted` on, as far as there is room.
+    pub fn spill(&mut self, wanted: u64, coming: u64) {
+        let overwritten = (self.length + coming).saturating_sub(self.tail_capacity());
+        let wanted = wanted.max(HEAD);
+        self.spill.take_if(|spill| wanted >= spill.range.end);
+        if wanted >= overwritten || self.passing || self.ring != Some(LARGE_RING) {
+            return;
+        }
+        let start = wanted.max(self.length.saturating_sub(self.tail_capacity()));
+        let begin = || Some(Spill { file: self.nameless_file().ok()?, range: start..start });
+        let Some(mut spill) = self.spill.is_none().then(begin).flatten().or_else(|| self.spill.take()) else {
+            return;
+        };
+        while let Some((offset, bytes)) =
+            self.read(spill.range.end, overwritten.min(spill.range.start + SPILL), 1 << 20)
+            && offset == spill.range.end
+            && spill.file.write_all_at(&bytes, offset - spill.range.start).is_ok()
+        {
+            spill.range.end += bytes.len() as u64;
+        }
+        self.spill = Some(spill);
+    }
+
+    pub fn drop_spill(&mut self) {
+        self.spill = None;
+        self.recharge();
+    }
+
+    fn nameless_file(&self) -> rustix::io::Result<File> {
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        rustix::fs::open(&self.budget.folder, flags, Mode::RUSR | Mode::WUSR).map(File::from)
     }
 
     /// Where `offset` is stored, and how many bytes follow it there in a row.
@@ -94,9 +147,14 @@ impl Spool {
             }
             data = rest;
         }
+        self.recharge();
+    }
+
+    fn recharge(&mut self) {
+        let spilt = self.spill.as_ref().map_or(0, |_| SPILL);
         self.charge(match &self.store {
             Store::Memory(bytes) => (bytes.capacity() as u64, 0),
-            Store::File(_) => (0, self.length.min(HEAD) + self.ring.unwrap_or(0)),
+            Store::File(_) => (0, self.length.min(HEAD) + self.ring.unwrap_or(0) + spilt),
         });
     }
 
@@ -109,7 +167,7 @@ impl Spool {
     }
 
     /// The parts that a saved result keeps.
-    pub fn saved_ranges(&self) -> [std::ops::Range<u64>; 2] {
+    pub fn saved_ranges(&self) -> [Range<u64>; 2] {
         [0..HEAD, self.length.saturating_sub(SMALL_RING).max(HEAD)..self.length]
     }
 
@@ -122,11 +180,9 @@ impl Spool {
             Store::File(file) if file.write_all_at(data, position).is_ok() => return true,
             Store::Memory(_) | Store::File(_) => {}
         }
-        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         let on_disk = !self.passing
             && matches!(self.store, Store::Memory(_))
-            && rustix::fs::open(&self.budget.folder, flags, Mode::RUSR | Mode::WUSR)
-                .is_ok_and(|file| self.move_to(file.into(), position, data).is_ok());
+            && self.nameless_file().is_ok_and(|file| self.move_to(file, position, data).is_ok());
         // A full disk must not cost the output that says so.
         on_disk
             || rustix::fs::memfd_create("spool", MemfdFlags::CLOEXEC)
@@ -147,6 +203,15 @@ impl Spool {
     /// The first bytes kept in `from..to`, at most `limit` of them, with their offset.
     pub fn read(&self, from: u64, to: u64, limit: usize) -> Option<(u64, Vec<u8>)> {
         let mut offset = from.max(self.lost_before);
+        if let Some(Spill { file, range }) =
+            self.spill.as_ref().filter(|spill| (HEAD..spill.range.end).contains(&offset))
+        {
+            let offset = offset.max(range.start);
+            let mut bytes = vec![0; to.min(range.end).saturating_sub(offset).min(limit as u64) as usize];
+            if !bytes.is_empty() && file.read_exact_at(&mut bytes, offset - range.start).is_ok() {
+                return Some((offset, bytes));
+            }
+        }
         if offset >= HEAD {
             offset = offset.max(self.length.saturating_sub(self.tail_capacity()));
         }
@@ -212,6 +277,26 @@ mod tests {
             assert_eq!(kept(&budget, 35_000_000), 16 << 20);
             assert_eq!((budget.memory.get(), budget.disk.get()), (0, 0));
         }
+    }
+
+    #[test]
+    fn what_a_caller_has_yet_to_read_is_spilt_up_to_the_promised_length() {
+        let budget = Rc::new(Budget { folder: std::env::temp_dir(), ..Budget::default() });
+        let (mut spool, wanted) = (Spool::new(budget.clone(), false), 700_000);
+        let chunk = |offset: u64| (offset / 100_000).to_le_bytes().repeat(12_500);
+        while spool.len() + 100_000 <= spool.spills_until(wanted) {
+            spool.spill(wanted, 100_000);
+            spool.append(&chunk(spool.len()));
+        }
+        assert!(spool.len() > 64_000_000);
+        let mut kept = Vec::new();
+        while let Some((offset, bytes)) = spool.read(wanted + kept.len() as u64, u64::MAX, 70_000) {
+            assert_eq!(offset, wanted + kept.len() as u64);
+            kept.extend(bytes);
+        }
+        assert!(kept == (wanted..spool.len()).step_by(100_000).map(chunk).collect::<Vec<_>>().concat());
+        spool.drop_spill();
+        assert_eq!(budget.disk.get(), 16 << 20);
     }
 
     #[test]

@@ -79,9 +79,20 @@ pub fn block_signals(blocked: bool) {
     unsafe { libc::sigprocmask(libc::SIG_SETMASK, &signal_set(blocked), std::ptr::null_mut()) };
 }
 
+/// A cancel cannot stop `work` halfway; only the KILL that follows its grace period can.
+pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
+    let mut before = signal_set(false);
+    // SAFETY: both sets are initialized.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &signal_set(true), &mut before) };
+    let result = work();
+    // SAFETY: the set is initialized, and the old mask is not asked for.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &before, std::ptr::null_mut()) };
+    result
+}
+
 /// Ignored signals are inherited, from `nohup` or from Rust's start-up; commands expect none.
 pub fn restore_default_signals() {
-    for signal in 1..32 {
+    for signal in 1..=libc::SIGRTMAX() {
         // SAFETY: the default action runs no code of ours.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }

@@ -16,7 +16,8 @@ pub fn prepare(settings: &Settings) {
     let Ok(user) = User::find(&settings.user) else { return };
     let folder = Path::new(&settings.workspace);
     let workspace = (settings.owns_workspace || !folder.exists()).then(|| give(folder, &user));
-    let name = settings.user_name.as_deref().filter(|_| user.name.is_none());
+    let name =
+        settings.user_name.as_deref().filter(|_| user.name.is_none() || !Path::new(&user.home).exists());
     for error in workspace.into_iter().chain(name.map(|name| introduce(name, &user))).filter_map(Result::err)
     {
         eprintln!("cofferdam-guest: {error}");

@@ -2,7 +2,7 @@ use std::path::Path;
 
 use minicbor::{Decode, Encode};
 
-/// Why the guest could not do what was asked. Nothing ran, and nothing changed.
+/// Why the guest could not do what was asked. Nothing ran, and unless it says so nothing changed.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Failure {
     /// `None` when a newer guest gives a reason that this build does not know.
@@ -14,6 +14,9 @@ pub struct Failure {
     pub hint: Option<String>,
     #[n(3)]
     pub cause: Option<String>,
+    /// Set if a file call changed something before it failed.
+    #[n(4)]
+    pub changed: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
@@ -69,7 +72,7 @@ pub enum Reason {
 
 impl Failure {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason: Some(reason), message: message.into(), hint: None, cause: None }
+        Self { reason: Some(reason), message: message.into(), hint: None, cause: None, changed: None }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
@@ -78,6 +81,11 @@ impl Failure {
 
     pub fn cause(self, cause: impl ToString) -> Self {
         Self { cause: Some(cause.to_string()), ..self }
+    }
+
+    /// Adds what had been changed by then.
+    pub fn after(self, what: impl std::fmt::Display) -> Self {
+        Self { message: format!("{}, after {what}", self.message), changed: Some(true), ..self }
     }
 
     pub fn guest_too_old() -> Self {
@@ -120,6 +128,9 @@ impl Failure {
             Some(libc::ENOSPC | libc::EDQUOT | libc::EFBIG) => failed(Reason::NoSpace),
             Some(libc::EEXIST) => failed(Reason::AlreadyExists),
             Some(libc::ENOTEMPTY) => failed(Reason::IsDirectory).hint("It is a folder that is not empty."),
+            Some(libc::EBUSY) => {
+                failed(Reason::PermissionDenied).hint("It is a mount. Name what is in it instead.")
+            }
             Some(libc::EXDEV) => {
                 failed(Reason::Unsupported).hint("It is on another file system. Run `mv` instead.")
             }

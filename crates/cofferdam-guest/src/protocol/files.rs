@@ -6,7 +6,7 @@ use minicbor::{Decode, Encode};
 
 use super::Failure;
 
-/// Paths are absolute.
+/// Paths are absolute, or start with `~` for the user's home.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub enum FileCall {
     /// Gives one file's content.
@@ -25,7 +25,7 @@ pub enum FileCall {
         #[n(0)]
         path: String,
     },
-    /// Takes a diff as content.
+    /// Takes a diff as content. The path is its file, or the folder at which the names in it start.
     #[n(2)]
     Patch {
         #[n(0)]
@@ -91,7 +91,33 @@ pub enum FileCall {
         ignore_case: bool,
         #[n(3)]
         literal: bool,
+        /// How many lines before and after each match to give too.
+        #[n(4)]
+        context: Option<(u32, u32)>,
     },
+}
+
+impl FileCall {
+    pub fn paths_mut(&mut self) -> Vec<&mut String> {
+        match self {
+            Self::Rename { from, to } => vec![from, to],
+            Self::List(search) | Self::Grep { search, .. } => vec![&mut search.path],
+            Self::Read { path, .. }
+            | Self::Write { path }
+            | Self::Patch { path }
+            | Self::Replace { path, .. }
+            | Self::Stat { path }
+            | Self::MakeFolder { path }
+            | Self::Remove { path, .. }
+            | Self::Download { path, .. }
+            | Self::Upload { path, .. } => vec![path],
+        }
+    }
+}
+
+/// What follows the `~` of a path that starts at the home folder.
+pub fn below_home(path: &str) -> Option<&str> {
+    path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Encode, Decode)]
@@ -103,6 +129,9 @@ pub struct Range {
     pub skip: u64,
     #[n(2)]
     pub take: Option<u64>,
+    /// Whether it is a range of the file's text, in UTF-8 with no BOM. The summary then counts the lines.
+    #[n(3)]
+    pub of_text: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -145,6 +174,9 @@ pub enum Piece {
         line: u64,
         #[n(2)]
         clipped: bool,
+        /// Set for a line that is only near a match.
+        #[n(3)]
+        is_context: Option<bool>,
     },
     #[n(5)]
     Done(#[n(0)] Summary),
@@ -213,4 +245,36 @@ pub struct Summary {
     /// Of the content that a write took.
     #[n(9)]
     pub checksum: u32,
+    /// Of a read: how many lines the file has. Of an edit: the first line that changed.
+    #[n(10)]
+    pub line: Option<u64>,
+    #[n(11)]
+    pub passed_over: Option<PassedOver>,
+    /// Of a diff that names its own files.
+    #[n(12)]
+    pub patched: Option<Vec<Patched>>,
+}
+
+/// What a search did not look at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Encode, Decode)]
+pub struct PassedOver {
+    /// Files and folders that a `.gitignore` names.
+    #[n(0)]
+    pub ignored: u64,
+    #[n(1)]
+    pub binary: u64,
+    /// Files that no glob matches.
+    #[n(2)]
+    pub unmatched: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Patched {
+    #[n(0)]
+    pub name: String,
+    #[n(1)]
+    pub existed: bool,
+    /// The first line that changed, or `None` if the file is gone.
+    #[n(2)]
+    pub line: Option<u64>,
 }

@@ -78,6 +78,9 @@ pub struct Hello {
     /// Whether some result waits that no caller is following.
     #[n(5)]
     pub has_uncollected: bool,
+    /// See [`EDITION`](super::EDITION).
+    #[n(6)]
+    pub edition: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
@@ -194,6 +197,19 @@ pub struct Launch {
     /// Variables for where neither the sandbox nor the call sets them.
     #[n(6)]
     pub default_env: Vec<(String, String)>,
+    /// Set if the program is a shell, and its last argument a script.
+    #[n(7)]
+    pub script: Option<ScriptOptions>,
+    /// Whether stderr goes into stdout's pipe.
+    #[n(8)]
+    pub merge: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+pub struct ScriptOptions {
+    /// Whether bash takes the named shell's place, where there is one.
+    #[n(0)]
+    pub prefers_bash: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -352,6 +368,9 @@ pub struct Ending {
     pub left_running: u32,
     #[n(4)]
     pub ended_shell: Option<bool>,
+    /// The streams' lengths at each moment at which stdout followed stderr.
+    #[n(5)]
+    pub order: Option<Vec<[u64; 2]>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
@@ -386,6 +405,9 @@ pub enum Question {
     },
     #[n(3)]
     Platform,
+    /// The sandbox no longer stops when its owner has gone. The answer has no ids.
+    #[n(4)]
+    Keep,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
@@ -404,6 +426,9 @@ pub struct Platform {
     pub gid: u32,
     #[n(6)]
     pub home: String,
+    /// What runs scripts unless the sandbox names an interpreter.
+    #[n(7)]
+    pub shell: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

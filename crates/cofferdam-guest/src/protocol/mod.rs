@@ -20,6 +20,11 @@ pub use settings::*;
 
 /// Rises only with a change that the other side could not ignore.
 pub const VERSION: u32 = 1;
+/// Rises with each release that adds to requests. A guest passes over the fields that it does not know, so the host
+/// checks this before it sends a call that would go wrong without them.
+pub const EDITION: u32 = 1;
+/// The most changes of stream that an ending tells of: the first half and the last.
+pub const MAX_ORDER: usize = 256;
 
 /// Bytes that may be under way on one channel in one direction.
 pub const WINDOW_BYTES: u64 = 1 << 20;

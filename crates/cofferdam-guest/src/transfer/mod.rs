@@ -2,7 +2,7 @@
 
 mod pack;
 
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
@@ -60,6 +60,23 @@ pub fn unexpected(piece: Piece) -> Failure {
 pub fn cut_short(error: io::Error) -> Failure {
     let reason = if error.kind() == io::ErrorKind::InvalidData { Reason::Corrupt } else { Reason::CutShort };
     Failure::new(reason, "the transfer was cut short").cause(error)
+}
+
+/// Puts a tree that was just written on the disk. One sync of its file system costs far less than one for each file.
+pub fn sync_tree(root: &Path) -> io::Result<()> {
+    let is_file = root.is_file() && !root.is_symlink();
+    let mut folders = root.ancestors().filter(|path| path.is_dir());
+    let Some(folder) = folders.find_map(|path| File::open(path).ok()) else { return Ok(()) };
+    match is_file.then(|| File::open(root).ok()).flatten() {
+        Some(file) => file.sync_all().and_then(|()| folder.sync_all()),
+        #[cfg(target_os = "linux")]
+        None => Ok(rustix::fs::syncfs(folder)?),
+        #[cfg(not(target_os = "linux"))]
+        None => {
+            rustix::fs::sync();
+            Ok(())
+        }
+    }
 }
 
 pub struct Sender<W: Write> {

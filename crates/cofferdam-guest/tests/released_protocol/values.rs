@@ -53,6 +53,8 @@ fn full_open() -> Open {
         user: some("me:us"),
         terminal: Some((80, 24)),
         default_env: pairs("TERM", "xterm"),
+        script: None,
+        merge: None,
     };
     let start =
         Start { boot: u64::MAX, launch, timeout_ms: Some(4), open_stdin: true, ..start(Program::Connect(1)) };
@@ -93,6 +95,12 @@ pub fn to_guest(samples: &mut Samples) {
         |role| starting(Start { role, ..start(Program::Connect(1)) }),
         &[Role::Command, Role::Service, Role::Transfer],
     );
+    let launch = Launch {
+        script: Some(ScriptOptions { prefers_bash: true }),
+        merge: Some(false),
+        ..Launch::default()
+    };
+    samples.add("Launch.script", Frame, starting(Start { launch, ..start(Program::Connect(1)) }));
     let shells = vec![vec![text("bash"), text("-i")], vec![text("sh")]];
     let seen = Some(view());
     let desktop = DesktopCall { display: some(":7"), absolute: true, seen, ..desktop(DesktopTask::Cursor) };
@@ -121,7 +129,13 @@ pub fn to_guest(samples: &mut Samples) {
     samples.kinds(
         Frame,
         ask,
-        &[Question::Uncollected, Question::Living, Question::Screen { job: text("job") }, Question::Platform],
+        &[
+            Question::Uncollected,
+            Question::Living,
+            Question::Screen { job: text("job") },
+            Question::Platform,
+            Question::Keep,
+        ],
     );
 }
 
@@ -130,11 +144,17 @@ fn event(event: Event) -> ToHost {
 }
 
 fn ending(status: Status) -> Ending {
-    Ending { status, duration_us: 1, lengths: [2, 3], left_running: 4, ended_shell: Some(true) }
+    Ending { status, duration_us: 1, lengths: [2, 3], left_running: 4, ended_shell: Some(true), order: None }
 }
 
 fn failure(reason: Reason) -> Failure {
-    Failure { reason: Some(reason), message: text("what"), hint: some("do"), cause: some("why") }
+    Failure {
+        reason: Some(reason),
+        message: text("what"),
+        hint: some("do"),
+        cause: some("why"),
+        changed: None,
+    }
 }
 
 pub fn to_host(samples: &mut Samples) {
@@ -146,7 +166,15 @@ pub fn to_host(samples: &mut Samples) {
         predecessor: some("died"),
         is_root: true,
         has_uncollected: false,
+        edition: None,
     };
+    samples.add("Hello.edition", Frame, ToHost::Hello(Hello { edition: Some(4), ..hello.clone() }));
+    samples.add(
+        "Ending.order",
+        Frame,
+        event(Event::Ended(Ending { order: Some(vec![[5, 6]]), ..ending(Status::Unknown) })),
+    );
+    samples.add("Failure.changed", Frame, event(Event::Failed(failure(Reason::Io).after("one"))));
     samples.kinds(
         Frame,
         |message| message,
@@ -196,7 +224,13 @@ pub fn to_host(samples: &mut Samples) {
         uid: 1,
         gid: 2,
         home: text("/home/me"),
+        shell: None,
     };
+    samples.add(
+        "Platform.shell",
+        Frame,
+        event(Event::Answer(Answer::Platform(Platform { shell: some("bash"), ..platform.clone() }))),
+    );
     samples.kinds(
         Frame,
         |answer| event(Event::Answer(answer)),
@@ -240,13 +274,32 @@ pub fn of_files(samples: &mut Samples) {
     let (path, name) = (|| text("/a"), || b"b\xff".to_vec().into());
     let search =
         Search { path: path(), globs: vec![text("*.rs")], with_ignored: true, depth: Some(1), limit: 2 };
+    let range = Range { of_text: Some(true), ..Range::default() };
+    samples.add(
+        "Range.of_text",
+        Frame,
+        running(Program::File(FileCall::Read { path: path(), range, max_bytes: None })),
+    );
+    let grep = FileCall::Grep {
+        search: search.clone(),
+        pattern: text("x"),
+        ignore_case: false,
+        literal: true,
+        context: Some((3, 4)),
+    };
+    samples.add("Grep.context", Frame, running(Program::File(grep)));
+    samples.add(
+        "Match.is_context",
+        Frame,
+        Piece::Match { path: name(), line: 1, clipped: false, is_context: Some(true) },
+    );
     samples.kinds(
         Frame,
         |call| running(Program::File(call)),
         &[
             FileCall::Read {
                 path: path(),
-                range: Range { lines: true, skip: 1, take: Some(2) },
+                range: Range { lines: true, skip: 1, take: Some(2), of_text: None },
                 max_bytes: Some(3),
             },
             FileCall::Write { path: path() },
@@ -259,7 +312,7 @@ pub fn of_files(samples: &mut Samples) {
             FileCall::Download { path: path(), exclude: vec![text("target")] },
             FileCall::Upload { path: path(), name: Some(name()) },
             FileCall::List(search.clone()),
-            FileCall::Grep { search, pattern: text("x+"), ignore_case: true, literal: false },
+            FileCall::Grep { search, pattern: text("x+"), ignore_case: true, literal: false, context: None },
         ],
     );
     let entry = |kind| {
@@ -286,7 +339,17 @@ pub fn of_files(samples: &mut Samples) {
         skipped: 7,
         truncated: false,
         checksum: 8,
+        line: None,
+        passed_over: None,
+        patched: None,
     };
+    let passed_over = Some(PassedOver { ignored: 10, binary: 11, unmatched: 12 });
+    let patched = Some(vec![Patched { name: text("a"), existed: true, line: Some(13) }]);
+    samples.add(
+        "Summary.line",
+        Frame,
+        Piece::Done(Summary { line: Some(9), passed_over, patched, ..summary.clone() }),
+    );
     samples.kinds(
         Frame,
         |piece| piece,
@@ -295,7 +358,7 @@ pub fn of_files(samples: &mut Samples) {
             end_of_content(),
             entry(Kind::File),
             Piece::EndOfFolder,
-            Piece::Match { path: name(), line: 1, clipped: true },
+            Piece::Match { path: name(), line: 1, clipped: true, is_context: None },
             Piece::Done(summary),
             Piece::Failed(failure(Reason::NoSpace)),
         ],

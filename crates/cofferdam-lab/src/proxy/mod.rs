@@ -130,6 +130,10 @@ impl Proxy {
         self.shared.state().connections.values().filter(|connection| !connection.stalled).count()
     }
 
+    pub fn stalled(&self) -> usize {
+        self.shared.state().connections.values().filter(|connection| connection.stalled).count()
+    }
+
     /// The bytes forwarded so far.
     pub fn bytes(&self, direction: Direction) -> u64 {
         self.shared.state().forwarded[direction as usize]

@@ -32,6 +32,7 @@ fn command(arguments: &mut Arguments) -> Result<Command, Event> {
     command = switch(command, arguments.switch("interactive")?, Command::open_stdin);
     command = switch(command, arguments.switch("detach")?, Command::detach);
     command = switch(command, arguments.switch("tty")?, Command::tty);
+    command = switch(command, arguments.switch("merge")?, Command::merge);
     command =
         apply(command, arguments.take("size")?, |command, (columns, rows)| command.tty_sized(columns, rows));
     command =
@@ -63,8 +64,9 @@ pub async fn job(action: &str, sandbox: Sandbox, mut arguments: Arguments, calle
                 let input = apply(Input::new(), arguments.payload.take(), Input::text);
                 let input = arguments.list("key")?.into_iter().fold(input, Input::key);
                 let input = switch(input, arguments.switch("eof")?, Input::eof);
+                let input = apply(input, arguments.take::<String>("send_id")?, Input::id);
                 let done = job.send(switch(input, arguments.switch("secret")?, Input::secret)).await?;
-                Event::result(serde_json::json!({"generation": done.generation, "repairs": done.repairs}))
+                super::files::bare(done)
             }
             "screen" => Event::result(job.screen().await?),
             _ => return Err(unknown(action)),

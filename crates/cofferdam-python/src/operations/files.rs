@@ -43,8 +43,8 @@ pub async fn perform(action: &str, sandbox: Sandbox, mut arguments: Arguments) -
     })
 }
 
-fn bare<T>(done: Done<T>) -> Event {
-    Event::result(json!({"generation": done.generation, "repairs": done.repairs}))
+pub fn bare<T>(done: Done<T>) -> Event {
+    Event::result(json!({"replayed": done.replayed, "generation": done.generation, "repairs": done.repairs}))
 }
 
 fn part(arguments: &mut Arguments) -> Result<Part, Event> {
@@ -80,6 +80,7 @@ fn search(arguments: &mut Arguments) -> Result<Search, Event> {
 fn grep(arguments: &mut Arguments) -> Result<Grep, Event> {
     let pattern: String = arguments.require("pattern")?;
     let grep = if arguments.switch("fixed_strings")? { Grep::literal(pattern) } else { Grep::regex(pattern) };
+    let grep = grep.context(arguments.take("before")?.unwrap_or(0), arguments.take("after")?.unwrap_or(0));
     Ok(switch(grep, arguments.switch("ignore_case")?, Grep::ignore_case))
 }
 

@@ -37,7 +37,9 @@ pub async fn perform(
             let calling = cofferdam::call_tool(sandbox()?, tool, arguments.rest(), caller.cancel);
             Ok(Event::result(Box::pin(calling).await?))
         }
-        Some(("home", "create")) => Box::pin(sandboxes::create(home, handles, arguments, caller)).await,
+        Some(("home", "create")) => {
+            Box::pin(sandboxes::create(home, &name, handles, arguments, caller)).await
+        }
         Some(("home", action)) => {
             caller
                 .unless_cancelled(Box::pin(sandboxes::in_home(action, home, &name, handles, arguments)))
@@ -45,6 +47,11 @@ pub async fn perform(
         }
         // A cancel does not stop it, since it is how a cancelled block cleans up.
         Some(("sandbox", "remove")) => Ok(Event::result(Box::pin(sandbox()?.remove()).await?)),
+        Some(("sandbox", "keep")) => {
+            Box::pin(sandbox()?.keep()).await?;
+            handles.kept.cancel();
+            Ok(Event::result(()))
+        }
         Some(("sandbox", "forward")) => Box::pin(sandboxes::forward(sandbox()?, arguments, caller)).await,
         Some(("sandbox", action)) => {
             caller.unless_cancelled(Box::pin(sandboxes::act(action, sandbox()?))).await

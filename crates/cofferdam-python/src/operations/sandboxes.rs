@@ -10,8 +10,17 @@ use crate::call::Caller;
 use crate::event::{Event, Outcome};
 use crate::session::Handles;
 
-pub async fn create(home: Home, handles: &Handles, mut arguments: Arguments, caller: Caller) -> Outcome {
-    match caller.cancel.run_until_cancelled(home.create(spec::take(&mut arguments)?)).await {
+pub async fn create(
+    home: Home,
+    name: &str,
+    handles: &Handles,
+    mut arguments: Arguments,
+    caller: Caller,
+) -> Outcome {
+    let spec = spec::take(&mut arguments)?;
+    let making =
+        async { if name.is_empty() { home.create(spec).await } else { home.create_named(name, spec).await } };
+    match caller.cancel.run_until_cancelled(making).await {
         Some(sandbox) => Ok(Event::result(handles.own(sandbox?).name())),
         None => {
             // A listing first removes what has no owner. No sandbox can have this label, so none is looked at.
@@ -54,6 +63,7 @@ async fn read_transcript(
     let since = arguments.seconds("since")?.and_then(|since| SystemTime::UNIX_EPOCH.checked_add(since));
     let transcript = apply(transcript, since, Transcript::since);
     let transcript = apply(transcript, arguments.take("after")?, Transcript::after);
+    let transcript = apply(transcript, arguments.take("tail")?, Transcript::tail);
     let mut transcript = arguments.list("label")?.into_iter().fold(transcript, Transcript::label);
     let mut events = Vec::new();
     loop {

@@ -37,7 +37,7 @@ pub fn run(rig: &Rig) -> Vec<Row> {
     send(json!({"method": "notifications/initialized"}));
     let call = || {
         let answer = ask("tools/call", json!({"name": "exec", "arguments": {"command": "true"}}));
-        assert_eq!(answer["result"]["structuredContent"]["exit_code"], 0, "{answer}");
+        assert_eq!(answer["result"]["_meta"]["cofferdam/result"]["exit_code"], 0, "{answer}");
     };
     let [ours, rust] =
         medians(ROUNDS, [&|| turn(&call), &|| turn(&|| drop(subject.exec(Command::script("true"))))]);

@@ -240,6 +240,11 @@ pub trait Backend: Send + Sync {
     async fn reinstall_guest(&self) -> Result<bool>;
     /// Ends the guest and its jobs, and starts another.
     async fn restart_guest(&self) -> Result<()>;
+    /// For a place that could have a network though it was made with none: fails unless it shows that it is cut off.
+    async fn prove_isolation(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Takes away the network that set-up had. This may restart the guest.
     async fn end_setup_network(&self) -> Result<()> {
         Ok(())
@@ -331,6 +336,13 @@ pub fn caller() -> (String, String) {
     let name =
         std::env::var("USER").ok().filter(|name| name != "root" && crate::spec::check_name(name).is_ok());
     (format!("{uid}:{gid}"), if uid == 0 { "root".into() } else { name.unwrap_or_else(|| "user".into()) })
+}
+
+/// Whom commands run as for the sake of a writable mount: the caller or, for root, the mount's owner.
+fn user_for_mounts(spec: &Options, workspace: &str) -> (String, String) {
+    let owner =
+        (spec.user.is_none() && rustix::process::geteuid().is_root()).then(|| spec.mount_owner(workspace));
+    owner.flatten().map_or_else(caller, |(uid, gid)| (format!("{uid}:{gid}"), "user".into()))
 }
 
 /// The error and all its causes, also those that an `io::Error` wraps and does not give as its source.

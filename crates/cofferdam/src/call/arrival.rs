@@ -6,10 +6,8 @@ use cofferdam_guest::protocol::Until;
 use tokio::time::Instant;
 
 use super::follow::Follower;
-use crate::error::Result;
-use crate::journal::{Call, Conclusion};
+use crate::journal::Call;
 use crate::link::Link;
-use crate::sandbox::Sandbox;
 
 const ASK_EVERY: Duration = Duration::from_millis(25);
 
@@ -24,18 +22,6 @@ pub fn is_awaited(call: &Call, link: &Link, follower: &Follower) -> bool {
 fn is_recent(call: &Call, link: &Link, patience: Duration) -> bool {
     link.hello.boot == call.boot
         && Duration::from_micros(link.guest_clock().saturating_sub(call.ticket)) < patience
-}
-
-/// The result of a call that only its first caller can learn, once that one has recorded it or had a patience to.
-pub async fn report_of(sandbox: &Sandbox, call: &Call, link: &Link) -> Result<Option<Conclusion>> {
-    let give_up = Instant::now() + sandbox.patience();
-    loop {
-        let report = sandbox.home().journal.conclusion(sandbox.key(), call.id())?;
-        if report.is_some() || !is_recent(call, link, sandbox.patience()) || Instant::now() > give_up {
-            return Ok(report);
-        }
-        tokio::time::sleep(ASK_EVERY).await;
-    }
 }
 
 /// Waits until it is time to ask again. False if the caller waits no longer.

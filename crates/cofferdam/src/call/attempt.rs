@@ -23,15 +23,22 @@ pub struct Attempt<'a> {
     /// Whether this caller sees the job's output from the beginning, and so can journal its result.
     pub records: bool,
     pub repairs: Vec<Repair>,
+    /// The call that had this one's id first.
+    pub first: Option<Call>,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(sandbox: &'a Sandbox) -> Self {
-        Self { sandbox, ran: Ran::No, records: true, repairs: Vec::new() }
+        Self { sandbox, ran: Ran::No, records: true, repairs: Vec::new(), first: None }
     }
 
     pub fn failed(self, id: &str, error: Error) -> Error {
         error.for_call(id, self.ran).after(self.repairs)
+    }
+
+    /// A client's own retry is, to its user, still the first call.
+    pub fn is_replay(&self) -> bool {
+        self.first.as_ref().is_some_and(|first| !first.for_retries)
     }
 
     pub async fn connect(&mut self) -> Result<Connection> {
@@ -205,14 +212,27 @@ impl<'a> Attempt<'a> {
         if ending.outcome == Outcome::Lost && repairs.iter().all(|repair| repair.lost.is_empty()) {
             repairs.extend(home.journal.repair_after(key, call.generation).ok().flatten());
         }
-        if follower.delivery.dropped > 0 {
-            home.notifier
-                .say(format!("{} bytes of this output are no longer kept", follower.delivery.dropped));
+        match follower.delivery.dropped {
+            0 => {}
+            dropped if is_starter && self.first.is_none() => repairs.push(Repair {
+                action: Action::Reconnected,
+                cause: format!("this caller was away, and {dropped} bytes of the output are no longer kept"),
+                lost: vec![Loss::Output],
+            }),
+            dropped => home.notifier.say(format!("{dropped} bytes of this output are no longer kept")),
         }
         let awaits_something = follower.delivery.has_pattern() || follower.open.port.is_some();
         let matched = awaits_something.then(|| follower.delivery.has_matched());
         let receipt = results::receipt(call.id(), self.sandbox.name(), ending, follower.delivery.finish());
-        Receipt { repairs, matched, generation: self.sandbox.record().generation, ..receipt }
+        let (replayed, redrawn) = (self.is_replay(), follower.delivery.take_redrawn());
+        Receipt {
+            repairs,
+            matched,
+            replayed,
+            redrawn,
+            generation: self.sandbox.record().generation,
+            ..receipt
+        }
     }
 }
 

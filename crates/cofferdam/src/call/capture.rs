@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use crate::receipt::Output;
 
+#[derive(Clone)]
 pub struct Capture {
     limit: usize,
     head: Vec<u8>,
@@ -24,6 +25,18 @@ impl Capture {
         capture.push(0, head);
         capture.push(output.bytes.saturating_sub(tail.len() as u64), tail);
         capture.finish()
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    pub fn is_mid_line(&self) -> bool {
+        self.tail.back().or(self.head.last()).is_some_and(|last| *last != b'\n')
+    }
+
+    pub fn head_length(&self) -> u64 {
+        self.head.len() as u64
     }
 
     /// An offset past the last byte means that those between are not to be had.
@@ -49,11 +62,7 @@ impl Capture {
         // A character that the cut splits is left out whole, so that the cut alone makes no text lossy.
         if is_cut {
             let is_continuation = |byte: &&u8| **byte & 0xc0 == 0x80;
-            let last_start =
-                data.len().saturating_sub(data.iter().rev().take(3).take_while(is_continuation).count() + 1);
-            if std::str::from_utf8(&data[last_start..]).is_err_and(|error| error.error_len().is_none()) {
-                data.truncate(last_start);
-            }
+            data.truncate(crate::text::whole_characters(&data));
             tail.drain(..tail.iter().take(3).take_while(is_continuation).count());
         }
         let omitted_at = is_cut.then_some(data.len() as u64);

@@ -9,8 +9,9 @@ use tokio::io::AsyncWriteExt;
 
 use super::capture::Capture;
 use super::pattern::Pattern;
+use super::redraws::Redraws;
 use crate::command::{Position, Sink};
-use crate::receipt::Output;
+use crate::receipt::{Output, Redrawn};
 
 struct Piece {
     stream: usize,
@@ -22,6 +23,8 @@ struct Piece {
 pub struct Delivery<'a> {
     sinks: [Option<Sink<'a>>; 2],
     captures: [Capture; 2],
+    /// If they are wanted: for each stream, from its first `\r` on.
+    redraws: Option<[Option<Redraws>; 2]>,
     /// Where this caller's view of each stream begins.
     origin: [u64; 2],
     pattern: Option<Pattern>,
@@ -41,6 +44,7 @@ impl<'a> Delivery<'a> {
         Self {
             sinks,
             captures,
+            redraws: None,
             origin: from,
             pattern: None,
             position: None,
@@ -58,6 +62,10 @@ impl<'a> Delivery<'a> {
 
     pub fn telling(self, position: Option<Position>) -> Self {
         Self { position, ..self }
+    }
+
+    pub fn collapsing_redraws(self, wanted: bool) -> Self {
+        Self { redraws: wanted.then_some([None, None]), ..self }
     }
 
     pub fn has_pattern(&self) -> bool {
@@ -83,8 +91,11 @@ impl<'a> Delivery<'a> {
         if self.sinks[stream].is_some() {
             self.dropped = self.dropped.saturating_add(offset - *received);
         }
+        if let Some(pattern) = self.pattern.as_mut().filter(|_| offset > *received) {
+            pattern.skip(stream);
+        }
         *received = end;
-        self.captures[stream].push(offset - self.origin[stream], &bytes);
+        self.capture(stream, offset, &bytes);
         self.pattern.iter_mut().for_each(|pattern| pattern.scan(stream, &bytes));
         self.pending.push_back(Piece { stream, end, length, unwritten: bytes });
         let queued: u64 = self.pending.iter().map(|piece| piece.length).sum();
@@ -95,11 +106,26 @@ impl<'a> Delivery<'a> {
         Ok(())
     }
 
+    fn capture(&mut self, stream: usize, offset: u64, bytes: &[u8]) {
+        let (capture, offset) = (&mut self.captures[stream], offset - self.origin[stream]);
+        if let Some(redraws) = self.redraws.as_mut().map(|both| &mut both[stream])
+            && (redraws.is_some() || memchr::memchr(b'\r', bytes).is_some())
+        {
+            redraws.get_or_insert_with(|| Redraws::after(capture)).push(offset, bytes);
+        }
+        capture.push(offset, bytes);
+    }
+
     /// Counts the end of a stream that was dropped before anyone read it.
     pub fn end_at(&mut self, lengths: [u64; 2]) {
         for (stream, length) in lengths.into_iter().enumerate() {
-            self.captures[stream].push(length.max(self.received[stream]) - self.origin[stream], &[]);
+            self.capture(stream, length.max(self.received[stream]), &[]);
         }
+        self.pattern.iter_mut().for_each(Pattern::finish);
+    }
+
+    pub fn take_redrawn(&mut self) -> [Option<Box<Redrawn>>; 2] {
+        self.redraws.take().unwrap_or_default().map(|redraws| Some(redraws?.finish().into()))
     }
 
     fn retire_unwanted(&mut self) {
@@ -164,7 +190,10 @@ impl<'a> Delivery<'a> {
     pub fn finish(&mut self) -> [Output; 2] {
         [0, 1].map(|stream| {
             let capture = std::mem::replace(&mut self.captures[stream], Capture::new(0));
-            Output { offset: self.origin[stream], ..capture.finish() }
+            Output {
+                offset: self.origin[stream],
+                ..crate::offload::if_large(capture.length() as usize, || capture.finish())
+            }
         })
     }
 }

@@ -22,8 +22,8 @@ const START_WITHIN: Duration = Duration::from_secs(2);
 const STUCK_SINK: Duration = Duration::from_secs(1);
 /// How long past its wait a call goes on taking output that is already there.
 const CATCH_UP: Duration = Duration::from_millis(100);
-/// Output that is still taken after a deadline, for a slow sink's sake. It is twice what a guest keeps of a job.
-const LATE_OUTPUT: usize = 64 << 20;
+/// Output that is still taken after a deadline, for a slow sink's sake. It is more than a guest keeps of a job.
+const LATE_OUTPUT: usize = 144 << 20;
 /// A smaller event counts as this much of it.
 const LATE_EVENT: usize = 4 << 10;
 

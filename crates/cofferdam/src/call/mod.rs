@@ -10,6 +10,7 @@ mod delivery;
 mod feed;
 mod follow;
 mod pattern;
+mod redraws;
 mod request;
 mod results;
 mod shell;
@@ -20,7 +21,6 @@ use std::time::Duration;
 use cofferdam_guest::protocol::{GRACE_MS, Role, Until};
 use tokio::time::Instant;
 
-pub use self::arrival::report_of;
 pub use self::attempt::Attempt;
 pub use self::delivery::Delivery;
 pub use self::feed::Feed;
@@ -49,7 +49,9 @@ pub async fn exec(sandbox: &Sandbox, command: Command, mut streams: Streams<'_>)
 pub async fn run(sandbox: &Sandbox, request: &Request, streams: Streams<'_>) -> Result<Receipt> {
     let mut follower = Follower::new(
         request.id(),
-        Delivery::new(streams.sinks, [0, 0], request.max_output).telling(streams.position),
+        Delivery::new(streams.sinks, [0, 0], request.max_output)
+            .telling(streams.position)
+            .collapsing_redraws(streams.collapses_redraws),
         sandbox.patience(),
     );
     // A detached command has its input before the call returns.
@@ -85,22 +87,25 @@ async fn start_and_follow(
         && let Some(first) = journal.call(sandbox.key(), request.id())?
     {
         check_repeat(&request.fingerprint, &first)?;
-        attempt.ran = Ran::Maybe;
+        (attempt.ran, attempt.first) = (Ran::Maybe, Some(first.clone()));
         // The guest may have more of the output than the journal kept.
         match journal.conclusion(sandbox.key(), first.id())? {
             Some(Conclusion::Ended(_, outputs))
-                if follower.delivery.has_sinks() && results::is_cut(&outputs) => {}
+                if (follower.delivery.has_sinks() || first.for_retries) && results::is_cut(&outputs) => {}
             Some(conclusion) => return attempt.replay(&first, conclusion, &mut follower).await,
             None => {}
         }
     }
     let connection = attempt.connect_unless(&follower.cancel).await?;
+    if connection.link.hello.edition.is_none() && attempt.first.is_none() {
+        request.check_for_first_guest(&sandbox.home().notifier)?;
+    }
     let mut call = request.call(&connection);
     if request.is_recorded
         && let Some(first) = journal.begin(sandbox.key(), &call)?
     {
         check_repeat(&request.fingerprint, &first)?;
-        call = first;
+        (call, attempt.first) = (first.clone(), Some(first));
     } else if request.observed_generation.is_some_and(|observed| observed != call.generation) {
         let error = Error::new(
             Code::ObserveFirst,

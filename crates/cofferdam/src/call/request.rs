@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use cofferdam_guest::protocol::{
-    DesktopCall, DesktopTask, FileCall, Launch, Program, Role, ShellCall, Start,
+    DesktopCall, DesktopTask, Failure, FileCall, Launch, Program, Role, ShellCall, Start, below_home,
 };
 
 use crate::command::{Command, Notes, Streams, Text};
 use crate::error::{Code, Error, Result};
+use crate::home::Notifier;
 use crate::journal::Call;
 use crate::record::Record;
 use crate::supervisor::Connection;
@@ -45,6 +46,7 @@ pub struct Request {
     pub hold: Option<Duration>,
     /// Of input to a desktop: the generation that the caller has seen. It is sent to no other.
     pub observed_generation: Option<u64>,
+    for_retries: bool,
     launch: Launch,
     /// The interpreter, where the command is a script.
     interpreter: Option<String>,
@@ -77,7 +79,8 @@ fn describe(call: &FileCall) -> String {
 }
 
 impl Request {
-    /// How long a caller waits, and how much it reads, are no part of what runs, so the fingerprint leaves them out.
+    /// How long a caller waits, and how it reads, are no part of what runs, so the fingerprint leaves them out. It
+    /// leaves out how the guest starts a script too, so that ids stay good whatever the default shell is.
     fn new(
         mut launch: Launch,
         id: Option<String>,
@@ -88,13 +91,16 @@ impl Request {
     ) -> Self {
         launch.user = launch.user.map(|user| if user == "host" { crate::backend::caller().0 } else { user });
         let cwd = record.path(launch.cwd.as_deref().unwrap_or_default());
-        let identity = Launch { cwd: Some(cwd.clone()), make_cwd: false, ..launch.clone() };
+        let stored_cwd = below_home(&cwd).map_or_else(|| cwd.clone(), |_| record.path(&format!("./{cwd}")));
+        let identity =
+            Launch { cwd: Some(stored_cwd), make_cwd: false, script: None, merge: None, ..launch.clone() };
         let identity =
             Launch { terminal: launch.terminal.and(Some((0, 0))), default_env: Vec::new(), ..identity };
         // The sandbox's id is a salt, which hides the environment's values.
         let identity = cofferdam_guest::protocol::to_bytes(&(&record.id, identity, input));
         Self {
             keyed: id.is_some(),
+            for_retries: id.is_some() && notes.key_is_for_retries,
             called: Called {
                 id: id.unwrap_or_else(|| ulid::Ulid::generate().to_string()),
                 kind: match &launch.program {
@@ -154,8 +160,11 @@ impl Request {
             .iter()
             .chain(NO_PAGERS.iter().filter(|_| person.is_none()))
             .filter(|_| may_have_terminal);
+        let is_script = interpreter.is_some() && command.shell.is_none();
         let launch = Launch {
             program: Some(program),
+            script: super::shell::script_options(&record.spec).filter(|_| is_script),
+            merge: command.merge.then_some(true),
             cwd: command.cwd.clone(),
             make_cwd: command.mkdir,
             env: command.env.clone().into_iter().collect(),
@@ -165,6 +174,10 @@ impl Request {
         };
         let has_stdin = streams.stdin.is_some();
         let input = command.input.as_deref().map(digest);
+        let mut request = Self::new(launch, command.id.clone(), &shown, &command.notes, input, record);
+        if let Some(name) = command.name.as_ref().filter(|_| !request.keyed) {
+            request.called.id.clone_from(name);
+        }
         Ok(Self {
             timeout: command.effective_timeout(),
             max_output: command.max_output,
@@ -174,7 +187,7 @@ impl Request {
             detaches: command.detach && command.wait.is_none(),
             leaves_for_input: command.terminal.is_some() && person.is_none(),
             interpreter,
-            ..Self::new(launch, command.id.clone(), &shown, &command.notes, input, record)
+            ..request
         })
     }
 
@@ -235,6 +248,20 @@ impl Request {
         Self { role, ..request }
     }
 
+    /// A guest that the first release started passes over what it does not know, and would do something else.
+    pub fn check_for_first_guest(&self, notifier: &Notifier) -> Result<()> {
+        let misreads = match self.launch.program.clone() {
+            Some(Program::File(FileCall::Remove { path, .. })) if path.ends_with('/') => true,
+            Some(Program::File(FileCall::Grep { context: Some(_), .. })) => true,
+            Some(Program::File(mut call)) => call.paths_mut().iter().any(|path| below_home(path).is_some()),
+            _ => self.launch.cwd.as_deref().and_then(below_home).is_some(),
+        };
+        if self.launch.merge.is_some() {
+            notifier.say("the running guest is too old to merge the streams; stopping the sandbox renews it");
+        }
+        if misreads { Err(Error::from_failure(Failure::guest_too_old())) } else { Ok(()) }
+    }
+
     pub fn id(&self) -> &str {
         &self.called.id
     }
@@ -243,6 +270,8 @@ impl Request {
         Call {
             called: self.called.clone(),
             keyed: self.keyed,
+            for_retries: self.for_retries,
+            writer: None,
             fingerprint: self.fingerprint.clone(),
             boot: connection.link.hello.boot,
             ticket: connection.link.guest_clock(),

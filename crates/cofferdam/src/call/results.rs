@@ -36,6 +36,7 @@ pub fn ending_of(ending: &protocol::Ending) -> Ending {
         duration_ms,
         left_running: ending.left_running,
         shell_ended,
+        order: ending.order.iter().flatten().take(protocol::MAX_ORDER).copied().collect(),
         ..Ending::new(outcome)
     }
 }
@@ -43,6 +44,8 @@ pub fn ending_of(ending: &protocol::Ending) -> Ending {
 pub fn receipt(id: &str, sandbox: &str, ending: Ending, [stdout, stderr]: [Output; 2]) -> Receipt {
     Receipt {
         id: id.into(),
+        replayed: false,
+        redrawn: [None, None],
         sandbox: sandbox.into(),
         outcome: ending.outcome,
         exit_code: ending.exit_code,
@@ -60,13 +63,15 @@ pub fn receipt(id: &str, sandbox: &str, ending: Ending, [stdout, stderr]: [Outpu
     }
 }
 
-/// For a key the journal keeps the whole receipt, since a repeat must give it again.
+/// For a user's key the journal keeps the whole receipt, since a repeat must give it again. A client's retry comes
+/// within moments, and gets a command's output from the guest.
 pub fn kept(call: &Call, ending: Ending, receipt: &Receipt) -> Conclusion {
-    let outputs = [&receipt.stdout, &receipt.stderr];
-    Conclusion::Ended(
-        ending,
-        if call.keyed { outputs.map(Output::clone) } else { for_transcript(call.called.kind, outputs) },
-    )
+    let (kind, outputs) = (call.called.kind, [&receipt.stdout, &receipt.stderr]);
+    let is_whole = call.keyed && !(call.for_retries && kind == CallKind::Command);
+    let whole = || {
+        crate::offload::if_large(outputs[0].data.len() + outputs[1].data.len(), || outputs.map(Output::clone))
+    };
+    Conclusion::Ended(ending, if is_whole { whole() } else { for_transcript(kind, outputs) })
 }
 
 /// The stdout of a file or desktop call is content, or pieces of the protocol, and is not shown.

@@ -1,6 +1,6 @@
 //! Which program is a lasting shell, how it is started, and why it had to be.
 
-use cofferdam_guest::protocol::Status;
+use cofferdam_guest::protocol::{ScriptOptions, Status};
 
 use crate::error::{Code, Error, Result};
 use crate::journal::{Call, Journal};
@@ -14,12 +14,27 @@ pub fn candidates(spec: &Options) -> Result<Vec<Vec<String>>> {
     }
 }
 
-/// Turns `bash -lc` into `bash --norc --noediting -l -i +m`.
+fn name(word: &str) -> &str {
+    word.rsplit('/').next().unwrap_or_default()
+}
+
+fn position_of_shell(interpreter: &[String]) -> Option<usize> {
+    interpreter.iter().position(|word| ["sh", "bash", "dash", "ash"].contains(&name(word)))
+}
+
+/// `None` for an interpreter that is no shell with `-c`, and so gets its script as an argument.
+pub fn script_options(spec: &Options) -> Option<ScriptOptions> {
+    let Some(interpreter) = &spec.interpreter else { return Some(ScriptOptions { prefers_bash: true }) };
+    let options = &interpreter[position_of_shell(interpreter)? + 1..];
+    let takes_script = options
+        .last()
+        .is_some_and(|last| last.starts_with('-') && !last.starts_with("--") && last.contains('c'));
+    takes_script.then_some(ScriptOptions { prefers_bash: false })
+}
+
+/// Turns `bash -lc` into `bash --norc --noediting -l -i +m`. The guest has it read its start-up files.
 fn interactive(interpreter: &[String]) -> Result<Vec<String>> {
-    let name = |word: &String| word.rsplit('/').next().unwrap_or_default().to_owned();
-    let Some(position) =
-        interpreter.iter().position(|word| ["sh", "bash", "dash", "ash"].contains(&name(word).as_str()))
-    else {
+    let Some(position) = position_of_shell(interpreter) else {
         return Err(Error::new(
             Code::Unsupported,
             format!("{:?} cannot be a lasting shell", interpreter.join(" ")),

@@ -153,14 +153,14 @@ Examples:
 
 #[derive(Args)]
 pub struct CommandOptions {
-    /// Run this script with the sandbox's interpreter
+    /// Run this script: in bash where the sandbox has it, else in sh
     #[arg(short = 'c', value_name = "SCRIPT", allow_hyphen_values = true)]
     #[arg(required_unless_present = "argv", conflicts_with = "argv")]
     script: Option<String>,
     /// A program and its arguments, run with no shell; put -- before them
     #[arg(trailing_var_arg = true)]
     argv: Vec<String>,
-    /// Start here; a relative path starts at the workspace
+    /// Start here; a relative path starts at the workspace, and ~ is the user's home
     #[arg(short = 'w', long, value_name = "DIR")]
     cwd: Option<String>,
     /// Make that directory if it is missing
@@ -175,6 +175,9 @@ pub struct CommandOptions {
     /// That terminal's size, where it does not follow yours [default: 120x40]
     #[arg(long, value_name = "COLUMNSxROWS", requires = "tty")]
     size: Option<String>,
+    /// Give it one pipe for stdout and stderr, so that their order is kept
+    #[arg(long)]
+    merge: bool,
     /// Run it in a lasting shell, which keeps its directory and variables
     #[arg(long, value_name = "NAME")]
     in_shell: Option<String>,
@@ -210,6 +213,7 @@ impl NoteOptions {
         Ok(Notes {
             labels: self.label.iter().map(|text| spec::label(text)).collect::<Result<_>>()?,
             message: self.message.clone(),
+            key_is_for_retries: false,
         })
     }
 }
@@ -249,7 +253,7 @@ impl CommandOptions {
         command = apply(command, self.in_shell.as_ref(), Command::in_shell);
         let size = value("size", self.size.as_deref(), terminal_size)?;
         command.terminal = self.tty.then(|| size.unwrap_or(DEFAULT_TERMINAL));
-        (command.mkdir, command.detach) = (self.mkdir, self.detach);
+        (command.mkdir, command.detach, command.merge) = (self.mkdir, self.detach, self.merge);
         // On a terminal, only -i passes the end of stdin on.
         command.open_stdin = if self.detach { self.interactive } else { self.tty && !self.interactive };
         command.check().map(|()| command)

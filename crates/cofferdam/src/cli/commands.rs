@@ -52,6 +52,7 @@ async fn stream(
     options: &CommandOptions,
 ) -> Result<u8> {
     let stdio = Stdio::new(context, !options.detach);
+    let skips_start_up = command.shell.is_none();
     let mut streams = stdio.streams();
     let receipt = if (options.interactive || options.tty) && !options.detach {
         Attachment::new(context, options.tty, &mut streams)
@@ -62,6 +63,11 @@ async fn stream(
     };
     if options.detach && !context.console.json {
         context.console.print(&receipt.id);
+    }
+    if receipt.exit_code == Some(127) && skips_start_up && !context.console.json {
+        context
+            .console
+            .note("if ~/.bashrc puts that program on the PATH, use --in-shell NAME, which reads it");
     }
     stdio.conclude(&receipt)
 }
@@ -118,6 +124,7 @@ impl<'a> Stdio<'a> {
     pub fn conclude(&self, receipt: &Receipt) -> Result<u8> {
         let Context { console, interrupt, .. } = self.context;
         let lost_reader = self.check().map_err(|error| error.for_call(&receipt.id, crate::Ran::Maybe))?;
+        console.replayed(receipt.replayed);
         console.repairs(&receipt.repairs);
         match receipt.outcome {
             _ if console.json => drop(console.print_json(receipt)),

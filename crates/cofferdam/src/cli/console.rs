@@ -93,6 +93,12 @@ impl Console {
         }
     }
 
+    pub fn replayed(self, replayed: bool) {
+        if replayed && !self.json {
+            self.note("replayed: this is the result of an earlier call with this id, and nothing ran now");
+        }
+    }
+
     pub fn repairs(self, repairs: &[Repair]) {
         repairs.iter().filter(|_| !self.json).for_each(|repair| self.note(repair));
     }

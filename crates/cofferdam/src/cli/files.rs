@@ -50,7 +50,8 @@ pub enum FileAction {
     #[command(after_help = "\
 Examples:
   cofferdam edit dev app.conf --old 'port = 80' --new 'port = 8080'
-  git diff app.py | cofferdam edit dev app.py")]
+  git diff app.py | cofferdam edit dev app.py
+  git diff | cofferdam edit dev .               several files, all of them or none")]
     Edit {
         #[command(flatten)]
         target: Target,
@@ -106,6 +107,21 @@ Examples:
         /// The pattern is plain text
         #[arg(short = 'F', long)]
         fixed_strings: bool,
+        /// Also print this many lines around each match
+        #[arg(
+            short = 'C',
+            long = "context",
+            value_name = "N",
+            default_value_t = 0,
+            hide_default_value = true
+        )]
+        around: u32,
+        /// This many before it
+        #[arg(short = 'B', long, value_name = "N")]
+        before: Option<u32>,
+        /// This many after it
+        #[arg(short = 'A', long, value_name = "N")]
+        after: Option<u32>,
         #[command(flatten)]
         search: SearchOptions,
     },
@@ -214,8 +230,11 @@ async fn dispatch(context: &Context, action: FileAction) -> Result<u8> {
                 let (hunks, before) =
                     (edited.hunks.unwrap_or_default(), edited.size_before.unwrap_or_default());
                 let noun = if hunks == 1 { "change" } else { "changes" };
+                let place = edited.line.map(|line| format!(", from line {line}")).unwrap_or_default();
+                let files: String =
+                    edited.files.iter().map(|file| format!("\n{}", printable(&file.to_string()))).collect();
                 context.console.print(format_args!(
-                    "{hunks} {noun}; {before} bytes before, {} after",
+                    "{hunks} {noun}{place}; {before} bytes before, {} after{files}",
                     edited.size_after
                 ));
                 in_place_note(context, edited);
@@ -256,24 +275,41 @@ async fn dispatch(context: &Context, action: FileAction) -> Result<u8> {
                 |listing| {
                     let mark = |kind| if kind == EntryKind::Directory { "/".into() } else { String::new() };
                     print_paths(listing.entries.iter().map(|entry| (entry.path.as_path(), mark(entry.kind))));
-                    note_gaps(context, listing.truncated, listing.skipped);
+                    note_gaps(
+                        context,
+                        listing.truncated,
+                        listing.skipped,
+                        if listing.entries.is_empty() { listing.ignored } else { 0 },
+                    );
                 },
             );
         }
-        FileAction::Grep { name, pattern, path, ignore_case, fixed_strings, search } => {
+        FileAction::Grep {
+            name,
+            pattern,
+            path,
+            ignore_case,
+            fixed_strings,
+            around,
+            before,
+            after,
+            search,
+        } => {
             let grep = if fixed_strings { Grep::literal(pattern) } else { Grep::regex(pattern) };
             let grep = if ignore_case { grep.ignore_case() } else { grep };
+            let grep = grep.context(before.unwrap_or(around), after.unwrap_or(around));
             report(
                 context,
                 &search.caller.files(context, &name)?.grep(grep, &path, search.search()).await?,
                 |found| {
-                    print_paths(
-                        found
-                            .matches
-                            .iter()
-                            .map(|found| (found.path.as_path(), format!(":{}:{}", found.line, found.text))),
+                    print_paths(found.matches.iter().map(|found| (found.path.as_path(), found.after_path())));
+                    note_gaps(
+                        context,
+                        found.truncated,
+                        found.skipped,
+                        if found.matches.is_empty() { found.ignored } else { 0 },
                     );
-                    note_gaps(context, found.truncated, found.skipped);
+                    found.hint.iter().for_each(|hint| context.console.note(hint));
                 },
             );
         }
@@ -319,6 +355,7 @@ fn in_sandbox(side: &str) -> Option<(&str, &str)> {
 }
 
 fn report<T: serde::Serialize>(context: &Context, done: &Done<T>, plainly: impl FnOnce(&T)) {
+    context.console.replayed(done.replayed);
     context.report(done, &done.repairs, || plainly(&done.value));
 }
 
@@ -328,7 +365,12 @@ fn in_place_note(context: &Context, written: &Written) {
     }
 }
 
-fn note_gaps(context: &Context, truncated: bool, skipped: u64) {
+fn note_gaps(context: &Context, truncated: bool, skipped: u64, ignored: u64) {
+    if ignored > 0 {
+        context.console.note(format_args!(
+            "{ignored} files or folders were left out by .gitignore; --no-ignore takes them in"
+        ));
+    }
     if truncated {
         context.console.note("there are more results; narrow the search, or raise --limit");
     }

@@ -75,6 +75,9 @@ Examples:
         /// Keep it out of the transcript
         #[arg(long)]
         secret: bool,
+        /// Input with the same key is sent once, from any process
+        #[arg(long = "id", value_name = "KEY")]
+        once: Option<String>,
     },
     /// End all of a job's processes, and return once they are gone
     Kill {
@@ -233,14 +236,15 @@ pub async fn perform(context: &Context, action: JobAction) -> Result<u8> {
             let attachment = Attachment::new(context, job.call()?.called.tty, &mut streams);
             return stdio.conclude(&attachment.around(job.wait_with(what, streams)).await?);
         }
-        JobAction::Send { job, typed: Typed(typed), eof, secret } => {
+        JobAction::Send { job, typed: Typed(typed), eof, secret, once } => {
             let input = match typed {
                 None if !eof => Input::new().text(read_stdin().await?),
                 typed => typed.unwrap_or_default(),
             };
-            let input = if eof { input.eof() } else { input };
+            let input = apply(if eof { input.eof() } else { input }, once, Input::id);
             let done = job.job(context)?.send(if secret { input.secret() } else { input }).await?;
             let done = done.map(|bytes| json!({ "bytes": bytes }));
+            console.replayed(done.replayed);
             context.report(&done, &done.repairs, || {});
         }
         JobAction::Kill { job, signal } => {

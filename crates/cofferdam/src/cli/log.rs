@@ -1,6 +1,7 @@
 //! `log`: the transcript as a terminal would have shown it, as JSON lines, or as an asciicast.
 
 use std::fmt::Write;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -30,6 +31,9 @@ pub struct LogOptions {
     /// Only since this long ago (10m), or since this time (2026-01-31T12:00:00Z)
     #[arg(long, value_name = "WHEN")]
     since: Option<String>,
+    /// Start this many entries from the end; a call and its result are two
+    #[arg(short = 'n', long, value_name = "N")]
+    tail: Option<u32>,
     /// Only calls with this label
     #[arg(short, long, value_name = "KEY[=VALUE]")]
     label: Vec<String>,
@@ -59,7 +63,8 @@ fn moment(text: &str) -> Result<SystemTime> {
 pub async fn show(context: &Context, options: LogOptions) -> Result<u8> {
     let since = value("since", options.since.as_deref(), moment)?;
     let transcript = apply(context.home()?.transcript(&options.name)?, since, Transcript::since);
-    let mut transcript = options.label.iter().fold(transcript, Transcript::label);
+    let mut transcript =
+        options.label.iter().fold(apply(transcript, options.tail, Transcript::tail), Transcript::label);
     let (console, mut renderer, mut began) = (context.console, Renderer::default(), None);
     let header = |time_ms: u64| json!({"version": 2, "width": 120, "height": 40, "timestamp": time_ms / 1_000, "idle_time_limit": 2, "title": options.name});
     loop {
@@ -146,7 +151,14 @@ fn prompt(call: &Called) -> String {
 }
 
 fn result(ended: &Ended) -> String {
-    let mut text = shown(&ended.stdout) + &shown(&ended.stderr);
+    let (mut text, mut done) = (String::new(), [0, 0]);
+    for lengths in ended.order.iter().chain([&[u64::MAX; 2]]) {
+        for (stream, output) in [&ended.stdout, &ended.stderr].into_iter().enumerate() {
+            let until = lengths[stream].max(done[stream]);
+            text += &shown(output, done[stream]..until);
+            done[stream] = until;
+        }
+    }
     let verdict = match (&ended.error, ended.outcome, ended.exit_code, ended.signal) {
         (Some(error), ..) => printable(&error.to_string()),
         (_, _, Some(0), _) => return text,
@@ -158,7 +170,7 @@ fn result(ended: &Ended) -> String {
 }
 
 /// Control sequences are taken out line by line, so that an unfinished one hides no more than its line.
-fn shown(output: &Output) -> String {
+fn shown(output: &Output, range: Range<u64>) -> String {
     let harmless = |bytes: &[u8]| -> String {
         let text = String::from_utf8_lossy(bytes);
         let lines =
@@ -166,10 +178,15 @@ fn shown(output: &Output) -> String {
         lines.map(|line| printable(&line.replace('\r', "\n")) + "\n").collect()
     };
     let (head, tail) = output.head_and_tail();
-    let gap = if output.omitted > 0 {
+    let part = |bytes: &[u8], start: u64| {
+        let [from, to] = [range.start, range.end]
+            .map(|offset| offset.saturating_sub(start).min(bytes.len() as u64) as usize);
+        harmless(&bytes[from..to])
+    };
+    let gap = if output.omitted > 0 && range.contains(&(head.len() as u64)) {
         format!("{FAINT}[{} bytes not kept]{FAINT:#}\n", output.omitted)
     } else {
         String::new()
     };
-    harmless(head) + &gap + &harmless(tail)
+    part(head, 0) + &gap + &part(tail, output.bytes.saturating_sub(tail.len() as u64))
 }

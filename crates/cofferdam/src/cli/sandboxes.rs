@@ -39,15 +39,15 @@ pub async fn up(context: &Context, name: &str, spec: Spec, recreate: bool) -> Re
     }
     let (home, mut repairs) = (context.home()?, Vec::new());
     context.interrupt.catch_signals();
-    let making = home.up_reporting(name, spec, recreate, &mut repairs);
-    let Some(sandbox) = context.interrupt.token.run_until_cancelled(making).await.transpose()? else {
+    let making = home.up_with_status(name, spec, recreate, &mut repairs);
+    let Some(status) = context.interrupt.token.run_until_cancelled(making).await.transpose()? else {
         if let Ok(sandbox) = home.sandbox(name) {
             home.remove_if_unmade(sandbox.key()).await?;
         }
         return Ok(context.interrupt.exit_status());
     };
     context.console.repairs(&repairs);
-    context.console.report(&Up { status: sandbox.status().await?, repairs }, |Up { status, .. }| {
+    context.console.report(&Up { status, repairs }, |Up { status, .. }| {
         let caveat = status.caveat.as_ref().map(|caveat| format!("\n  {caveat}"));
         printable(&(summary(status) + &caveat.unwrap_or_default()))
     });
@@ -90,9 +90,8 @@ pub async fn status(context: &Context, name: &str) -> Result<u8> {
 }
 
 pub async fn stop(context: &Context, name: &str) -> Result<u8> {
-    let sandbox = context.home()?.sandbox(name)?;
-    sandbox.stop().await?;
-    context.console.report(&sandbox.status().await?, |status| format!("{} is {}", status.name, status.state));
+    let status = context.home()?.sandbox(name)?.stop_reporting().await?;
+    context.console.report(&status, |status| format!("{} is {}", status.name, status.state));
     Ok(0)
 }
 

@@ -75,7 +75,12 @@ impl Desktop {
             let hint = "Part of it may have been done. Take a screenshot before you go on.";
             return Err(self.interrupted(receipt, Ran::Maybe).with_hint(hint));
         }
-        Ok(Done { value: (), generation: receipt.generation, repairs: receipt.repairs })
+        Ok(Done {
+            value: (),
+            replayed: receipt.replayed,
+            generation: receipt.generation,
+            repairs: receipt.repairs,
+        })
     }
 
     /// Also gives the call's id.
@@ -101,9 +106,10 @@ impl Desktop {
             return Err(self.interrupted(receipt, Ran::No));
         }
         match protocol::from_bytes(&receipt.stdout.data).ok().filter(|_| receipt.stdout.omitted == 0) {
-            Some(value) => {
-                Ok((receipt.id, Done { value, generation: receipt.generation, repairs: receipt.repairs }))
-            }
+            Some(value) => Ok((
+                receipt.id,
+                Done { value, replayed: false, generation: receipt.generation, repairs: receipt.repairs },
+            )),
             None => Err(explain::violation(self.sandbox.name(), "it described its desktop in no known form")
                 .after(receipt.repairs)),
         }

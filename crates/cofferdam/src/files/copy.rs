@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use cofferdam_guest::protocol::{Failure, FileCall, Piece, Reason, Summary};
@@ -16,6 +16,7 @@ use super::exchange::{Fault, Replies, no_input};
 use super::{Copied, Done, Files, unpack};
 use crate::error::{Error, Result};
 use crate::home::Notifier;
+use crate::text::host_path;
 
 /// Options of an upload or a download.
 #[derive(Clone, Debug, Default)]
@@ -37,11 +38,12 @@ impl Transfer {
     }
 }
 
-/// What the source is called inside a destination that is a folder. `DIR/.` has no name: its content is merged.
+/// What the source is called inside a destination that is a folder. `DIR/.` and `~` have no name: their content is merged.
 pub(super) fn name_of(source: &Path) -> Option<Vec<u8>> {
     let text = source.as_os_str().as_bytes();
     let last = text.split(|byte| *byte == b'/').rfind(|name| !name.is_empty())?;
-    (last != b"." && last != b"..").then(|| last.to_vec())
+    let is_home = last == b"~" && text.starts_with(b"~") && source.components().count() == 1;
+    (last != b"." && last != b".." && !is_home).then(|| last.to_vec())
 }
 
 impl Files {
@@ -52,7 +54,7 @@ impl Files {
         destination: &str,
         options: Transfer,
     ) -> Result<Done<Copied>> {
-        let source = source.as_ref().to_owned();
+        let source = host_path(source.as_ref());
         source
             .symlink_metadata()
             .map_err(|error| Error::from_failure(Failure::file("read", &source, error)))?;
@@ -81,14 +83,17 @@ impl Files {
         destination: impl AsRef<Path>,
         options: Transfer,
     ) -> Result<Done<Copied>> {
-        let (name, destination) = (name_of(Path::new(source)), destination.as_ref().to_owned());
+        let (name, destination) = (name_of(Path::new(source)), host_path(destination.as_ref()));
         let call = FileCall::Download { path: self.locate(source)?, exclude: options.exclude };
+        let has_begun = Arc::new(AtomicBool::new(false));
+        let begun = has_begun.clone();
         let receive = |stream| {
             self.on_thread(stream, move |stream| {
-                unpack::unpack(&mut Receiver::new(stream), &destination, name)
+                unpack::unpack(&mut Receiver::new(stream), &destination, name, &begun)
             })
         };
-        Ok(self.exchange(call, None, no_input, receive).await?.map(Copied::from))
+        let done = self.exchange(call, None, no_input, receive).await;
+        Ok(done.map_err(|error| unpack::in_part(error, &has_begun))?.map(Copied::from))
     }
 
     async fn on_thread<T: Send + 'static>(

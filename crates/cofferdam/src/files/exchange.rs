@@ -117,6 +117,7 @@ impl Files {
     {
         let changes = call::changes_files(&file_call);
         let is_upload = matches!(file_call, FileCall::Upload { .. });
+        let removes_tree = matches!(file_call, FileCall::Remove { recursive: true, .. });
         let id = self.id.clone().filter(|_| changes);
         id.as_deref().map(check_id).transpose()?;
         self.notes.check()?;
@@ -151,13 +152,23 @@ impl Files {
             changes && receipt.exit_code == Some(1) && received.as_ref().is_err_and(Fault::is_secondary);
         let fault = match (sent, received) {
             (_, Ok(value)) => {
-                return Ok(Done { value, generation: receipt.generation, repairs: receipt.repairs });
+                return Ok(Done {
+                    value,
+                    replayed: receipt.replayed,
+                    generation: receipt.generation,
+                    repairs: receipt.repairs,
+                });
             }
             (Err(fault), _) if !fault.is_secondary() => fault,
             (_, Err(fault)) => fault,
         };
-        // The files of a tree that came before the fault are written.
-        let in_part = if is_upload { Ran::Maybe } else { Ran::No };
+        // The files of a tree that came before the fault are written, and the first guests did not tell what they removed.
+        let has_changed =
+            matches!(&fault, Fault::Sandbox(failure) if changes && failure.changed == Some(true));
+        let in_part = match has_changed || is_upload || (removes_tree && self.sandbox.has_first_guest()) {
+            true => Ran::Maybe,
+            false => Ran::No,
+        };
         let (error, ran) = match fault {
             fault if fault.is_secondary() && input_was_cut => (input_cut_short(is_upload), in_part),
             fault if fault.is_secondary() => {
@@ -175,7 +186,7 @@ impl Files {
             // If the id stays taken, the next repeat comes here again.
             let _ = self.free_id(request.id(), &error);
         }
-        Err(error.for_call(request.id(), ran).after(receipt.repairs))
+        Err(error.for_call(request.id(), ran).replaying(receipt.replayed).after(receipt.repairs))
     }
 
     /// A write that never had all its content changed nothing, so its id is left for a repeat that brings it.

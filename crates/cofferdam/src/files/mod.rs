@@ -17,17 +17,17 @@ use tokio_util::io::InspectReader;
 pub use self::copy::Transfer;
 use self::exchange::{Replies, no_input, send_content};
 pub use self::search::{Grep, Search};
-pub use self::types::{Copied, Done, Entry, EntryKind, Listing, Match, Matches, Written};
+pub use self::types::{Change, Changed, Copied, Done, Entry, EntryKind, Listing, Match, Matches, Written};
 use crate::command::Notes;
 use crate::error::{Code, Error, Ran, Result};
 use crate::sandbox::Sandbox;
 
 const DEFAULT_MAX_READ: u64 = 64 << 20;
 
-/// File calls on one sandbox, as one user. A relative path starts at the workspace.
+/// File calls on one sandbox, as one user. A relative path starts at the workspace, and `~` is that user's home.
 ///
 /// The kernel checks access as that user. A write or an edit that fails leaves the old content; one that
-/// succeeds keeps the file's mode, owner and links, and makes missing parent folders.
+/// succeeds keeps the file's mode, owner and links, makes missing parent folders, and is on the disk.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Files {
@@ -56,7 +56,7 @@ impl Part {
         Self::new(range, 0, false)
     }
 
-    /// A range of lines, counted from 1.
+    /// A range of lines, counted from 1. Those of a UTF-16 file with a BOM come in UTF-8.
     pub fn lines(range: impl RangeBounds<u64>) -> Self {
         Self::new(range, 1, true)
     }
@@ -64,6 +64,12 @@ impl Part {
     /// Refuses a part that is larger than this.
     pub fn max_bytes(self, limit: u64) -> Self {
         Self { max_bytes: Some(limit), ..self }
+    }
+
+    /// The range is of the text in UTF-8, with no BOM.
+    #[cfg(feature = "cli")]
+    pub(crate) fn of_text(self) -> Self {
+        Self { range: protocol::Range { of_text: Some(true), ..self.range }, ..self }
     }
 
     fn new(range: impl RangeBounds<u64>, first: u64, lines: bool) -> Self {
@@ -77,18 +83,22 @@ impl Part {
             Bound::Excluded(end) => Some(*end),
             Bound::Unbounded => None,
         };
-        let range =
-            protocol::Range { lines, skip: start - first, take: end.map(|end| end.saturating_sub(start)) };
+        let range = protocol::Range {
+            lines,
+            skip: start - first,
+            take: end.map(|end| end.saturating_sub(start)),
+            of_text: None,
+        };
         Self { range, max_bytes: None }
     }
 }
 
 /// A change to a text file.
 #[derive(Clone, Debug)]
-pub struct Edit(Change);
+pub struct Edit(Form);
 
 #[derive(Clone, Debug)]
-enum Change {
+enum Form {
     Replace { old: String, new: String, all: bool },
     Diff(Vec<u8>),
 }
@@ -96,17 +106,18 @@ enum Change {
 impl Edit {
     /// Replaces `old`, which must occur exactly once.
     pub fn replace(old: impl Into<String>, new: impl Into<String>) -> Self {
-        Self(Change::Replace { old: old.into(), new: new.into(), all: false })
+        Self(Form::Replace { old: old.into(), new: new.into(), all: false })
     }
 
     /// Replaces `old` wherever it occurs.
     pub fn replace_all(old: impl Into<String>, new: impl Into<String>) -> Self {
-        Self(Change::Replace { old: old.into(), new: new.into(), all: true })
+        Self(Form::Replace { old: old.into(), new: new.into(), all: true })
     }
 
-    /// A diff of one file: unified or `*** Begin Patch`, however loosely its headers are written.
+    /// A diff: unified or `*** Begin Patch`, however loosely its headers are written. One that changes several files,
+    /// or deletes or renames one, is applied to the folder at which its names start.
     pub fn diff(diff: impl Into<Vec<u8>>) -> Self {
-        Self(Change::Diff(diff.into()))
+        Self(Form::Diff(diff.into()))
     }
 }
 
@@ -154,13 +165,23 @@ impl Files {
         &self,
         path: &str,
         part: Part,
-        mut writer: impl AsyncWrite + Unpin,
+        writer: impl AsyncWrite + Unpin,
     ) -> Result<Done<u64>> {
+        Ok(self.read_measuring(path, part, writer).await?.map(|(size, _)| size))
+    }
+
+    /// Gives the whole file's size and, for a part of its text, how many lines it has.
+    pub(crate) async fn read_measuring(
+        &self,
+        path: &str,
+        part: Part,
+        mut writer: impl AsyncWrite + Unpin,
+    ) -> Result<Done<(u64, Option<u64>)>> {
         let call = FileCall::Read { path: self.locate(path)?, range: part.range, max_bytes: part.max_bytes };
         let receive = async |stream| {
             let mut replies = Replies::new(stream);
             replies.content(&mut writer, part.max_bytes).await?;
-            Ok(replies.summary().await?.size_before.unwrap_or_default())
+            replies.summary().await.map(|summary| (summary.size_before.unwrap_or_default(), summary.line))
         };
         self.exchange(call, None, no_input, receive).await
     }
@@ -195,10 +216,10 @@ impl Files {
     pub async fn edit(&self, path: &str, Edit(change): Edit) -> Result<Done<Written>> {
         let path = self.locate(path)?;
         let (call, texts) = match &change {
-            Change::Replace { old, new, all } => {
+            Form::Replace { old, new, all } => {
                 (FileCall::Replace { path, all: *all }, vec![old.as_bytes(), new.as_bytes()])
             }
-            Change::Diff(diff) => (FileCall::Patch { path }, vec![&diff[..]]),
+            Form::Diff(diff) => (FileCall::Patch { path }, vec![&diff[..]]),
         };
         if texts.iter().any(|text| text.len() > MAX_EDIT) {
             return Err(Error::from_failure(Failure::edit_too_large()));
@@ -225,28 +246,34 @@ impl Files {
 
     /// Renames within one file system, replacing a file at `to`.
     pub async fn rename(&self, from: &str, to: &str) -> Result<Done<()>> {
-        self.change(FileCall::Rename { from: self.locate(from)?, to: self.locate(to)? }, &[])
+        self.change(FileCall::Rename { from: self.locate_name(from)?, to: self.locate_name(to)? }, &[])
             .await
             .map(|done| done.map(drop))
     }
 
     /// Removes a file, a link or an empty folder.
     pub async fn remove(&self, path: &str) -> Result<Done<()>> {
-        self.change(FileCall::Remove { path: self.locate(path)?, recursive: false }, &[])
+        self.change(FileCall::Remove { path: self.locate_name(path)?, recursive: false }, &[])
             .await
             .map(|done| done.map(drop))
     }
 
-    /// Removes a path and all that is below it. It follows no link.
+    /// Removes a path and all that is below it. It follows no link, and enters no mount.
+    ///
+    /// If it fails partway, the error has [`Ran::Maybe`] and says what went.
     pub async fn remove_all(&self, path: &str) -> Result<Done<()>> {
-        self.change(FileCall::Remove { path: self.locate(path)?, recursive: true }, &[])
+        self.change(FileCall::Remove { path: self.locate_name(path)?, recursive: true }, &[])
             .await
             .map(|done| done.map(drop))
     }
 
     async fn change(&self, call: FileCall, contents: &[&[u8]]) -> Result<Done<Written>> {
-        let identity =
-            self.id.as_ref().map(|_| contents.iter().map(|content| crate::text::digest(content)).collect());
+        let identity = self.id.as_ref().map(|_| {
+            contents
+                .iter()
+                .map(|content| crate::offload::if_large(content.len(), || crate::text::digest(content)))
+                .collect()
+        });
         let send = async |mut stream| {
             for content in contents {
                 send_content(&mut stream, *content).await?;
@@ -254,6 +281,18 @@ impl Files {
             Ok(())
         };
         Ok(self.exchange(call, identity, send, Replies::only_summary).await?.map(Written::from))
+    }
+
+    /// For a call that takes a name away. As with `rm` and `mv`, a folder must be called by its own name.
+    fn locate_name(&self, path: &str) -> Result<String> {
+        let full = self.locate(path)?;
+        let is_workspace = std::path::Path::new(&self.sandbox.record().layout.workspace).starts_with(&full);
+        let last = path.rsplit('/').find(|name| !name.is_empty());
+        if is_workspace || matches!(last, None | Some("." | "..")) {
+            let what = if is_workspace { "is the workspace, or holds it" } else { "is no folder's own name" };
+            return Err(Error::invalid(format!("{path:?} {what}"), "Name the files and folders themselves."));
+        }
+        Ok(full)
     }
 
     /// The path in full. A last slash is kept, since it means something.
@@ -264,11 +303,6 @@ impl Files {
                 message,
                 "A path has 1 to 4,096 bytes and no NUL. The workspace itself is \".\".",
             ));
-        }
-        // Taken literally it would make a folder named ~, and a later `rm -r ~` would not remove that one.
-        if path == "~" || path.starts_with("~/") {
-            let hint = "Give the home folder in full, or write ./~ for a folder of that name.";
-            return Err(Error::invalid(format!("{path:?} starts with ~, which only a shell expands"), hint));
         }
         let full = self.sandbox.record().path(path);
         let names_a_folder = (path.ends_with('/') || path.ends_with("/.")) && !full.ends_with('/');

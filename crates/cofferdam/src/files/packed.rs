@@ -12,6 +12,7 @@ use super::copy::name_of;
 use super::exchange::{Fault, Replies, no_input};
 use super::{Copied, Done, Files, unpack};
 use crate::error::{Error, Result};
+use crate::text::host_path;
 
 impl Files {
     #[cfg_attr(not(feature = "serve"), allow(dead_code))]
@@ -92,15 +93,16 @@ impl Files {
 /// Packs a tree of this machine for a server. Gives how many devices, sockets and FIFOs it left out.
 pub fn pack_tree(source: &Path, exclude: &[String], packed: impl Write) -> Result<u64> {
     let mut sender = Sender::new(packed);
-    let summary = transfer::pack(source, exclude, &mut sender).map_err(Error::from_failure)?;
+    let summary = transfer::pack(&host_path(source), exclude, &mut sender).map_err(Error::from_failure)?;
     let skipped = summary.skipped;
     sender.finish(&Piece::Done(summary)).map(|()| skipped).map_err(Error::from_failure)
 }
 
 /// Writes the tree that a server sends of `source`, with the same care as a download.
 pub fn unpack_tree(packed: impl Read, source: &str, destination: &Path) -> Result<Copied> {
-    let unpacked = unpack::unpack(&mut Receiver::new(packed), destination, name_of(Path::new(source)));
-    unpacked
-        .map(Copied::from)
-        .map_err(|(Fault::Here(failure) | Fault::Sandbox(failure))| Error::from_failure(failure))
+    let (name, has_begun) = (name_of(Path::new(source)), false.into());
+    let unpacked = unpack::unpack(&mut Receiver::new(packed), &host_path(destination), name, &has_begun);
+    unpacked.map(Copied::from).map_err(|(Fault::Here(failure) | Fault::Sandbox(failure))| {
+        unpack::in_part(Error::from_failure(failure), &has_begun)
+    })
 }

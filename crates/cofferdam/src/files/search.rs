@@ -1,5 +1,5 @@
 use bytes::Bytes;
-use cofferdam_guest::protocol::{self, FileCall, Piece, Summary};
+use cofferdam_guest::protocol::{self, FileCall, PassedOver, Piece, Summary};
 use cofferdam_guest::transfer::unexpected;
 
 use super::exchange::{Replies, no_input};
@@ -8,6 +8,7 @@ use super::{Done, Entry, Files, Listing, Match, Matches};
 use crate::error::{Code, Error, Result};
 
 const MAX_RESULTS: u64 = 100_000;
+const MAX_CONTEXT: u32 = 1_000;
 /// More than a path and a clipped line come to.
 const MAX_RESULT_BYTES: usize = 10 << 10;
 /// All results together may have this much text, and `TEXT_PER_RESULT` more for each that was asked for.
@@ -16,7 +17,8 @@ const TEXT_PER_RESULT: usize = 1 << 10;
 
 /// Which files a listing or a search takes in.
 ///
-/// By default: all below the path, hidden ones too, but for `.git` and what `.gitignore` files name.
+/// By default: all below the path, hidden ones too, but for `.git` and what `.gitignore` files name. What a glob
+/// spells out is taken in all the same.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Search {
@@ -79,12 +81,13 @@ pub struct Grep {
     pattern: String,
     literal: bool,
     ignore_case: bool,
+    context: (u32, u32),
 }
 
 impl Grep {
     /// A regular expression, in the syntax of Rust's `regex` crate.
     pub fn regex(pattern: impl Into<String>) -> Self {
-        Self { pattern: pattern.into(), literal: false, ignore_case: false }
+        Self { pattern: pattern.into(), literal: false, ignore_case: false, context: (0, 0) }
     }
 
     /// Plain text.
@@ -96,26 +99,35 @@ impl Grep {
     pub fn ignore_case(self) -> Self {
         Self { ignore_case: true, ..self }
     }
+
+    /// Also gives this many lines before and after each match, up to 1,000. They do not count against the limit.
+    pub fn context(self, before: u32, after: u32) -> Self {
+        Self { context: (before, after), ..self }
+    }
 }
 
 impl Files {
     /// Lists what is below a path. It needs no program in the sandbox.
     pub async fn list(&self, path: &str, search: Search) -> Result<Done<Listing>> {
         let search = search.at(self.locate(path)?, 10_000)?;
-        let found = self.gather(search.limit, FileCall::List(search), |piece, _| match piece {
+        let found = self.gather(search.limit, 1, FileCall::List(search), |piece, _| match piece {
             Piece::Entry(entry) => Ok(Entry::new(path, entry)),
-            other => Err(other),
+            other => Err(other.into()),
         });
         Ok(found.await?.map(|(entries, done)| Listing {
             entries,
             truncated: done.truncated,
+            ignored: done.passed_over.unwrap_or_default().ignored,
             skipped: done.skipped,
         }))
     }
 
     /// Finds lines in the text files below a path. It needs no program in the sandbox.
     pub async fn grep(&self, grep: Grep, path: &str, search: Search) -> Result<Done<Matches>> {
-        let Grep { pattern, literal, ignore_case } = grep;
+        let Grep { pattern, literal, ignore_case, context: (before, after) } = grep;
+        crate::limits::count("lines of context", before.max(after) as usize, MAX_CONTEXT as usize)?;
+        let context = (before + after > 0).then_some((before, after));
+        let is_basic = !literal && [r"\|", r"\(", r"\{", r"\+"].iter().any(|escape| pattern.contains(escape));
         if pattern.len() > 64 << 10 {
             return Err(Error::new(Code::LimitExceeded, "the pattern is larger than 64 KiB")
                 .with_hint("Search for a part of it."));
@@ -123,18 +135,22 @@ impl Files {
         let search = search.at(self.locate(path)?, 1_000)?;
         let found = self.gather(
             search.limit,
-            FileCall::Grep { search, pattern, ignore_case, literal },
+            u64::from(1 + before + after),
+            FileCall::Grep { search, pattern, ignore_case, literal, context },
             |piece, text| match piece {
-                Piece::Match { path: name, line, clipped } => Ok(Match {
+                Piece::Match { path: name, line, clipped, is_context } => Ok(Match {
+                    is_context: is_context == Some(true),
                     path: below(path, &name),
                     line,
                     text: String::from_utf8_lossy(&text).into(),
                     clipped,
                 }),
-                other => Err(other),
+                other => Err(other.into()),
             },
         );
         Ok(found.await?.map(|(matches, done)| Matches {
+            hint: why_nothing(is_basic, done.passed_over.unwrap_or_default()).filter(|_| matches.is_empty()),
+            ignored: done.passed_over.unwrap_or_default().ignored,
             matches,
             truncated: done.truncated,
             skipped: done.skipped,
@@ -145,8 +161,9 @@ impl Files {
     async fn gather<T>(
         &self,
         limit: u64,
+        lines_each: u64,
         call: FileCall,
-        convert: impl Fn(Piece, Bytes) -> Result<T, Piece>,
+        convert: impl Fn(Piece, Bytes) -> Result<T, Box<Piece>>,
     ) -> Result<Done<(Vec<T>, Summary)>> {
         let receive = async |stream| {
             let (mut replies, mut results) = (Replies::new(stream), Vec::new());
@@ -154,22 +171,33 @@ impl Files {
             loop {
                 let (piece, payload) = replies.next().await?;
                 let size = text_in(&piece) + payload.len();
+                if let Piece::Done(summary) = piece {
+                    let truncated = summary.truncated || text > most_text || count > MAX_RESULTS;
+                    return Ok((results, Summary { truncated, ..summary }));
+                }
                 match convert(piece, payload) {
-                    Ok(result) if count < limit && size < MAX_RESULT_BYTES => {
+                    Ok(result) if count < limit * lines_each && size < MAX_RESULT_BYTES => {
                         (count, text) = (count + 1, text + size);
-                        results.extend((text <= most_text).then_some(result));
+                        results.extend((text <= most_text && count <= MAX_RESULTS).then_some(result));
                     }
                     Ok(_) => return Err(unexpected(Piece::Data).into()),
-                    Err(Piece::Done(summary)) => {
-                        let truncated = summary.truncated || text > most_text;
-                        return Ok((results, Summary { truncated, ..summary }));
-                    }
-                    Err(other) => return Err(unexpected(other).into()),
+                    Err(other) => return Err(unexpected(*other).into()),
                 }
             }
         };
         self.exchange(call, None, no_input, receive).await
     }
+}
+
+fn why_nothing(is_basic: bool, PassedOver { binary, unmatched, .. }: PassedOver) -> Option<String> {
+    let reasons = [
+        is_basic.then(|| {
+            r"As in grep -E, write a|b for either: \| \( \{ and \+ match those very characters.".to_owned()
+        }),
+        (unmatched > 0).then(|| format!("Files that the globs left out: {unmatched}.")),
+        (binary > 0).then(|| format!("Binary files, which are not searched: {binary}.")),
+    ];
+    reasons.into_iter().flatten().reduce(|all, next| format!("{all} {next}"))
 }
 
 fn text_in(piece: &Piece) -> usize {

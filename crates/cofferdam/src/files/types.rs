@@ -17,6 +17,8 @@ pub struct Done<T> {
     /// The result.
     #[serde(flatten)]
     pub value: T,
+    /// Whether this is the result of an earlier call with the same id, so that nothing was done now.
+    pub replayed: bool,
     /// Rises whenever the sandbox loses state, whoever repaired it.
     pub generation: u64,
     /// What broke during this call, and what was done about it.
@@ -25,7 +27,12 @@ pub struct Done<T> {
 
 impl<T> Done<T> {
     pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Done<U> {
-        Done { value: change(self.value), generation: self.generation, repairs: self.repairs }
+        Done {
+            value: change(self.value),
+            replayed: self.replayed,
+            generation: self.generation,
+            repairs: self.repairs,
+        }
     }
 }
 
@@ -44,12 +51,72 @@ pub struct Written {
     /// Of an edit: hunks applied, or places replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hunks: Option<u32>,
+    /// Of an edit of one file: the first line that changed, counted from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u64>,
+    /// Of a diff that names its own files. The sizes are then their sums.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<Changed>,
+}
+
+/// A file that a diff changed.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct Changed {
+    /// As the diff names it.
+    pub path: String,
+    /// What became of it.
+    pub change: Change,
+    /// The first line that changed, unless the file is gone.
+    pub line: Option<u64>,
+}
+
+/// What became of a file. One that was renamed is deleted under one name, and added under another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Change {
+    /// It is new.
+    Added,
+    /// Its content or its mode is another.
+    Modified,
+    /// It is gone.
+    Deleted,
+}
+
+impl From<protocol::Patched> for Changed {
+    fn from(protocol::Patched { name, existed, line }: protocol::Patched) -> Self {
+        let change = match (existed, line) {
+            (_, None) => Change::Deleted,
+            (true, _) => Change::Modified,
+            (false, _) => Change::Added,
+        };
+        Self { path: name, change, line }
+    }
+}
+
+impl std::fmt::Display for Changed {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{}: {}", self.path, crate::receipt::name_of(self.change))?;
+        self.line
+            .filter(|_| self.change == Change::Modified)
+            .map_or(Ok(()), |line| write!(formatter, " from line {line}"))
+    }
 }
 
 impl From<Summary> for Written {
     fn from(done: Summary) -> Self {
         let hunks = Some(done.hunks).filter(|hunks| *hunks > 0);
-        Self { size_before: done.size_before, size_after: done.bytes, atomic: !done.in_place, hunks }
+        Self {
+            size_before: done.size_before,
+            size_after: done.bytes,
+            atomic: !done.in_place,
+            hunks,
+            line: done.line,
+            files: done.patched.into_iter().flatten().map(Changed::from).collect(),
+        }
     }
 }
 
@@ -185,6 +252,8 @@ pub struct Listing {
     pub truncated: bool,
     /// How many folders could not be read.
     pub skipped: u64,
+    /// How many files and folders a `.gitignore` kept out. What is in such a folder is not counted.
+    pub ignored: u64,
 }
 
 /// What [`Files::grep`](super::Files::grep) found.
@@ -198,6 +267,20 @@ pub struct Matches {
     pub truncated: bool,
     /// How many files and folders could not be read; also a binary file that was named itself.
     pub skipped: u64,
+    /// How many files and folders a `.gitignore` kept out. What is in such a folder is not counted.
+    pub ignored: u64,
+    /// Where nothing was found: what else may be the reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+}
+
+#[cfg(feature = "cli")]
+impl Match {
+    /// What follows its path, as grep prints it.
+    pub(crate) fn after_path(&self) -> String {
+        let mark = if self.is_context { '-' } else { ':' };
+        format!("{mark}{}{mark}{}", self.line, self.text)
+    }
 }
 
 /// A line that matches.
@@ -215,4 +298,7 @@ pub struct Match {
     pub text: String,
     /// Whether the text is only the 1,000 bytes around the match.
     pub clipped: bool,
+    /// Whether the line is only near a match; see [`Grep::context`](super::Grep::context).
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_context: bool,
 }

@@ -10,20 +10,28 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cofferdam_guest::protocol::{Entry, Failure, Kind, Piece, Reason, Summary};
-use cofferdam_guest::transfer::{MAX_DEPTH, Receiver, unexpected};
+use cofferdam_guest::transfer::{MAX_DEPTH, Receiver, sync_tree, unexpected};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::exchange::Fault;
+use crate::error::{Error, Ran};
 
 const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+/// The failure of a download that may have written something.
+pub fn in_part(error: Error, has_begun: &AtomicBool) -> Error {
+    if has_begun.load(Ordering::Relaxed) { error.with_effect(Ran::Maybe) } else { error }
+}
 
 pub fn unpack(
     receiver: &mut Receiver<impl Read>,
     destination: &Path,
     name: Option<Vec<u8>>,
+    has_begun: &AtomicBool,
 ) -> Result<Summary, Fault> {
     let root = receiver.receive_entry()?.ok_or_else(|| unexpected(Piece::EndOfFolder))?;
     let path = place(destination, name, root.kind).map_err(Fault::Here)?;
@@ -31,10 +39,14 @@ pub fn unpack(
         (Some(parent), Some(name)) => (Path::new(".").join(parent), name),
         _ => (path.clone(), OsStr::new(".")),
     };
+    // A single file in a folder that exists appears whole or not at all.
+    has_begun.store(root.kind == Kind::Folder || !parent.is_dir(), Ordering::Relaxed);
     let opened =
         std::fs::create_dir_all(&parent).and_then(|()| Ok(fs::open(&parent, FOLDER, Mode::empty())?));
     let mut unpacker = Unpacker { receiver, summary: Summary::default() };
     unpacker.write(&opened.map_err(|error| failed(&parent, error))?, name, &path, &root, 0)?;
+    has_begun.store(true, Ordering::Relaxed);
+    sync_tree(&parent.join(name)).map_err(|error| failed(&path, error))?;
     match unpacker.receiver.receive()?.0 {
         Piece::Done(sent) => Ok(Summary { skipped: sent.skipped, ..unpacker.summary }),
         other => Err(unexpected(other).into()),
@@ -241,7 +253,7 @@ mod tests {
             }
             let name = random.bool().then(|| b"x".to_vec());
             assert!(
-                unpack(&mut Receiver::new(&stream[..]), &destination, name).is_err(),
+                unpack(&mut Receiver::new(&stream[..]), &destination, name, &false.into()).is_err(),
                 "it has no end marker"
             );
             written += usize::from(

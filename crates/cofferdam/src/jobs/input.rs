@@ -5,7 +5,7 @@ use std::io::Cursor;
 use tokio::time::Instant;
 
 use super::Job;
-use crate::call::{Attempt, Delivery, Feed, Follower, Stay, check_repeat, report_of};
+use crate::call::{Attempt, Delivery, Feed, Follower, Stay, check_repeat};
 use crate::command::check_id;
 use crate::error::{Code, Error, Ran, Result};
 use crate::files::Done;
@@ -13,6 +13,9 @@ use crate::journal::{Call, Conclusion, Ending, Seen};
 use crate::receipt::{Outcome, Repair};
 use crate::text::{clip, digest, suggest};
 use crate::transcript::{CallKind, Called};
+
+/// A guest knows how much it has of its last 256 writers, of which some may be unrecorded.
+const RESUMABLE_FOR: u32 = 200;
 
 /// With what a terminal sends for each. In application mode those in `CURSOR_KEYS` have `O` for `[`.
 const KEYS: &[(&str, &str)] = &[
@@ -52,6 +55,7 @@ pub struct Input {
     ends: bool,
     is_secret: bool,
     id: Option<String>,
+    pub(crate) key_is_for_retries: bool,
 }
 
 #[derive(Clone)]
@@ -157,7 +161,12 @@ impl Job {
         attempt.records = false;
         let length = bytes.len() as u64;
         match self.deliver(&mut attempt, &call, &input, bytes).await {
-            Ok(repairs) => Ok(Done { value: length, generation: self.sandbox.record().generation, repairs }),
+            Ok(repairs) => Ok(Done {
+                value: length,
+                replayed: attempt.is_replay(),
+                generation: self.sandbox.record().generation,
+                repairs,
+            }),
             Err(error) => Err(attempt.failed(&self.id, error)),
         }
     }
@@ -171,15 +180,11 @@ impl Job {
     ) -> Result<Vec<Repair>> {
         let (journal, key, patience) =
             (&self.sandbox.home().journal, self.sandbox.key(), self.sandbox.patience());
-        let mut follower = Follower::new(&self.id, Delivery::new([None, None], [0, 0], 0), patience);
-        follower.feed = Feed::new(Some(Box::new(Cursor::new(bytes))), follower.open.caller, input.ends);
-        follower.stay = Stay::Input;
-        let connection = attempt.connect().await?;
         let id = input.id.clone().unwrap_or_else(|| ulid::Ulid::generate().to_string());
         let command = format!("send {} {}", self.id, input.shown());
         // The sandbox's id is a salt, which hides a secret.
         let identity =
-            [connection.record.id.as_bytes(), command.as_bytes(), &input.bytes(true, false)?].concat();
+            [self.sandbox.record().id.as_bytes(), command.as_bytes(), &input.bytes(true, false)?].concat();
         let fingerprint = input.id.as_ref().map(|_| digest(&identity)).unwrap_or_default();
         let called = Called {
             id,
@@ -189,21 +194,47 @@ impl Job {
             message: None,
             ..job.called.clone()
         };
-        let (boot, ticket) = (connection.link.hello.boot, connection.link.guest_clock());
-        let entry = Call { called, boot, ticket, keyed: input.id.is_some(), fingerprint, ..Call::default() };
-        if let Some(first) = journal.begin(key, &entry)? {
-            check_repeat(&entry.fingerprint, &first)?;
-            attempt.ran = Ran::Maybe;
-            return match report_of(&self.sandbox, &first, &connection.link).await? {
-                Some(Conclusion::Ended(ending, _)) if ending.exit_code == Some(0) => {
-                    Ok(std::mem::take(&mut attempt.repairs))
-                }
-                Some(Conclusion::Failed(error)) => Err(error),
-                _ => Err(Error::new(Code::Unresponsive, "the first send with this id has not reported back")
-                    .with_hint("Look at the job, to see whether the input has reached it.")),
-            };
+        let was_taken = |attempt: &mut Attempt, first: Call| {
+            check_repeat(&fingerprint, &first)?;
+            let conclusion = journal.conclusion(key, first.id())?;
+            (attempt.ran, attempt.first) = (Ran::Maybe, Some(first));
+            Ok::<_, Error>(
+                matches!(conclusion, Some(Conclusion::Ended(ending, _)) if ending.exit_code == Some(0)),
+            )
+        };
+        if let Some(first) = journal.call(key, &called.id)?
+            && was_taken(attempt, first)?
+        {
+            return Ok(Vec::new());
         }
-
+        let connection = attempt.connect().await?;
+        let (boot, ticket) = (connection.link.hello.boot, connection.link.guest_clock());
+        let mut entry = Call {
+            called,
+            boot,
+            ticket,
+            keyed: input.id.is_some(),
+            for_retries: input.id.is_some() && input.key_is_for_retries,
+            fingerprint: fingerprint.clone(),
+            writer: Some(fastrand::u64(1..)),
+            ..Call::default()
+        };
+        if let Some(first) = journal.begin(key, &entry)? {
+            if was_taken(attempt, first.clone())? {
+                return Ok(std::mem::take(&mut attempt.repairs));
+            }
+            entry = first;
+        }
+        // A repeat goes on as the first call's writer, so the guest drops what it has had.
+        let is_resumable = attempt.first.is_none()
+            || (entry.boot == boot && !journal.has_inputs_after(key, entry.id(), RESUMABLE_FOR)?);
+        let Some(writer) = entry.writer.filter(|_| is_resumable) else {
+            return Err(Error::new(Code::IoError, "the first send with this id never reported back")
+                .with_hint("Look at the job, to see whether the input has reached it."));
+        };
+        let mut follower = Follower::new(&self.id, Delivery::new([None, None], [0, 0], 0), patience);
+        follower.feed = Feed::new(Some(Box::new(Cursor::new(bytes))), writer, input.ends);
+        (follower.open.caller, follower.stay) = (writer, Stay::Input);
         follower.wait_until = Some(Instant::now() + patience);
         attempt.ran = Ran::Maybe;
         let result = attempt.follow(job, connection, &mut follower).await.and_then(|receipt| {
@@ -225,22 +256,21 @@ impl Job {
             let may_be_taken = follower.feed.was_partly_taken
                 || follower.heard.has_gap
                 || receipt.left_running > 0
+                || attempt.first.is_some()
                 || (receipt.outcome == Outcome::Lost && follower.heard.started.is_some());
             if error.code() != Code::Unresponsive && !may_be_taken {
                 attempt.ran = Ran::No;
             }
             Err(error.after(receipt.repairs))
         });
-        let taken = Conclusion::Ended(
-            Ending { exit_code: Some(0), ..Ending::new(Outcome::Exited) },
-            Default::default(),
-        );
-        let _ = journal.conclude(
-            key,
-            &entry,
-            &result.as_ref().map_or_else(|error| Conclusion::Failed(error.clone()), |_| taken),
-            Seen(true),
-        );
+        let taken = Ending { exit_code: Some(0), ..Ending::new(Outcome::Exited) };
+        let conclusion = match &result {
+            Ok(_) => Conclusion::Ended(taken, Default::default()),
+            // A failure frees the id, and a repeat would then send again what may have arrived.
+            Err(_) if entry.keyed && attempt.ran == Ran::Maybe => return result,
+            Err(error) => Conclusion::Failed(error.clone()),
+        };
+        let _ = journal.conclude(key, &entry, &conclusion, Seen(true));
         result
     }
 }

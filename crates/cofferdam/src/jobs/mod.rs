@@ -135,7 +135,7 @@ impl Job {
     pub(crate) async fn end(&self, signal: Option<&str>, wait: Wait) -> Result<Receipt> {
         let signalling = signal.map_or(Ok(Signalling::Cancel), signals::parse)?;
         let wait = if let Signalling::Only(_) = signalling { wait.at_most(SIGNAL_EFFECT) } else { wait };
-        self.follow(wait, Streams::new(), Some(signalling)).await
+        self.follow(wait, Streams { collapses_redraws: true, ..Streams::new() }, Some(signalling)).await
     }
 
     /// What its terminal shows now, or showed last.
@@ -187,7 +187,8 @@ impl Job {
             &self.id,
             Delivery::new(streams.sinks, wait.since, max_output)
                 .looking_for(pattern)
-                .telling(streams.position),
+                .telling(streams.position)
+                .collapsing_redraws(streams.collapses_redraws),
             patience,
         );
         let open = &mut follower.open;

@@ -3,6 +3,7 @@
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
+use super::outputs::OutputFile;
 use super::{Journal, Synced, from_json, to_json};
 use crate::error::{Error, Result};
 use crate::receipt::{Outcome, Output};
@@ -20,6 +21,12 @@ pub struct Call {
     pub called: Called,
     /// Whether the caller chose the id.
     pub keyed: bool,
+    /// Whether that caller is a client that did so only to be able to retry.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub for_retries: bool,
+    /// Of input to a job: the name under which the guest counts its bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub writer: Option<u64>,
     /// A salted hash of the arguments, to tell a repeat from another call with the same id.
     pub fingerprint: String,
     /// The only guest that may run it, and that guest's clock when it was written.
@@ -48,6 +55,9 @@ pub struct Ending {
     /// Why it got a new shell, if its result was fetched with no caller there to be told.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub new_shell: Option<String>,
+    /// As in the transcript.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub order: Vec<[u64; 2]>,
 }
 
 impl Ending {
@@ -60,6 +70,7 @@ impl Ending {
             left_running: 0,
             shell_ended: false,
             new_shell: None,
+            order: Vec::new(),
         }
     }
 }
@@ -82,6 +93,9 @@ struct StoredResult {
     error: Option<Error>,
     /// For each stream, its length and where bytes are omitted.
     streams: [(u64, Option<u64>); 2],
+    /// Where the rest is, if the columns have only the transcript's part of what a key must give again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    whole: Option<OutputFile>,
 }
 
 /// Reads the columns `body, stdout, stderr`, from `first` on.
@@ -124,6 +138,7 @@ fn conclude(
     sandbox: i64,
     id: &str,
     conclusion: &Conclusion,
+    whole: Option<OutputFile>,
     seen: Seen,
 ) -> rusqlite::Result<()> {
     let nothing = [Output::default(), Output::default()];
@@ -150,7 +165,7 @@ fn conclude(
         }
     }
     let streams = outputs.each_ref().map(|output| (output.bytes, output.omitted_at));
-    let body = to_json(&StoredResult { ending, error, streams })?;
+    let body = to_json(&StoredResult { ending, error, streams, whole })?;
     let insert = "INSERT INTO entries (sandbox, at_ms, kind, call, lost, body, stdout, stderr, answers)
                   VALUES (?1, ?2, 'result', ?3, ?4, ?5, ?6, ?7,
                           (SELECT seq FROM entries WHERE sandbox = ?1 AND call = ?3 AND kind = 'call'))";
@@ -171,7 +186,7 @@ impl Journal {
                 if !is_own || first.boot == call.boot {
                     return Ok(Some(first));
                 }
-                conclude(transaction, sandbox, call.id(), &Conclusion::lost(), Seen(true))?;
+                conclude(transaction, sandbox, call.id(), &Conclusion::lost(), None, Seen(true))?;
                 release_id(transaction, sandbox, call.id())?;
             }
             let insert = "INSERT INTO entries (sandbox, at_ms, kind, call, body) VALUES (?, ?, 'call', ?, ?)";
@@ -190,6 +205,9 @@ impl Journal {
 
     /// Writes a call's result, unless it has one. If nothing ran, its id may be used again.
     pub fn conclude(&self, sandbox: i64, call: &Call, conclusion: &Conclusion, seen: Seen) -> Result<()> {
+        let set_aside = self.set_aside(sandbox, call, conclusion)?;
+        let (whole, conclusion) =
+            set_aside.as_ref().map_or((None, conclusion), |(file, rest)| (file.clone(), rest));
         self.write(Synced(false), |transaction| {
             // A slow repeat of a call that never ran must not conclude the call that has its id now.
             if call.keyed
@@ -197,7 +215,7 @@ impl Journal {
             {
                 return Ok(());
             }
-            conclude(transaction, sandbox, call.id(), conclusion, seen)?;
+            conclude(transaction, sandbox, call.id(), conclusion, whole, seen)?;
             match conclusion {
                 Conclusion::Failed(_) => release_id(transaction, sandbox, call.id()),
                 Conclusion::Ended(..) => Ok(()),
@@ -211,7 +229,7 @@ impl Journal {
             let mut calls =
                 open_calls(transaction, sandbox)?.into_iter().filter(|call| Some(call.boot) != boot);
             calls.try_for_each(|call| {
-                conclude(transaction, sandbox, call.id(), &Conclusion::lost(), Seen(false))
+                conclude(transaction, sandbox, call.id(), &Conclusion::lost(), None, Seen(false))
             })
         })
     }
@@ -253,9 +271,22 @@ impl Journal {
     pub fn conclusion(&self, sandbox: i64, id: &str) -> Result<Option<Conclusion>> {
         let query =
             "SELECT body, stdout, stderr FROM entries WHERE sandbox = ? AND call = ? AND kind = 'result'";
-        self.read(|connection| {
-            connection.query_row(query, params![sandbox, id], |row| conclusion(row, 0)).optional()
-        })
+        let read = |row: &rusqlite::Row| Ok((conclusion(row, 0)?, from_json::<StoredResult>(row, 0)?.whole));
+        let stored =
+            self.read(|connection| connection.query_row(query, params![sandbox, id], read).optional())?;
+        Ok(stored.map(|(conclusion, whole)| match (conclusion, whole) {
+            (Conclusion::Ended(ending, part), Some(whole)) => {
+                Conclusion::Ended(ending, self.fetch(&whole, &part).unwrap_or(part))
+            }
+            (conclusion, _) => conclusion,
+        }))
+    }
+
+    /// Whether this many sends to the sandbox's jobs have come after the call `id`.
+    pub fn has_inputs_after(&self, sandbox: i64, id: &str, count: u32) -> Result<bool> {
+        let query = "SELECT 1 FROM entries WHERE sandbox = ?1 AND +kind = 'call' AND body ->> 'kind' = 'input'
+            AND seq > (SELECT seq FROM entries WHERE sandbox = ?1 AND call = ?2 AND kind = 'call') LIMIT 1 OFFSET ?3";
+        self.read(|connection| connection.prepare(query)?.exists(params![sandbox, id, count]))
     }
 }
 

@@ -1,10 +1,12 @@
 //! The journal: one SQLite file that all processes of a user share.
 //!
-//! Statements take microseconds, so they run on the caller's thread.
+//! Statements take microseconds, so they run on the caller's thread. A server hands that over before it waits.
 
 mod calls;
 mod checkpoints;
+mod erasing;
 mod events;
+mod outputs;
 mod reading;
 mod sandboxes;
 mod screenshots;
@@ -15,8 +17,8 @@ mod tests;
 
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
@@ -28,6 +30,8 @@ pub use self::calls::{Call, Conclusion, Ending, Seen};
 pub use self::events::Milestone;
 pub use self::screenshots::Observation;
 use crate::error::{Code, Error, Result};
+use crate::lock::locked;
+use crate::offload;
 
 const VERSION: i64 = 1;
 /// "Cofd", so that another program's database is never taken for ours.
@@ -35,9 +39,11 @@ const APPLICATION_ID: i64 = 0x436f_6664;
 /// Every program that knows this version keeps them up to date, whether it uses them or not.
 const LATER_INDEXES: &str =
     "CREATE INDEX IF NOT EXISTS entries_by_shell ON entries (sandbox, body ->> 'shell')
-                             WHERE kind = 'call' AND body ->> 'shell' NOT NULL";
+                             WHERE kind = 'call' AND body ->> 'shell' NOT NULL;
+    CREATE INDEX IF NOT EXISTS entries_by_sandbox ON entries (sandbox);
+    CREATE INDEX IF NOT EXISTS entries_by_time ON entries (at_ms)";
 /// Tables and indexes, with those.
-const SCHEMA_OBJECTS: i64 = 9;
+const SCHEMA_OBJECTS: i64 = 11;
 
 pub struct Journal {
     path: PathBuf,
@@ -58,9 +64,12 @@ impl Journal {
         let journal = Self { path: path.into(), connection: connection.into(), writes: 0.into() };
         match journal.read(identify)? {
             (APPLICATION_ID, VERSION, SCHEMA_OBJECTS..) => {}
-            // An index only saves time, so a journal on a full disk is used without it.
+            // A journal on a full disk is used as it is. The indexes come last, so that this is tried again until it works.
             (APPLICATION_ID, VERSION, _) => {
-                let _ = journal.write(Synced(false), |transaction| transaction.execute_batch(LATER_INDEXES));
+                let _ = journal.read(|connection| {
+                    erasing::catch_up(connection)?;
+                    in_transaction(connection, |transaction| transaction.execute_batch(LATER_INDEXES))
+                });
             }
             (0, 0, 0) => journal.create()?,
             (APPLICATION_ID, version, _) => {
@@ -105,22 +114,26 @@ impl Journal {
     }
 
     fn read<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut connection =
+            self.connection.try_lock().unwrap_or_else(|_| offload::blocking(|| locked(&self.connection)));
         work(&mut connection).map_err(|error| unusable(&self.path, error))
     }
 
     fn write<T>(&self, synced: Synced, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        self.read(|connection| {
-            checkpoints::adapt(connection, self.writes.fetch_add(1, Ordering::Relaxed))?;
-            if synced.0 {
-                connection.pragma_update(None, "synchronous", "FULL")?;
-            }
-            let result = in_transaction(connection, work);
-            if synced.0 {
-                connection.pragma_update(None, "synchronous", "NORMAL")?;
-            }
-            result
-        })
+        let write = || {
+            self.read(|connection| {
+                checkpoints::adapt(connection, self.writes.fetch_add(1, Ordering::Relaxed))?;
+                if synced.0 {
+                    connection.pragma_update(None, "synchronous", "FULL")?;
+                }
+                let result = in_transaction(connection, work);
+                if synced.0 {
+                    connection.pragma_update(None, "synchronous", "NORMAL")?;
+                }
+                result
+            })
+        };
+        if synced.0 { offload::blocking(write) } else { write() }
     }
 }
 
@@ -148,7 +161,7 @@ fn identify(connection: &mut Connection) -> rusqlite::Result<(i64, i64, i64)> {
     connection.busy_handler(Some(wait_for_other_writer))?;
     // A checkpoint at each exit would cost a short-lived process two syncs.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")?;
     checkpoints::begin(connection)?;
     let snapshot = connection.transaction()?;
     let number = |query| snapshot.query_row(query, [], |row| row.get(0));
@@ -161,7 +174,7 @@ fn identify(connection: &mut Connection) -> rusqlite::Result<(i64, i64, i64)> {
 
 /// Writers hold the lock for microseconds, and SQLite's own back-off sleeps far longer. Gives up after about 10 s.
 fn wait_for_other_writer(attempts: i32) -> bool {
-    std::thread::sleep(Duration::from_micros(if attempts < 50 { 100 } else { 2_000 }));
+    offload::blocking(|| std::thread::sleep(Duration::from_micros(if attempts < 50 { 100 } else { 2_000 })));
     attempts < 5_000
 }
 

@@ -24,7 +24,8 @@ fn ended(call: Called, conclusion: Conclusion) -> Happening {
     };
     let [stdout, stderr] = for_transcript(call.kind, outputs.each_ref());
     let outcome = ending.as_ref().map(|ending| ending.outcome);
-    let Ending { exit_code, signal, duration_ms, .. } = ending.unwrap_or(Ending::new(crate::Outcome::Lost));
+    let Ending { exit_code, signal, duration_ms, order, .. } =
+        ending.unwrap_or(Ending::new(crate::Outcome::Lost));
     Happening::Result(Box::new(Ended {
         call,
         outcome,
@@ -33,6 +34,7 @@ fn ended(call: Called, conclusion: Conclusion) -> Happening {
         duration_ms,
         stdout,
         stderr,
+        order,
         error,
     }))
 }
@@ -57,11 +59,31 @@ impl Journal {
         self.seq("SELECT coalesce(max(seq), 0) FROM entries", [])
     }
 
-    /// What to read after, so as to pass over all that came before the first sandbox of this name.
-    pub fn seq_before_first(&self, name: &str) -> Result<u64> {
-        let query = "SELECT coalesce(min(+seq), 1) - 1 FROM entries
-                     WHERE sandbox IN (SELECT key FROM sandboxes WHERE name = ?)";
-        self.seq(query, [name])
+    /// What to read after, so as to pass over all that is older than this.
+    pub fn seq_before_time(&self, time_ms: u64) -> Result<u64> {
+        let query = "SELECT coalesce((SELECT min(+seq) - 1 FROM entries WHERE at_ms >= ?), (SELECT max(seq) FROM entries), 0)";
+        self.seq(query, [time_ms as i64])
+    }
+
+    /// What to read after, for the last `count` entries of the sandboxes of these names, oldest name first.
+    pub fn seq_before_last(&self, names: &[String], count: u32) -> Result<u64> {
+        let keys = "SELECT key FROM sandboxes WHERE name = ? ORDER BY key DESC";
+        let entries =
+            "SELECT seq FROM entries WHERE sandbox = ? AND +kind IN ('call', 'result', 'repair', 'milestone')
+            ORDER BY seq DESC";
+        self.read(|connection| {
+            let (mut keys, mut entries, mut left) =
+                (connection.prepare(keys)?, connection.prepare(entries)?, count);
+            for name in names.iter().rev() {
+                for key in keys.query_map([name], |row| row.get::<_, i64>(0))? {
+                    for seq in entries.query_map([key?], |row| row.get::<_, i64>(0))? {
+                        let Some(fewer) = left.checked_sub(1) else { return Ok(seq? as u64) };
+                        left = fewer;
+                    }
+                }
+            }
+            Ok(0)
+        })
     }
 
     fn seq(&self, query: &str, values: impl rusqlite::Params) -> Result<u64> {
@@ -77,8 +99,12 @@ impl Journal {
         // The plus keeps SQLite on the table's own order, so that a page costs no sort of the whole transcript.
         let query = "SELECT e.seq, e.at_ms, e.kind, asked.body, e.body, e.stdout, e.stderr
                      FROM entries e LEFT JOIN entries asked ON asked.seq = e.answers
-                     WHERE e.seq > ? AND e.seq <= ? AND e.at_ms >= ? AND e.kind IN ('call', 'result', 'repair', 'milestone')
+                     WHERE e.seq > ? AND e.seq <= ? AND +e.at_ms >= ? AND e.kind IN ('call', 'result', 'repair', 'milestone')
                      AND +e.sandbox IN (SELECT key FROM sandboxes WHERE name = ?) ORDER BY e.seq LIMIT ?";
+        let next =
+            "SELECT coalesce(min((SELECT min(seq) FROM entries WHERE sandbox = key AND seq > ?)) - 1, ?)
+            FROM sandboxes WHERE name = ?";
+        let after = self.seq(next, params![after as i64, last as i64, name])?;
         let until = last.min(after + STRETCH);
         let values = params![after as i64, until as i64, since_ms as i64, name, PAGE as i64];
         let events: Vec<Event> =
@@ -88,7 +114,7 @@ impl Journal {
     }
 
     /// Deletes the transcripts of sandboxes removed before `before_ms`, and older output of those that live.
-    /// Their calls stay, and what a key must give again, since an id is good until `rm`. Gives how many entries it touched.
+    /// Their calls stay, and what a user's key must give again, since an id is good until `rm`. Gives how many entries it touched.
     ///
     /// It takes a stretch at a time, since every process's calls wait for it meanwhile.
     pub fn prune(&self, before_ms: u64) -> Result<usize> {
@@ -96,12 +122,13 @@ impl Journal {
             "DELETE FROM entries WHERE seq > ?2 AND seq <= ?3
              AND +sandbox IN (SELECT key FROM sandboxes WHERE removed_ms <= ?1)",
             "UPDATE entries SET stdout = x'', stderr = x'' WHERE seq > ?2 AND seq <= ?3
-             AND at_ms <= ?1 AND length(stdout) + length(stderr) > 0
-             AND NOT (SELECT asked.body ->> 'keyed' FROM entries asked WHERE asked.seq = entries.answers)",
+             AND +at_ms <= ?1 AND length(stdout) + length(stderr) > 0
+             AND (SELECT NOT asked.body ->> 'keyed' OR asked.body ->> 'for_retries' NOT NULL
+                    FROM entries asked WHERE asked.seq = entries.answers)",
         ];
         let the_rest = [
-            "DELETE FROM open_calls WHERE ended AND NOT EXISTS (SELECT 1 FROM entries e WHERE at_ms > ?1
-             AND (e.sandbox, e.call, e.kind) = (open_calls.sandbox, open_calls.call, 'result'))",
+            "DELETE FROM open_calls WHERE ended AND NOT EXISTS (SELECT 1 FROM entries e WHERE +at_ms > ?1
+                AND (e.sandbox, e.call, e.kind) = (open_calls.sandbox, open_calls.call, 'result'))",
             "DELETE FROM sandboxes WHERE removed_ms <= ?1 AND NOT EXISTS (SELECT 1 FROM entries WHERE sandbox = key)",
         ];
         let (mut touched, mut until) = (0, self.last_seq()?);

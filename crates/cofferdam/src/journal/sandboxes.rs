@@ -1,5 +1,6 @@
 use rusqlite::{OptionalExtension, Row, params};
 
+use super::erasing::stored;
 use super::{Journal, Synced, from_json, to_json};
 use crate::error::Result;
 use crate::record::{Life, Record};
@@ -24,11 +25,31 @@ fn synced(record: &Record) -> Synced {
 impl Journal {
     /// Gives the record its key. False if a sandbox of that name exists.
     pub fn insert(&self, record: &mut Record) -> Result<bool> {
+        Ok(self.insert_after(record, || Ok(()))?.is_some())
+    }
+
+    /// As `insert`. No other process writes between `first` and the record's appearance.
+    pub fn insert_after<T>(
+        &self,
+        record: &mut Record,
+        first: impl FnOnce() -> Result<T>,
+    ) -> Result<Option<T>> {
         self.write(synced(record), |transaction| {
+            let made = first();
             let insert = "INSERT OR IGNORE INTO sandboxes (name, life, record) VALUES (?, 'live', ?)";
-            let inserted = transaction.execute(insert, params![record.name, to_json(record)?])? > 0;
+            let inserted =
+                made.is_err() || transaction.execute(insert, params![record.name, stored(record)?])? > 0;
             record.key = transaction.last_insert_rowid();
-            Ok(inserted)
+            Ok(inserted.then_some(made))
+        })?
+        .transpose()
+    }
+
+    /// Does `work` unless the journal has a sandbox with this id, or is about to.
+    pub fn unless_known<T>(&self, sandbox_id: &str, work: impl FnOnce() -> T) -> Result<Option<T>> {
+        let query = "SELECT 1 FROM sandboxes WHERE record ->> 'id' = ?";
+        self.write(Synced(false), |transaction| {
+            Ok((!transaction.prepare(query)?.exists([sandbox_id])?).then(work))
         })
     }
 
@@ -37,26 +58,28 @@ impl Journal {
         record.revision += 1;
         record.life = self.write(synced(record), |transaction| {
             let update = "UPDATE sandboxes SET record = ? WHERE key = ? AND life <> 'removed' RETURNING key, life, record";
-            let saved = transaction.query_row(update, params![to_json(record)?, record.key], self::record).optional()?;
+            let saved = transaction.query_row(update, params![stored(record)?, record.key], self::record).optional()?;
             Ok(saved.map_or(Life::Removed, |saved| saved.life))
         })?;
         Ok(())
     }
 
-    pub fn mark_removing(&self, record: &Record) -> Result<()> {
+    /// False if another caller has.
+    pub fn mark_removing(&self, record: &Record) -> Result<bool> {
         let update = "UPDATE sandboxes SET life = 'removing' WHERE key = ? AND life = 'live'";
-        self.write(synced(record), |transaction| transaction.execute(update, [record.key]).map(drop))
+        self.write(synced(record), |transaction| Ok(transaction.execute(update, [record.key])? > 0))
     }
 
     /// Keeps the row for the transcript, without the environment's values. False if it was removed already.
     pub fn mark_removed(&self, record: &Record) -> Result<bool> {
-        let mut record = record.clone();
-        record.spec.env.clear();
-        record.layout.env.clear();
+        let mut bare = record.clone();
+        bare.spec.env.clear();
+        bare.layout.env.clear();
         let update = "UPDATE sandboxes SET life = 'removed', removed_ms = ?, record = ? WHERE key = ? AND life <> 'removed'";
-        self.write(Synced(false), |transaction| {
-            Ok(transaction.execute(update, params![now_ms() as i64, to_json(&record)?, record.key])? > 0)
-        })
+        let marked = self.write(Synced(false), |transaction| {
+            Ok(transaction.execute(update, params![now_ms() as i64, to_json(&bare)?, record.key])? > 0)
+        })?;
+        self.erase_secrets_of(record).map(|()| marked)
     }
 
     pub fn load(&self, key: i64) -> Result<Option<Record>> {

@@ -39,6 +39,41 @@ fn a_journal_of_the_first_release_gains_the_index_that_finds_a_shell() {
 }
 
 #[test]
+fn reading_the_end_of_a_transcript_costs_the_same_however_long_it_is() {
+    let pages = |entries: i64| {
+        let folder = TempDir::new().unwrap();
+        let journal = open(&folder);
+        let [busy, quiet] = ["busy", "quiet"].map(|name| add_sandbox(&journal, name));
+        let fill = "WITH RECURSIVE rows (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM rows WHERE n < ?3)
+            INSERT INTO entries (sandbox, at_ms, kind, body) SELECT iif(n IN (1, ?3), ?2, ?1), n, 'milestone', '\"up\"' FROM rows";
+        journal.read(|connection| connection.execute(fill, [busy.key, quiet.key, entries])).unwrap();
+        let pages_read = || journal.read(|connection| Ok(pages_fetched(connection))).unwrap();
+        let before = pages_read();
+        let last = journal.last_seq().unwrap();
+        assert_eq!(journal.seq_before_time(last - 2).unwrap(), last - 3);
+        assert_eq!(journal.seq_before_last(&["busy".into()], 2).unwrap(), last - 3);
+        assert_eq!(journal.events("quiet", 1, last, 0).unwrap().0.len(), 1);
+        pages_read() - before
+    };
+    assert!(pages(50_000) <= 2 * pages(1_000));
+}
+
+fn pages_fetched(connection: &Connection) -> i32 {
+    let (mut hits, mut most) = (0, 0);
+    // SAFETY: the connection is open, and both numbers outlive the call.
+    unsafe {
+        rusqlite::ffi::sqlite3_db_status(
+            connection.handle(),
+            rusqlite::ffi::SQLITE_DBSTATUS_CACHE_HIT,
+            &mut hits,
+            &mut most,
+            0,
+        )
+    };
+    hits
+}
+
+#[test]
 fn a_write_that_fails_leaves_nothing_and_frees_the_lock() {
     let folder = TempDir::new().unwrap();
     let journal = open(&folder);

@@ -2,7 +2,7 @@
 //! engine or in a cluster, and one from a pool can take any name.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use serde_json::Value;
@@ -16,9 +16,7 @@ use super::tenants::Tenant;
 use crate::error::{Code, Error, Result};
 use crate::home::random_id;
 use crate::lock::locked;
-use crate::record::Record;
 use crate::spec::{Options, check_name};
-use crate::supervisor::Patience;
 use crate::text::suggest;
 use crate::tools::Session;
 use crate::{Home, Repair, Sandbox, Spec, Status};
@@ -51,6 +49,8 @@ pub struct Held {
     pub last_used: Mutex<Option<Instant>>,
     /// It was made unasked in place of one that is gone, and no result has said so yet.
     pub replaces_another: AtomicBool,
+    /// Rounds of housekeeping since its lease was renewed. A server that was frozen or down has counted none.
+    pub unrenewed: AtomicU32,
 }
 
 /// Keeps a sandbox from being idle.
@@ -136,8 +136,14 @@ impl Fleet {
         let (session, last_used) = (Session::new(sandbox).into(), Some(Instant::now()).into());
         let mut all = locked(&self.held);
         let activity = all.get(&claim.place).map(|held| held.activity.clone()).unwrap_or_default();
-        let held =
-            Arc::new(Held { claim, session, activity, last_used, replaces_another: AtomicBool::new(false) });
+        let held = Arc::new(Held {
+            claim,
+            session,
+            activity,
+            last_used,
+            replaces_another: false.into(),
+            unrenewed: 0.into(),
+        });
         all.insert(held.claim.place.clone(), held.clone());
         held
     }
@@ -226,19 +232,20 @@ impl Fleet {
     }
 
     async fn hand_over(&self, sandbox: &Sandbox, spec: Options) -> Result<()> {
-        let amending = self.amend(sandbox, |record| {
+        let amending = self.home.amend(sandbox.key(), |record| {
             let own = &mut record.spec;
             (own.label, own.idle, own.ttl, own.repair) = (spec.label, spec.idle, spec.ttl, spec.repair);
+            own.start_timeout = spec.start_timeout;
             record.created_ms = crate::units::now_ms();
         });
-        amending.await
+        amending.await.map(drop)
     }
 
-    pub async fn amend(&self, sandbox: &Sandbox, change: impl FnOnce(&mut Record)) -> Result<()> {
-        let _lock = self.home.lock(&sandbox.record(), &mut Patience::new(self.home.patience)).await?;
-        let mut record = self.home.load_live(sandbox.key())?;
-        change(&mut record);
-        self.home.journal.save(&mut record)
+    /// Gives the sandbox a lease of this length from now on, or none.
+    pub async fn set_lease(&self, held: &Held, lease_ms: Option<u64>) -> Result<()> {
+        held.unrenewed.store(0, Ordering::Relaxed);
+        let amending = self.home.amend(held.session.sandbox.key(), |record| record.lease_ms = lease_ms);
+        amending.await.map(drop).map_err(|error| held.claim.rename_in(error))
     }
 
     pub async fn remove(&self, held: &Held) -> Result<()> {

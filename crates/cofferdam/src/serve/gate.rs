@@ -177,6 +177,10 @@ impl Asked {
     /// An empty body is an empty object.
     pub async fn json(&mut self) -> Result<Value, Refusal> {
         let bytes = self.bytes().await?;
-        Ok(if bytes.trim_ascii().is_empty() { json!({}) } else { tools::parse(&bytes)? })
+        Ok(if bytes.trim_ascii().is_empty() {
+            json!({})
+        } else {
+            crate::offload::if_large(bytes.len(), || tools::parse(&bytes))?
+        })
     }
 }

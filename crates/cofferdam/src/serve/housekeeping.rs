@@ -1,7 +1,8 @@
-//! What a server does between requests: time to live, idleness, finished jobs, old transcripts.
+//! What a server does between requests: time to live, leases, idleness, finished jobs, old transcripts.
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde_json::json;
@@ -12,10 +13,11 @@ use super::store::Claim;
 use super::{Service, pool};
 use crate::error::Result;
 use crate::lock::locked;
-use crate::record::Life;
+use crate::record::{Life, Record};
 use crate::{RepairPolicy, State};
 
 const ROUND: Duration = Duration::from_secs(1);
+const CHECKPOINT_EVERY: Duration = Duration::from_millis(200);
 const GC_EVERY: Duration = Duration::from_secs(3_600);
 
 pub async fn run(service: Arc<Service>) {
@@ -26,7 +28,9 @@ pub async fn run(service: Arc<Service>) {
     }
     service
         .draining
-        .run_until_cancelled(async { tokio::join!(rounds(&service), collect_garbage(&service)) })
+        .run_until_cancelled(async {
+            tokio::join!(rounds(&service), collect_garbage(&service), checkpoint(&service))
+        })
         .await;
     chores.join_all().await;
 }
@@ -75,6 +79,11 @@ async fn tend(service: &Service, claim: &Claim) -> Result<()> {
         record.has_expired().then(|| note("expired"));
         return Ok(());
     }
+    if let Some(lease_ms) = record.lease_ms
+        && ROUND * held.unrenewed.fetch_add(1, Ordering::Relaxed) >= Duration::from_millis(lease_ms)
+    {
+        return fleet.remove(&held).await.map(|()| note("lease_ended"));
+    }
     let sandbox = held.session.sandbox.clone().with_repair(RepairPolicy::None);
     // A call under way records its own result.
     let Ok(alone) = held.activity.try_write() else { return Ok(()) };
@@ -95,14 +104,30 @@ async fn tend(service: &Service, claim: &Claim) -> Result<()> {
             *locked(&held.last_used) = Some(Instant::now());
             return Ok(());
         }
-        fleet
-            .amend(&sandbox, |record| record.stopped_because = Some("the sandbox had been idle".into()))
-            .await?;
+        let mark = |record: &mut Record| {
+            (record.stopped_because, record.was_idle) = (Some("the sandbox had been idle".into()), true)
+        };
+        fleet.home.amend(sandbox.key(), mark).await?;
         sandbox.stop().await?;
         note("idle");
     }
     *locked(&held.last_used) = None;
     Ok(())
+}
+
+async fn checkpoint(service: &Service) {
+    let mut checkpoint = match service.fleet.home.journal.clone().take_over_checkpoints() {
+        Ok(checkpoint) => checkpoint,
+        Err(error) => return report(service, None, Err(error)),
+    };
+    loop {
+        tokio::time::sleep(CHECKPOINT_EVERY).await;
+        let Ok((done, back)) = tokio::task::spawn_blocking(move || (checkpoint(), checkpoint)).await else {
+            return;
+        };
+        checkpoint = back;
+        report(service, None, done);
+    }
 }
 
 async fn collect_garbage(service: &Service) {

@@ -57,10 +57,13 @@ pub struct Service {
 impl Service {
     /// Also gives a first token, if there was none.
     pub fn open(home: Home, policy: Policy, listener: &Listener) -> Result<(Arc<Self>, Option<String>)> {
-        let only_server = Lock::try_take(&home.path.join("serve.lock"))?.ok_or_else(|| {
-            Error::new(Code::JournalUnavailable, format!("another server uses {}", home.path.display()))
-                .with_hint("Stop it, or point COFFERDAM_HOME at another folder.")
-        })?;
+        crate::offload::IS_SERVER.store(true, std::sync::atomic::Ordering::Relaxed);
+        let only_server = Lock::try_take(&home.path.join("serve.lock"))
+            .map_err(|error| Error::state("lock the state folder", error))?
+            .ok_or_else(|| {
+                Error::new(Code::JournalUnavailable, format!("another server uses {}", home.path.display()))
+                    .with_hint("Stop it, or point COFFERDAM_HOME at another folder.")
+            })?;
         let (store, log, draining) =
             (Arc::new(Store::open(&home)?), Log::to_stderr(), CancellationToken::new());
         let notices = log.clone();

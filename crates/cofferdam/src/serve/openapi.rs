@@ -96,13 +96,17 @@ fn parameters(route: &Route) -> Vec<Value> {
         let required = query["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
         parameters.push(json!({"name": name, "in": "query", "required": required, "schema": schema}));
     }
-    let header = match (route.takes, route.gives) {
-        (Content::Tool | Content::Other(_), _) => {
-            Some(("Idempotency-Key", "The call's id. A repeat gives the first result."))
-        }
-        (_, Content::Other(EVENTS)) => Some(("Last-Event-ID", "Go on after this event.")),
-        _ => None,
+    let headers: &[_] = match (route.takes, route.gives) {
+        (Content::Tool | Content::Other(_), _) => &[
+            ("Idempotency-Key", "The call's id. A repeat gives the first result."),
+            (
+                "Idempotency-Scope",
+                "`retry` for a key that is only repeated at once, so that its output need not be kept.",
+            ),
+        ],
+        (_, Content::Other(EVENTS)) => &[("Last-Event-ID", "Go on after this event.")],
+        _ => &[],
     };
-    let header = header.map(|(name, meaning)| json!({"name": name, "in": "header", "description": meaning, "schema": {"type": "string"}}));
-    parameters.into_iter().chain(header).collect()
+    let header = |(name, meaning): &(&str, &str)| json!({"name": name, "in": "header", "description": meaning, "schema": {"type": "string"}});
+    parameters.into_iter().chain(headers.iter().map(header)).collect()
 }

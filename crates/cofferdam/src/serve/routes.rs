@@ -76,6 +76,10 @@ routes! {
         Nothing => json::<sandboxes::Removed>(), sandboxes::remove;
     "POST" "/v1/sandboxes/{name}/stop" "stop" "End its processes and keep its files. The next call wakes it",
         Nothing => json::<Status>(), sandboxes::stop;
+    "DELETE" "/v1/sandboxes/{name}/lease" "keep" "Let a leased sandbox stay until it is removed",
+        Nothing => json::<Status>(), sandboxes::keep;
+    "POST" "/v1/leases" "renew" "Renew the leases of these sandboxes. The answer names those that exist",
+        json::<sandboxes::Leases>() => json::<sandboxes::Leases>(), sandboxes::renew;
     "POST" "/v1/sandboxes/{name}/tools/{tool}" "tool" "Call a tool",
         Tool => Tool, calls::tool;
     "GET" "/v1/sandboxes/{name}/jobs/{id}/output" "job_output" "Follow a job's output" ? calls::Following,

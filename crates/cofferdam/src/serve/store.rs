@@ -11,6 +11,7 @@ use serde::Serialize;
 use crate::Home;
 use crate::error::{Code, Error, Result};
 use crate::lock::locked;
+use crate::offload;
 use crate::spec::Options;
 use crate::units::{now_ms, timestamp};
 
@@ -97,12 +98,19 @@ impl Store {
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        work(&mut locked(&self.connection))
-            .map_err(|error| Error::state(format_args!("use {}", self.path.display()), error))
+        work(
+            &mut self
+                .connection
+                .try_lock()
+                .unwrap_or_else(|_| offload::blocking(|| locked(&self.connection))),
+        )
+        .map_err(|error| Error::state(format_args!("use {}", self.path.display()), error))
     }
 
     fn change(&self, statement: &str, values: impl Params) -> Result<bool> {
-        self.with(|connection| Ok(connection.prepare_cached(statement)?.execute(values)? > 0))
+        offload::blocking(|| {
+            self.with(|connection| Ok(connection.prepare_cached(statement)?.execute(values)? > 0))
+        })
     }
 
     fn select<T>(
@@ -187,7 +195,7 @@ impl Store {
             let allowed = allow(Usage { sandboxes, memory, cpus: cpus + own.cpus });
             if allowed.is_ok() {
                 let values = params![claim.place, claim.tenant, claim.name, own.memory as i64, own.cpus];
-                connection.execute("INSERT OR REPLACE INTO sandboxes VALUES (?, ?, ?, 1, ?, ?)", values)?;
+                offload::blocking(|| connection.execute("INSERT OR REPLACE INTO sandboxes VALUES (?, ?, ?, 1, ?, ?)", values))?;
             }
             Ok(allowed)
         })?

@@ -1,23 +1,23 @@
 //! Environment variables, from `-e` and from files. Errors never quote a value, which may be a secret.
 
+use std::env::VarError;
 use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::text::read_settings_file;
 
-pub fn check_variable_name(name: &str) -> Result<()> {
-    if name.is_empty() || name.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control()) {
-        let shown = name.split_inclusive(|c: char| c == '=' || c.is_whitespace()).next().unwrap_or_default();
-        return Err(Error::invalid(format!("{shown:?} cannot be a variable's name"), "Write NAME=VALUE."));
-    }
-    Ok(())
-}
-
 /// `NAME=VALUE`, or `NAME` for the host's value, if it has one.
 pub fn variable(text: &str) -> Result<Option<(String, String)>> {
     let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
-    check_variable_name(name)?;
-    Ok(value.map(String::from).or_else(|| std::env::var(name).ok()).map(|value| (name.into(), value)))
+    crate::limits::variable_name(name)?;
+    match value.map_or_else(|| std::env::var(name), |value| Ok(value.into())) {
+        Ok(value) => Ok(Some((name.into(), value))),
+        Err(VarError::NotPresent) => Ok(None),
+        Err(VarError::NotUnicode(_)) => Err(Error::invalid(
+            format!("the value of ${name} is not UTF-8"),
+            "Pass it in a file, or encode it, in base64 for instance.",
+        )),
+    }
 }
 
 pub fn read(path: &Path) -> Result<Vec<(String, String)>> {

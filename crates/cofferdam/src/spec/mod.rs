@@ -14,7 +14,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::env_file::check_variable_name;
 pub(crate) use self::mount::{Mount, Source};
 pub(crate) use self::options::{CAPABILITIES, check_destination};
 pub(crate) use self::port::Port;
@@ -24,9 +23,15 @@ pub(crate) use self::{
     options::{Kind, OPTIONS, label},
 };
 use crate::error::{Code, Error, Result};
-use crate::text::{choose, suggest};
+use crate::limits;
+use crate::text::{choose, host_path, suggest};
 
 const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+/// Of set-up, services and the readiness check together.
+const MAX_SCRIPT: usize = 512 << 10;
+const MAX_LABELS: usize = 64 << 10;
+/// Of an option that may be repeated.
+const MAX_VALUES: usize = 1_000;
 const DEFAULT_PROCESS_LIMIT: u64 = 2_048;
 
 pub(crate) const DEFAULT_SHM_SIZE: u64 = 64 << 20;
@@ -99,6 +104,9 @@ pub(crate) struct Options {
     /// Whether `network` is the user's word, and not the default.
     #[serde(skip)]
     pub names_network: bool,
+    /// Likewise.
+    #[serde(skip)]
+    pub names_pull: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -181,7 +189,7 @@ impl Spec {
 
     /// The options in a TOML file. Relative paths in it start at the file's folder.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        file::read(path.as_ref())
+        file::read(&host_path(path.as_ref()))
     }
 
     /// Sets an option. One that may be repeated gains a value; a switch takes `true` or `false`.
@@ -201,6 +209,7 @@ impl Spec {
 impl Options {
     /// Refuses what no backend could make.
     pub fn check(&self) -> Result<()> {
+        self.check_limits()?;
         self.image.as_deref().map(options::image_name).transpose()?;
         self.container.as_deref().map(|name| options::engine_name("container", name)).transpose()?;
         if self.image.is_some() && self.container.is_some() {
@@ -228,6 +237,31 @@ impl Options {
             }
             None => Ok(()),
         }
+    }
+
+    fn check_limits(&self) -> Result<()> {
+        limits::environment(&self.env)?;
+        let counts = [
+            ("labels", self.label.len()),
+            ("mounts", self.volume.len()),
+            ("ports", self.publish.len()),
+            ("services", self.service.len()),
+            ("capabilities", self.cap_add.len() + self.cap_drop.len()),
+            ("node selectors", self.node_selector.len()),
+            ("pull secrets", self.pull_secret.len()),
+        ];
+        counts.into_iter().try_for_each(|(what, count)| limits::count(what, count, MAX_VALUES))?;
+        limits::bytes(
+            "the text of the labels",
+            self.label.iter().map(|(key, value)| key.len() + value.len()).sum(),
+            MAX_LABELS,
+        )?;
+        let scripts = self.setup.iter().chain(&self.service).chain(&self.ready);
+        limits::bytes(
+            "the text of set-up, services and the readiness check",
+            scripts.map(String::len).sum(),
+            MAX_SCRIPT,
+        )
     }
 
     fn check_place(&self) -> Result<()> {
@@ -323,6 +357,7 @@ impl Options {
         self.pids_limit.unwrap_or(DEFAULT_PROCESS_LIMIT)
     }
 
+    /// With no interpreter, the guest puts bash in the place of `sh` where it can.
     pub fn script_argv(&self, script: &str) -> Vec<String> {
         let interpreter = self.interpreter.clone().unwrap_or_else(|| vec!["sh".into(), "-c".into()]);
         interpreter.into_iter().chain([script.into()]).collect()
@@ -332,6 +367,17 @@ impl Options {
     pub fn runs_as_caller(&self) -> bool {
         let writes_to_host = |mount: &Mount| !mount.read_only && matches!(mount.source, Source::Path(_));
         self.user.as_ref().map_or_else(|| self.volume.iter().any(writes_to_host), |user| user == "host")
+    }
+
+    /// Who owns the writable mount of the workspace, or else the first writable one, unless that is root.
+    pub fn mount_owner(&self, workspace: &str) -> Option<(u32, u32)> {
+        use std::os::unix::fs::MetadataExt;
+        let mounts = self.mount_over(workspace).into_iter().chain(&self.volume);
+        let mut sources = mounts.filter_map(|mount| match &mount.source {
+            Source::Path(path) if !mount.read_only => std::fs::metadata(path).ok(),
+            _ => None,
+        });
+        sources.next().map(|found| (found.uid(), found.gid())).filter(|(uid, _)| *uid != 0)
     }
 
     /// The user's mount that holds `path`, if any.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::options::engine_name;
 use super::sandbox_path;
 use crate::error::{Error, Result};
-use crate::text::{choose, nearest};
+use crate::text::{choose, host_path, nearest};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
@@ -41,10 +41,9 @@ impl Mount {
         let read_only =
             choose("a mount mode", mode, &[("ro", true), ("rw", false)]).map_err(|error| error.at(text))?;
         let target = sandbox_path(target).map_err(|error| error.at(text))?;
-        let source = match (source.strip_prefix("~/"), dirs::home_dir()) {
-            (Some(rest), Some(home)) => Source::path(&home.join(rest))?,
-            _ if source.contains('/') || source.starts_with('.') => Source::path(&base.join(source))?,
-            _ => Source::Volume(engine_name("volume", source)?),
+        let source = match source.contains('/') || source.starts_with(['.', '~']) {
+            true => Source::path(&base.join(host_path(source.as_ref())))?,
+            false => Source::Volume(engine_name("volume", source)?),
         };
         Ok(Self { source, target, read_only })
     }

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Mount, Network, Options, Port, Pull, env_file, sandbox_path};
+use super::{MAX_LABELS, MAX_SCRIPT, Mount, Network, Options, Port, Pull, env_file, sandbox_path};
 use crate::error::{Error, Result};
-use crate::text::{choose, suggest};
-use crate::units;
+use crate::text::{choose, host_path, suggest};
+use crate::{limits, units};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -30,6 +30,13 @@ impl SandboxOption {
         if value.contains('\0') {
             return Err(Error::invalid("the value holds a NUL byte", "Take it out."));
         }
+        let most = match self.name {
+            "setup" | "service" | "ready" => MAX_SCRIPT,
+            "env" => 2 * limits::ARGUMENT,
+            "label" => MAX_LABELS,
+            _ => limits::PATH,
+        };
+        limits::text("the value", value, most)?;
         (self.set)(options, value, base)
     }
 }
@@ -62,7 +69,7 @@ pub const OPTIONS: &[SandboxOption] = options! {
     "ssh", One("DEST"), "Use an SSH host, which is its own boundary: [USER@]HOST or ssh://[USER@]HOST[:PORT]",
         |spec, value| spec.ssh = Some(check_destination(value.trim())?.into());
     "ssh-config", One("FILE"), "The SSH config for --ssh or an ssh:// engine [default: ~/.ssh/config]",
-        |spec, value, base| spec.ssh_config = Some(existing_file(&base.join(value))?);
+        |spec, value, base| spec.ssh_config = Some(existing_file(&base.join(host_path(value.as_ref())))?);
     "kubernetes", Switch, "Make a pod of --image; with no image, open the cluster's sandbox of this name",
         |spec, value| spec.kubernetes = switch(value)?;
     "context", One("NAME"), "The kubeconfig's context [default: the current one]",
@@ -84,10 +91,10 @@ pub const OPTIONS: &[SandboxOption] = options! {
     "volume" 'v', Many("SRC:DST[:ro]"), "Mount a host path, a named volume, or in a pod a claim",
         |spec, value, base| spec.volume.push(Mount::parse(value, base)?);
     "env-file", Many("FILE"), "Read environment variables from a file",
-        |spec, value, base| spec.env.extend(env_file::read(&base.join(value))?);
+        |spec, value, base| spec.env.extend(env_file::read(&base.join(host_path(value.as_ref())))?);
     "env" 'e', Many("NAME[=VALUE]"), "Set an environment variable, or pass on the host's",
         |spec, value| spec.env.extend(env_file::variable(value)?);
-    "user" 'u', One("USER[:GROUP]"), "Who commands run as; `host` is you [default: the image's, or host with a writable mount]",
+    "user" 'u', One("USER[:GROUP]"), "Who commands run as; `host` is you [default: the image's, or a writable mount's owner]",
         |spec, value| spec.user = Some(not_empty(value.trim())?);
     "memory" 'm', One("SIZE"), "Memory limit, with no swap",
         |spec, value| spec.memory = Some(memory(value)?);
@@ -108,7 +115,7 @@ pub const OPTIONS: &[SandboxOption] = options! {
     "platform", One("OS/ARCH"), "The image's platform, such as linux/arm64",
         |spec, value| spec.platform = Some(platform(value)?);
     "pull", One("WHEN"), "Pull the image: missing, always or never [default: missing]",
-        |spec, value| spec.pull = choose("a pull policy", value, PULL_POLICIES)?;
+        |spec, value| (spec.pull, spec.names_pull) = (choose("a pull policy", value, PULL_POLICIES)?, true);
     "label" 'l', Many("KEY[=VALUE]"), "Label the sandbox, for ls and rm",
         |spec, value| spec.label.extend([label(value)?]);
     "publish" 'p', Many("[[IP:]HOST:]PORT"), "Publish a port, on loopback unless an address is given",
@@ -119,7 +126,7 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.setup_network = switch(value)?;
     "allow-setuid", Switch, "Let sudo and su work",
         |spec, value| spec.allow_setuid = switch(value)?;
-    "interpreter", One("COMMAND"), "What runs scripts [default: sh -c]",
+    "interpreter", One("COMMAND"), "What runs scripts [default: bash -c, or sh -c where there is no bash]",
         |spec, value| spec.interpreter = Some(words(value)?);
     "setup", One("SCRIPT"), "Run this as root, once on each fresh root file system",
         |spec, value| spec.setup = Some(value.into());

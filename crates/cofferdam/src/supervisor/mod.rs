@@ -13,12 +13,13 @@ mod prepare;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cofferdam_guest::protocol::exit;
 use tokio::time::{Instant, timeout};
 
 use self::decide::{History, Situation, Step, Symptom, decide};
 use self::dial::{Dialed, Dialer};
 pub use self::patience::Patience;
-use crate::backend::{Backend, Found};
+use crate::backend::{Backend, Found, Stop};
 use crate::error::{Code, Error, Result};
 use crate::home::Home;
 use crate::link::Link;
@@ -199,6 +200,7 @@ impl<'a> Supervisor<'a> {
             // `rm` may have come while this caller was making something.
             if self.lock.is_some() {
                 let _ = self.patience.within("remove the sandbox", self.backend.destroy()).await;
+                let _ = crate::home::remove_tree(self.home.folder(&self.record.id)).await;
             }
             return Err(Error::new(Code::SandboxNotFound, format!("{name} was removed")));
         }
@@ -229,7 +231,12 @@ impl<'a> Supervisor<'a> {
         let (record, is_up) = (&self.record, self.intent == Intent::Up || !self.record.made);
         Ok(Situation {
             symptom,
-            found,
+            found: found.map(|found| match found {
+                Found::Stopped(stop) if record.was_idle => {
+                    Found::Stopped(Stop { exit_code: Some(exit::IDLE), ..stop })
+                }
+                found => found,
+            }),
             policy: match self.intent {
                 Intent::Resume(_)
                     if record.stopped_because.is_some() && record.boot.is_some() && record.set_up =>
@@ -300,7 +307,7 @@ impl<'a> Supervisor<'a> {
         }
         let done = self.carry_out(step).await;
         if done.is_ok() && step.loses_state() {
-            self.record.stopped_because = None;
+            (self.record.stopped_because, self.record.was_idle) = (None, false);
             repair = self.record.pending_repair.take();
         }
         self.save()?;

@@ -32,6 +32,15 @@ impl Supervisor<'_> {
             call::collect(&self.visit(link), self.patience.left()).await;
             self.home.journal.write_off(self.record.key, Some(link.hello.boot))?;
         }
+        // A guest of the first release cannot be asked.
+        if self.record.layout.network == "none"
+            && !self.record.needs_setup_network()
+            && link.hello.edition.is_some()
+        {
+            self.patience
+                .within("show that the sandbox has no network", self.backend.prove_isolation())
+                .await?;
+        }
         if !self.record.set_up && !self.set_up(link).await? {
             return Ok(false);
         }

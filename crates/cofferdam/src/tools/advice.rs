@@ -36,7 +36,8 @@ pub fn reworded(error: &Error, rewordings: &[(&str, &str)]) -> String {
 }
 
 pub fn explain(error: &Error) -> String {
-    let mut text = format!("{}Error {error}.\n", prose::repairs(error.repairs()));
+    let replayed = if error.replayed() { prose::REPLAYED } else { "" };
+    let mut text = format!("{replayed}{}Error {error}.\n", prose::repairs(error.repairs()));
     let hint = hint(error);
     // Whoever sent no token is outside already.
     let is_for_caller = quotes_a_file(error) || error.code() == Code::Unauthorized;
@@ -44,7 +45,17 @@ pub fn explain(error: &Error) -> String {
         text += "For the user, outside the sandbox: ";
     }
     text += &hint;
-    if let (Ran::Maybe, Some(id), false) = (error.ran(), error.id(), error.code() == Code::SandboxNotFound) {
+    let is_of_a_file = matches!(
+        error.code(),
+        Code::PermissionDenied | Code::NotFound | Code::IsDirectory | Code::NoSpace | Code::AlreadyExists
+    );
+    if error.code() == Code::ProgramNotFound {
+        text += &format!("\n{}", prose::START_UP_FILES);
+    } else if error.ran() == Ran::Maybe && is_of_a_file {
+        text += "\nA part of it was done. Look before you go on.";
+    } else if let (Ran::Maybe, Some(id), false) =
+        (error.ran(), error.id(), error.code() == Code::SandboxNotFound)
+    {
         let wait = serde_json::json!({"action": "wait", "id": id});
         text += &format!(
             "\nIt may have taken effect. If it was a command, do not run it again: job {wait} gives its result."

@@ -65,7 +65,7 @@ impl<'a> Scope<'a> {
             session,
             call,
             sandbox,
-            notes: Notes { labels: label, message },
+            notes: Notes { labels: label, message, key_is_for_retries: call.key_is_for_retries },
             raw,
             large_result: OnceLock::new(),
         })
@@ -145,10 +145,12 @@ pub fn seconds(number: f64) -> Duration {
 pub fn bytes(text: Option<String>, base64: Option<String>) -> Result<Option<Vec<u8>>> {
     match (text, base64) {
         (text, None) => Ok(text.map(String::into_bytes)),
-        (None, Some(base64)) => STANDARD.decode(base64).map(Some).map_err(|error| {
-            Error::invalid("base64 is not valid", "Use the standard alphabet, with padding.")
-                .with_cause(error)
-        }),
+        (None, Some(base64)) => {
+            crate::offload::if_large(base64.len(), || STANDARD.decode(base64)).map(Some).map_err(|error| {
+                Error::invalid("base64 is not valid", "Use the standard alphabet, with padding.")
+                    .with_cause(error)
+            })
+        }
         (Some(_), Some(_)) => Err(Error::invalid("the bytes are given as text and in base64", "Give one.")),
     }
 }

@@ -84,6 +84,7 @@ pub struct Tool {
     pub title: &'static str,
     pub set: Set,
     pub effect: Effect,
+    #[cfg_attr(not(feature = "serve"), allow(dead_code))]
     pub result: fn(&mut SchemaGenerator) -> Schema,
     arguments: fn(&mut SchemaGenerator) -> Schema,
     /// With the notes that `lenient` goes by.
@@ -120,8 +121,12 @@ impl Tool {
         set: Set,
         effect: Effect,
     ) -> Self {
-        let handler: Handler =
-            |scope, arguments| Box::pin(async move { Ok(json!(typed::<A>(arguments)?.run(scope).await?)) });
+        let handler: Handler = |scope, arguments| {
+            Box::pin(async move {
+                let told = typed::<A>(arguments)?.run(scope).await?;
+                Ok(crate::offload::if_large(told.text.len(), move || json!(told)))
+            })
+        };
         let (arguments, result) = (A::json_schema, Told::<A::Result>::json_schema);
         Self { name, title, set, effect, arguments, result, annotated: OnceLock::new(), handler }
     }
@@ -138,6 +143,7 @@ impl Tool {
         schema::published(self.annotated(), audience)
     }
 
+    #[cfg(feature = "serve")]
     pub fn output_schema(&self) -> Map<String, Value> {
         schema::of_result(self.result)
     }

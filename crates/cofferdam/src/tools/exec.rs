@@ -5,17 +5,18 @@ use base64::engine::general_purpose::STANDARD;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Told;
 use super::arguments::{DEFAULT_WAIT, Scope, bytes, seconds};
 use super::catalog::Arguments;
 use super::prose::{self, Reader};
+use super::{Audience, Told};
 use crate::builder::apply;
 use crate::command::DEFAULT_TERMINAL;
 use crate::error::{Error, Result};
-use crate::{Command, Receipt, units};
+use crate::{Command, Receipt, Sandbox, units};
 
-/// Run a command in the sandbox, and get its exit code and output. Each call starts afresh in the workspace, unless
-/// in_shell is given. One that outlasts wait goes on as a job; use the job tool then, and do not run it again.
+/// Run a command in the sandbox, and get its exit code and output. Scripts run in bash, or in sh where there is no
+/// bash. Each call starts afresh in the workspace, unless in_shell is given. One that outlasts wait goes on as a job;
+/// use the job tool then, and do not run it again.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Exec {
@@ -57,9 +58,12 @@ pub struct Exec {
     /// The terminal's height.
     #[schemars(extend("x-program" = true))]
     rows: Option<u16>,
-    /// The name of a lasting shell, such as main, that keeps its directory and variables between calls.
+    /// The name of a lasting shell, such as main, that reads ~/.bashrc and keeps its directory and variables between calls.
     in_shell: Option<String>,
+    /// Whether stderr goes into stdout, in the order of writing. Over MCP it does by default.
+    merge: Option<bool>,
     /// A new key of your choice. Repeating the call with it gives the first result, and runs nothing.
+    #[schemars(extend("x-unlisted" = true))]
     id: Option<String>,
     /// Bytes of each stream to return, from its head and tail. Default 32768.
     #[schemars(extend("x-kind" = "bytes"))]
@@ -94,6 +98,7 @@ impl Arguments for Exec {
         (command.cwd, command.mkdir, command.env) = (self.cwd, self.mkdir, self.env);
         (command.user, command.id) = (scope.user(self.user)?, scope.key(self.id)?);
         (command.shell, command.detach) = (self.in_shell, self.detach);
+        command.merge = self.merge.unwrap_or(scope.call.rights.audience == Audience::Model);
         command.wait = self.wait.map(seconds).or((!self.detach).then_some(DEFAULT_WAIT));
         command.max_output = scope.max_output(self.max_output)?;
         // A model types on after its input. A program's input ends, as it does in the library.
@@ -113,14 +118,35 @@ impl Arguments for Exec {
 }
 
 pub async fn run(scope: &Scope<'_>, mut command: Command, has_job_tool: bool) -> Result<Told<Commanded>> {
-    let reader = Reader { on_terminal: command.terminal.is_some(), has_job_tool, has_output: false };
+    let reader = Reader {
+        on_terminal: command.terminal.is_some(),
+        has_job_tool,
+        in_shell: command.shell.is_some(),
+        has_output: false,
+    };
     command.notes = scope.notes.clone();
+    if scope.call.rights.audience == Audience::Model {
+        command.name = Some(short_name(&scope.sandbox)?);
+    }
     Ok(tell(scope, scope.sandbox.exec_with(command, scope.call.streams()).await?, reader))
 }
 
+/// A model has to read a job's id and type it again.
+fn short_name(sandbox: &Sandbox) -> Result<String> {
+    const LETTERS: &[u8] = b"23456789abcdefghjkmnpqrstuvwxyz";
+    let mut name = String::from("j");
+    while name.len() < 7 || sandbox.home().journal.call(sandbox.key(), &name)?.is_some() {
+        name.extend(fastrand::choice(LETTERS).map(|letter| char::from(*letter)));
+    }
+    Ok(name)
+}
+
 pub fn tell(scope: &Scope, receipt: Receipt, reader: Reader) -> Told<Commanded> {
-    let (text, repairs) = (prose::receipt(&receipt, reader), receipt.repairs.clone());
-    let [stdout_base64, stderr_base64] = [&receipt.stdout.data, &receipt.stderr.data]
-        .map(|data| (scope.raw && str::from_utf8(data).is_err()).then(|| STANDARD.encode(data)));
-    Told::new(Commanded { receipt, stdout_base64, stderr_base64 }, &repairs, text)
+    crate::offload::if_large(receipt.stdout.data.len() + receipt.stderr.data.len(), || {
+        let (text, repairs, replayed) =
+            (prose::receipt(&receipt, reader), receipt.repairs.clone(), receipt.replayed);
+        let [stdout_base64, stderr_base64] = [&receipt.stdout.data, &receipt.stderr.data]
+            .map(|data| (scope.raw && str::from_utf8(data).is_err()).then(|| STANDARD.encode(data)));
+        Told::new(Commanded { receipt, stdout_base64, stderr_base64 }, &repairs, text).replaying(replayed)
+    })
 }

@@ -22,6 +22,7 @@ pub struct WriteFile {
     /// Write as this user.
     user: Option<String>,
     /// A key that makes a repeat of the call harmless.
+    #[schemars(extend("x-unlisted" = true))]
     id: Option<String>,
 }
 
@@ -43,9 +44,9 @@ pub async fn write(files: &Files, path: &str, content: &str) -> Result<Told<Done
 /// Change part of a file: give old and new, or diff. All of the edit applies, or none of it.
 #[derive(Deserialize, JsonSchema)]
 pub struct EditFile {
-    /// The file; relative to the workspace.
+    /// The file; relative to the workspace. Leave it out for a diff that names its files.
     #[schemars(extend("x-kind" = "path"))]
-    path: String,
+    path: Option<String>,
     /// The exact text to replace. It must occur once, unless all is true.
     old: Option<String>,
     /// What replaces it; empty to delete it.
@@ -54,11 +55,13 @@ pub struct EditFile {
     /// Replace old wherever it occurs.
     #[serde(default)]
     all: bool,
-    /// A unified diff of this one file. Its lines must match; its line numbers need not.
+    /// A unified diff, or a *** Begin Patch. It may change, add, delete and rename several files. Its lines must match;
+    /// its line numbers need not.
     diff: Option<String>,
     /// Edit as this user.
     user: Option<String>,
     /// A key that makes a repeat of the call harmless.
+    #[schemars(extend("x-unlisted" = true))]
     id: Option<String>,
 }
 
@@ -66,6 +69,9 @@ impl Arguments for EditFile {
     type Result = Done<Written>;
 
     async fn run(self, scope: &Scope<'_>) -> Result<Told<Self::Result>> {
+        let missing =
+            || Error::invalid("edit_file needs path", "Only a diff that names its files does without.");
+        let path = self.path.or_else(|| self.diff.as_ref().map(|_| ".".into())).ok_or_else(missing)?;
         let change = match (self.old, self.new, self.diff) {
             (Some(old), Some(new), None) if self.all => Edit::replace_all(old, new),
             (Some(old), Some(new), None) => Edit::replace(old, new),
@@ -75,14 +81,20 @@ impl Arguments for EditFile {
                 return Err(Error::invalid("edit_file needs old and new, or diff", hint));
             }
         };
-        edit(&scope.files(self.user, self.id)?, &self.path, change).await
+        edit(&scope.files(self.user, self.id)?, &path, change).await
     }
 }
 
 pub async fn edit(files: &Files, path: &str, change: Edit) -> Result<Told<Done<Written>>> {
     Ok(files.edit(path, change).await?.tell(|edited| {
         let (changes, before) = (count(edited.hunks.unwrap_or(0).into(), "change"), edited.size_before);
-        format!("Edited {path}: {changes}; {} bytes, from {}.", edited.size_after, before.unwrap_or(0))
+        if !edited.files.is_empty() {
+            let lines: String = edited.files.iter().map(|file| format!("\n{file}")).collect();
+            return format!("Patched {}.{lines}", count(edited.files.len() as u64, "file"));
+        }
+        let first = if edited.hunks > Some(1) { ", the first" } else { "" };
+        let place = edited.line.map(|line| format!("{first} at line {line}")).unwrap_or_default();
+        format!("Edited {path}: {changes}{place}; {} bytes, from {}.", edited.size_after, before.unwrap_or(0))
     }))
 }
 
@@ -103,6 +115,7 @@ pub struct Path {
     /// Act as this user.
     user: Option<String>,
     /// A key that makes a repeat of the call harmless.
+    #[schemars(extend("x-unlisted" = true))]
     id: Option<String>,
 }
 

@@ -25,7 +25,7 @@ pub struct Job {
     action: Action,
     /// The job's id, for all but list.
     id: Option<String>,
-    /// wait: until its output matches this regular expression.
+    /// wait: until its output matches this regular expression. $ needs the line to have ended, so leave it off a prompt.
     #[serde(rename = "for")]
     pattern: Option<String>,
     /// wait: until something listens on this TCP port.
@@ -111,9 +111,14 @@ impl Arguments for Job {
         }
         let missing = || Error::invalid("this action needs id", "Action list shows the jobs and their ids.");
         let job = scope.sandbox.job(self.id.as_deref().ok_or_else(missing)?);
-        let (on_terminal, max_output) = (job.call()?.called.tty, scope.max_output(self.max_output)?);
+        let (called, max_output) = (job.call()?.called, scope.max_output(self.max_output)?);
         let is_streamed = scope.call.watcher.is_some() && scope.call.rights.audience == Audience::Program;
-        let reader = Reader { on_terminal, has_job_tool: true, has_output: is_streamed && max_output == 0 };
+        let reader = Reader {
+            on_terminal: called.tty,
+            in_shell: called.shell.is_some(),
+            has_job_tool: true,
+            has_output: is_streamed && max_output == 0,
+        };
         let reading = |wait: Wait| wait.since(self.since, self.since_stderr).max_output(max_output);
         let receipt = match self.action {
             Action::Send => return self.send(scope, &job).await,
@@ -164,6 +169,7 @@ impl Job {
         let mut input = self.key.into_iter().fold(apply(Input::new(), text, Input::text), Input::key);
         input = if self.eof { input.eof() } else { input };
         input = if self.secret { input.secret() } else { input };
+        input.key_is_for_retries = scope.call.key_is_for_retries;
         let sent =
             job.send(apply(input, scope.call.key.clone(), Input::id)).await?.map(|bytes| Sent { bytes });
         let text =

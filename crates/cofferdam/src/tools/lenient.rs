@@ -25,6 +25,12 @@ const SYNONYMS: &[(&str, &str)] = &[
     ("replace_all", "all"),
     ("patch", "diff"),
     ("job_id", "id"),
+    ("include", "glob"),
+    ("context_lines", "context"),
+    ("_a", "after"),
+    ("_b", "before"),
+    ("_c", "context"),
+    ("_i", "ignore_case"),
     ("keys", "key"),
     ("modifiers", "hold"),
     ("scroll_direction", "direction"),
@@ -78,7 +84,7 @@ pub fn read(
 fn unknown(tool: &str, name: &str, schema: &Map<String, Value>, audience: Audience) -> Error {
     let properties = schema["properties"].as_object().into_iter().flatten();
     let names: Vec<&str> =
-        properties.filter(|(_, property)| audience.has(property)).map(|(name, _)| name.as_str()).collect();
+        properties.filter(|(_, property)| audience.sees(property)).map(|(name, _)| name.as_str()).collect();
     let hint = format!("{} It takes: {}.", suggest(name, names.iter().copied(), ""), names.join(", "));
     Error::invalid(format!("{tool} has no argument {:?}", clip(name, 100)), hint.trim_start())
 }

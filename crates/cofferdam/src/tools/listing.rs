@@ -1,4 +1,4 @@
-//! Whether a session's list of tools has the desktop's.
+//! What a session's list of tools depends on: whether there is a display, and which shell.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -32,7 +32,12 @@ impl Session {
         has_display
     }
 
-    /// Whether one appears within moments, where there was none. While one caller looks, the next waits its turn, and
+    /// Likewise.
+    pub async fn shell(&self) -> Option<String> {
+        self.sandbox.clone().with_repair(RepairPolicy::None).with_patience(PROMPTLY).shell().await.ok()
+    }
+
+    /// Whether a display appears within moments, where there was none. While one caller looks, the next waits its turn, and
     /// any others are told no.
     pub async fn gains_display(&self, is_wanted: impl Fn() -> bool) -> bool {
         let Ok(_place) = self.display_watchers.try_acquire() else { return false };

@@ -8,6 +8,7 @@ mod exec;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod image;
 mod job;
 mod lenient;
 mod listing;
@@ -32,7 +33,7 @@ pub use self::advice::explain;
 pub use self::catalog::{Effect, Format, Set, TOOLS, Tool, find};
 pub use self::listing::promises_display;
 pub use self::opening::Opening;
-pub use self::platform::{instructions, network_of};
+pub use self::platform::{DEFAULT_SHELL, instructions, network_of};
 pub use self::progress::Progress;
 pub use self::schema::Audience;
 #[cfg(feature = "serve")]
@@ -90,6 +91,7 @@ pub struct Call {
     pub cancel: CancellationToken,
     /// An idempotency key that came beside the arguments.
     pub key: Option<String>,
+    pub key_is_for_retries: bool,
     /// Makes the call return, and lets the command go on.
     pub leave: CancellationToken,
     pub watcher: Option<Arc<dyn Watcher>>,
@@ -108,6 +110,7 @@ impl Call {
             rights,
             cancel,
             key: None,
+            key_is_for_retries: false,
             leave: CancellationToken::new(),
             watcher: None,
             large_results: None,
@@ -115,7 +118,12 @@ impl Call {
     }
 
     fn streams(&self) -> Streams<'static> {
-        let streams = Streams { cancel: self.cancel.clone(), leave: self.leave.clone(), ..Streams::new() };
+        let streams = Streams {
+            cancel: self.cancel.clone(),
+            leave: self.leave.clone(),
+            collapses_redraws: true,
+            ..Streams::new()
+        };
         apply(streams, self.watcher.clone(), |streams, watcher| watcher.attach(streams))
     }
 }
@@ -135,6 +143,10 @@ impl<T> Told<T> {
         Self { value, text: prose::repairs(repairs) + text.as_ref() }
     }
 
+    fn replaying(self, replayed: bool) -> Self {
+        Self { text: if replayed { prose::REPLAYED.to_owned() + &self.text } else { self.text }, ..self }
+    }
+
     fn map<U>(self, change: impl FnOnce(T) -> U) -> Told<U> {
         Told { value: change(self.value), text: self.text }
     }
@@ -142,8 +154,18 @@ impl<T> Told<T> {
 
 impl<T> crate::Done<T> {
     fn tell(self, text: impl FnOnce(&T) -> String) -> Told<Self> {
-        let (text, repairs) = (text(&self.value), self.repairs.clone());
-        Told::new(self, &repairs, text)
+        let (text, repairs, replayed) = (text(&self.value), self.repairs.clone(), self.replayed);
+        Told::new(self, &repairs, text).replaying(replayed)
+    }
+}
+
+/// About how many bytes of text a request's arguments or a result hold.
+pub fn size_of(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(size_of).sum(),
+        Value::Object(fields) => fields.values().map(size_of).sum(),
+        _ => 8,
     }
 }
 

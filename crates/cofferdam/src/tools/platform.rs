@@ -13,8 +13,10 @@ use crate::error::{Code, Error, Result};
 use crate::record::Record;
 
 const MAX_FORWARDS: usize = 64;
+/// As exec's description has it.
+pub const DEFAULT_SHELL: &str = "bash, or in sh where there is no bash";
 
-/// Tell the sandbox's operating system, architecture, user, workspace, network and displays.
+/// Tell the sandbox's operating system, architecture, user, shell, workspace, network and displays.
 #[derive(Deserialize, JsonSchema)]
 pub struct Platform {}
 
@@ -23,10 +25,10 @@ impl Arguments for Platform {
 
     async fn run(self, scope: &Scope<'_>) -> Result<Told<Self::Result>> {
         Ok(scope.call.unless_cancelled(scope.sandbox.platform()).await?.tell(|platform| {
-            let crate::Platform { distribution, architecture, kernel, user, uid, home, workspace, .. } = platform;
+            let crate::Platform { distribution, architecture, kernel, user, uid, home, shell, workspace, .. } = platform;
             format!(
                 "{} on {architecture}, kernel {kernel}. You are {user} (uid {uid}, home {home}). The workspace is \
-                 {workspace}. {}{}",
+                 {workspace}. Scripts run in {shell}. {}{}",
                 distribution.as_deref().unwrap_or("Linux"),
                 network(&platform.network),
                 platform.displays.iter().map(display).collect::<String>(),

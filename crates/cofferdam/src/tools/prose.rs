@@ -5,7 +5,13 @@ use std::fmt::Write;
 
 use serde_json::json;
 
+use crate::receipt::Redrawn;
 use crate::{Outcome, Output, Receipt, Repair};
+
+pub const REPLAYED: &str =
+    "[Replayed: this is the result of an earlier call with this id. Nothing was done now.]\n";
+pub const START_UP_FILES: &str =
+    "If ~/.bashrc puts the program on the PATH, use in_shell: only a lasting shell reads that file.";
 
 pub fn repairs(repairs: &[Repair]) -> String {
     repairs.iter().map(|repair| format!("[Sandbox repaired. {repair}]\n")).collect()
@@ -19,12 +25,20 @@ pub fn count(number: u64, noun: &str) -> String {
 pub struct Reader {
     pub on_terminal: bool,
     pub has_job_tool: bool,
+    pub in_shell: bool,
     /// The output was streamed to it, and nothing is left to read on.
     pub has_output: bool,
 }
 
 pub fn receipt(receipt: &Receipt, reader: Reader) -> String {
     let mut text = outcome(receipt);
+    let has_redraws =
+        receipt.redrawn.iter().zip([&receipt.stdout, &receipt.stderr]).any(|(redrawn, exact)| {
+            redrawn.as_ref().is_some_and(|redrawn| redrawn.output.bytes < exact.bytes)
+        });
+    if has_redraws && !reader.on_terminal && !reader.has_output {
+        text += r" Lines that were redrawn with \r show their last state.";
+    }
     match (&receipt.screen, receipt.matched) {
         (Some(screen), _) => drop(write!(text, "\n[screen]\n{screen}")),
         (None, Some(true)) => text.insert_str(0, "What you waited for has come. "),
@@ -36,7 +50,7 @@ pub fn receipt(receipt: &Receipt, reader: Reader) -> String {
         if output.bytes > 0 && receipt.screen.is_none() && !reader.has_output {
             text.truncate(text.trim_end_matches('\n').len());
             text += ["\n", "\n[stderr]\n"][stream];
-            text += &shown(output, reader, |from| {
+            text += &shown(output, receipt.redrawn[stream].as_deref(), reader, |from| {
                 let mut since = ends;
                 since[stream] = from;
                 job_call("output", receipt, since)
@@ -59,6 +73,7 @@ pub fn receipt(receipt: &Receipt, reader: Reader) -> String {
             format!("Go on with {}, or end it with action kill.", job_call("wait", receipt, ends))
         }
         _ if receipt.left_running > 0 => format!("They are job {}.", receipt.id),
+        _ if receipt.exit_code == Some(127) && !reader.in_shell => START_UP_FILES.into(),
         _ => return text,
     };
     format!("{}\n[{next}]", text.trim_end_matches('\n'))
@@ -97,12 +112,19 @@ fn job_call(action: &str, receipt: &Receipt, [since, since_stderr]: [u64; 2]) ->
     format!("job {arguments}")
 }
 
-fn shown(output: &Output, reader: Reader, read_from: impl Fn(u64) -> String) -> String {
+fn shown(
+    exact: &Output,
+    redrawn: Option<&Redrawn>,
+    reader: Reader,
+    read_from: impl Fn(u64) -> String,
+) -> String {
+    let output = redrawn.map_or(exact, |redrawn| &redrawn.output);
     let (head, tail) = output.head_and_tail();
+    let head_end = exact.offset + redrawn.map_or(head.len() as u64, |redrawn| redrawn.head_end);
     let mut text = readable(head, reader).into_owned();
     if output.omitted > 0 {
         let remedy = match reader.has_job_tool {
-            true => format!("read on with {}", read_from(output.offset + head.len() as u64)),
+            true => format!("read on with {}", read_from(head_end)),
             false => "to see all, send the output to a file, and read parts of that".into(),
         };
         let _ = write!(text, "\n[… {} omitted; {remedy} …]\n", count(output.omitted, "byte"));
@@ -114,11 +136,15 @@ fn shown(output: &Output, reader: Reader, read_from: impl Fn(u64) -> String) -> 
 /// What a terminal would have left visible: no escape sequences, and only the last state of a progress bar.
 fn readable(bytes: &[u8], reader: Reader) -> Cow<'_, str> {
     let text = String::from_utf8_lossy(bytes);
-    if !reader.on_terminal {
-        return text;
+    let plain =
+        if reader.on_terminal { anstream::adapter::strip_str(&text).to_string().into() } else { text };
+    if !plain.contains('\r') {
+        return plain;
     }
-    let plain = anstream::adapter::strip_str(&text).to_string();
-    let lines =
-        plain.split('\n').map(|line| line.rsplit('\r').find(|state| !state.is_empty()).unwrap_or_default());
-    lines.collect::<Vec<_>>().join("\n").into()
+    // Off a terminal, the `\r` of a CRLF is the output's own.
+    let last_state = |line: &'_ str| {
+        let start = line.trim_end_matches('\r').rfind('\r').map_or(0, |at| at + 1);
+        (if reader.on_terminal { line[start..].trim_end_matches('\r') } else { &line[start..] }).to_owned()
+    };
+    plain.split('\n').map(last_state).collect::<Vec<_>>().join("\n").into()
 }

@@ -11,13 +11,17 @@ use super::arguments::Common;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Audience {
     Model,
-    /// It also has the arguments marked `x-program`.
+    /// It also has the arguments marked `x-program`, and is shown those marked `x-unlisted`.
     Program,
 }
 
 impl Audience {
     pub(super) fn has(self, property: &Value) -> bool {
         self == Self::Program || property.get("x-program").is_none()
+    }
+
+    pub(super) fn sees(self, property: &Value) -> bool {
+        self.has(property) && (self == Self::Program || property.get("x-unlisted").is_none())
     }
 }
 
@@ -49,6 +53,7 @@ pub fn of_arguments(describe: fn(&mut SchemaGenerator) -> Schema) -> Map<String,
     own
 }
 
+#[cfg(feature = "serve")]
 pub fn of_result(describe: fn(&mut SchemaGenerator) -> Schema) -> Map<String, Value> {
     generate(SchemaSettings::draft2020_12().for_serialize(), describe, |schema| {
         merge_constants(schema);
@@ -88,7 +93,7 @@ pub fn published(annotated: &Map<String, Value>, audience: Audience) -> Map<Stri
     let mut schema = annotated.clone();
     schema.retain(|key, _| key != "description");
     if let Some(Value::Object(properties)) = schema.get_mut("properties") {
-        properties.retain(|_, property| audience.has(property));
+        properties.retain(|_, property| audience.sees(property));
         for property in properties.values_mut().filter_map(Value::as_object_mut) {
             property.retain(|key, _| !key.starts_with("x-"));
         }

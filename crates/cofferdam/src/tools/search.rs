@@ -21,7 +21,7 @@ pub struct ListFiles {
 /// Find lines that match a regular expression in the text files below a path, but for .git and what .gitignore names.
 #[derive(Deserialize, JsonSchema)]
 pub struct Grep {
-    /// A regular expression.
+    /// A regular expression, as for grep -E.
     pattern: String,
     /// Match in any letter case.
     #[serde(default)]
@@ -29,6 +29,15 @@ pub struct Grep {
     /// The pattern is plain text.
     #[serde(default)]
     fixed_strings: bool,
+    /// Also show this many lines before and after each match.
+    #[schemars(range(max = 1_000))]
+    context: Option<u32>,
+    /// This many before it.
+    #[schemars(range(max = 1_000))]
+    before: Option<u32>,
+    /// This many after it.
+    #[schemars(range(max = 1_000))]
+    after: Option<u32>,
     #[serde(flatten)]
     within: Within,
     /// Lines to return at most. Default 100.
@@ -74,7 +83,8 @@ impl Arguments for ListFiles {
             (scope.files(self.within.user.clone(), None)?, self.within.search(self.limit, 500));
         let listed = scope.call.unless_cancelled(files.list(self.within.path(), search)).await?;
         Ok(listed.tell(|listing| {
-            results(listing.entries.iter().map(entry_line), "No files.", listing.truncated, listing.skipped)
+            results(listing.entries.iter().map(entry_line), "No files.", listing.truncated)
+                + &left_out(listing.skipped, listing.ignored)
         }))
     }
 }
@@ -87,11 +97,24 @@ impl Arguments for Grep {
             (scope.files(self.within.user.clone(), None)?, self.within.search(self.limit, 100));
         let grep = if self.fixed_strings { crate::Grep::literal } else { crate::Grep::regex }(self.pattern);
         let grep = if self.ignore_case { grep.ignore_case() } else { grep };
+        let [before, after] = [self.before, self.after]
+            .map(|lines| lines.filter(|lines| *lines > 0).or(self.context).unwrap_or(0));
+        let grep = grep.context(before, after);
         let found = scope.call.unless_cancelled(files.grep(grep, self.within.path(), search)).await?;
         Ok(found.tell(|found| {
-            let lines =
-                found.matches.iter().map(|one| format!("{}:{}:{}", one.path.display(), one.line, one.text));
-            results(lines, "No matches.", found.truncated, found.skipped)
+            let previous = std::iter::once(None).chain(found.matches.iter().map(Some));
+            let lines = found.matches.iter().zip(previous).map(|(one, previous)| {
+                let is_apart = previous
+                    .is_some_and(|previous| previous.path != one.path || previous.line + 1 != one.line);
+                format!(
+                    "{}{}{}",
+                    if is_apart && before + after > 0 { "--\n" } else { "" },
+                    one.path.display(),
+                    one.after_path()
+                )
+            });
+            let hint = found.hint.as_ref().map(|hint| format!("\n[{hint}]")).unwrap_or_default();
+            results(lines, "No matches.", found.truncated) + &hint + &left_out(found.skipped, found.ignored)
         }))
     }
 }
@@ -105,7 +128,7 @@ pub fn entry_line(entry: &Entry) -> String {
     }
 }
 
-fn results(lines: impl Iterator<Item = String>, nothing: &str, mut truncated: bool, skipped: u64) -> String {
+fn results(lines: impl Iterator<Item = String>, nothing: &str, mut truncated: bool) -> String {
     let (mut shown, mut bytes) = (Vec::new(), 0);
     for line in lines {
         bytes += line.len() as u64 + 1;
@@ -123,8 +146,15 @@ fn results(lines: impl Iterator<Item = String>, nothing: &str, mut truncated: bo
     } else if shown.is_empty() {
         shown.push(nothing.into());
     }
-    if skipped > 0 {
-        shown.push(format!("[Unreadable or binary, and left out: {skipped}.]"));
-    }
     shown.join("\n")
+}
+
+fn left_out(skipped: u64, ignored: u64) -> String {
+    let notes = [
+        (skipped > 0).then(|| format!("\n[Unreadable or binary, and left out: {skipped}.]")),
+        (ignored > 0).then(|| {
+            format!("\n[Files and folders ignored by .gitignore: {ignored}. no_ignore: true takes them in.]")
+        }),
+    ];
+    notes.into_iter().flatten().collect()
 }

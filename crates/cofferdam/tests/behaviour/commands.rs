@@ -34,7 +34,7 @@ fn a_receipt_has_the_documented_fields(world: &World) {
     assert_eq!(receipt["id"].take().as_str().unwrap().len(), 26);
     assert!(receipt["duration_ms"].take().as_f64().unwrap() > 0.0);
     let expected = json!({
-        "id": null, "sandbox": BOX, "outcome": "exited", "exit_code": 0, "signal": null,
+        "id": null, "replayed": false, "sandbox": BOX, "outcome": "exited", "exit_code": 0, "signal": null,
         "stdout": {"text": "hi\n", "bytes": 3, "omitted": 0, "lossy": false},
         "stderr": {"text": "", "bytes": 0, "omitted": 0, "lossy": false},
         "duration_ms": null, "left_running": 0, "generation": 1, "repairs": [],

@@ -27,7 +27,7 @@ fn a_tree_goes_there_and_back(world: &World) {
     );
     on_host(world, "find tree -exec touch -h -d @1000000000 {} +");
     let up = world.cli(&["cp", "--json", "tree", "box:", "--exclude", "*.log", "--exclude", "target"]).json();
-    let expected = json!({"files": 2, "folders": 3, "links": 1, "bytes": 1_288_899, "skipped": 1, "atomic": true, "generation": 1, "repairs": []});
+    let expected = json!({"files": 2, "folders": 3, "links": 1, "bytes": 1_288_899, "skipped": 1, "atomic": true, "replayed": false, "generation": 1, "repairs": []});
     assert_eq!(up, expected);
     let original =
         on_host(world, &format!("cd tree; rm -r x.log target fifo; touch -d @1000000000 .; {DESCRIBE}"));

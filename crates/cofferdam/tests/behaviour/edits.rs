@@ -17,7 +17,7 @@ fn untouched_bytes_stay(world: &World) {
     let edited = world.call("edit", &["f"], "```diff\n@@\n-two\n+2\n+2.5\n three\n```\n").json();
     assert_eq!(
         edited,
-        json!({"size_before": 24, "size_after": 27, "atomic": true, "hunks": 1, "generation": 1, "repairs": []})
+        json!({"size_before": 24, "size_after": 27, "atomic": true, "hunks": 1, "line": 3, "replayed": false, "generation": 1, "repairs": []})
     );
     assert_eq!(world.read("f"), b"\xef\xbb\xbfone\r\ncaf\xe9\r\n2\r\n2.5\r\nthree");
     world.call("edit", &["new/file"], "--- /dev/null\n+++ b/new/file\n@@ -0,0 +1 @@\n+made\n").ok();
@@ -85,7 +85,7 @@ fn an_edit_is_made_once_across_cuts_and_repeats(world: &World) {
     assert_eq!(reader.finish().ok().lines().count(), 49_999);
 
     let keyed = |new| world.call("edit", &["f", "--id", "k", "--old", "end", "--new", new], "");
-    assert_eq!(keyed("+end").ok(), keyed("+end").ok());
+    assert_eq!(keyed("+end").ok().replace(r#""replayed":false"#, r#""replayed":true"#), keyed("+end").ok());
     keyed("other").error("id_conflict");
     assert_eq!(world.read("f"), format!("{}end", "+".repeat(edits + 1)).as_bytes());
 }

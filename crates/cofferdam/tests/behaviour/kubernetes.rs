@@ -18,6 +18,7 @@ crate::cases! {
         a_deleted_or_evicted_pod_is_made_again_on_its_claim,
         a_pod_that_runs_out_of_memory_is_made_again,
         defaults_are_safe_and_a_deleted_guest_is_put_back,
+        a_pod_with_no_network_is_cut_off_or_refused,
         options_reach_the_cluster,
         what_keeps_a_pod_from_starting_is_a_typed_error,
         quotas_and_missing_rights_are_typed_errors,
@@ -140,7 +141,7 @@ fn defaults_are_safe_and_a_deleted_guest_is_put_back(world: &World) {
         json!({"matchLabels": {"cofferdam.sandbox": pod["metadata"]["labels"]["cofferdam.sandbox"]}});
     assert_eq!(policy, json!({"podSelector": selector, "policyTypes": ["Ingress", "Egress"]}));
     assert_eq!([&status["backend"], &status["network"]], ["kubernetes", "none"]);
-    assert_has(&status["caveat"], "up to the cluster");
+    assert_eq!(status["caveat"], json!(null));
 
     world.sh("rm /.cofferdam/cofferdam-guest");
     let receipt = world.receipt(&[], "true");
@@ -154,6 +155,28 @@ fn defaults_are_safe_and_a_deleted_guest_is_put_back(world: &World) {
     send_signal(sleeper, Signal::KILL);
     up.finish().ok();
     assert_eq!(get(world, "networkpolicy")["spec"], policy);
+}
+
+/// This cluster ignores policies.
+fn a_pod_with_no_network_is_cut_off_or_refused(world: &World) {
+    let knock = "nc -w 2 10.88.0.1 9 2>&1; timeout 2 wget -O- http://10.88.0.1:9 2>&1; true";
+    world.up(&["--setup-network", "--setup", &format!("({knock}) > during")]);
+    assert_has(world.sh("cat during"), "Connection refused");
+    assert_has(world.sh(knock), "Network is unreachable");
+    world.cli(&["rm", BOX]).ok();
+
+    let namespace = &world.tenant().namespace;
+    world.kubectl(&["label", "namespace", namespace, "pod-security.kubernetes.io/enforce=baseline"]);
+    let first = world.try_up(Image::BusyBox, &[]);
+    eprintln!(
+        "DEBUG {} {}",
+        get(world, "pod"),
+        world.kubectl(&["get", "namespace", namespace, "-o", "json"])
+    );
+    let error = first.error("unsupported");
+    assert_has(&error["hint"], "--network on");
+    assert_has(&error["cause"], "10.88.0.1:10250 answers");
+    world.up(&["--network", "on"]);
 }
 
 fn options_reach_the_cluster(world: &World) {

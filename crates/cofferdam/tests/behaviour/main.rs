@@ -16,12 +16,19 @@ mod journal;
 mod kubernetes;
 mod library;
 mod life;
+mod paths;
 mod ports;
 mod process;
+mod races;
+mod readers;
 mod retry;
+mod scripts;
+mod searching;
 mod shells;
+mod spellings;
 mod ssh;
 mod terminals;
+mod traces;
 mod transcript;
 mod world;
 
@@ -52,10 +59,14 @@ fn taking_turns(module: &str) -> &'static [Backend] {
     use Backend::{DockerExisting, DockerRelay, Kubernetes, Podman, Ssh};
     match module {
         // The guest is the same everywhere.
-        "commands" | "copying" | "edits" | "files" | "jobs" | "ports" | "shells" | "terminals"
-        | "transcript" => &[DockerRelay, Podman, Kubernetes, Ssh],
+        "commands" | "copying" | "edits" | "files" | "jobs" | "paths" | "ports" | "readers" | "scripts"
+        | "searching" | "shells" | "spellings" | "terminals" | "transcript" => {
+            &[DockerRelay, Podman, Kubernetes, Ssh]
+        }
         // These are one backend, and `DockerDirect` has all its cases.
-        "containers" | "doors" | "library" | "life" | "retry" => &[DockerRelay, Podman, DockerExisting],
+        "containers" | "doors" | "library" | "life" | "races" | "retry" | "traces" => {
+            &[DockerRelay, Podman, DockerExisting]
+        }
         _ => &[],
     }
 }
@@ -76,6 +87,8 @@ fn main() -> std::process::ExitCode {
         kubernetes::CASES,
         life::CASES,
         retry::CASES,
+        races::CASES,
+        readers::CASES,
         engine::CASES,
         ssh::CASES,
         bad_input::CASES,
@@ -84,11 +97,16 @@ fn main() -> std::process::ExitCode {
         edits::CASES,
         jobs::CASES,
         files::CASES,
+        paths::CASES,
+        spellings::CASES,
+        searching::CASES,
+        traces::CASES,
         transcript::CASES,
         isolation::CASES,
         exposure::CASES,
         journal::CASES,
         library::CASES,
+        scripts::CASES,
         shells::CASES,
         containers::CASES,
         ports::CASES,

@@ -17,6 +17,7 @@ crate::cases! {
         a_host_or_a_user_that_is_not_known_is_refused_with_no_prompt,
         what_it_cannot_enforce_is_refused_and_status_says_why,
         a_destination_is_never_an_option,
+        aliases_with_other_proxy_commands_have_their_own_connections,
         doctor_needs_a_host_and_not_only_a_client,
         the_users_own_config_and_jump_host_apply,
         any_home_works_and_root_can_switch_users,
@@ -43,6 +44,20 @@ fn up_with(world: &World, name: &str, destination: &str, config: &str) -> Finish
 
 fn config(world: &World) -> String {
     std::fs::read_to_string(world.host().config()).unwrap()
+}
+
+fn aliases_with_other_proxy_commands_have_their_own_connections(world: &World) {
+    let (first, second) = (world.host(), SshHost::start(&[]));
+    for (name, host) in [("one", first), ("two", &second)] {
+        host.run(&format!("echo {name} > /home/agent/name"));
+        let own = std::fs::read_to_string(host.config()).unwrap();
+        let port = host.proxy().port();
+        let way =
+            format!("Port 22\nHostKeyAlias [127.0.0.1]:{port}\nProxyCommand busybox nc 127.0.0.1 {port}\n");
+        up_with(world, name, name, &(way + &own)).ok();
+        assert_eq!(world.cli(&["exec", name, "-c", "cat ~/name"]).ok(), format!("{name}\n"));
+    }
+    world.cli(&["rm", "two"]).ok();
 }
 
 fn the_workspace_is_in_the_home_and_only_our_folders_are_deleted(world: &World) {

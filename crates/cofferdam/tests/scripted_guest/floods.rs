@@ -76,7 +76,7 @@ fn requests_are_called_late_and_never_read() {
         })
     });
     let words = vec!["x".repeat(100_000); 10].join(" ");
-    host.run(&format!("{EXEC} -- {words}")).fails("unresponsive");
+    host.run(&format!("{EXEC} -- true {words}")).fails("unresponsive");
 }
 
 fn noise_never_ends() {

@@ -117,7 +117,7 @@ pub fn frame(header: &[u8], payload: &[u8]) -> Vec<u8> {
 }
 
 pub fn ending(status: Status, lengths: [u64; 2]) -> Ending {
-    Ending { status, duration_us: 1, lengths, left_running: 0, ended_shell: None }
+    Ending { status, duration_us: 1, lengths, left_running: 0, ended_shell: None, order: None }
 }
 
 pub const STARTED: Event = Event::Started { elapsed_us: 0, new_shell: None };

@@ -75,7 +75,7 @@ fn results_have_no_end() {
     let host = Host::new().against(|link| {
         let result = match link.number {
             0 => Piece::Entry(entry("file", Kind::File)),
-            _ => Piece::Match { path: b"file".to_vec().into(), line: 1, clipped: false },
+            _ => Piece::Match { path: b"file".to_vec().into(), line: 1, clipped: false, is_context: None },
         };
         link.started()?.print(&encode(&result, &[]).repeat(100_000))?.await_cancel()
     });

@@ -69,7 +69,7 @@ fn numbers_and_anchors_choose_among_equal_matches() {
 
 #[test]
 fn hunks_apply_in_any_order() {
-    let edited = patch(Some(b"a\nb\nc\n"), b"@@ -3 +3 @@\n-c\n+C\n@@ -1 +1 @@\n-a\n+A\n", "f").unwrap();
+    let edited = patch(Some(b"a\nb\nc\n"), b"@@ -3 +3 @@\n-c\n+C\n@@ -1 +1 @@\n-a\n+A\n").unwrap();
     assert_eq!((&edited.content[..], edited.hunks), (&b"A\nb\nC\n"[..], 2));
     assert_patches(&[
         ("a\nb\nc\n", "-c\n+C\n@@\n-a\n", "b\nC\n"),
@@ -113,7 +113,7 @@ fn creation() {
         ("*** Add File: f\n", ""),
     ] {
         assert!(creates_file(diff.as_bytes()), "{diff}");
-        assert_content(patch(None, diff.as_bytes(), "f"), expected.as_bytes(), diff);
+        assert_content(patch(None, diff.as_bytes()), expected.as_bytes(), diff);
         assert_patches(&[("", diff, expected)]);
     }
     assert!(creates_file(b"*** Add File: f\nno plus\n"));

@@ -30,11 +30,12 @@ fn invalid_utf8_survives() {
 fn utf16_is_edited_in_its_encoding() {
     for bytes_of in [u16::to_le_bytes, u16::to_be_bytes] {
         let encode = |text: &str| -> Vec<u8> { text.encode_utf16().flat_map(bytes_of).collect() };
-        let damaged = |text| [encode(text), bytes_of(0xD800).into(), vec![7]].concat();
-        let (file, expected) = (damaged("\u{feff}é\r\n😀\r\n"), damaged("\u{feff}ü\r\n🦀\r\n😀\r\n"));
-        assert_content(patch(Some(&file), "-é\n+ü\n+🦀\n".as_bytes(), "f"), &expected, "patch");
-        assert_content(patch(Some(&file), &encode("\u{feff}-é\r\n+ü\r\n+🦀"), "f"), &expected, "UTF-16 diff");
+        let (file, expected) = (encode("\u{feff}é\r\n😀\r\n"), encode("\u{feff}ü\r\n🦀\r\n😀\r\n"));
+        let damaged = [&file[..], &bytes_of(0xD800)].concat();
+        assert!(replace(&damaged, "é", "ü", false).unwrap_err().message.contains("BOM says UTF-16"));
+        assert_content(patch(Some(&file), "-é\n+ü\n+🦀\n".as_bytes()), &expected, "patch");
+        assert_content(patch(Some(&file), &encode("\u{feff}-é\r\n+ü\r\n+🦀")), &expected, "UTF-16 diff");
         assert_content(replace(&file, "é", "ü\n🦀", false), &expected, "replace");
-        assert_eq!(patch(Some(&file), b"@@ -0,0 +1 @@\n+\xE9\n", "f").unwrap_err().reason, Reason::Invalid);
+        assert_eq!(patch(Some(&file), b"@@ -0,0 +1 @@\n+\xE9\n").unwrap_err().reason, Reason::Invalid);
     }
 }

@@ -17,6 +17,6 @@ fn assert_content(result: Result<Edited, Refusal>, expected: &[u8], case: &str) 
 fn assert_patches<T: AsRef<[u8]>>(cases: &[(T, T, T)]) {
     for (file, diff, expected) in cases {
         let case = diff.as_ref().escape_ascii().to_string();
-        assert_content(patch(Some(file.as_ref()), diff.as_ref(), "f"), expected.as_ref(), &case);
+        assert_content(patch(Some(file.as_ref()), diff.as_ref()), expected.as_ref(), &case);
     }
 }

@@ -71,7 +71,7 @@ fn real_diffs_give_the_target() {
                 continue;
             }
             let case = format!("seed {seed}: {old:?} {diff:?}");
-            assert_content(patch(Some(old.as_bytes()), diff.as_bytes(), "f"), new.as_bytes(), &case);
+            assert_content(patch(Some(old.as_bytes()), diff.as_bytes()), new.as_bytes(), &case);
         }
     }
 }
@@ -119,7 +119,7 @@ fn mangled_diffs_give_the_target() {
         for _ in 0..10 {
             let diff = mangle(rng, &diff, !unique);
             let case = format!("seed {seed}: {old:?} {diff:?}");
-            assert_content(patch(Some(old.as_bytes()), diff.as_bytes(), "f"), new.as_bytes(), &case);
+            assert_content(patch(Some(old.as_bytes()), diff.as_bytes()), new.as_bytes(), &case);
         }
     }
 }
@@ -141,7 +141,7 @@ fn unnumbered_hunks_agree_with_a_naive_search() {
             [at] => Ok((file[..at].concat() + &file[at + removed.len()..].concat()).into_bytes()),
             _ => Err(Reason::Ambiguous),
         };
-        let result = patch(Some(file.concat().as_bytes()), diff.as_bytes(), "f");
+        let result = patch(Some(file.concat().as_bytes()), diff.as_bytes());
         assert_eq!(result.map(|edited| edited.content).map_err(|refusal| refusal.reason), expected, "{seed}");
     }
 }
@@ -159,8 +159,8 @@ fn garbage_never_panics() {
         let mut garbage =
             |most| -> Vec<u8> { (0..rng.usize(..most)).flat_map(|_| pick(rng, &pieces)).copied().collect() };
         let (file, diff, old, new) = (garbage(20), garbage(10), garbage(3), garbage(3));
-        let _ = patch(Some(&file), &diff, "f");
-        let _ = patch((!creates_file(&diff)).then_some(b"a\n\na"), &diff, "f");
+        let _ = patch(Some(&file), &diff);
+        let _ = patch((!creates_file(&diff)).then_some(b"a\n\na"), &diff);
         let _ = replace(&file, &String::from_utf8_lossy(&old), &String::from_utf8_lossy(&new), rng.bool());
     }
 }

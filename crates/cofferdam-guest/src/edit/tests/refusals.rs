@@ -2,7 +2,7 @@ use super::Reason::{Ambiguous, Invalid, NoMatch};
 use super::{Refusal, patch};
 
 fn refuse(file: &str, diff: &str) -> Refusal {
-    patch(Some(file.as_bytes()), diff.as_bytes(), "dir/f").expect_err(diff)
+    patch(Some(file.as_bytes()), diff.as_bytes()).expect_err(diff)
 }
 
 #[test]
@@ -42,9 +42,9 @@ fn messages_name_the_cause() {
     ] {
         let refusal = refuse("a\nx\nb\nx\n", diff);
         assert!(refusal.reason == reason && refusal.message.contains(message), "{diff:?}: {refusal:?}");
-        assert!(refusal.message.starts_with("dir/f: ") && !refusal.hint.is_empty(), "{refusal:?}");
+        assert!(!refusal.hint.is_empty(), "{refusal:?}");
     }
-    assert_eq!(patch(None, b"+a\n", "f").unwrap_err().reason, Invalid);
+    assert_eq!(patch(None, b"+a\n").unwrap_err().reason, Invalid);
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn hints_show_the_nearest_lines_and_claim_only_what_is_so() {
             assert!(hint.contains("Line 52 was expected to read: port = 80"), "{hint}");
             assert_eq!(
                 (hint.contains("whitespace"), hint.contains("already")),
-                (respaced, applied),
+                (respaced, applied && diff.contains("[server]")),
                 "{hint}"
             );
         }

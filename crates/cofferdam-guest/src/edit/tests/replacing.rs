@@ -37,12 +37,23 @@ fn refusals_say_why() {
         ("x\r\ny\r\nx\r\n", "x", "z", Reason::Ambiguous, "lines 1, 3:"),
         ("aaa", "aa", "b", Reason::Ambiguous, "lines 1, 1:"),
         ("a\n\n\tif x {\n", "  if x {", "if y {", Reason::NoMatch, "line 3 differs only in whitespace"),
-        ("a\nport = 81\n", "port = 80", "port = 81", Reason::NoMatch, "applied already"),
+        ("a\nport = 81\n", "a\nport = 80", "a\nport = 81", Reason::NoMatch, "applied already"),
         ("a\nport = 99\n", "port = 80", "port = 81", Reason::NoMatch, "2: port = 99"),
         ("", "a", "b", Reason::NoMatch, "empty"),
     ] {
         let refusal = replace(file.as_bytes(), old, new, false).unwrap_err();
         assert!(refusal.reason == reason && refusal.hint.contains(hint), "{file:?}: {refusal:?}");
+    }
+}
+
+#[test]
+fn new_text_that_is_elsewhere_is_not_called_applied() {
+    let file = "def f():\n    return None\n\ndef g():\n    return 1\n}\nend\n";
+    for (old, new) in
+        [("return value", "return None"), ("    pass\n", "    return None\n"), ("}\nfin", "}\nend")]
+    {
+        let refusal = replace(file.as_bytes(), old, new, false).unwrap_err();
+        assert!(!refusal.hint.contains("already") && refusal.hint.contains("Nearest lines"), "{refusal:?}");
     }
 }
 

@@ -1,9 +1,13 @@
 //! File calls. Each runs in a process of its own, as the calling user, so the kernel checks its access.
 
 mod editing;
+mod folders;
+mod naming;
+mod patching;
 mod reading;
 mod search;
 mod unpack;
+mod walk;
 mod writing;
 
 use std::fs::{self, File};
@@ -11,6 +15,7 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
+pub use self::folders::NewFolders;
 use self::writing::Staged;
 use crate::protocol::{Entry, Failure, FileCall, Piece, Reason, Summary};
 use crate::transfer::{self, Receiver, Sender};
@@ -56,11 +61,7 @@ fn perform(
     input: &mut Input,
     output: &mut Output,
 ) -> Result<(Summary, String), Failure> {
-    let plain = |result: io::Result<()>, action: &str, path: &String| {
-        result
-            .map(|()| (Summary::default(), "done".into()))
-            .map_err(|error| Failure::file(action, Path::new(path), error))
-    };
+    let plain = |()| (Summary::default(), "done".into());
     match call {
         FileCall::Read { path, range, max_bytes } => {
             reading::read(Path::new(path), *range, *max_bytes, output)
@@ -69,6 +70,7 @@ fn perform(
         FileCall::Write { path } => {
             let mut staged = Staged::begin(Path::new(path))?;
             let checksum = input.receive_content(|data| staged.write(data))?.checksum();
+            staged.flush()?;
             turn.take(|| staged.commit(None)).map(|done| told(Summary { checksum, ..done }, describe_change))
         }
         FileCall::Patch { path } => {
@@ -84,16 +86,11 @@ fn perform(
             output.send(&Piece::Entry(Entry::describe(b"", path, &metadata)), &[])?;
             Ok((Summary::default(), format!("{} bytes", metadata.len())))
         }
-        FileCall::MakeFolder { path } => plain(fs::create_dir_all(path), "make", path),
+        FileCall::MakeFolder { path } => turn.take(|| naming::make_folder(Path::new(path))).map(plain),
         FileCall::Rename { from, to } => {
-            plain(fs::symlink_metadata(from).map(drop), "rename", from)?;
-            plain(
-                writing::make_parents(Path::new(to)).and_then(|()| turn.take(|| fs::rename(from, to))),
-                "rename to",
-                to,
-            )
+            turn.take(|| naming::rename(Path::new(from), Path::new(to))).map(plain)
         }
-        FileCall::Remove { path, recursive } => plain(remove(Path::new(path), *recursive), "remove", path),
+        FileCall::Remove { path, recursive } => naming::remove(Path::new(path), *recursive).map(plain),
         FileCall::Download { path, exclude } => {
             transfer::pack(Path::new(path), exclude, output).map(|done| told(done, describe_tree))
         }
@@ -102,7 +99,7 @@ fn perform(
                 .map(|done| told(done, describe_tree))
         }
         FileCall::List(search) => search::list(search, output).map(|done| told(done, describe_search)),
-        FileCall::Grep { search, pattern, ignore_case, literal } => {
+        FileCall::Grep { search, pattern, ignore_case, literal, context } => {
             let pattern = if *literal { regex::escape(pattern) } else { pattern.clone() };
             let regex = regex::bytes::RegexBuilder::new(&pattern)
                 .case_insensitive(*ignore_case)
@@ -116,17 +113,14 @@ fn perform(
             let regex = regex.map_err(|error| {
                 invalid(error).hint("Escape its special characters, or pass --fixed-strings.")
             })?;
-            search::grep(search, &regex, output).map(|done| told(done, describe_search))
+            search::grep(search, &regex, context.unwrap_or_default(), output)
+                .map(|done| told(done, describe_search))
         }
     }
 }
 
-fn remove(path: &Path, recursive: bool) -> io::Result<()> {
-    match fs::symlink_metadata(path)?.is_dir() {
-        true if recursive => fs::remove_dir_all(path),
-        true => fs::remove_dir(path),
-        false => fs::remove_file(path),
-    }
+fn unsynced(path: &Path, error: io::Error) -> Failure {
+    Failure::file("sync", path, error).after("changing it")
 }
 
 fn told(summary: Summary, describe: impl FnOnce(&Summary) -> String) -> (Summary, String) {
@@ -135,6 +129,10 @@ fn told(summary: Summary, describe: impl FnOnce(&Summary) -> String) -> (Summary
 }
 
 fn describe_change(done: &Summary) -> String {
+    if let Some(patched) = &done.patched {
+        let names: Vec<&str> = patched.iter().map(|file| file.name.as_str()).collect();
+        return format!("changed {}", names.join(", "));
+    }
     let before = done.size_before.map_or("a new file".into(), |size| format!("was {size}"));
     let hunks = if done.hunks > 0 {
         format!(", {} changed", count(done.hunks.into(), "place"))

@@ -1,18 +1,16 @@
-//! Listing and searching, in name order, with `.gitignore` respected.
+//! Listing and searching.
 
+use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, Read};
-use std::ops::ControlFlow;
-use std::path::Path;
 
-use ignore::overrides::OverrideBuilder;
-use ignore::{DirEntry, WalkBuilder};
 use regex::bytes::Regex;
 
 use super::Output;
-use super::reading::open_regular;
-use crate::protocol::{Entry, Failure, Piece, Reason, Search, Summary};
+use super::reading::{as_text, open_regular};
+use super::walk::{Found, Walk};
+use crate::protocol::{Entry, Failure, PassedOver, Piece, Reason, Search, Summary};
 
-/// How much of a matching line is sent.
+/// How much of a line is sent.
 const MAX_SHOWN: usize = 1_000;
 /// A longer line is searched in parts.
 const MAX_LINE: u64 = 4 << 20;
@@ -20,133 +18,110 @@ const MAX_LINE: u64 = 4 << 20;
 struct Results<'a> {
     output: &'a mut Output,
     limit: u64,
+    binary: u64,
     summary: Summary,
 }
 
 impl Results<'_> {
-    fn add(&mut self, piece: &Piece, payload: &[u8]) -> Result<ControlFlow<()>, Failure> {
-        if self.summary.files == self.limit {
-            self.summary.truncated = true;
-            return Ok(ControlFlow::Break(()));
-        }
-        self.summary.files += 1;
-        self.output.send(piece, payload).map(ControlFlow::Continue)
+    /// Counts one more result, unless the limit is reached.
+    fn admits_another(&mut self) -> bool {
+        self.summary.truncated = self.summary.files == self.limit;
+        self.summary.files += u64::from(!self.summary.truncated);
+        !self.summary.truncated
     }
 }
 
-/// Calls `visit` with each entry that the search selects, and its path below the root.
-fn walk(
+/// Calls `visit` with each entry that the search selects. One that it fails on is counted, unless it is the root.
+fn search_with(
     search: &Search,
     output: &mut Output,
-    mut visit: impl FnMut(&DirEntry, &[u8], &mut Results) -> Result<ControlFlow<()>, Failure>,
+    mut visit: impl FnMut(&Found, &mut Results) -> Result<(), Failure>,
 ) -> Result<Summary, Failure> {
-    let root = Path::new(&search.path);
-    let is_folder = root.is_dir();
-    if is_folder { root.read_dir().map(drop) } else { root.metadata().map(drop) }
-        .map_err(|error| Failure::file("read", root, error))?;
-    let invalid = |error| {
-        Failure::new(Reason::InvalidArgument, "a glob is not valid")
-            .hint("Write it as '*.py' or 'src/**/*.rs'.")
-            .cause(error)
-    };
-    let mut globs = OverrideBuilder::new(root);
-    search.globs.iter().try_for_each(|glob| globs.add(glob).map(drop)).map_err(invalid)?;
-    let globs = globs.build().map_err(invalid)?;
-
-    let respects = !search.with_ignored;
-    let mut walker = WalkBuilder::new(root);
-    walker.standard_filters(false).git_ignore(respects).git_exclude(respects).parents(respects);
-    // Outside a repository a .gitignore still counts; inside one, those above it do not.
-    walker.require_git(root.ancestors().any(|folder| folder.join(".git").exists()));
-    walker.max_depth(search.depth.map(|depth| depth as usize)).sort_by_file_name(Ord::cmp);
-    let pruning = globs.clone();
-    walker.filter_entry(move |entry| {
-        let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
-        !(respects && entry.file_name() == ".git" || pruning.matched(entry.path(), is_folder).is_ignore())
-    });
-
-    let mut results = Results { output, limit: search.limit, summary: Summary::default() };
-    for entry in walker.build() {
-        let Ok(entry) = entry else {
-            results.summary.skipped += 1;
-            continue;
-        };
-        // A folder is entered whatever the globs say, and listed only if one names it.
-        let is_selected = globs.num_whitelists() == 0
-            || entry.depth() == 0
-            || globs.matched(entry.path(), entry.path().is_dir()).is_whitelist();
-        let below = entry.path().strip_prefix(root).unwrap_or(entry.path()).as_os_str().as_encoded_bytes();
-        if is_selected && (entry.depth() > 0 || !is_folder) && visit(&entry, below, &mut results)?.is_break()
-        {
-            break;
+    let mut walk = Walk::new(search)?;
+    let mut results = Results { output, limit: search.limit, binary: 0, summary: Summary::default() };
+    while let Some(found) = (!results.summary.truncated).then(|| walk.next()).flatten() {
+        match visit(&found, &mut results) {
+            Err(failure) if found.depth > 0 && failure.reason != Some(Reason::CutShort) => {
+                walk.unreadable += 1
+            }
+            visited => visited?,
         }
     }
-    Ok(results.summary)
+    let Results { summary, binary, .. } = results;
+    let passed_over = Some(PassedOver { binary, ..walk.passed_over });
+    Ok(Summary { skipped: summary.skipped + walk.unreadable, passed_over, ..summary })
 }
 
 pub fn list(search: &Search, output: &mut Output) -> Result<Summary, Failure> {
-    walk(search, output, |entry, below, results| match entry.metadata() {
-        Ok(metadata) => results.add(&Piece::Entry(Entry::describe(below, entry.path(), &metadata)), &[]),
-        Err(_) => {
-            results.summary.skipped += 1;
-            Ok(ControlFlow::Continue(()))
+    search_with(search, output, |found, results| {
+        let metadata = if found.depth == 0 { found.path.metadata() } else { found.path.symlink_metadata() };
+        let metadata = metadata.map_err(|error| Failure::file("read", &found.path, error))?;
+        if !results.admits_another() {
+            return Ok(());
         }
+        let entry = Entry::describe(found.below().as_os_str().as_encoded_bytes(), &found.path, &metadata);
+        results.output.send(&Piece::Entry(entry), &[])
     })
 }
 
-pub fn grep(search: &Search, pattern: &Regex, output: &mut Output) -> Result<Summary, Failure> {
-    walk(search, output, |entry, below, results| {
-        if entry.depth() > 0 && !entry.file_type().is_some_and(|kind| kind.is_file()) {
-            return Ok(ControlFlow::Continue(()));
-        }
-        let searched = open_regular(entry.path())
-            .and_then(|(file, _)| grep_file(file, entry.path(), below, pattern, results));
-        match searched {
-            Err(failure) if entry.depth() > 0 && failure.reason != Some(Reason::CutShort) => {
-                results.summary.skipped += 1;
-                Ok(ControlFlow::Continue(()))
-            }
-            searched => searched,
-        }
+pub fn grep(
+    search: &Search,
+    pattern: &Regex,
+    context: (u32, u32),
+    output: &mut Output,
+) -> Result<Summary, Failure> {
+    search_with(search, output, |found, results| match found.depth == 0 || found.kind.is_file() {
+        true => grep_file(found, pattern, context, results),
+        false => Ok(()),
     })
 }
 
 fn grep_file(
-    file: impl Read,
-    path: &Path,
-    below: &[u8],
+    found: &Found,
     pattern: &Regex,
+    (before, after): (u32, u32),
     results: &mut Results,
-) -> Result<ControlFlow<()>, Failure> {
-    let failed = |error| Failure::file("read", path, error);
-    let mut reader = BufReader::with_capacity(64 << 10, file);
-    let start = reader.fill_buf().map_err(failed)?;
-    if memchr::memchr(0, start).is_some() {
+) -> Result<(), Failure> {
+    let failed = |error| Failure::file("read", &found.path, error);
+    let mut reader = BufReader::with_capacity(64 << 10, as_text(open_regular(&found.path)?.0, &found.path)?);
+    if memchr::memchr(0, reader.fill_buf().map_err(failed)?).is_some() {
         // A tree is full of binary files; one that was asked for by name must not pass for having no match.
-        results.summary.skipped += u64::from(below.is_empty());
-        return Ok(ControlFlow::Continue(()));
+        *if found.depth == 0 { &mut results.summary.skipped } else { &mut results.binary } += 1;
+        return Ok(());
     }
-    if start.starts_with("\u{feff}".as_bytes()) {
-        reader.consume(3);
-    }
-    let (mut line, mut number, mut reported) = (Vec::new(), 1, 0);
+    let name = found.below().into_os_string().into_encoded_bytes();
+    let piece = |line, text: &[u8], from: usize, is_context: bool| {
+        let shown = text[from..text.len().min(from + MAX_SHOWN)].to_vec();
+        let (clipped, is_context) = (shown.len() < text.len(), is_context.then_some(true));
+        (Piece::Match { path: name.clone().into(), line, clipped, is_context }, shown)
+    };
+    let (mut line, mut number, mut matched, mut is_begun) = (Vec::new(), 1, None, false);
+    let mut unsent = VecDeque::new();
     while (&mut reader).take(MAX_LINE).read_until(b'\n', &mut line).map_err(failed)? > 0 {
         let text =
             line.strip_suffix(b"\n").map_or(&line[..], |text| text.strip_suffix(b"\r").unwrap_or(text));
-        if reported < number
-            && let Some(found) = pattern.find(text)
-        {
-            let from = if found.end() <= MAX_SHOWN { 0 } else { found.start().saturating_sub(MAX_SHOWN / 4) };
-            let shown = &text[from..text.len().min(from + MAX_SHOWN)];
-            let piece =
-                Piece::Match { path: below.to_vec().into(), line: number, clipped: shown.len() < text.len() };
-            if results.add(&piece, shown)?.is_break() {
-                return Ok(ControlFlow::Break(()));
+        let follows_match = matched.is_some_and(|matched| number - matched <= u64::from(after));
+        let is_due = match pattern.find(text).filter(|_| matched != Some(number)) {
+            Some(_) if !results.admits_another() => break,
+            Some(hit) => {
+                let from = if hit.end() <= MAX_SHOWN { 0 } else { hit.start().saturating_sub(MAX_SHOWN / 4) };
+                unsent.push_back(piece(number, text, from, false));
+                matched = Some(number);
+                true
             }
-            reported = number;
+            None if !is_begun && (follows_match || before > 0) => {
+                unsent.push_back(piece(number, text, 0, true));
+                follows_match
+            }
+            None => false,
+        };
+        if is_due {
+            unsent.drain(..).try_for_each(|(piece, shown)| results.output.send(&piece, &shown))?;
         }
-        number += u64::from(line.ends_with(b"\n"));
+        unsent.drain(..unsent.len().saturating_sub(before as usize));
+        is_begun = !line.ends_with(b"\n");
+        number += u64::from(!is_begun);
         line.clear();
     }
-    Ok(ControlFlow::Continue(()))
+    Ok(())
 }

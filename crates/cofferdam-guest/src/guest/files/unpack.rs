@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD};
 
-use super::writing::{Staged, make_like, make_parents};
-use super::{Input, Turn};
+use super::writing::{Staged, make_like};
+use super::{Input, NewFolders, Turn, count, unsynced};
 use crate::protocol::{Entry, Failure, Kind, Piece, Summary};
-use crate::transfer::{MAX_DEPTH, unexpected};
+use crate::transfer::{MAX_DEPTH, sync_tree, unexpected};
 
 pub fn unpack(
     destination: &str,
@@ -23,15 +23,15 @@ pub fn unpack(
     let mut path: PathBuf = Path::new(destination).components().collect();
     let goes_inside = path.is_dir() || (destination.ends_with('/') && root.kind != Kind::Folder);
     path.extend(name.filter(|_| goes_inside).map(OsStr::from_bytes));
-    make_parents(&path).map_err(|error| Failure::file("write", &path, error))?;
+    let parents = NewFolders::above(&path).map_err(|error| Failure::file("write", &path, error))?;
     let mut unpacker = Unpacker { turn, input, summary: Summary::default() };
     match (unpacker.write(&path, &root, 0), unpacker.summary) {
-        (Ok(()), summary) => Ok(summary),
+        (Ok(()), summary) => {
+            parents.keep();
+            sync_tree(&path).map(|()| summary).map_err(|error| unsynced(&path, error))
+        }
         (Err(failure), Summary { files: 0, .. }) => Err(failure),
-        (Err(failure), done) => Err(Failure {
-            message: format!("{}, after {}", failure.message, super::count(done.files, "file")),
-            ..failure
-        }),
+        (Err(failure), done) => Err(failure.after(count(done.files, "file"))),
     }
 }
 
@@ -46,7 +46,7 @@ impl Unpacker<'_> {
         let failed = |error| Failure::file("write", path, error);
         match (entry.kind, &entry.target) {
             (Kind::File, _) => {
-                let mut staged = Staged::begin(path)?;
+                let mut staged = Staged::in_tree(path)?;
                 self.summary.bytes += self.input.receive_content(|data| staged.write(data))?.length;
                 self.summary.in_place |= self.turn.take(|| staged.commit(Some(entry)))?.in_place;
                 self.summary.files += 1;

@@ -2,6 +2,7 @@
 //!
 //! It is then renamed into place, with the old file's owner, mode and attributes. Where that would change
 //! the file's identity or cannot be done, space is reserved and the file is overwritten in place.
+//! Either way it is on the disk before the call ends.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Seek, Write};
@@ -12,7 +13,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, AtFlags, CWD, FallocateFlags, MemfdFlags, Mode, XattrFlags};
 use rustix::io::Errno;
 
+use super::folders::{self, NewFolders, sync, sync_names};
 use super::reading::require_regular;
+use super::unsynced;
 use crate::guest::system;
 use crate::protocol::{Entry, Failure, Summary};
 
@@ -23,23 +26,29 @@ pub struct Staged {
     content: File,
     place: Place,
     length: u64,
+    /// A tree is synced once, at its end.
+    is_in_tree: bool,
 }
 
 enum Place {
-    /// In the target's folder with no name, so that a killed writer leaves nothing.
+    /// In the target's folder, or the nearest above it that exists, with no name, so that a killed writer leaves nothing.
     Nameless,
-    /// In the target's folder, on a file system that has no nameless files.
+    /// There too, on a file system that has no nameless files.
     Named(Scratch),
     /// The folder is not writable.
     Elsewhere,
 }
 
 /// A temporary name, deleted unless it has been renamed.
-struct Scratch(PathBuf);
+pub struct Scratch(pub PathBuf);
 
 impl Scratch {
-    fn beside(target: &Path) -> Self {
-        Self(target.with_file_name(format!(".cofferdam-{:016x}", system::random())))
+    pub fn inside(folder: &Path) -> Self {
+        Self(folder.join(format!(".cofferdam-{:016x}", system::random())))
+    }
+
+    pub fn beside(target: &Path) -> Self {
+        Self::inside(target.parent().unwrap_or(target))
     }
 }
 
@@ -49,15 +58,8 @@ impl Drop for Scratch {
     }
 }
 
-pub fn make_parents(path: &Path) -> io::Result<()> {
-    match path.parent().map_or(Ok(()), fs::create_dir_all) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(Errno::NOTDIR.into()),
-        made => made,
-    }
-}
-
 /// Follows links in the last name, also one that leads to no file yet. Gives what is there.
-fn follow(path: &Path) -> io::Result<(PathBuf, Option<Metadata>)> {
+pub fn follow(path: &Path) -> io::Result<(PathBuf, Option<Metadata>)> {
     let mut path = path.to_owned();
     for _ in 0..40 {
         match fs::symlink_metadata(&path) {
@@ -85,28 +87,31 @@ impl Staged {
             require_regular(path, &metadata)?;
         }
         let (target, existing) = follow(path).map_err(failed)?;
-        match existing {
+        if existing.is_some() {
             // A rename needs only the folder's permission, and must not get around the file's.
-            Some(_) => rustix::fs::accessat(CWD, &target, Access::WRITE_OK, AtFlags::EACCESS)
-                .map_err(io::Error::from),
-            None => make_parents(&target),
+            rustix::fs::accessat(CWD, &target, Access::WRITE_OK, AtFlags::EACCESS)
+                .map_err(|error| failed(error.into()))?;
+        } else if target.file_name().is_none() {
+            return Err(failed(Errno::NOENT.into()));
         }
-        .map_err(failed)?;
-        let (content, place) = Self::stage(&target, existing.is_some()).map_err(failed)?;
-        Ok(Self { named: path.into(), target, content, place, length: 0 })
+        let (folder, _) = folders::survey(target.parent().unwrap_or(&target)).map_err(failed)?;
+        let (content, place) = Self::stage(folder, existing.is_some()).map_err(failed)?;
+        Ok(Self { named: path.into(), target, content, place, length: 0, is_in_tree: false })
     }
 
-    fn stage(target: &Path, exists: bool) -> io::Result<(File, Place)> {
+    pub fn in_tree(path: &Path) -> Result<Self, Failure> {
+        Ok(Self { is_in_tree: true, ..Self::begin(path)? })
+    }
+
+    fn stage(folder: &Path, exists: bool) -> io::Result<(File, Place)> {
         let mode = if exists { 0o600 } else { 0o666 };
-        let beside = nameless_in(target.parent().unwrap_or(target), mode)
-            .map(|file| (file, Place::Nameless))
-            .or_else(|_| {
-                let scratch = Scratch::beside(target);
-                Ok((
-                    File::options().read(true).write(true).create_new(true).mode(mode).open(&scratch.0)?,
-                    Place::Named(scratch),
-                ))
-            });
+        let beside = nameless_in(folder, mode).map(|file| (file, Place::Nameless)).or_else(|_| {
+            let scratch = Scratch::inside(folder);
+            Ok((
+                File::options().read(true).write(true).create_new(true).mode(mode).open(&scratch.0)?,
+                Place::Named(scratch),
+            ))
+        });
         match beside {
             Err::<_, io::Error>(error) if exists && error.kind() != io::ErrorKind::StorageFull => {
                 let in_memory = |_| rustix::fs::memfd_create("staged", MemfdFlags::CLOEXEC).map(File::from);
@@ -121,17 +126,39 @@ impl Staged {
         self.content.write_all(data).map_err(|error| Failure::file("write", &self.named, error))
     }
 
+    /// Syncs a large content ahead of the commit, for which other calls have to wait.
+    pub fn flush(&self) -> Result<(), Failure> {
+        let flushed = if self.length > 1 << 20 { sync(&self.content) } else { Ok(()) };
+        flushed.map_err(|error| Failure::file("write", &self.named, error))
+    }
+
+    pub fn set_mode(&self, mode: u32) -> Result<(), Failure> {
+        rustix::fs::fchmod(&self.content, Mode::from_raw_mode(mode & 0o777))
+            .map_err(|error| Failure::file("write", &self.named, error))
+    }
+
     /// With `like`, the file gets that entry's mode and time.
     pub fn commit(mut self, like: Option<&Entry>) -> Result<Summary, Failure> {
+        let named = self.named.clone();
+        let failed = |error| Failure::file("write", &named, error);
+        let parents = NewFolders::above(&self.target).map_err(failed)?;
         let old = fs::symlink_metadata(&self.target).ok();
-        let mut commit = || match (self.rename_into_place(old.as_ref(), like), &old) {
-            (Ok(true), _) => Ok(false),
+        let in_place = match (self.rename_into_place(old.as_ref(), like), &old) {
+            (Ok(true), _) => false,
             // Someone else's file, one mounted by itself, or one in a sticky folder.
-            (Err(error), Some(_)) if !is_refused(&error) => Err(error),
-            (_, Some(_)) => self.overwrite(like).map(|()| true),
-            (result, None) => result.and(Err(Errno::NOENT.into())),
+            (Err(error), Some(_)) if !is_refused(&error) => return Err(failed(error)),
+            (_, Some(_)) => {
+                let file = self.reserve().map_err(failed)?;
+                self.overwrite(file, like)
+                    .map_err(|error| failed(error).after("overwriting a part of it"))?;
+                true
+            }
+            (result, None) => return Err(failed(result.err().unwrap_or(Errno::NOENT.into()))),
         };
-        let in_place = commit().map_err(|error| Failure::file("write", &self.named, error))?;
+        let names = parents.keep().into_iter().chain([self.target]);
+        if !self.is_in_tree && !in_place {
+            sync_names(names).map_err(|error| unsynced(&named, error))?;
+        }
         Ok(Summary {
             bytes: self.length,
             size_before: old.map(|old| old.len()),
@@ -151,6 +178,7 @@ impl Staged {
             rustix::fs::fchmod(&self.content, Mode::from_raw_mode(old.mode()))?;
         }
         like.map(|entry| make_like(&self.content, entry)).transpose()?;
+        self.sync(&self.content)?;
         if let Place::Named(scratch) = &self.place {
             return fs::rename(&scratch.0, &self.target).map(|()| true);
         }
@@ -164,20 +192,27 @@ impl Staged {
         fs::rename(&scratch.0, &self.target).map(|()| true)
     }
 
-    fn overwrite(&mut self, like: Option<&Entry>) -> io::Result<()> {
-        // A cancel must not stop this halfway; only the KILL that follows its grace period can.
-        system::block_signals(true);
-        let mut file = File::options().write(true).open(&self.target)?;
+    fn sync(&self, file: &File) -> io::Result<()> {
+        if self.is_in_tree { Ok(()) } else { sync(file) }
+    }
+
+    /// Opens the target, with room for the new content.
+    fn reserve(&mut self) -> io::Result<File> {
+        let file = File::options().write(true).open(&self.target)?;
         match rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, self.length.max(1)) {
-            Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => return Err(error.into()),
-            _ => self.content.rewind()?,
+            Err(error @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => Err(error.into()),
+            _ => self.content.rewind().map(|()| file),
         }
-        io::copy(&mut self.content, &mut file)?;
-        file.set_len(self.length)?;
-        // Only its owner may change its mode and time.
-        let _ = like.map(|entry| make_like(&file, entry));
-        system::block_signals(false);
-        Ok(())
+    }
+
+    fn overwrite(&mut self, mut file: File, like: Option<&Entry>) -> io::Result<()> {
+        system::uninterrupted(|| {
+            io::copy(&mut self.content, &mut file)?;
+            file.set_len(self.length)?;
+            // Only its owner may change its mode and time.
+            let _ = like.map(|entry| make_like(&file, entry));
+            self.sync(&file)
+        })
     }
 }
 

@@ -17,12 +17,17 @@ pub struct Exec {
 }
 
 impl Exec {
-    pub fn prepare(argv: &[String], env: BTreeMap<String, String>) -> Result<Self, Failure> {
+    /// The program is the first argument, unless it is given.
+    pub fn prepare(
+        program: Option<String>,
+        argv: &[String],
+        env: BTreeMap<String, String>,
+    ) -> Result<Self, Failure> {
         let invalid =
             || Failure::new(Reason::InvalidArgument, "a command needs a program, and can hold no NUL byte");
         let c_string = |text: String| CString::new(text).map_err(|_| invalid());
         Ok(Self {
-            program: argv.first().ok_or_else(invalid)?.clone(),
+            program: program.or_else(|| argv.first().cloned()).ok_or_else(invalid)?,
             search_path: env.get("PATH").cloned().unwrap_or_default(),
             argv: argv.iter().cloned().map(c_string).collect::<Result<_, _>>()?,
             env: env
@@ -83,6 +88,7 @@ impl Exec {
     fn explain(&self, obstacle: Option<(PathBuf, io::Error)>) -> Failure {
         let Some((path, error)) = obstacle else {
             let names = self.search_path.split(':').flat_map(|folder| names_in(Path::new(folder)));
+            let names = names.filter(|name| name.len().abs_diff(self.program.len()) <= 4);
             let nearest = names.map(|name| (strsim::osa_distance(&name, &self.program), name)).min();
             let hint = match nearest {
                 _ if self.program.contains(' ') => "To run a shell script, pass it with -c.".into(),
@@ -99,12 +105,18 @@ impl Exec {
             Some(libc::ENOENT | libc::ENOTDIR) if !path.exists() => {
                 Failure::new(Reason::ProgramNotFound, format!("there is no program {shown}"))
             }
-            Some(libc::ENOENT) => not_executable("Its interpreter or loader is missing. Check its #! line, also for CRLF."),
-            Some(libc::ENOEXEC) => not_executable("It lacks a #! line, or is built for another architecture."),
+            Some(libc::ENOENT) => {
+                not_executable("Its interpreter or loader is missing. Check its #! line, also for CRLF.")
+            }
+            Some(libc::ENOEXEC) => {
+                not_executable("It lacks a #! line, or is built for another architecture.")
+            }
             Some(libc::E2BIG) => Failure::new(Reason::LimitExceeded, "the command is too long for Linux")
-                .hint("One argument, script or variable may hold 128 KiB. Write it to a file, or pass it on stdin."),
+                .hint("One argument or variable may hold 128 KiB. Write it to a file, or pass it on stdin."),
             Some(libc::EAGAIN | libc::ENOMEM) => return Failure::system("start a process", error),
-            _ => not_executable("It must be a file that this user may execute (chmod +x), on a mount that allows it."),
+            _ => not_executable(
+                "It must be a file that this user may execute (chmod +x), on a mount that allows it.",
+            ),
         }
         .cause(error)
     }

@@ -11,18 +11,18 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Gid, Pid, Uid, WaitOptions};
 
 use super::exec::{Exec, c_path, names_in};
-use super::quick;
-use crate::guest::files::{self, Turn};
+use super::{quick, script};
+use crate::guest::files::{self, NewFolders, Turn};
 use crate::guest::users::User;
 use crate::guest::workspace::FALLBACK_HOME;
 use crate::guest::{desktop, system};
 use crate::protocol::{self, DesktopCall, Failure, FileCall, Launch, Program, Reason, Settings};
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 enum Work<'a> {
     Execute(Exec),
-    Serve(&'a FileCall, Turn),
+    Serve(FileCall, Turn),
     Desktop(&'a DesktopCall, BTreeMap<String, String>),
 }
 
@@ -30,13 +30,19 @@ enum Work<'a> {
 pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Result<Pid, Failure> {
     let program = launch.program.as_ref().ok_or_else(Failure::guest_too_old)?;
     let user = User::find(launch.user.as_ref().unwrap_or(&settings.user))?;
-    let cwd = Path::new(&settings.workspace).join(launch.cwd.as_deref().unwrap_or_default());
-    let cwd: PathBuf = cwd.components().collect();
+    let full = |path: &str| full_path(settings, launch, &user, path);
+    let cwd: PathBuf = full(launch.cwd.as_deref().unwrap_or_default()).components().collect();
     let work = match program {
         Program::Argv(argv) => {
-            Work::Execute(Exec::prepare(argv, environment(settings, launch, &user, &cwd))?)
+            let mut env = environment(settings, launch, &user, &cwd);
+            let (program, argv) = launch
+                .script
+                .map_or_else(|| (None, argv.clone()), |options| script::hand_over(argv, options, &mut env));
+            Work::Execute(Exec::prepare(program, &argv, env)?)
         }
         Program::File(call) => {
+            let mut call = call.clone();
+            call.paths_mut().into_iter().for_each(|path| *path = full(path).to_string_lossy().into());
             Work::Serve(call, Turn::open().map_err(|error| Failure::system("open a lock", error))?)
         }
         Program::Desktop(call) => Work::Desktop(call, environment(settings, launch, &user, &cwd)),
@@ -68,10 +74,10 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
         drop(stdio);
         let Err(failure) = match (ready, work) {
             (Err(failure), _) => Err(failure),
-            (Ok(()), Work::Execute(exec)) => enter(&cwd, launch.make_cwd).and_then(|()| exec.run()),
+            (Ok(()), Work::Execute(exec)) => enter(&cwd, launch.make_cwd).and_then(|_made| exec.run()),
             (Ok(()), Work::Serve(call, turn)) => {
                 drop(failure_writer);
-                return system::exit_code(files::serve(call, &turn));
+                return system::exit_code(files::serve(&call, &turn));
             }
             (Ok(()), Work::Desktop(call, env)) => match desktop::admit(call, &env) {
                 Err(failure) => Err(failure),
@@ -139,6 +145,14 @@ pub fn environment(
     env
 }
 
+/// A relative path starts at the workspace, and `~` is the home that the command's own `$HOME` names.
+pub fn full_path(settings: &Settings, launch: &Launch, user: &User, path: &str) -> PathBuf {
+    let workspace = Path::new(&settings.workspace);
+    let Some(rest) = protocol::below_home(path) else { return workspace.join(path) };
+    let home = environment(settings, launch, user, workspace).remove("HOME").unwrap_or_default();
+    workspace.join(home + rest)
+}
+
 /// Allocates nothing.
 fn isolate(stdio: &[OwnedFd], on_terminal: bool) -> io::Result<()> {
     let [stdin, stdout, stderr] = stdio else { return Err(rustix::io::Errno::MFILE.into()) };
@@ -155,9 +169,13 @@ fn isolate(stdio: &[OwnedFd], on_terminal: bool) -> io::Result<()> {
     Ok(())
 }
 
-fn enter(cwd: &Path, make: bool) -> Result<(), Failure> {
-    let made = if make { fs::create_dir_all(cwd) } else { Ok(()) };
-    let Err(error) = made.and_then(|()| std::env::set_current_dir(cwd)) else { return Ok(()) };
+/// What it made goes again if the program cannot be executed.
+fn enter(cwd: &Path, make: bool) -> Result<Option<NewFolders>, Failure> {
+    let made = make.then(|| NewFolders::make(cwd)).transpose();
+    let error = match made.and_then(|made| std::env::set_current_dir(cwd).map(|()| made)) {
+        Ok(made) => return Ok(made),
+        Err(error) => error,
+    };
     let shown = cwd.display();
     Err(match error.kind() {
         io::ErrorKind::NotFound => missing_directory(cwd),

@@ -5,6 +5,7 @@ mod exec;
 mod launch;
 mod pool;
 mod quick;
+mod script;
 
 use std::io::{self, IoSliceMut, Write};
 use std::mem::MaybeUninit;
@@ -15,8 +16,9 @@ use minicbor::{Decode, Encode};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 
-pub use launch::{environment, missing_directory};
+pub use launch::{environment, full_path, missing_directory};
 pub use pool::{Keeper, Keepers};
+pub use script::find_bash;
 
 use super::system;
 use crate::protocol::{Decoder, Failure, Launch, Settings, Status, encode};

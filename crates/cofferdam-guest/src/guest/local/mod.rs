@@ -4,8 +4,8 @@
 //! to init, and records how init ended. USR2 makes it kill the sandbox.
 
 mod identity;
+mod inheritance;
 mod mounts;
-mod network;
 mod seccomp;
 
 use std::fs::{self, File};
@@ -20,6 +20,7 @@ use rustix::thread::UnshareFlags;
 
 use self::identity::Identity;
 use super::init::{self, Post};
+use super::network;
 use super::system::{self, Doing};
 use crate::protocol::{self, FOLDER, Failure, LocalPlan, MAGIC, Origin, Reason, local_names};
 
@@ -38,6 +39,7 @@ fn report(error: io::Error) -> i32 {
     let reason = match error.kind() {
         io::ErrorKind::PermissionDenied | io::ErrorKind::StorageFull => Reason::PermissionDenied,
         io::ErrorKind::Unsupported => Reason::Unsupported,
+        io::ErrorKind::NotFound => Reason::NotFound,
         _ => Reason::Internal,
     };
     let _ = rustix::io::write(
@@ -54,6 +56,7 @@ fn unshare(flags: UnshareFlags) -> rustix::io::Result<()> {
 
 fn monitor(plan: LocalPlan) -> io::Result<i32> {
     rustix::process::setsid()?;
+    inheritance::shed();
     system::restore_default_signals();
     system::block_signals(true);
     // Relative names keep the socket's path within the kernel's 108 bytes.

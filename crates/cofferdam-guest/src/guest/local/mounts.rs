@@ -113,8 +113,11 @@ fn attach(target: &str, tree: OwnedFd) -> io::Result<()> {
         make_parent(target).and_then(|()| File::create(target).map(drop))
     };
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
-    made.and_then(|()| Ok(mount::move_mount(tree, "", CWD, target, flags)?))
-        .map_err(|error| io::Error::other(format!("could not mount on {target}: {error}")))
+    made.and_then(|()| Ok(mount::move_mount(tree, "", CWD, target, flags)?)).map_err(|error| {
+        // The kernel attaches no file that has been deleted since it was opened, as by a rename over it.
+        let kind = Some(error.kind()).filter(|kind| *kind == io::ErrorKind::NotFound);
+        io::Error::new(kind.unwrap_or(io::ErrorKind::Other), format!("could not mount on {target}: {error}"))
+    })
 }
 
 /// What cannot be reached here, with every capability, is out of the commands' reach too.

@@ -23,6 +23,7 @@ use super::job::{Job, Phase, Scope};
 use super::runner::{UNKILLABLE, until_stopped};
 use super::server::Server;
 use super::tree::{self, Snapshot};
+use super::users::User;
 use crate::protocol::{Failure, GRACE_MS, Reason, ShellCall, Start, Status};
 
 const MAX_SHELLS: usize = 64;
@@ -87,11 +88,14 @@ pub async fn run(
     deadline: Option<Instant>,
 ) -> Result<(), Failure> {
     let (turn, known) = server.shells.take_turn(&call.name, job)?;
-    let preamble = stage::preamble(&server.settings, &start.launch)?;
+    let living = known.as_ref().filter(|shell| shell.ended().is_none());
+    let wanted = || User::find(start.launch.user.as_ref().unwrap_or(&server.settings.user));
+    let user = living.map_or_else(wanted, |shell| Ok(shell.user.clone()))?;
+    let preamble = stage::preamble(&server.settings, &start.launch, &user)?;
     let shell = match known.as_ref().map(|shell| (shell, shell.ended())) {
         Some((shell, None)) => shell.clone(),
         last => {
-            let shell = Shell::start(server, call, &start.launch).await?;
+            let shell = Shell::start_up(server, call, &start.launch).await?;
             server.shells.0.borrow_mut().entry(call.name.clone()).or_default().shell = Some(shell.clone());
             job.update(|state| {
                 state.new_shell = Some(last.and_then(|(_, ended)| ended).unwrap_or(Status::Unknown))
@@ -102,11 +106,17 @@ pub async fn run(
     shell.check_user(start.launch.user.as_deref())?;
     let unready = |error| Failure::file("prepare", &shell.folder, error);
     let (claim, oom_kills) = (Claim::begin(&shell), server.oom.read());
-    let stage = Stage::set(&shell, job, &shell.complete(&claim, &(preamble + &call.script)), start)
-        .map_err(unready)?;
+    let stage = Stage::set(
+        &shell,
+        job,
+        &shell.complete(&claim, &(preamble + &call.script)),
+        start,
+        &server.settings.workspace,
+    )
+    .map_err(unready)?;
     job.update(|state| (state.phase, state.scope) = (Phase::Running, Some(Scope::Shell(claim.clone()))));
 
-    let finishing = shell.perform(&claim, &stage.command);
+    let finishing = shell.perform(&claim, &stage.prologue, &stage.command);
     let status = tokio::select! {
         biased;
         status = finishing => server.oom.blame(status, oom_kills),

@@ -24,6 +24,7 @@ use crate::guest::keeper::{Keeper, Report};
 use crate::guest::runner::UNKILLABLE;
 use crate::guest::server::Server;
 use crate::guest::system;
+use crate::guest::tree::{self, Snapshot};
 use crate::guest::users::User;
 use crate::protocol::{Failure, Launch, Program, Reason, ShellCall, Status};
 
@@ -31,6 +32,14 @@ use crate::protocol::{Failure, Launch, Program, Reason, ShellCall, Status};
 /// That option harms dash, which is told by its lack of `source`.
 const FIRST_LINE: &str = "\\unset HISTFILE; \\test -z \"$BASH_VERSION\" || \\set +H +o history; \
     \\test -n \"$BASH_VERSION\" || ! \\type source >/dev/null || \\set -o ignoreeof\n";
+/// What bash reads when a person opens it, where images activate their toolchains; a login shell has had its own. They
+/// get none of the shell's streams. Aliases such as `rm -i` would ask, read nothing and do nothing, so they go.
+const START_UP: &str = "\\test -z \"$BASH_VERSION\" || \\shopt -q login_shell || \
+    { for _rc in /etc/bash.bashrc ~/.bashrc; do \\test ! -f \"$_rc\" || \\. \"$_rc\"; done </dev/null >/dev/null; \
+    \\unalias -a; \\unset _rc PROMPT_COMMAND HISTFILE TMOUT; \\set +e +m +H +o history; }; ";
+const START_UP_TIME: Duration = Duration::from_secs(15);
+const START_UP_FAILED: &str =
+    "cofferdam: this shell has not read ~/.bashrc, which ends it or takes over 15 s";
 /// A trap runs once the foreground process has ended, and the interrupt then drops the rest of the command.
 /// HUP comes when a command's terminal is closed.
 const TRAPS: &str = r"\trap '\trap - INT; \kill -INT $$' USR2; \trap : HUP";
@@ -45,6 +54,8 @@ pub fn new_word() -> String {
 pub struct Shell {
     pub folder: PathBuf,
     pub user: User,
+    /// For the stderr of its next command.
+    pub note: Cell<Option<&'static str>>,
     pub(super) pid: Pid,
     pub(super) keeper: Pid,
     stdin: OwnedFd,
@@ -60,7 +71,26 @@ pub struct Shell {
 }
 
 impl Shell {
-    pub async fn start(server: &Rc<Server>, call: &ShellCall, launch: &Launch) -> Result<Rc<Self>, Failure> {
+    /// A shell that has read its start-up files or, if it does not get through them, one that has not.
+    pub async fn start_up(
+        server: &Rc<Server>,
+        call: &ShellCall,
+        launch: &Launch,
+    ) -> Result<Rc<Self>, Failure> {
+        let shell = Self::start(server, call, launch).await?;
+        if timeout(START_UP_TIME, shell.await_status(new_word(), START_UP, 1)).await.is_ok()
+            && shell.ended().is_none()
+        {
+            return Ok(shell);
+        }
+        // The keeper of one that has ended may have another job by now.
+        if shell.ended().is_none() {
+            tree::signal_all(&Snapshot::take().descendants(shell.keeper, |_| false), Signal::KILL);
+        }
+        Self::start(server, call, launch).await.inspect(|shell| shell.note.set(Some(START_UP_FAILED)))
+    }
+
+    async fn start(server: &Rc<Server>, call: &ShellCall, launch: &Launch) -> Result<Rc<Self>, Failure> {
         let user = User::find(launch.user.as_ref().unwrap_or(&server.settings.user))?;
         let failed = |error| Failure::system("start a shell", error);
         let pipes = || {
@@ -90,6 +120,7 @@ impl Shell {
                     let shell = Rc::new(Self {
                         folder: server.folder.join(format!("shells/{:016x}", system::random())),
                         user,
+                        note: Cell::new(None),
                         pid,
                         keeper: keeper.pid,
                         stdin,
@@ -189,13 +220,14 @@ impl Shell {
     }
 
     /// Runs `command`, and gives its status, or the shell's own if it ended with it.
-    pub async fn perform(&self, claim: &Claim, command: &str) -> Status {
+    pub async fn perform(&self, claim: &Claim, prologue: &str, command: &str) -> Status {
         // Gives `$?` its last value back, in a way that `set -e` lets pass.
         let restore = match self.last_code.get() {
             0 => String::new(),
             code => format!("(\\exit {code}) && \\:; "),
         };
-        let before = format!("{TRAPS}; \\command export {MARK}={}; {restore}{command}; ", claim.number);
+        let before =
+            format!("{TRAPS}; \\command export {MARK}={}; {prologue}{restore}{command}; ", claim.number);
         let status = self.await_status(claim.word.clone(), &before, 1).await;
         self.last_code.set(if let Status::Exited(code) = status { code } else { 0 });
         status

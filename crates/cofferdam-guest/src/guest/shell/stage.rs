@@ -14,9 +14,10 @@ use rustix::process::{Gid, Uid};
 use super::Shell;
 use crate::guest::input;
 use crate::guest::job::Job;
-use crate::guest::keeper::missing_directory;
+use crate::guest::keeper::{full_path, missing_directory};
 use crate::guest::output::Taps;
 use crate::guest::runner::connect_terminal;
+use crate::guest::users::User;
 use crate::protocol::{Failure, Launch, Reason, Settings, Start};
 
 /// Between single quotes a shell gives no character a meaning.
@@ -25,10 +26,10 @@ fn quote(text: &str) -> String {
 }
 
 /// What `-w` and `-e` come to. It goes on the script's first line, so that line numbers stay true.
-pub fn preamble(settings: &Settings, launch: &Launch) -> Result<String, Failure> {
+pub fn preamble(settings: &Settings, launch: &Launch, user: &User) -> Result<String, Failure> {
     let mut preamble = String::new();
     if let Some(cwd) = &launch.cwd {
-        let cwd = Path::new(&settings.workspace).join(cwd);
+        let cwd = full_path(settings, launch, user, cwd);
         let quoted = quote(&cwd.to_string_lossy());
         if launch.make_cwd {
             preamble += &format!("\\mkdir -p {quoted} && ");
@@ -52,6 +53,14 @@ pub fn preamble(settings: &Settings, launch: &Launch) -> Result<String, Failure>
     Ok(preamble)
 }
 
+/// Takes the shell out of a directory that has been deleted or moved: to the same path, or else to the workspace.
+fn reentry(workspace: &str, stderr: &str) -> String {
+    let workspace = quote(workspace);
+    format!(
+        "\\test . -ef \"${{PWD-.}}\" || \\cd \"$PWD\" || {{ \\printf 'cofferdam: %s is gone, so this shell is in %s now\\n' \"$PWD\" {workspace} >|{stderr}; \\cd {workspace} || \\:; }}; "
+    )
+}
+
 /// Paths that are deleted when it is dropped.
 #[derive(Default)]
 struct Props(Vec<PathBuf>);
@@ -65,7 +74,8 @@ impl Drop for Props {
 }
 
 pub struct Stage {
-    /// What the shell is to read.
+    /// What the shell is to read: first what sets it right, then the command.
+    pub prologue: String,
     pub command: String,
     taps: Taps,
     /// Writing ends, held so that the streams do not end before the shell has opened them.
@@ -74,7 +84,13 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn set(shell: &Shell, job: &Rc<Job>, script: &str, start: &Start) -> io::Result<Self> {
+    pub fn set(
+        shell: &Shell,
+        job: &Rc<Job>,
+        script: &str,
+        start: &Start,
+        workspace: &str,
+    ) -> io::Result<Self> {
         shell.make_folder()?;
         let mut props = Props::default();
         let mut prop = |name| {
@@ -91,11 +107,11 @@ impl Stage {
         file.write_all(script.as_bytes())?;
         give(&file.into());
 
-        let (redirections, taps, writers) = if let Some(size) = start.launch.terminal {
+        let (redirections, notes, taps, writers) = if let Some(size) = start.launch.terminal {
             let (slave, taps) = connect_terminal(job, size)?;
             give(&slave);
             let path = fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&slave)))?;
-            (format!("<>{} >&0 2>&0", quoted(&path)), taps, vec![slave])
+            (format!("<>{} >&0 2>&0", quoted(&path)), path, taps, vec![slave])
         } else {
             let fifo = |path: &Path| {
                 rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?;
@@ -111,13 +127,17 @@ impl Stage {
             } else {
                 job.update(|state| state.input.close());
             }
-            (
-                format!("<{} >|{} 2>|{}", quoted(&stdin), quoted(&stdout), quoted(&stderr)),
-                Taps::start(job, readers)?,
-                writers,
-            )
+            let stderr = if start.launch.merge == Some(true) { stdout.clone() } else { stderr };
+            let redirections = format!("<{} >|{} 2>|{}", quoted(&stdin), quoted(&stdout), quoted(&stderr));
+            (redirections, stderr, Taps::start(job, readers)?, writers)
         };
+        let mut prologue =
+            if start.launch.cwd.is_none() { reentry(workspace, &quoted(&notes)) } else { String::new() };
+        if let Some(note) = shell.note.take() {
+            prologue += &format!("\\echo {} >|{}; ", quote(note), quoted(&notes));
+        }
         Ok(Self {
+            prologue,
             command: format!("\\. {} {redirections}", quoted(&text)),
             taps,
             _writers: writers,

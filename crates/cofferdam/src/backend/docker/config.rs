@@ -15,6 +15,7 @@ use crate::spec::{Network, Options, Source};
 use crate::status::PublishedPort;
 use crate::text::suggest;
 
+const IPV6_SWITCH: &str = "net.ipv6.conf.lo.disable_ipv6";
 const TENANT_LABEL_PREFIX: &str = "cofferdam.label.";
 
 /// An engine drops a limit that it cannot enforce, with no more than a warning.
@@ -156,6 +157,14 @@ pub fn published(bound: PortMap) -> Vec<PublishedPort> {
     ports
 }
 
+/// Before version 26, Docker switches IPv6 off on the loopback too.
+fn wants_ipv6(container: &Container) -> bool {
+    let placement = container.placement();
+    let minor = placement.api.as_deref().and_then(|api| api.strip_prefix("1.")?.parse::<u32>().ok());
+    let is_old_docker = !placement.is_podman && minor.is_some_and(|minor| minor < 45);
+    is_old_docker && !placement.lacks_ipv6 && container.site.record.spec.network != Network::Host
+}
+
 pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
     let site = &container.site;
     let (record, spec) = (&site.record, &site.record.spec);
@@ -211,6 +220,7 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
             shm_size: Some(shm_bytes as i64),
             runtime: spec.runtime.clone(),
             init: Some(false),
+            sysctls: wants_ipv6(container).then(|| [(IPV6_SWITCH.into(), "0".into())].into()),
             ..HostConfig::default()
         }),
         ..ContainerCreateBody::default()

@@ -3,16 +3,20 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use bollard::errors::Error as EngineError;
 use bollard::models::{ContainerInspectResponse, SystemInfo};
 use bollard::{API_DEFAULT_VERSION, Docker};
 use tokio::sync::OnceCell;
+use tokio::time::timeout;
 
 use super::{Endpoint, over_ssh};
 use crate::error::{Code, Error, Result};
 use crate::lock::locked;
 
+const FIRST_SILENCE: Duration = Duration::from_secs(3);
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 /// Callers set the deadlines.
 const NO_TIMEOUT_SECONDS: u64 = 365 * 86_400;
 
@@ -122,15 +126,44 @@ impl Engine {
         request(self.client().await?).await.map_err(|error| self.explain(action, error))
     }
 
-    /// Like `call`, with `None` where the object does not exist.
+    /// Like `call`, for a request that is safe to make twice.
+    pub async fn repeatable<T>(
+        &self,
+        action: &str,
+        request: impl AsyncFnOnce(Docker) -> Result<T, EngineError> + Clone,
+    ) -> Result<T> {
+        self.hedged(request).await?.map_err(|error| self.explain(action, error))
+    }
+
+    /// Like `repeatable`, with `None` where the object does not exist.
     pub async fn find<T>(
         &self,
         action: &str,
-        request: impl AsyncFnOnce(Docker) -> Result<T, EngineError>,
+        request: impl AsyncFnOnce(Docker) -> Result<T, EngineError> + Clone,
     ) -> Result<Option<T>> {
-        match request(self.client().await?).await {
+        match self.hedged(request).await? {
             Err(error) if status_of(&error) == Some(404) => Ok(None),
             result => result.map(Some).map_err(|error| self.explain(action, error)),
+        }
+    }
+
+    /// While a request is silent, another is made beside it. The first may only be slow, so it is not given up.
+    pub async fn hedged<T>(
+        &self,
+        request: impl AsyncFnOnce(Docker) -> Result<T, EngineError> + Clone,
+    ) -> Result<Result<T, EngineError>> {
+        let docker = self.client().await?;
+        let (mut first, mut silence) = (std::pin::pin!(request.clone()(docker.clone())), FIRST_SILENCE);
+        if let Ok(answer) = timeout(silence, &mut first).await {
+            return Ok(answer);
+        }
+        loop {
+            silence = (silence * 2).min(LONGEST_SILENCE);
+            tokio::select! {
+                biased;
+                answer = &mut first => return Ok(answer),
+                answer = timeout(silence, request.clone()(docker.clone())) => if let Ok(answer) = answer { return Ok(answer) },
+            }
         }
     }
 

@@ -33,8 +33,9 @@ impl Engine {
     pub(super) async fn containers(&self, label: &str, value: &str) -> Result<Vec<Leftover>> {
         let options =
             ListContainersOptions { all: true, filters: filter(label, value), ..Default::default() };
-        let listed =
-            self.call("list containers", async |docker| docker.list_containers(Some(options)).await).await?;
+        let listed = self
+            .repeatable("list containers", async |docker| docker.list_containers(Some(options)).await)
+            .await?;
         let is_ours = |name: &String| name.trim_start_matches('/').starts_with(NAME_PREFIX);
         let named = listed.into_iter().filter(|container| container.names.iter().flatten().any(is_ours));
         Ok(named.filter_map(|container| ours(CONTAINER, container.id?, &container.labels?)).collect())
@@ -44,7 +45,7 @@ impl Engine {
     pub(super) async fn volumes(&self, label: &str, value: &str) -> Result<Vec<(Leftover, bool)>> {
         let options = ListVolumesOptions { filters: filter(label, value) };
         let listed =
-            self.call("list volumes", async |docker| docker.list_volumes(Some(options)).await).await?;
+            self.repeatable("list volumes", async |docker| docker.list_volumes(Some(options)).await).await?;
         let volumes = listed.volumes.into_iter().flatten();
         let is_workspace =
             |labels: &HashMap<_, _>| labels.get(ROLE).is_some_and(|role| role == WORKSPACE_ROLE);
@@ -75,7 +76,7 @@ impl Engine {
     pub(super) async fn remove_container(&self, id: &str) -> Result<()> {
         loop {
             let options = RemoveContainerOptions { force: true, v: true, link: false };
-            match self.client().await?.remove_container(id, Some(options)).await {
+            match self.hedged(async |docker| docker.remove_container(id, Some(options)).await).await? {
                 // Someone else is removing it.
                 Err(error) if status_of(&error) == Some(409) => {
                     tokio::time::sleep(Duration::from_millis(20)).await

@@ -28,7 +28,7 @@ use self::engine::{Agreed, Engine};
 pub use self::owned::Owned;
 use super::{
     DEFAULT_WORKSPACE, Description, Found, SHARES_NETWORK, Site, Stop, Stream, caller, exposure,
-    guest_program,
+    guest_program, user_for_mounts,
 };
 use crate::error::{Error, Result};
 use crate::lock::locked;
@@ -48,6 +48,8 @@ struct Placement {
     image: image::Pinned,
     workspace_volume: Option<String>,
     has_direct_link: bool,
+    /// Whether the engine has refused to switch IPv6 on, as where the kernel has none.
+    lacks_ipv6: bool,
     /// Of an adopted container: its start time when the guest was last put in it.
     started_at: Option<String>,
 }
@@ -126,11 +128,16 @@ impl Container {
         let workdir = workdir
             .filter(|dir| dir.starts_with('/') && dir != "/")
             .map(|dir| dir.trim_end_matches('/').into());
+        let workspace = spec.workdir.clone().or(workdir).unwrap_or_else(|| DEFAULT_WORKSPACE.into());
         let own_user = user.clone().filter(|user| !is_root(user));
         let (user, user_name) = match spec.runs_as_caller() {
             // A rootless engine maps the caller to the container's root.
             true if self.engine.is_rootless().await? => ("0:0".into(), None),
-            true => (caller().0, Some(caller().1)),
+            true if self.engine.endpoint.socket().is_none() => (caller().0, Some(caller().1)),
+            true => {
+                let (ids, name) = user_for_mounts(spec, &workspace);
+                (ids, Some(name))
+            }
             false => (spec.user.clone().or(user).unwrap_or_default(), None),
         };
         let displaced_user = own_user.filter(|_| spec.user.is_none() && is_root(&user));
@@ -141,7 +148,7 @@ impl Container {
         // The image's HOME is its own user's.
         let env = pairs.filter(|(name, _)| *name != "HOME" || user_name.is_none());
         Ok(Layout {
-            workspace: spec.workdir.clone().or(workdir).unwrap_or_else(|| DEFAULT_WORKSPACE.into()),
+            workspace,
             env: env.map(|(name, value)| (name.into(), value.into())).collect(),
             user,
             user_name,
@@ -168,9 +175,9 @@ impl Container {
             archive::pieces(folders.chain(files)).map_err(|error| Error::state("pack the guest", error))?;
         let options = UploadToContainerOptions { path: into.into(), ..Default::default() };
         let id = self.id()?;
-        let body = bollard::body_stream(futures_util::stream::iter(archive));
         self.engine
-            .call("put the guest in the container", async |docker| {
+            .repeatable("put the guest in the container", async |docker| {
+                let body = bollard::body_stream(futures_util::stream::iter(archive));
                 docker.upload_to_container(&id, Some(options), body).await
             })
             .await
@@ -196,12 +203,16 @@ impl Container {
 
     async fn start(&self) -> Result<()> {
         let id = self.id()?;
-        self.engine.call("start the container", async |docker| docker.start_container(&id, None).await).await
+        self.engine
+            .repeatable("start the container", async |docker| docker.start_container(&id, None).await)
+            .await
     }
 
     async fn unpause(&self) -> Result<()> {
         let id = self.id()?;
-        self.engine.call("unpause the container", async |docker| docker.unpause_container(&id).await).await
+        self.engine
+            .repeatable("unpause the container", async |docker| docker.unpause_container(&id).await)
+            .await
     }
 }
 

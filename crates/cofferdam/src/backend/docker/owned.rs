@@ -1,5 +1,6 @@
 //! A container that Cofferdam made, with the guest as its PID 1 and its workspace on a volume.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -89,7 +90,7 @@ impl Owned {
     async fn create_volume(&self, name: String, role: &str) -> Result<Volume> {
         let labels = Some(config::labels(&self.0.site, role));
         let request = VolumeCreateRequest { name: Some(name), labels, ..VolumeCreateRequest::default() };
-        self.0.engine.call("make a volume", async |docker| docker.create_volume(request).await).await
+        self.0.engine.repeatable("make a volume", async |docker| docker.create_volume(request).await).await
     }
 
     async fn create_workspace(&self) -> Result<()> {
@@ -109,14 +110,22 @@ impl Owned {
         loop {
             let platform = self.0.site.record.spec.platform.clone().unwrap_or_default();
             let options = CreateContainerOptions { name: Some(name.clone()), platform };
-            let error = match engine
-                .client()
-                .await?
-                .create_container(Some(options), config::body(&self.0, new_workspace))
-                .await
-            {
-                Ok(created) => {
-                    self.0.change(|placement| placement.container = Some(created.id));
+            let (body, is_asked) = (config::body(&self.0, new_workspace), AtomicBool::new(false));
+            let create = async |docker: bollard::Docker| {
+                let is_repeat = is_asked.swap(true, Ordering::Relaxed);
+                match docker.create_container(Some(options), body).await {
+                    Ok(created) => Ok(created.id),
+                    // The first request has the name. It has succeeded, or may yet.
+                    Err(_) if is_repeat => match self.find().await {
+                        Ok(Some(ContainerInspectResponse { id: Some(id), .. })) => Ok(id),
+                        _ => std::future::pending().await,
+                    },
+                    Err(error) => Err(error),
+                }
+            };
+            let error = match engine.hedged(create).await? {
+                Ok(id) => {
+                    self.0.change(|placement| placement.container = Some(id));
                     return Ok(());
                 }
                 Err(error) => error,
@@ -287,7 +296,17 @@ impl Backend for Owned {
     async fn start(&self) -> Result<()> {
         let has_direct_link = self.0.placement().has_direct_link && self.prepare_direct_link();
         self.0.upload_guest(FOLDER, "").await?;
-        self.0.start().await?;
+        match self.0.start().await {
+            // The runtime has no status of its own for this, and says so only now. Nothing has run in the container.
+            Err(error)
+                if !self.0.site.record.made
+                    && error.cause().is_some_and(|cause| cause.contains("disable_ipv6")) =>
+            {
+                self.0.change(|placement| placement.lacks_ipv6 = true);
+                return self.clear(true).await.and(Err(error));
+            }
+            started => started?,
+        }
         // Init needs a moment to take the doorbell, and that is much less than a relay costs.
         let deadline = Instant::now() + DIRECT_HEAD_START;
         while has_direct_link

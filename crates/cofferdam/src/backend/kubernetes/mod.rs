@@ -4,6 +4,7 @@ mod api;
 mod charter;
 mod cluster;
 mod diagnosis;
+mod isolation;
 mod objects;
 mod start;
 mod state;
@@ -284,6 +285,7 @@ impl Backend for Sandbox {
             root: Root::Fleeting,
             user: spec.user.clone().unwrap_or_default(),
             network: spec.network.name().into(),
+            proves_isolation: spec.network == Network::None,
             withheld_capabilities: withheld_in_container(spec),
             ..Layout::default()
         })
@@ -299,10 +301,13 @@ impl Backend for Sandbox {
 
     fn describe(&self) -> Description {
         let caveat = "no network means a NetworkPolicy, and enforcing it is up to the cluster";
+        let Record { spec, layout, .. } = &self.site.record;
         Description {
             location: Some(self.cluster.to_string()),
             container: Some(self.name.clone()),
-            caveats: Vec::from_iter((self.site.record.spec.network == Network::None).then(|| caveat.into())),
+            caveats: Vec::from_iter(
+                (spec.network == Network::None && !layout.proves_isolation).then(|| caveat.into()),
+            ),
             ..Description::of("kubernetes")
         }
     }
@@ -356,7 +361,22 @@ impl Backend for Sandbox {
     }
 
     async fn start(&self) -> Result<()> {
-        self.cluster.create(&self.objects(&self.charter()).pod()?).await.map(drop)
+        let charter = self.charter();
+        let objects = self.objects(&charter);
+        if objects.can_unplug() {
+            match self.cluster.create(&objects.pod(true)?).await {
+                // Admission may refuse the second container. If it refuses the first too, that is said next.
+                Err(error) if !error.retryable() => {}
+                made => return made.map(drop),
+            }
+        }
+        self.cluster.create(&objects.pod(false)?).await.map(drop)
+    }
+
+    async fn prove_isolation(&self) -> Result<()> {
+        self.await_isolation().await?;
+        self.state().0.layout.proves_isolation = true;
+        Ok(())
     }
 
     async fn finish_start(&self, tolerance: Duration) -> Result<()> {

@@ -15,6 +15,8 @@ use crate::spec::{DEFAULT_STORAGE_SIZE, Network, Pull, Source};
 use crate::text::digest;
 
 pub const CONTAINER: &str = "sandbox";
+/// The container that takes the pod's interfaces down, and ends.
+pub const UNPLUGGER: &str = "unplug";
 /// In the secret.
 pub const CHARTER: &str = "sandbox.json";
 /// The annotation of a pod that has its guest.
@@ -154,21 +156,37 @@ impl Objects<'_> {
         })
     }
 
-    pub fn pod(&self) -> Result<Pod> {
+    /// Commands that may raise an interface again are not held by its being down.
+    pub fn can_unplug(&self) -> bool {
+        let spec = &self.charter.spec;
+        spec.network == Network::None && !spec.cap_add.iter().any(|name| name == "NET_ADMIN" || name == "ALL")
+    }
+
+    fn unplugger(&self, command: &[&str]) -> Value {
+        let mounts = json!([{"name": "guest", "mountPath": FOLDER, "readOnly": true}]);
+        let mut container = self.container(UNPLUGGER, command, mounts);
+        container["securityContext"]["capabilities"] = json!({"add": ["NET_ADMIN"], "drop": ["ALL"]});
+        // A quota that makes the sandbox name a limit does so for this too.
+        let spec = &self.charter.spec;
+        let needs =
+            [spec.memory.map(|_| ("memory", "32Mi", "32Mi")), spec.cpus.map(|_| ("cpu", "1m", "500m"))];
+        for (resource, request, limit) in needs.into_iter().flatten() {
+            container["resources"]["requests"][resource] = request.into();
+            container["resources"]["limits"][resource] = limit.into();
+        }
+        container
+    }
+
+    pub fn pod(&self, unplugs: bool) -> Result<Pod> {
         let (spec, workspace) = (&self.charter.spec, &self.charter.layout.workspace);
         let (volumes, mounts) = self.storage();
         let (program, tries) =
             (format!("{FOLDER}/{}", names::PROGRAM), spec.start_timeout().as_secs().min(86_400) * 20);
-        let wait = [
-            "sh",
-            "-c",
-            include_str!("wait.sh"),
-            "sh",
-            &program,
-            FOLDER,
-            &tries.to_string(),
-            &exit::ABANDONED.to_string(),
-        ];
+        let (tries, giving_up) = (tries.to_string(), exit::ABANDONED.to_string());
+        let wait =
+            |mode| ["sh", "-c", include_str!("wait.sh"), "sh", &program, FOLDER, &tries, &giving_up, mode];
+        let mut containers = vec![self.container(CONTAINER, &wait("init"), mounts.into())];
+        containers.extend(unplugs.then(|| self.unplugger(&wait("unplug"))));
         let seed = self.charter.seeds.then(|| {
             let claim = json!([{"name": "claim", "mountPath": FOLDER}]);
             [self.container("seed", &["sh", "-ec", include_str!("seed.sh"), "sh", workspace, FOLDER], claim)]
@@ -178,7 +196,7 @@ impl Objects<'_> {
         selector.extend(spec.architecture().map(|name| ("kubernetes.io/arch".into(), name)));
         let is_on_host = spec.network == Network::Host;
         let body = json!({"spec": {
-            "containers": [self.container(CONTAINER, &wait, mounts.into())],
+            "containers": containers,
             "initContainers": seed.filter(|_| self.charter.has_claim()),
             "volumes": volumes,
             // A restarted container has a fresh root too, and nobody would be told.

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
 use kube::ResourceExt;
 
-use super::objects::INSTALLED;
+use super::objects::{CONTAINER, INSTALLED, UNPLUGGER};
 use crate::backend::{Found, Stop};
 use crate::error::{Code, Error};
 
@@ -15,10 +15,19 @@ fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
         .iter()
         .flat_map(|status| status.container_statuses.iter().chain(&status.init_container_statuses))
         .flatten()
+        .filter(|status| status.name != UNPLUGGER)
 }
 
 pub fn main_container(pod: &Pod) -> Option<&ContainerStatus> {
-    pod.status.as_ref()?.container_statuses.as_ref()?.first()
+    containers(pod).find(|status| status.name == CONTAINER)
+}
+
+/// Whether it has a container for that, which has yet to end.
+pub fn is_being_unplugged(pod: &Pod) -> bool {
+    let mut statuses = pod.status.iter().flat_map(|status| &status.container_statuses).flatten();
+    statuses.any(|status| {
+        status.name == UNPLUGGER && status.state.as_ref().is_none_or(|state| state.terminated.is_none())
+    })
 }
 
 /// How the sandbox's container ended, or else the one before it, if that failed.

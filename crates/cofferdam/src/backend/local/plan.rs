@@ -7,7 +7,9 @@ use std::path::Path;
 
 use cofferdam_guest::protocol::{Bind, FOLDER, LocalPlan, Origin};
 
-use crate::backend::{DEFAULT_WORKSPACE, SHARES_NETWORK, Site, caller, exposure, withheld_capabilities};
+use crate::backend::{
+    DEFAULT_WORKSPACE, SHARES_NETWORK, Site, caller, exposure, user_for_mounts, withheld_capabilities,
+};
 use crate::error::{Code, Error, Result};
 use crate::record::Layout;
 use crate::spec::{DEFAULT_SHM_SIZE, Network, Pull, Source};
@@ -107,10 +109,19 @@ pub fn layout(site: &Site) -> Result<Layout> {
     if spec.pull == Pull::Always {
         site.notifier.say("--pull does nothing without --image: this is a local sandbox");
     }
+    let (owner, owners_name) = user_for_mounts(spec, &workspace);
+    // Root's sandbox has the first 65,536 ids.
+    let has_owner = owner != caller().0 && owner.split(':').all(|id| id.parse::<u16>().is_ok());
     let layout = Layout {
         owns_workspace: spec.mount_over(&workspace).is_none(),
         workspace,
-        user: spec.user.clone().filter(|user| user != "host").unwrap_or_default(),
+        user: spec
+            .user
+            .clone()
+            .filter(|user| user != "host")
+            .or(has_owner.then_some(owner))
+            .unwrap_or_default(),
+        user_name: has_owner.then_some(owners_name),
         env: vec![("LANG".into(), "C.UTF-8".into())],
         network: network.into(),
         mount_sources,
@@ -160,9 +171,11 @@ fn identity_files(site: &Site) -> Vec<(String, String)> {
     let mut passwd = "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/tmp:/bin/sh\n".to_owned();
     let mut group = "root:x:0:\nnogroup:x:65534:\n".to_owned();
     // The name is kept from when the home was made, since $USER may differ between callers.
-    if let Ok(name) = fs::read_to_string(site.folder.join(ROOT).join("user")) {
-        passwd.insert_str(0, &format!("{name}:x:{}::/home/{name}:/bin/sh\n", caller().0));
-        group.insert_str(0, &format!("{name}:x:{}:\n", rustix::process::getegid().as_raw()));
+    let layout = &site.record.layout;
+    let own = fs::read_to_string(site.folder.join(ROOT).join("user")).ok().map(|name| (name, caller().0));
+    if let Some((name, ids)) = own.or_else(|| Some((layout.user_name.clone()?, layout.user.clone()))) {
+        passwd.insert_str(0, &format!("{name}:x:{ids}::/home/{name}:/bin/sh\n"));
+        group.insert_str(0, &format!("{name}:x:{}:\n", ids.rsplit(':').next().unwrap_or_default()));
     }
     let hosts = format!("127.0.0.1 localhost {}\n::1 localhost\n", site.record.name);
     let nsswitch = "passwd: files\ngroup: files\nhosts: files dns\n".to_owned();

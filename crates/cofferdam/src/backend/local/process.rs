@@ -68,6 +68,10 @@ pub async fn launch(plan: &LocalPlan) -> Result<()> {
             Error::new(Code::Unsupported, "this system lacks what a local sandbox needs")
                 .with_hint(format!("It needs Linux 5.12 or later, with user namespaces. {USE_A_CONTAINER}"))
         }
+        Some(Reason::NotFound) => {
+            Error::new(Code::NotFound, "something that the local sandbox mounts is missing")
+                .with_hint("Put back what the cause names.")
+        }
         _ => failed(),
     }
     .with_cause(failure.message))
@@ -98,6 +102,35 @@ fn monitor(status: &File) -> Option<Option<Pid>> {
         .ok()
         .flatten()
         .map(|lock| lock.pid)
+}
+
+/// What the running sandbox has from the process that started it, and could not shed.
+pub fn inherited(folder: &Path, process_limit: u64) -> Option<String> {
+    let pid = monitor(&File::open(folder.join(local_names::STATUS)).ok()?)??;
+    let table = fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
+    let usual = [
+        ("cpu time", u64::MAX),
+        ("file size", u64::MAX),
+        ("data size", u64::MAX),
+        ("address space", u64::MAX),
+        ("stack size", 8 << 20),
+        ("open files", 4_096),
+        ("processes", process_limit),
+    ];
+    let lowered = |(name, usual): (&str, u64)| {
+        let row = table.lines().find_map(|row| row.strip_prefix("Max ")?.strip_prefix(name))?;
+        let hard = row.split_whitespace().nth(1)?.parse::<u64>().ok().filter(|hard| *hard < usual)?;
+        Some(format!("a {name} limit of {hard}"))
+    };
+    let niceness = rustix::process::getpriority_process(Some(pid)).ok().filter(|nice| *nice > 0);
+    let all: Vec<String> =
+        usual.into_iter().filter_map(lowered).chain(niceness.map(|nice| format!("nice {nice}"))).collect();
+    (!all.is_empty()).then(|| {
+        format!(
+            "it has {} from the process that started it (stop it, and wake it from another)",
+            all.join(", ")
+        )
+    })
 }
 
 /// `None` while it runs.

@@ -17,7 +17,14 @@ pub struct Local(pub Site);
 
 impl Local {
     async fn launch(&self, share_network: bool) -> Result<()> {
-        process::launch(&plan::build(&self.0, share_network)?).await
+        let mut attempts = 1;
+        loop {
+            match process::launch(&plan::build(&self.0, share_network)?).await {
+                // A file of the host was replaced between being opened and being mounted, as `ldconfig` does.
+                Err(error) if error.code() == Code::NotFound && attempts < 20 => attempts += 1,
+                result => return result,
+            }
+        }
     }
 
     fn has_workspace(&self) -> bool {
@@ -38,6 +45,7 @@ impl Backend for Local {
         let layout = &self.0.record.layout;
         let mut caveats = exposure::caveats(&self.0, layout);
         caveats.extend((layout.network == "host").then(|| SHARES_NETWORK.into()));
+        caveats.extend(process::inherited(&self.0.folder, self.0.record.spec.process_limit()));
         Description { caveats, ..Description::of("local") }
     }
 

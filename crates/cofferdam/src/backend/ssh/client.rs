@@ -10,13 +10,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 use tokio::task::JoinHandle;
 
 use crate::backend::Stream;
 use crate::backend::script::{BOOTSTRAP, Ran, Script};
 use crate::error::{Code, Error, Result};
 use crate::home::make_private;
+use crate::text::digest;
 
 /// These win over the user's config. None of them bears on how a host's key is checked.
 const SETTINGS: &[&str] = &[
@@ -31,8 +32,6 @@ const SETTINGS: &[&str] = &[
     "RemoteCommand=none",
     "PermitLocalCommand=no",
     "LogLevel=ERROR",
-    // The path is relative to ssh's directory, since a socket's may be only 108 bytes long.
-    "ControlPath=%C",
     // A shared connection that has died would hold up every new session.
     "ServerAliveInterval=2",
     "ServerAliveCountMax=3",
@@ -72,11 +71,17 @@ pub struct Client {
     folder: PathBuf,
     /// A second session waits for the connection that the first is making, and does not log in too.
     logging_in: Mutex<()>,
+    socket: OnceCell<String>,
 }
 
 impl Client {
     pub fn new(destination: Destination, state_folder: &Path) -> Self {
-        Self { destination, folder: state_folder.join("ssh"), logging_in: Mutex::new(()) }
+        Self {
+            destination,
+            folder: state_folder.join("ssh"),
+            logging_in: Mutex::new(()),
+            socket: OnceCell::new(),
+        }
     }
 
     /// The stream of a script that has begun. Dropping it ends the session.
@@ -96,7 +101,10 @@ impl Client {
     }
 
     async fn attempt(&self, script: &Script, sharing: &[&str]) -> Result<Stream> {
-        let (mut child, socket) = self.spawn(sharing).map_err(not_started)?;
+        let shared = self.socket.get_or_try_init(|| self.name_socket()).await.map_err(not_started)?;
+        // The path is relative to ssh's directory, since a socket's may be only 108 bytes long.
+        let path = format!("ControlPath={shared}");
+        let (mut child, socket) = self.spawn(&[sharing, &[&path]].concat()).map_err(not_started)?;
         let complaints = gather_complaints(&mut child);
         let (reader, writer) = socket.into_split();
         let stream = Stream { reader: Box::new(reader), writer: Box::new(writer), reaches_guest: false };
@@ -115,20 +123,31 @@ impl Client {
         script.finish(self.open(script).await?).await
     }
 
-    fn spawn(&self, sharing: &[&str]) -> io::Result<(Child, tokio::net::UnixStream)> {
+    fn ssh(&self) -> io::Result<Command> {
         make_private(&self.folder)?;
-        let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new("ssh");
+        command.args(self.destination.config.iter().flat_map(|config| [Path::new("-F"), config]));
+        command.current_dir(&self.folder).kill_on_drop(true);
+        Ok(command)
+    }
+
+    /// ssh's own `%C` leaves out the alias, the proxy command and the config, so two hosts could share a connection.
+    async fn name_socket(&self) -> io::Result<String> {
+        let settings =
+            self.ssh()?.args(["-G", "--", &self.destination.ssh]).stdin(Stdio::null()).output().await?.stdout;
+        Ok(digest(&[format!("{:?}", self.destination).as_bytes(), &settings].concat())[..32].into())
+    }
+
+    fn spawn(&self, sharing: &[&str]) -> io::Result<(Child, tokio::net::UnixStream)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut command = self.ssh()?;
         command
-            .args(self.destination.config.iter().flat_map(|config| [Path::new("-F"), config]))
             .args(SETTINGS.iter().chain(sharing).flat_map(|setting| ["-o", setting]))
             .args(["--", &self.destination.ssh, &format!("exec sh -c '{BOOTSTRAP}'")])
-            .current_dir(&self.folder)
             .env("SSH_ASKPASS_REQUIRE", "never")
             .stdin(OwnedFd::from(theirs.try_clone()?))
             .stdout(OwnedFd::from(theirs))
-            .stderr(Stdio::piped())
-            .kill_on_drop(true);
+            .stderr(Stdio::piped());
         // The ssh for a jump host does not get BatchMode. With no terminal it cannot prompt either.
         // SAFETY: `setsid` is one system call, which is safe between fork and exec.
         unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };

@@ -39,7 +39,8 @@ pub async fn tool(mut asked: Asked) -> Reply {
     let service = asked.service.clone();
     // A wait for a job is worth nothing to a client that has gone.
     let _gone = (tool.name == "job").then(|| call.leave.clone().drop_guard());
-    Ok(reply::json(&service.detached(async move { perform(&asked, tool, arguments, call).await }).await?))
+    let result = service.detached(async move { perform(&asked, tool, arguments, call).await }).await?;
+    Ok(crate::offload::if_large(tools::size_of(&result), move || reply::json(&result)))
 }
 
 pub async fn output(asked: Asked) -> Reply {
@@ -96,7 +97,7 @@ fn with_events(
         };
         relay.finish().await;
         match result {
-            Ok(result) => events.send("result", None, &result).await,
+            Ok(result) => events.send_sized("result", None, &result, tools::size_of(&result)).await,
             Err(error) => events.send("error", None, &tools::failure(&error)).await,
         };
     });

@@ -15,10 +15,11 @@ use tokio_util::io::{CopyToBytes, SinkWriter};
 
 use crate::command::{Position, Sink};
 use crate::lock::locked;
+use crate::text::whole_characters;
 use crate::tools::Watcher;
 use crate::{CancellationToken, Streams};
 
-/// A reader holds a job back. One that takes nothing for this long is dropped, and can resume.
+/// A reader slows its command down. One that takes nothing for this long is dropped, and can resume.
 const STALLED: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -40,8 +41,19 @@ impl Events {
 
     /// False once the client has gone or stalled. Nothing is sent after that, so what it has is whole.
     pub async fn send(&self, name: &str, id: Option<String>, data: &impl serde::Serialize) -> bool {
+        self.send_sized(name, id, data, 0).await
+    }
+
+    /// For data of about `size` bytes, which may be many.
+    pub async fn send_sized(
+        &self,
+        name: &str,
+        id: Option<String>,
+        data: &impl serde::Serialize,
+        size: usize,
+    ) -> bool {
         let event = crate::builder::apply(Event::default().event(name), id, Event::id);
-        let event = event.data(crate::text::json_line(data).trim_end());
+        let event = crate::offload::if_large(size, || event.data(crate::text::json_line(data).trim_end()));
         if self.stalled.is_cancelled() || self.sender.send_timeout(event, STALLED).await.is_err() {
             self.stalled.cancel();
         }
@@ -102,7 +114,7 @@ impl Relay {
             event["base64"] = STANDARD.encode(&data).into();
         }
         if !data.is_empty() {
-            self.events.send(["stdout", "stderr"][stream], Some(id), &event).await;
+            self.events.send_sized(["stdout", "stderr"][stream], Some(id), &event, data.len()).await;
         }
     }
 
@@ -124,13 +136,4 @@ impl Watcher for Relay {
         let position = Some(self.position.clone());
         Streams { sinks: [0, 1].map(|stream| Some(self.clone().sink(stream))), position, ..streams }
     }
-}
-
-/// The length without a last character that may yet be completed.
-fn whole_characters(bytes: &[u8]) -> usize {
-    let is_unfinished = |start: &usize| {
-        str::from_utf8(&bytes[*start..])
-            .is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
-    };
-    (bytes.len().saturating_sub(3)..bytes.len()).find(is_unfinished).unwrap_or(bytes.len())
 }

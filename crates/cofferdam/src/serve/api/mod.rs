@@ -54,7 +54,9 @@ impl Asked {
         let call = self.bind(Call::new(self.service.rights(Audience::Program), CancellationToken::new()));
         // The header's draft standard has it in quotes, and most clients send it bare.
         let key = self.header("idempotency-key")?.map(|key| key.trim_matches('"').to_owned());
-        Ok(Call { key, ..call })
+        let key_is_for_retries =
+            key.is_some() && self.header("idempotency-scope")?.is_some_and(|scope| scope == "retry");
+        Ok(Call { key, key_is_for_retries, ..call })
     }
 
     /// Ties a call to its caller's token and limits.

@@ -1,3 +1,6 @@
+use std::collections::HashSet;
+use std::sync::atomic::Ordering;
+
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -9,7 +12,7 @@ use crate::serve::fleet::Order;
 use crate::serve::gate::Asked;
 use crate::serve::reply::{self, Refusal, Reply};
 use crate::spec::{Kind, OPTIONS, has_labels};
-use crate::{Repair, Status};
+use crate::{Repair, State, Status};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Filter {
@@ -31,6 +34,11 @@ pub struct Removed {
     removed: bool,
 }
 
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Leases {
+    sandboxes: Vec<String>,
+}
+
 pub fn options_schema(_: &mut SchemaGenerator) -> Schema {
     let options = OPTIONS.iter().map(|option| {
         let mut schema = match (option.name, option.kind) {
@@ -47,6 +55,8 @@ pub fn options_schema(_: &mut SchemaGenerator) -> Schema {
     let recreate =
         json!({"type": "boolean", "description": "Make it anew with these options, on the same workspace"});
     properties.insert("recreate".into(), recreate);
+    let meaning = "Remove it once this many seconds pass with no POST to /v1/leases that names it";
+    properties.insert("lease".into(), json!({"type": "number", "minimum": 1, "description": meaning}));
     json_schema!({"type": "object", "properties": properties, "additionalProperties": false})
 }
 
@@ -79,6 +89,13 @@ pub async fn up(mut asked: Asked) -> Reply {
         Value::Bool(recreate) => recreate,
         _ => return Err(Error::invalid("recreate must be true or false", "Write it without quotes.").into()),
     };
+    let lease_ms = match options.remove("lease").unwrap_or_default() {
+        Value::Null => None,
+        seconds => {
+            let invalid = || Error::invalid("lease must be a number of seconds", "Give 1 or more.");
+            Some((seconds.as_f64().filter(|seconds| *seconds >= 1.0).ok_or_else(invalid)? * 1e3) as u64)
+        }
+    };
     let service = asked.service.clone();
     let order = Order {
         is_blank: options.values().all(Value::is_null),
@@ -89,7 +106,14 @@ pub async fn up(mut asked: Asked) -> Reply {
         let (fleet, mut repairs) = (&asked.service.fleet, Vec::new());
         let (held, is_new) =
             fleet.up(&asked.caller.tenant, asked.parameter("name"), order, &mut repairs).await?;
-        Ok((Up { status: held.status().await?, repairs }, is_new))
+        if lease_ms.is_some() {
+            fleet.set_lease(&held, lease_ms).await?;
+        }
+        let status = held.status().await?;
+        if status.state == State::Removing {
+            return Err(fleet.not_found(&held.claim.tenant, &held.claim.name));
+        }
+        Ok((Up { status, repairs }, is_new))
     });
     match making.await {
         Ok((up, is_new)) => {
@@ -106,11 +130,37 @@ pub async fn status(asked: Asked) -> Reply {
     Ok(reply::json(&asked.sandbox()?.status().await?))
 }
 
+pub async fn keep(asked: Asked) -> Reply {
+    let held = asked.sandbox()?;
+    asked.service.fleet.set_lease(&held, None).await?;
+    Ok(reply::json(&held.status().await?))
+}
+
+pub async fn renew(mut asked: Asked) -> Reply {
+    let invalid = |error| {
+        Error::invalid("the body does not name sandboxes", r#"Write {"sandboxes": ["NAME"]}."#)
+            .with_cause(error)
+    };
+    let wanted: Leases = serde_json::from_value(asked.json().await?).map_err(invalid)?;
+    let (wanted, fleet) = (HashSet::<String>::from_iter(wanted.sandboxes), &asked.service.fleet);
+    let mut sandboxes = Vec::new();
+    for claim in fleet.store.living(Some(&asked.caller.tenant.name))? {
+        if wanted.contains(&claim.name)
+            && let Some(held) = fleet.hold(claim)?
+        {
+            held.unrenewed.store(0, Ordering::Relaxed);
+            sandboxes.push(held.claim.name.clone());
+        }
+    }
+    Ok(reply::json(&Leases { sandboxes }))
+}
+
 pub async fn stop(asked: Asked) -> Reply {
     let held = asked.sandbox()?;
     let stopping = async move {
-        held.session.sandbox.stop().await.map_err(|error| held.claim.rename_in(error))?;
-        held.status().await
+        let status =
+            held.session.sandbox.stop_reporting().await.map_err(|error| held.claim.rename_in(error))?;
+        Ok(Status { name: held.claim.name.clone(), ..status })
     };
     Ok(reply::json(&asked.service.detached(stopping).await?))
 }

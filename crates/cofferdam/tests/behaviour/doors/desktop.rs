@@ -464,7 +464,7 @@ fn mcp_lists_the_tools_once_there_is_a_display(world: &World) {
     );
     let call = |name: &str, arguments: Value| json!({"name": name, "arguments": arguments});
     let platform = ask(&mut server, "tools/call", call("platform", json!({}))).0;
-    assert_eq!(platform["structuredContent"]["displays"], json!([]));
+    assert_eq!(platform["_meta"]["cofferdam/result"]["displays"], json!([]));
     let refusal = ask(&mut server, "tools/call", call("screenshot", json!({}))).0;
     assert_eq!(refusal["_meta"]["cofferdam/error"]["code"], "display_unavailable");
 
@@ -480,7 +480,7 @@ fn mcp_lists_the_tools_once_there_is_a_display(world: &World) {
         schemas.contains("\"region\"") && !schemas.contains("\"image\"") && !schemas.contains("unrecorded")
     );
     let shot = ask(&mut server, "tools/call", call("screenshot", json!({"scale": "0.5"}))).0;
-    let (image, structured) = (&shot["content"][1], &shot["structuredContent"]);
+    let (image, structured) = (&shot["content"][1], &shot["_meta"]["cofferdam/result"]);
     assert_eq!([&image["type"], &image["mimeType"]], ["image", "image/png"]);
     assert_eq!(Pixels::of(&STANDARD.decode(image["data"].as_str().unwrap()).unwrap()).size, (640, 400));
     assert_eq!((&structured["width"], structured.get("image")), (&json!(640), None));

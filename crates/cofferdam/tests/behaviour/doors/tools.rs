@@ -46,7 +46,10 @@ fn an_agent_writes_runs_edits_and_searches(world: &World) {
         1
     );
     agent.call("edit_file", json!({"path": "src/a.sh", "diff": "@@\n-echo one\n+echo uno\n"}));
-    assert_eq!(agent.text("read_file", json!({"path": "src/a.sh"})), "echo uno\necho two >&2\n");
+    assert_eq!(
+        agent.text("read_file", json!({"path": "src/a.sh"})),
+        "1\techo uno\n2\techo two >&2\n[Lines 1 to 2 of 2.]"
+    );
     assert_eq!(agent.text("list_files", json!({"glob": "*.sh"})), "src/a.sh");
     assert_eq!(agent.text("grep", json!({"pattern": "UNO", "ignore_case": "true"})), "src/a.sh:1:echo uno");
     let platform = agent.call("platform", Value::Null);
@@ -133,8 +136,8 @@ fn a_file_is_read_by_pages(world: &World) {
     let mut read = |path, offset, limit| {
         agent.text("read_file", json!({"path": path, "offset": offset, "limit": limit}))
     };
-    assert_eq!(read("lines", 2, 2), "2\n3\n[Lines 2 to 3 of a file of 108894 bytes. Read on with offset 4.]");
-    assert_eq!(read("lines", 20_000, 1), "20000\n");
+    assert_eq!(read("lines", 2, 2), "2\t2\n3\t3\n[Lines 2 to 3 of 20000. Read on with offset 4.]");
+    assert_eq!(read("lines", 20_000, 1), "20000\t20000\n[Lines 20000 to 20000 of 20000.]");
     assert_eq!(read("lines", 20_001, 0), "[The file ends before line 20001.]");
     assert_eq!(read("empty", 1, 0), "[The file is empty.]");
     assert_has(read("binary", 1, 0), "A binary file of 3 bytes");

@@ -1,0 +1,27 @@
+//! A server's runtime threads carry every tenant's calls, so slow work must not hold one.
+
+/// Less than this is encoded or written in about the time that it takes to hand a thread over.
+const LARGE: usize = 64 << 10;
+
+/// Has another thread take this one's tasks while `work` runs. A runtime with one thread has none to ask.
+pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(feature = "serve")]
+    {
+        use tokio::runtime::{Handle, RuntimeFlavor};
+        if IS_SERVER.load(std::sync::atomic::Ordering::Relaxed)
+            && Handle::try_current()
+                .is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread)
+        {
+            return tokio::task::block_in_place(work);
+        }
+    }
+    work()
+}
+
+pub fn if_large<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    if bytes > LARGE { blocking(work) } else { work() }
+}
+
+/// A library's user may call from a `LocalSet`, where handing a thread over panics.
+#[cfg(feature = "serve")]
+pub static IS_SERVER: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
