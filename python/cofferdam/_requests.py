@@ -90,7 +90,11 @@ def keep() -> Request[None]:
 
 
 def transcript(
-    *, after: int | None = None, tail: int | None = None, since: datetime | None = None, label: Texts | Mapping[str, str] | None = None
+    *,
+    after: int | None = None,
+    tail: int | None = None,
+    since: datetime | None = None,
+    label: Texts | Mapping[str, str] | None = None,
 ) -> Request[list[Event]]:
     """Its calls, results and repairs, oldest first. They outlive `remove`.
 
@@ -324,7 +328,12 @@ def follow(*, since: Since = None) -> Request[Receipt]:
 
 
 def send(
-    text: Content | None = None, *, key: Texts | None = None, eof: bool = False, secret: bool = False, id: str | None = None
+    text: Content | None = None,
+    *,
+    key: Texts | None = None,
+    eof: bool = False,
+    secret: bool = False,
+    id: str | None = None,
 ) -> Request[Done]:
     """Sends text, then keys such as `enter` or `ctrl-c`, then the end of input.
 

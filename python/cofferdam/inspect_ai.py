@@ -41,8 +41,9 @@ _FAILED_STARTS = {"program_not_found": 127, "cwd_not_found": 1, "invalid_argumen
 # Inspect hands a provider a task's Dockerfile or Compose file only if it looks for them. Others it drops.
 _DOCKER_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile"]
 
-# Sandboxes by name, until they are removed.
-_unremoved: dict[str, tuple[SandboxEnvironmentConfigType | None, AsyncSandbox]] = {}
+# Sandboxes by name, from before they are made until they are removed.
+_unremoved: dict[str, SandboxEnvironmentConfigType | None] = {}
+_made: dict[str, AsyncSandbox] = {}
 
 
 class CofferdamConfig(BaseModel):
@@ -90,9 +91,10 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
         options = _sandbox_options(config)
         own_labels = {_TASK_LABEL: task_name, "inspect-sample": metadata.get("__sample_id__", "")}
         options["label"] = [*to_labels(options.get("label")), *to_labels(own_labels)]
-        sandbox = await AsyncSandbox.create(name=f"inspect-{secrets.token_hex(6)}", **options)
-        _unremoved[sandbox.name] = config, sandbox
-        return {"default": cls(sandbox)}
+        name = f"inspect-{secrets.token_hex(6)}"
+        _unremoved[name] = config
+        _made[name] = await AsyncSandbox.create(name=name, **options)
+        return {"default": cls(_made[name])}
 
     @classmethod
     async def sample_cleanup(
@@ -106,16 +108,20 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
             sandbox = environment.as_type(cls).sandbox
             await sandbox.remove()
             _unremoved.pop(sandbox.name, None)
+            _made.pop(sandbox.name, None)
 
     @classmethod
     async def task_cleanup(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
     ) -> None:
-        names = [name for name, (made_with, _) in _unremoved.items() if made_with == config]
-        sandboxes = [_unremoved.pop(name)[1] for name in names]
-        await _for_all(sandboxes, AsyncSandbox.remove if cleanup else AsyncSandbox.keep)
-        if names and not cleanup:
-            print(f"Kept: {' '.join(names)}\nRemove them with: inspect sandbox cleanup cofferdam")
+        names = [name for name, made_with in _unremoved.items() if made_with == config]
+        for name in names:
+            del _unremoved[name]
+        made = {name: _made.pop(name) for name in names if name in _made}
+        await _for_all(list(made.values()), AsyncSandbox.remove if cleanup else AsyncSandbox.keep)
+        await _for_all([name for name in names if name not in made], _remove_named)
+        if made and not cleanup:
+            print(f"Kept: {' '.join(made)}\nRemove them with: inspect sandbox cleanup cofferdam")
 
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:

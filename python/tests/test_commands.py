@@ -164,3 +164,12 @@ def test_empty_and_large_input_and_output(box):
     assert box.exec("md5sum", input=content).stdout.text.split()[0] == hashlib.md5(content).hexdigest()
     assert box.exec("head -c 2", input=content).stdout.data == content[:2]
     assert len(box.exec("head -c 2000000 /dev/zero").stdout.data) == 1 << 20
+
+
+def test_a_repeat_says_so_and_merged_streams_keep_their_order(box):
+    first, again = (box.exec("echo 1; echo 2 >&2; echo 3", id="k", merge=True) for _ in range(2))
+    assert (first.replayed, again.replayed, again.stdout.text) == (False, True, "1\n2\n3\n")
+    assert [box.write_file("a", "x", id="w").replayed for _ in range(2)] == [False, True]
+    job = box.start("cat", interactive=True)
+    assert [job.send("once", eof=True, id="s").replayed for _ in range(2)] == [False, True]
+    assert job.wait().stdout.text == "once"

@@ -112,3 +112,12 @@ def test_a_copy_that_cannot_be_made_says_why(box, tmp_path):
     with pytest.raises(FileNotFoundError, match="absent"):
         box.download("absent", tmp_path)
     assert (list(box.list_files()), os.listdir(tmp_path)) == ([], [])
+
+
+def test_grep_gives_context(box):
+    box.write_file("a", "1\n2\n3\n4\n")
+    assert [(match.text, match.is_context) for match in box.grep("2", context=1)] == [
+        ("1", True),
+        ("2", False),
+        ("3", True),
+    ]

@@ -15,7 +15,7 @@ from inspect_ai.util._sandbox.limits import override_max_exec_output_size
 
 from cofferdam import CofferdamError, Sandbox
 from cofferdam.inspect_ai import CofferdamConfig, CofferdamSandboxEnvironment
-from support import wait_until
+from support import python, wait_until
 
 
 def obedient(messages, tools, tool_choice, config):
@@ -114,6 +114,40 @@ def test_a_settings_file_beside_the_task_is_found(run, tmp_path, monkeypatch):
     assert run([Sample(input="echo $WORD", target="found")]).samples[0].scores["includes"].value == "C"
 
 
+@pytest.mark.parametrize("file", ["Dockerfile", "compose.yaml"])
+def test_a_task_with_a_docker_file_is_not_scored_in_another_sandbox(run, tmp_path, monkeypatch, file):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / file).write_text("")
+    with pytest.raises(ValueError, match="builds no Dockerfile"):
+        run([Sample(input="echo hi", target="hi")])
+    assert Sandbox.list() == []
+
+
+def test_a_killed_eval_leaves_nothing(transport, home, tmp_path):
+    evaluation = python(
+        """
+        import time
+        from inspect_ai import Task, eval
+        from inspect_ai.dataset import Sample
+        from inspect_ai.solver import solver
+
+        @solver
+        def stay():
+            async def solve(state, generate):
+                print("made", flush=True)
+                time.sleep(7001)
+            return solve
+
+        eval(Task([Sample("")], solver=stay(), sandbox="cofferdam"), model="mockllm/model", display="none")
+        """,
+        cwd=tmp_path,
+    )
+    assert evaluation.stdout.readline() == "made\n" and len(Sandbox.list()) == 1
+    evaluation.kill()
+    evaluation.communicate()
+    wait_until(lambda: not Sandbox.list() and not list(home.glob("sandboxes/*")))
+
+
 def test_a_repair_that_loses_nothing_is_made(docker, run):
     log = run(
         [Sample(input="echo fine", target="fine")], "localhost/debian", [break_container(docker, "pause")]
@@ -173,7 +207,7 @@ async def test_a_sandbox_that_was_half_made_goes_with_its_task(home):
 
 @pytest.mark.anyio
 async def test_a_bad_configuration_is_refused():
-    with pytest.raises(ValueError, match="an image's name, a .toml file"):
+    with pytest.raises(ValueError, match="give its name, a .toml file"):
         await CofferdamSandboxEnvironment.sample_init("task", "compose.yaml", {})
     with pytest.raises(CofferdamError, match='Did you mean "memory"'):
         await CofferdamSandboxEnvironment.sample_init("task", CofferdamConfig(memroy="1g"), {})

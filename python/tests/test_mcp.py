@@ -1,11 +1,13 @@
-"""`cofferdam mcp`, with the official Python client as its peer. That client checks results against their schemas."""
+"""`cofferdam mcp`, with the official Python client as its peer."""
 
+import base64
 import json
 import os
 import socket
 import subprocess
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 import pytest
@@ -33,7 +35,7 @@ async def eventually(condition):
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
-async def test_every_tool_gives_what_its_schema_says(connect, mode, home):
+async def test_every_tool_gives_text_for_the_model_and_fields_in_meta(connect, mode, home):
     async with connect("--tools", "standard,pentagi,paths", mode=mode) as client:
         assert (client.protocol_version >= "2026") == (mode == "auto")
         assert "workspace is /workspace" in client.instructions and "no network" in client.instructions
@@ -62,10 +64,23 @@ async def test_every_tool_gives_what_its_schema_says(connect, mode, home):
         assert {name for name, _ in calls} == set(tools)
         for name, arguments in calls:
             result = await client.call_tool(name, arguments)
-            assert tools[name].output_schema["type"] == "object" and not result.is_error, result
-            assert result.content[0].text == result.structured_content["text"]
+            assert (tools[name].output_schema, result.structured_content) == (None, None)
+            assert not result.is_error and result.content[0].text, result
+            assert isinstance(result.meta["cofferdam/result"], dict)
+            assert name == "job" or "id" not in tools[name].input_schema.get("properties", {})
         assert len(Sandbox.list()) == 1
     assert not list((home / "sandboxes").iterdir())
+
+
+async def test_a_model_gets_one_stream_short_job_names_and_images(connect):
+    async with connect("dev") as client:
+        result = await client.call_tool("exec", {"command": "echo 1; echo 2 >&2; echo 3"})
+        assert result.content[0].text == "Exit 0.\n1\n2\n3\n"
+        name = result.meta["cofferdam/result"]["id"]
+        assert len(name) == 7 and Sandbox.open("dev").job(name).wait().stdout.text == "1\n2\n3\n"
+        Sandbox.open("dev").write_file("a.png", (Path(__file__).parents[2] / "docs/console.png").read_bytes())
+        [_, image] = (await client.call_tool("read_file", {"path": "a.png"})).content
+        assert image.mime_type == "image/png" and base64.b64decode(image.data).startswith(b"\x89PNG")
 
 
 async def test_an_error_is_a_result_that_says_what_to_do(connect):
@@ -150,7 +165,7 @@ async def test_a_pull_does_not_hold_up_the_handshake(connect, docker, home, monk
             held[0]()
             assert "image_unavailable" in (await client.call_tool("platform")).content[0].text
             docker("tag", "localhost/busybox", "localhost/late")
-            assert (await client.call_tool("platform")).structured_content["workspace"] == "/src"
+            assert (await client.call_tool("platform")).meta["cofferdam/result"]["workspace"] == "/src"
     assert docker.belongings() == []
 
 

@@ -55,6 +55,34 @@ def test_calls_outlive_a_restart_and_run_once(serve, kill):
         assert (writing.result().size_before, box.read_file("runs")) == (None, b"x\nx\n")
 
 
+def test_a_killed_owner_loses_its_lease_and_a_living_one_does_not(server):
+    with Sandbox.create(url=server.url, patience=1) as living:
+        owner = python(
+            f"""
+            import time
+            from cofferdam import Sandbox
+            kept, owned = (Sandbox.create(name=name, url={server.url!r}, patience=1) for name in ("kept", "owned"))
+            kept.keep()
+            print("made", flush=True)
+            time.sleep(7001)
+            """
+        )
+        assert owner.stdout.readline() == "made\n" and len(Sandbox.list(url=server.url)) == 3
+        owner.kill()
+        owner.communicate()
+        wait_until(lambda: len(Sandbox.list(url=server.url)) < 3)
+        assert {status.name for status in Sandbox.list(url=server.url)} == {"kept", living.name}
+
+
+def test_the_keys_of_retries_keep_no_more_than_a_call_with_no_id(server, box):
+    for _ in range(30):
+        assert box.exec("head -c 1000000 /dev/zero").stdout.bytes == 1_000_000
+    box.stop()
+    server.cli("gc", "--keep", "0")
+    files = [*server.home.glob("journal.db*"), *server.home.glob("sandboxes/*/outputs/*")]
+    assert sum(file.stat().st_size for file in files) < 500_000
+
+
 def test_an_outage_past_the_patience_leaves_an_id_for_the_result(server, box):
     with ThreadPoolExecutor() as pool:
         call = pool.submit(box.exec, GATED, patience=0.2)

@@ -209,17 +209,18 @@ async def test_mcp_works_in_the_tenant_s_sandbox(server, mode):
     ):
         assert "no network" in client.instructions
         assert "forward" not in [tool.name for tool in (await client.list_tools()).tools]
-        assert (await client.call_tool("exec", {"command": "echo hi > a"})).structured_content[
-            "sandbox"
-        ] == "dev"
+        result = await client.call_tool("exec", {"command": "echo hi > a"})
+        assert result.meta["cofferdam/result"]["sandbox"] == "dev"
         server.stop(kill=True)
         server.start()
-        assert (await client.call_tool("read_file", {"path": "a"})).content[0].text == "hi\n"
+        assert (await client.call_tool("read_file", {"path": "a"})).meta["cofferdam/result"][
+            "content"
+        ] == "hi\n"
         assert server.client().sh("cat a") == "hi"
         ok(server.client().delete("/v1/sandboxes/dev"))
         replaced = await client.call_tool("list_files")
         assert "this is a new one" in replaced.content[0].text
-        assert "workspace" in replaced.structured_content["repairs"][0]["lost"]
+        assert "workspace" in replaced.meta["cofferdam/result"]["repairs"][0]["lost"]
         assert (await client.call_tool("list_files")).content[0].text == "No files."
 
 

@@ -105,6 +105,15 @@ def test_idle_and_ttl_are_enforced_also_on_what_came_from_a_pool(serve):
     assert "idle" in api.exec("true")["repairs"][0]["cause"]
 
 
+def test_a_pooled_sandbox_wakes_from_idle_under_safe_repair(serve):
+    api = serve("[pools.local]\nsize = 1").client()
+    wait_until(lambda: api.metric("pool_ready") == 1)
+    api.up(idle=1, repair="safe")
+    assert api.metric('pool_requests_total{pool="local",result="hit"}') == 1
+    wait_until(lambda: api.status()["state"] == "stopped")
+    assert api.sh("echo awake") == "awake"
+
+
 def test_a_finished_job_reaches_the_journal_with_nobody_asking(server, api):
     api.exec(GATED, detach=True, id="j")
     api.sh("touch go")
@@ -137,4 +146,4 @@ def test_a_drain_gives_an_mcp_call_its_job(serve):
         )
         api.await_file("started")
         assert server.stop() == 0
-        assert ok(answer.result())["result"]["structuredContent"]["outcome"] == "running"
+        assert ok(answer.result())["result"]["_meta"]["cofferdam/result"]["outcome"] == "running"

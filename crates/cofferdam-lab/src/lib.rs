@@ -25,7 +25,7 @@ pub use docker::{Docker, DockerOptions, Engine};
 pub use images::Image;
 pub use kubernetes::{Kubernetes, Tenant};
 pub use pinned::{Pinned, SandboxProcesses};
-pub use processes::{children_of, memory_kib, processes_logging_below, processes_with};
+pub use processes::{children_of, memory_kib, processes_given, processes_logging_below, processes_with};
 pub use proxy::{Direction, Proxy};
 pub use registry::{Registry, RegistryServer};
 pub use requirements::{

@@ -9,6 +9,14 @@ pub fn processes_with(marker: &str) -> Vec<u32> {
     all_pids().filter(|&pid| command_line(pid).contains(marker) && is_alive(pid)).collect()
 }
 
+/// The live processes that were started with `marker` in their environment.
+pub fn processes_given(marker: &str) -> Vec<u32> {
+    let environment = |pid| fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    all_pids()
+        .filter(|&pid| String::from_utf8_lossy(&environment(pid)).contains(marker) && is_alive(pid))
+        .collect()
+}
+
 /// The live processes whose stderr is a file below `folder`, even a deleted one.
 pub fn processes_logging_below(folder: &Path) -> Vec<u32> {
     let logs_there =

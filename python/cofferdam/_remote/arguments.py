@@ -35,8 +35,6 @@ def keyed(task: Task) -> str:
     return task.caller.use_key(given)
 
 
-
-
 def encoded(data: bytes | None) -> str | None:
     return None if data is None else base64.b64encode(data).decode()
 

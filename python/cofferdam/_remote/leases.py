@@ -33,7 +33,9 @@ def own(transport: int, caller: Caller) -> None:
 def _renew(caller: Caller) -> None:
     while True:
         time.sleep(_RENEW_EVERY_SECONDS)
-        names = [one.sandbox for one in owned.copy().values() if one.server.identity == caller.server.identity]
+        names = [
+            one.sandbox for one in owned.copy().values() if one.server.identity == caller.server.identity
+        ]
         if names:
             with contextlib.suppress(Refusal):
                 caller.ask("POST", "/v1/leases", to_json({"sandboxes": names}))

@@ -21,7 +21,6 @@ from .task import RemoteCall, Task, end_all
 _DEFAULT_PATIENCE = 30
 
 
-
 def _tool(name: str) -> Callable[[Task], Message]:
     def call(task: Task) -> Message:
         if name == "desktop":

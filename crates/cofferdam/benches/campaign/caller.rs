@@ -39,8 +39,6 @@ pub fn carry_out(target: &Target, errand: &Errand) -> Vec<CallRecord> {
 fn insist(target: &Target, errand: &Errand, door: Door) -> Vec<CallRecord> {
     let request = &errand.request;
     let mut id = (errand.manner.keyed && !request.is_idempotent()).then(|| errand.id.clone());
-    // The command line's `send` takes no id.
-    let door = if id.is_some() && matches!(request, Request::Send { .. }) { Door::Library } else { door };
     let mut calls = Vec::new();
     loop {
         let call = call(target, errand, door, id.as_deref());

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cofferdam_lab::{Pinned, processes_with};
+use cofferdam_lab::Pinned;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::caller::Errand;
 use crate::library_host::Message;
-use crate::plan::{Door, PATIENCE, bound, process_markers};
+use crate::plan::{Door, PATIENCE, bound, processes_of};
 use crate::records::{CallRecord, Done, Failure, Receipt, Reply, Span};
 use crate::request::Request;
 use crate::stage::Target;
@@ -34,8 +34,7 @@ pub fn call(target: &Target, errand: &Errand, door: Door, id: Option<&str>) -> C
         Request::Kill { .. } => receipt.outcome != "lost",
         _ => receipt.outcome == "timed_out",
     });
-    let markers = has_ended_the_tree.then(|| process_markers(&errand.subject)).into_iter().flatten();
-    let survivors = markers.map(|marker| processes_with(&marker).len()).sum();
+    let survivors = if has_ended_the_tree { processes_of(&errand.subject).len() } else { 0 };
     CallRecord { kind: request.kind(), door, span, bound, reply, exit_status, survivors }
 }
 

@@ -9,6 +9,7 @@ mod check;
 mod doors;
 mod faults;
 mod file_story;
+mod hazards;
 mod job_story;
 mod library_host;
 mod plan;
@@ -33,6 +34,7 @@ use crate::soak::Soak;
 use crate::stage::{Link, Setting, Stage};
 
 const FAULTS_PER_SERVER_CRASH: u64 = 100;
+const OPERATIONS_PER_HAZARD: u64 = 150;
 
 #[derive(Parser)]
 #[command(name = "campaign", about = "Makes calls under random faults, and checks every result")]
@@ -125,8 +127,11 @@ fn campaign(options: &Options) -> bool {
     let (began, mut random) = (Instant::now(), fastrand::Rng::with_seed(options.seed));
     let (goal, mut report) = (options.goal(settings.len() as u64), Report::default());
     for &setting in &settings {
-        let stage = Stage::for_campaign(setting, options.cheat);
+        let tellings = goal.operations.div_ceil(OPERATIONS_PER_HAZARD);
+        let stage =
+            Stage::for_campaign(setting, options.cheat, hazards::SANDBOXES * tellings.div_ceil(3) as usize);
         let mut records = round::run(&stage, goal, Mix::Campaign { cli_percent: 50 }, &mut random);
+        hazards::tell(&stage, tellings, &mut random, &mut report);
         records.leftovers = stage.clear();
         report.count(&records);
         report.violations.extend(check::check(&records));

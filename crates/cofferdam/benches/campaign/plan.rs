@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use cofferdam_lab::{processes_given, processes_with};
+
 use fastrand::Rng;
 
 use crate::request::Request;
@@ -204,7 +206,8 @@ pub fn bound(request: &Request, link: Link) -> Duration {
     PATIENCE + timeout + ENDING_A_TREE + PATIENCE + if link == Link::Pod { POD_START } else { Duration::ZERO }
 }
 
-/// Parts of the command lines of the shells and children of commands whose id starts so. No caller's has them.
-pub fn process_markers(id_prefix: &str) -> [String; 2] {
-    [format!("sh -c long=3000.{id_prefix}"), format!("sleep 3000.{id_prefix}")]
+/// The shells and children of commands whose id starts so. A shell is handed its script in a variable.
+pub fn processes_of(id_prefix: &str) -> Vec<u32> {
+    [processes_given(&format!("=long=3000.{id_prefix}")), processes_with(&format!("sleep 3000.{id_prefix}"))]
+        .concat()
 }

@@ -25,6 +25,7 @@ pub struct Report {
     pub violations: Vec<Violation>,
     kinds: BTreeMap<&'static str, KindCounts>,
     faults: Counts,
+    hazards: Counts,
     replies: Counts,
     repairs: Counts,
     killed: u64,
@@ -42,6 +43,10 @@ impl Report {
             self.kinds.entry(calls[0].kind).or_default().operations += 1;
             calls.iter().for_each(|call| self.count_call(call));
         }
+    }
+
+    pub fn count_hazard(&mut self, name: &str) {
+        *self.hazards.entry(name.into()).or_default() += 1;
     }
 
     fn count_call(&mut self, call: &CallRecord) {
@@ -78,9 +83,12 @@ impl Report {
         for (kind, KindCounts { operations, by_cli, by_library, succeeded }) in &self.kinds {
             println!("| {kind} | {operations} | {by_cli} | {by_library} | {succeeded} |");
         }
-        for (heading, counts) in
-            [("Fault", &self.faults), ("Reply", &self.replies), ("Repair", &self.repairs)]
-        {
+        for (heading, counts) in [
+            ("Fault", &self.faults),
+            ("Hazard", &self.hazards),
+            ("Reply", &self.replies),
+            ("Repair", &self.repairs),
+        ] {
             println!("\n| {heading} | Count |\n|---|--:|");
             counts.iter().for_each(|(item, count)| println!("| {item} | {count} |"));
         }

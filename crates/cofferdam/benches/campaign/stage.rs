@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use cofferdam_lab::{
     Docker, DockerOptions, Engine, Image, Kubernetes, Pinned, Proxy, SandboxProcesses, SshHost, Tenant,
-    holds_within, processes_logging_below, processes_with,
+    holds_within, processes_logging_below,
 };
 use tempfile::TempDir;
 
 use crate::cheats::Cheat;
 use crate::library_host::LibraryHost;
-use crate::plan::{POD_START, WITNESS, process_markers};
+use crate::plan::{POD_START, WITNESS, processes_of};
 use crate::records::Leftover;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,6 +57,7 @@ pub struct Stage {
     /// Digits that no other stage on this machine has. Ids start with them.
     tag: String,
     ids: AtomicU64,
+    spares: usize,
     folder: TempDir,
 }
 
@@ -77,8 +78,8 @@ pub struct Target {
 }
 
 impl Stage {
-    /// Each sandbox has a library process of its own.
-    pub fn for_campaign(setting: Setting, cheat: Option<Cheat>) -> Self {
+    /// Each sandbox has a library process of its own, and room for `spares` more beside it.
+    pub fn for_campaign(setting: Setting, cheat: Option<Cheat>, spares: usize) -> Self {
         use Link::*;
         let links = match setting {
             Setting::Local => &[Local; 3][..],
@@ -88,19 +89,24 @@ impl Stage {
             Setting::Ssh => &[Ssh; 3],
             Setting::Kubernetes => &[Pod; 3],
         };
-        Self::build(setting, links, |stage, target| stage.start_library(target, cheat))
+        Self::build(setting, links, spares, |stage, target| stage.start_library(target, cheat))
     }
 
     /// Two sandboxes, whose handles are in one process.
     pub fn for_soak(setting: Setting, link: Link, cheat: Option<Cheat>) -> Self {
-        Self::build(setting, &[link; 2], |stage, target| {
+        Self::build(setting, &[link; 2], 0, |stage, target| {
             let shared = stage.targets.first().and_then(|first| first.library.clone());
             shared.unwrap_or_else(|| stage.start_library(target, cheat))
         })
     }
 
     /// The last sandbox is spared.
-    fn build(setting: Setting, links: &[Link], library: impl Fn(&Self, &Target) -> Arc<LibraryHost>) -> Self {
+    fn build(
+        setting: Setting,
+        links: &[Link],
+        spares: usize,
+        library: impl Fn(&Self, &Target) -> Arc<LibraryHost>,
+    ) -> Self {
         static STAGES: AtomicU64 = AtomicU64::new(0);
         let engine = |engine, live_restore, tls| {
             Some(Docker::start_engine(engine, DockerOptions { live_restore, tls }))
@@ -114,7 +120,8 @@ impl Stage {
         let cluster = (setting == Setting::Kubernetes).then(Kubernetes::start);
         let tag = format!("{:07}{}", std::process::id(), STAGES.fetch_add(1, Relaxed));
         let folder = TempDir::with_prefix("cofferdam-campaign-").expect("make a folder");
-        let mut stage = Self { targets: Vec::new(), docker, cluster, setting, tag, ids: 0.into(), folder };
+        let mut stage =
+            Self { targets: Vec::new(), docker, cluster, setting, tag, ids: 0.into(), spares, folder };
         for (number, &link) in (1..).zip(links) {
             let mut target = stage.make_target(link, number == links.len());
             target.library = Some(library(&stage, &target));
@@ -164,7 +171,7 @@ impl Stage {
             }
             Link::Ssh => (Way::Host(SshHost::start(&[]).into()), Vec::new()),
             Link::Pod => {
-                let tenant = self.cluster.as_ref().expect("this round has a cluster").tenant(1);
+                let tenant = self.cluster.as_ref().expect("this round has a cluster").tenant(1 + self.spares);
                 let kubeconfig = ("KUBECONFIG", tenant.kubeconfig.clone().into());
                 (Way::Tenant(tenant), vec![kubeconfig])
             }
@@ -187,21 +194,11 @@ impl Stage {
             killed_callers: AtomicU64::new(0),
             in_flight: AtomicU64::new(0),
         };
-        let mut up = target.cli(&["up", &target.name]);
-        up.args(self.docker.iter().flat_map(|docker| ["--image", docker.image(Image::BusyBox)]));
-        if let Some(cluster) = &self.cluster {
-            up.args(["--kubernetes", "--image", cluster.image(Image::BusyBox)]);
-            up.arg(format!("--start-timeout={}", POD_START.as_secs()));
-        }
+        must_succeed(&mut self.up(&target, &target.name));
         let mut workspaces = Vec::new();
         if let Way::Host(host) = &target.way {
-            up.arg("--ssh-config").arg(host.config());
             workspaces.push(host.path("/workspace"));
         }
-        if link == Link::Ssh {
-            up.args(["--ssh", SshHost::NAME, "--workdir", "/workspace"]);
-        }
-        must_succeed(&mut up);
         // A file of the sandbox's name tells its workspace and its processes from all others.
         must_succeed(&mut target.cli(&["exec", &target.name, "--", "touch", &target.name, WITNESS]));
         workspaces
@@ -210,6 +207,23 @@ impl Stage {
             workspaces.into_iter().chain(self.volumes()).find(|folder| folder.join(&target.name).exists());
         target.workspace = workspace.expect("the workspace is on this machine");
         target
+    }
+
+    /// Makes a sandbox of this name where `target` is.
+    pub fn up(&self, target: &Target, name: &str) -> Command {
+        let mut up = target.cli(&["up", name]);
+        up.args(self.docker.iter().flat_map(|docker| ["--image", docker.image(Image::BusyBox)]));
+        if let Some(cluster) = &self.cluster {
+            up.args(["--kubernetes", "--image", cluster.image(Image::BusyBox)]);
+            up.arg(format!("--start-timeout={}", POD_START.as_secs()));
+        }
+        if let Way::Host(host) = &target.way {
+            up.arg("--ssh-config").arg(host.config());
+        }
+        if target.link == Link::Ssh {
+            up.args(["--ssh", SshHost::NAME, "--workdir", "/workspace"]);
+        }
+        up
     }
 
     /// The folders of all volumes, or of all local workspaces.
@@ -229,8 +243,7 @@ impl Stage {
             target.remove();
         }
         left.extend(self.targets.iter().flat_map(|target| self.left_by(target)));
-        let marked = process_markers(&self.tag).map(|marker| processes_with(&marker)).concat();
-        for pid in [marked, processes_logging_below(&self.home())].concat() {
+        for pid in [processes_of(&self.tag), processes_logging_below(&self.home())].concat() {
             let words = fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
             left.push((Leftover::Process, format!("{pid}, {}", words.replace('\0', " "))));
         }

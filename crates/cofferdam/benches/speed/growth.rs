@@ -34,7 +34,7 @@ pub fn run(rig: &Rig) -> Vec<Row> {
     let unique = || format!("{:032x}", fastrand::u128(..));
     let script = || Command::script("true");
     type Work<'a> = &'a dyn Fn(&Grown) -> Duration;
-    let works: [(&str, Work); 5] = [
+    let works: [(&str, Work); 7] = [
         ("Warm call", &|grown| turn(&|| grown.exec(script()))),
         ("Warm call with a caller's id", &|grown| turn(&|| grown.exec(script().id(unique())))),
         ("First command of a lasting shell, after a restart", &|grown| {
@@ -42,6 +42,8 @@ pub fn run(rig: &Rig) -> Vec<Row> {
         }),
         ("`cofferdam exec -c true`", &|grown| time(|| grown.cli(&["exec", NAME, "-c", "true"]))),
         ("`cofferdam jobs`", &|grown| time(|| grown.cli(&["jobs", NAME]))),
+        ("`cofferdam log --tail 10`", &|grown| time(|| grown.cli(&["log", NAME, "--tail", "10"]))),
+        ("`cofferdam log --since 0s`", &|grown| time(|| grown.cli(&["log", NAME, "--since", "0s"]))),
     ];
     let compare = |(work, measure): (&str, Work)| {
         let [long, short] = medians(ROUNDS, [&|| measure(&long), &|| measure(&short)]);

@@ -87,7 +87,7 @@ impl Connection {
 
 pub fn run(rig: &Rig) -> Vec<Row> {
     let mut rows = calls(rig);
-    rows.extend([from_a_pool(rig), many_open(rig)]);
+    rows.extend([from_a_pool(rig), many_open(rig), beside_large_outputs(rig)]);
     rows
 }
 
@@ -145,6 +145,29 @@ fn from_a_pool(rig: &Rig) -> Row {
         "`docker run`",
         theirs,
         Target::Under(Duration::from_millis(20)),
+    )
+}
+
+fn beside_large_outputs(rig: &Rig) -> Row {
+    let server = Server::start(rig, "quota.requests-per-second = 100000");
+    let connection = server.connect();
+    let names = ["loud", "quiet"];
+    names.iter().for_each(|name| drop(connection.sandbox("PUT", name, "")));
+    let flood = r#"{"command": "yes | head -c 16000000", "max_output": 16000000}"#;
+    let worst = std::thread::scope(|scope| {
+        let drive = || (0..8).for_each(|_| drop(server.connect().sandbox("POST", "loud/tools/exec", flood)));
+        let loops = [(); 4].map(|()| scope.spawn(drive));
+        let mut worst = Duration::ZERO;
+        while !loops.iter().all(|one| one.is_finished()) {
+            worst = worst.max(time(|| connection.exec("quiet")));
+        }
+        worst
+    });
+    names.iter().for_each(|name| drop(connection.sandbox("DELETE", name, "")));
+    Row::limited(
+        "The slowest HTTP `exec` beside four loops of 16 MB outputs",
+        worst,
+        Duration::from_millis(50),
     )
 }
 

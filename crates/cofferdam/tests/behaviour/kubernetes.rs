@@ -167,13 +167,16 @@ fn a_pod_with_no_network_is_cut_off_or_refused(world: &World) {
 
     let namespace = &world.tenant().namespace;
     world.kubectl(&["label", "namespace", namespace, "pod-security.kubernetes.io/enforce=baseline"]);
-    let first = world.try_up(Image::BusyBox, &[]);
-    eprintln!(
-        "DEBUG {} {}",
-        get(world, "pod"),
-        world.kubectl(&["get", "namespace", namespace, "-o", "json"])
-    );
-    let error = first.error("unsupported");
+    // Admission learns of the label a little later.
+    let mut up = world.try_up(Image::BusyBox, &[]);
+    wait_until("a refusal", || {
+        if up.status == 0 {
+            assert_has(world.sh(knock), "Network is unreachable");
+            up = world.try_up(Image::BusyBox, &["--recreate"]);
+        }
+        up.status != 0
+    });
+    let error = up.error("unsupported");
     assert_has(&error["hint"], "--network on");
     assert_has(&error["cause"], "10.88.0.1:10250 answers");
     world.up(&["--network", "on"]);

@@ -89,8 +89,10 @@ impl Case<'_> {
         let (plan, is_lost) = (&self.command.plan, receipt.outcome == "lost");
         let whole = plan.output(stream);
         // A shell may tell of a child that a signal has ended.
-        let before_notice =
-            ["Terminated\n", "Killed\n"].iter().find_map(|notice| output.text.strip_suffix(notice));
+        let of_bash = output.text.rsplit_once("bash: line ").filter(|(_, notice)| notice.contains("Killed"));
+        let before_notice = (of_bash.map(|(own, _)| own)).or_else(|| {
+            ["Terminated\n", "Killed\n"].iter().find_map(|notice| output.text.strip_suffix(notice))
+        });
         if let Some(own) = before_notice.filter(|_| stream == 1 && receipt.outcome != "exited") {
             return require(whole.starts_with(own), "output that it did not write");
         }

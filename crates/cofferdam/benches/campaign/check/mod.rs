@@ -47,7 +47,7 @@ pub fn check(records: &Records) -> Vec<Violation> {
     violations
 }
 
-fn require(holds: bool, otherwise: &str) -> Result<(), String> {
+pub fn require(holds: bool, otherwise: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(otherwise.into()) }
 }
 

@@ -138,7 +138,7 @@ fn a_file_is_read_by_pages(world: &World) {
     };
     assert_eq!(read("lines", 2, 2), "2\t2\n3\t3\n[Lines 2 to 3 of 20000. Read on with offset 4.]");
     assert_eq!(read("lines", 20_000, 1), "20000\t20000\n[Lines 20000 to 20000 of 20000.]");
-    assert_eq!(read("lines", 20_001, 0), "[The file ends before line 20001.]");
+    assert_eq!(read("lines", 20_001, 0), "[The file ends before line 20001. It has 20000.]");
     assert_eq!(read("empty", 1, 0), "[The file is empty.]");
     assert_has(read("binary", 1, 0), "A binary file of 3 bytes");
     let cut = agent.call("read_file", json!({"path": "long", "max_output": 5}));
