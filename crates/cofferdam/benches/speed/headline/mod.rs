@@ -50,7 +50,8 @@ pub fn run(rig: &Rig) -> Vec<Row> {
     let (docker, image) = (rig.docker(), swe_rex::image(rig));
     // SWE-ReX needs a port. This network is the private daemon's.
     let subject = rig.subject_of(Link::Direct, |up| {
-        up.args(["--image", image, "--network", "host"]).env("DOCKER_HOST", docker.host())
+        up.args(["--image", image, "--network", "host", "--interpreter", "sh -c"])
+            .env("DOCKER_HOST", docker.host())
     });
     let container = subject.container();
     let idle_guest = subject.processes();
