@@ -189,6 +189,7 @@ impl Command {
             argv.iter().try_for_each(|word| limits::text("an argument", word, limits::ARGUMENT))?;
         }
         self.cwd.iter().try_for_each(|cwd| limits::text("the working directory", cwd, limits::PATH))?;
+        self.cwd.iter().try_for_each(|cwd| crate::text::refuse_others_homes(cwd))?;
         self.user.iter().try_for_each(|user| limits::text("the user", user, limits::NAME))?;
         let all = || {
             words.iter().chain(self.env.keys()).chain(self.env.values()).chain(&self.cwd).chain(&self.user)

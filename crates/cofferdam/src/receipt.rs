@@ -48,6 +48,7 @@ pub struct Receipt {
     pub screen: Option<String>,
     /// For a model, each stream that has redrawn lines.
     #[serde(skip)]
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the tools read it"))]
     pub(crate) redrawn: [Option<Box<Redrawn>>; 2],
 }
 

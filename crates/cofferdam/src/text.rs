@@ -77,6 +77,17 @@ pub fn host_path(path: &Path) -> PathBuf {
     }
 }
 
+/// A shell reads `~NAME/` as that user's home, so a folder of that name is hardly what is meant.
+pub fn refuse_others_homes(path: &str) -> Result<()> {
+    match path.strip_prefix('~').and_then(|rest| rest.split_once('/')) {
+        Some((name, _)) if name.starts_with(|first: char| first.is_ascii_lowercase()) => Err(Error::invalid(
+            format!("~{} is not expanded", clip(name, 100)),
+            "Write ~/ for your own home, or the path in full. For a folder of that name, put ./ first.",
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// SHA-256, in hexadecimal.
 pub fn digest(bytes: &[u8]) -> String {
     use sha2::Digest;

@@ -53,9 +53,16 @@ pub fn file_names<'a>(lines: &[Line<'a>]) -> Option<(&'a [u8], &'a [u8])> {
 }
 
 /// The second name of `diff --git a/NAME b/NAME`, which is all that an empty file or a change of mode has.
-pub fn name_in_git_header(text: &[u8]) -> Option<&[u8]> {
-    let names = text.strip_prefix(b"diff --git a/")?;
-    Some(&names[memmem::rfind(names, b" b/")? + 3..])
+pub fn name_in_git_header(text: &[u8]) -> Option<Vec<u8>> {
+    let names = text.strip_prefix(b"diff --git ")?;
+    let second = memmem::rfind(names, if names.ends_with(b"\"") { b" \"b/" } else { b" b/" })?;
+    unquoted(&names[second + 1..]).strip_prefix(b"b/").map(Vec::from)
+}
+
+/// Git puts a name in quotes, with C's escapes, unless it is plain ASCII.
+pub fn unquoted(name: &[u8]) -> Vec<u8> {
+    let whole = gix_quote::ansi_c::undo(name.into()).ok().filter(|(_, length)| *length == name.len());
+    whole.map_or_else(|| name.into(), |(plain, _)| plain.to_vec())
 }
 
 /// Drops the timestamp that may follow a name.

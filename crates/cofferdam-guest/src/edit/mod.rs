@@ -95,12 +95,18 @@ pub fn patch(content: Option<&[u8]>, diff: &[u8]) -> Result<Edited, Refusal> {
         }
     });
     edited.map_err(|mut refusal| {
-        let inside = diff.trim_ascii_end();
-        if inside.contains(&b'\r') && !inside.contains(&b'\n') {
-            refusal.hint = "The diff's lines end in a bare CR. End them in LF or CRLF.".into();
+        if has_bare_returns(diff) {
+            refusal.hint = BARE_RETURNS.into();
         }
         refusal
     })
+}
+
+pub const BARE_RETURNS: &str = "The diff's lines end in a bare CR. End them in LF or CRLF.";
+
+pub fn has_bare_returns(diff: &[u8]) -> bool {
+    let inside = diff.trim_ascii_end();
+    inside.contains(&b'\r') && !inside.contains(&b'\n')
 }
 
 /// A diff without its BOM, in UTF-8 if it came in UTF-16.
@@ -119,11 +125,19 @@ pub fn names_its_files(diff: &[u8]) -> bool {
     diff_text(diff).is_ok_and(|text| parse_all(&text).is_ok_and(|diffs| parse::only_one(diffs).is_err()))
 }
 
+/// The file that a diff of one file names after `*** Update File:`.
+pub fn enveloped_name(diff: &[u8]) -> Option<Vec<u8>> {
+    let text = diff_text(diff).ok()?;
+    parse::parse(&text).ok().filter(|diff| diff.is_enveloped && !diff.creates)?.name
+}
+
 /// Counted from 1.
 pub fn first_changed_line(before: &[u8], after: &[u8]) -> u64 {
     let [before, after] =
         [before, after].map(|bytes| Decoded::new(bytes, false).map_or(bytes.into(), |file| file.text));
+    // With the same text, only the BOM can have changed.
     let same = before.iter().zip(&*after).take_while(|(old, new)| old == new).count();
+    let same = if before == after { 0 } else { same };
     lines::count_newlines(&after[..same]) as u64 + 1
 }
 

@@ -1,6 +1,6 @@
 //! Reads the hunks of a unified or `*** Begin Patch` diff.
 
-use super::headers::{self, NO_FILE, file_name, file_names, starts_with_any};
+use super::headers::{self, NO_FILE, file_name, file_names, starts_with_any, unquoted};
 use super::hunk::{Hunk, HunkLine, Kind, Numbers};
 use super::lines::{self, Ending, Line};
 use super::{Refusal, fences, hint};
@@ -11,8 +11,10 @@ pub struct Diff<'a> {
     pub hunks: Vec<Hunk<'a>>,
     pub creates: bool,
     pub deletes: bool,
-    pub name: Option<&'a [u8]>,
-    pub moved_from: Option<&'a [u8]>,
+    pub name: Option<Vec<u8>>,
+    pub moved_from: Option<Vec<u8>>,
+    /// Whether it is in the `*** Update File:` form, whose names are never those of scratch copies.
+    pub is_enveloped: bool,
     pub mode: Option<u32>,
 }
 
@@ -96,8 +98,9 @@ impl<'a> Parser<'a> {
         }
         if let Some((old, new)) = file_names(lines).filter(|&names| self.is_file_header(names, lines)) {
             let (name, prefix) = if new == NO_FILE { (old, b"a/") } else { (new, b"b/") };
+            let name = unquoted(name);
             // With the same name on both sides, the diff was made with no prefixes.
-            self.name_file(name.strip_prefix(prefix).filter(|_| old != new).unwrap_or(name));
+            self.name_file(name.strip_prefix(prefix).filter(|_| old != new).unwrap_or(&name));
             self.diff.creates |= old == NO_FILE;
             self.diff.deletes |= new == NO_FILE;
             return Ok(2);
@@ -134,17 +137,17 @@ impl<'a> Parser<'a> {
         self.at_top()
             || old == NO_FILE
             || new == NO_FILE
-            || old.starts_with(b"a/") && new.starts_with(b"b/")
+            || starts_with_any(old, &["a/", "\"a/"]) && starts_with_any(new, &["b/", "\"b/"])
             || precedes_hunk && (self.open.is_none() || self.counts_met || old == new)
     }
 
-    fn name_file(&mut self, name: &'a [u8]) {
+    fn name_file(&mut self, name: &[u8]) {
         self.close_hunk();
         // Hunks before the first header are not known to be for the same file.
-        if self.diff.deletes && self.has_header || !self.at_top() && self.diff.name != Some(name) {
+        if self.diff.deletes && self.has_header || !self.at_top() && self.diff.name.as_deref() != Some(name) {
             self.next_file();
         }
-        (self.diff.name, self.has_header) = (Some(name), true);
+        (self.diff.name, self.has_header) = (Some(name.into()), true);
     }
 
     fn next_file(&mut self) {
@@ -160,14 +163,15 @@ impl<'a> Parser<'a> {
         if let Some(name) = after("*** Update File:").or(after("*** Add File:")).or(after("*** Delete File:"))
         {
             self.name_file(name);
+            self.diff.is_enveloped = true;
             self.diff.creates |= text.starts_with(b"*** Add");
             self.diff.deletes |= text.starts_with(b"*** Delete");
         } else if let Some(name) = after("*** Move to:") {
-            self.diff.moved_from = self.diff.name.replace(name);
+            self.diff.moved_from = self.diff.name.replace(name.into());
         } else if let Some(name) = after("rename from ") {
-            self.diff.moved_from = Some(name);
+            self.diff.moved_from = Some(unquoted(name));
         } else if let Some(name) = after("rename to ") {
-            self.diff.name = Some(name);
+            self.diff.name = Some(unquoted(name));
         } else if after("deleted file mode ").is_some() {
             self.diff.deletes = true;
         } else if let Some(mode) =
@@ -191,7 +195,7 @@ impl<'a> Parser<'a> {
                 self.next_file();
             }
             self.command = Some(text);
-            self.diff.name = self.diff.name.or(headers::name_in_git_header(text));
+            self.diff.name = self.diff.name.take().or(headers::name_in_git_header(text));
         } else if text.starts_with(b"*** End of File") {
             if let Some(hunk) = &mut self.open {
                 hunk.at_end_of_file = true;

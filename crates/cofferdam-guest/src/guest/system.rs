@@ -98,10 +98,10 @@ pub fn restore_default_signals() {
     }
 }
 
-/// A write to a closed socket is then an error.
-pub fn ignore_broken_pipes() {
+/// A write that would have raised it is then an error.
+pub fn ignore_signal(signal: i32) {
     // SAFETY: ignoring a signal runs no code of ours.
-    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
 }
 
 /// The next blocked signal, or `None` after `timeout`.

@@ -125,7 +125,10 @@ impl Failure {
             Some(libc::EROFS) => {
                 failed(Reason::PermissionDenied).hint("It is read-only. Use the workspace or /tmp.")
             }
-            Some(libc::ENOSPC | libc::EDQUOT | libc::EFBIG) => failed(Reason::NoSpace),
+            Some(libc::ENOSPC | libc::EDQUOT) => failed(Reason::NoSpace),
+            Some(libc::EFBIG) => {
+                failed(Reason::NoSpace).hint("It passes the file size limit, which `ulimit -f` shows.")
+            }
             Some(libc::EEXIST) => failed(Reason::AlreadyExists),
             Some(libc::ENOTEMPTY) => failed(Reason::IsDirectory).hint("It is a folder that is not empty."),
             Some(libc::EBUSY) => {

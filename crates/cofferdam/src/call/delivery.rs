@@ -109,7 +109,7 @@ impl<'a> Delivery<'a> {
     fn capture(&mut self, stream: usize, offset: u64, bytes: &[u8]) {
         let (capture, offset) = (&mut self.captures[stream], offset - self.origin[stream]);
         if let Some(redraws) = self.redraws.as_mut().map(|both| &mut both[stream])
-            && (redraws.is_some() || memchr::memchr(b'\r', bytes).is_some())
+            && (redraws.is_some() || memchr::memchr2(b'\r', b'\x1b', bytes).is_some())
         {
             redraws.get_or_insert_with(|| Redraws::after(capture)).push(offset, bytes);
         }

@@ -26,6 +26,8 @@ pub use self::delivery::Delivery;
 pub use self::feed::Feed;
 pub use self::follow::{Follower, Stay};
 pub use self::pattern::Pattern;
+#[cfg(feature = "cli")]
+pub use self::redraws::{FEW, RETURNS};
 pub use self::request::{Request, changes_files};
 pub use self::results::{ending_of, for_transcript};
 pub use self::visit::{Visit, collect};

@@ -5,22 +5,29 @@ use crate::receipt::Redrawn;
 
 /// A longer line is taken as it is.
 const MAX_LINE: usize = 64 << 10;
+/// What sends the cursor to the start of its line.
+pub const RETURNS: [&str; 4] = ["\r", "\x1b[G", "\x1b[0G", "\x1b[1G"];
+/// So many in a line are taken for data, such as the CR of a CRLF that `awk` has moved.
+pub const FEW: usize = 8;
 
 pub struct Redraws {
     capture: Capture,
     /// The present state of the last line, with any `\r` at its end.
     line: Vec<u8>,
+    /// How often that line has been begun again.
+    returns: usize,
     /// Offsets in the exact stream.
     next: u64,
     head_end: u64,
 }
 
 impl Redraws {
-    /// Goes on from a stream that has had no `\r` so far.
+    /// Goes on from a stream that has had no `\r` and no escape so far.
     pub fn after(capture: &Capture) -> Self {
         Self {
             capture: capture.clone(),
             line: Vec::new(),
+            returns: 0,
             next: capture.length(),
             head_end: capture.head_length(),
         }
@@ -33,12 +40,16 @@ impl Redraws {
             self.next = offset;
         }
         while let Some(first) = bytes.first() {
-            if self.line.ends_with(b"\r") && !matches!(first, b'\r' | b'\n') {
-                // What came before the first `\r` is in the capture already, and its reader drops that.
-                self.line = if self.capture.is_mid_line() { b"\r".into() } else { Vec::new() };
+            let has_returned = RETURNS.iter().any(|one| self.line.ends_with(one.as_bytes()));
+            if has_returned && !matches!(first, b'\r' | b'\n') {
+                self.returns += 1;
+                if self.returns > FEW {
+                    // The line's beginning may be in the capture already. These have its reader drop that.
+                    self.line = if self.capture.is_mid_line() { [b'\r'; FEW + 1].into() } else { Vec::new() };
+                }
             }
             let (part, rest) =
-                bytes.split_at(memchr::memchr2(b'\r', b'\n', bytes).map_or(bytes.len(), |at| at + 1));
+                bytes.split_at(memchr::memchr3(b'\r', b'\n', b'G', bytes).map_or(bytes.len(), |at| at + 1));
             self.line.extend_from_slice(part);
             (self.next, bytes) = (self.next + part.len() as u64, rest);
             if part.ends_with(b"\n") || self.line.len() > MAX_LINE {
@@ -54,6 +65,7 @@ impl Redraws {
             self.head_end = self.next.saturating_sub(self.line.len() as u64) + taken;
         }
         self.line.clear();
+        self.returns = 0;
     }
 
     pub fn finish(mut self) -> Redrawn {

@@ -16,6 +16,8 @@ use tokio_util::io::InspectReader;
 
 pub use self::copy::Transfer;
 use self::exchange::{Replies, no_input, send_content};
+#[cfg(feature = "cli")]
+pub(crate) use self::search::GLOBS;
 pub use self::search::{Grep, Search};
 pub use self::types::{Change, Changed, Copied, Done, Entry, EntryKind, Listing, Match, Matches, Written};
 use crate::command::Notes;
@@ -304,6 +306,7 @@ impl Files {
                 "A path has 1 to 4,096 bytes and no NUL. The workspace itself is \".\".",
             ));
         }
+        crate::text::refuse_others_homes(path)?;
         let full = self.sandbox.record().path(path);
         let names_a_folder = (path.ends_with('/') || path.ends_with("/.")) && !full.ends_with('/');
         Ok(if names_a_folder { full + "/" } else { full })

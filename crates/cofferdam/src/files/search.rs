@@ -74,6 +74,8 @@ impl Search {
     }
 }
 
+pub(crate) const GLOBS: &str = "Write src/** for all below a folder, and *.{py,txt} for either.";
+
 /// What to look for in each line.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -109,7 +111,7 @@ impl Grep {
 impl Files {
     /// Lists what is below a path. It needs no program in the sandbox.
     pub async fn list(&self, path: &str, search: Search) -> Result<Done<Listing>> {
-        let search = search.at(self.locate(path)?, 10_000)?;
+        let search = self.place(search, path, 10_000)?;
         let found = self.gather(search.limit, 1, FileCall::List(search), |piece, _| match piece {
             Piece::Entry(entry) => Ok(Entry::new(path, entry)),
             other => Err(other.into()),
@@ -127,12 +129,12 @@ impl Files {
         let Grep { pattern, literal, ignore_case, context: (before, after) } = grep;
         crate::limits::count("lines of context", before.max(after) as usize, MAX_CONTEXT as usize)?;
         let context = (before + after > 0).then_some((before, after));
-        let is_basic = !literal && [r"\|", r"\(", r"\{", r"\+"].iter().any(|escape| pattern.contains(escape));
+        let doubt = doubt_about(&pattern, literal);
         if pattern.len() > 64 << 10 {
             return Err(Error::new(Code::LimitExceeded, "the pattern is larger than 64 KiB")
                 .with_hint("Search for a part of it."));
         }
-        let search = search.at(self.locate(path)?, 1_000)?;
+        let search = self.place(search, path, 1_000)?;
         let found = self.gather(
             search.limit,
             u64::from(1 + before + after),
@@ -149,12 +151,28 @@ impl Files {
             },
         );
         Ok(found.await?.map(|(matches, done)| Matches {
-            hint: why_nothing(is_basic, done.passed_over.unwrap_or_default()).filter(|_| matches.is_empty()),
+            hint: why_nothing(doubt, done.passed_over.unwrap_or_default()).filter(|_| matches.is_empty()),
             ignored: done.passed_over.unwrap_or_default().ignored,
             matches,
             truncated: done.truncated,
             skipped: done.skipped,
         }))
+    }
+
+    /// A glob starts at the path. One that repeats the path, in full or from the workspace, is read that way too.
+    fn place(&self, mut search: Search, path: &str, default_limit: u64) -> Result<protocol::Search> {
+        let (full, record) = (self.locate(path)?, self.sandbox.record());
+        let folder = full.trim_end_matches('/');
+        let below = folder.strip_prefix(&record.layout.workspace).and_then(|rest| rest.strip_prefix('/'));
+        let shortened = |glob: &str| {
+            let (not, glob) = glob.split_at(usize::from(glob.starts_with('!')));
+            let rest =
+                glob.strip_prefix(folder).or_else(|| glob.trim_start_matches("./").strip_prefix(below?))?;
+            rest.starts_with('/').then(|| format!("{not}{rest}"))
+        };
+        search.globs =
+            search.globs.into_iter().flat_map(|glob| [shortened(&glob), Some(glob)]).flatten().collect();
+        search.at(full, default_limit)
     }
 
     /// `convert` gives back a piece that is no result.
@@ -189,12 +207,24 @@ impl Files {
     }
 }
 
-fn why_nothing(is_basic: bool, PassedOver { binary, unmatched, .. }: PassedOver) -> Option<String> {
+/// What is often meant otherwise in a pattern that finds nothing.
+fn doubt_about(pattern: &str, is_literal: bool) -> Option<&'static str> {
+    let has = |parts: &[&str]| parts.iter().any(|part| pattern.contains(part));
+    if !is_literal && has(&[r"\|", r"\(", r"\{", r"\+"]) {
+        Some(r"As in grep -E, write a|b for either: \| \( \{ and \+ match those very characters.")
+    } else if is_literal && has(&["|"]) {
+        Some("In plain text, | is that very character.")
+    } else if has(&["\n"]) || !is_literal && has(&[r"\n"]) {
+        Some("Each line is searched by itself, so no match holds a newline.")
+    } else {
+        (!pattern.is_ascii()).then_some("Only ASCII is found in a file that is neither UTF-8 nor UTF-16.")
+    }
+}
+
+fn why_nothing(doubt: Option<&str>, PassedOver { binary, unmatched, .. }: PassedOver) -> Option<String> {
     let reasons = [
-        is_basic.then(|| {
-            r"As in grep -E, write a|b for either: \| \( \{ and \+ match those very characters.".to_owned()
-        }),
-        (unmatched > 0).then(|| format!("Files that the globs left out: {unmatched}.")),
+        doubt.map(String::from),
+        (unmatched > 0).then(|| format!("Files that the globs left out: {unmatched}. {GLOBS}")),
         (binary > 0).then(|| format!("Binary files, which are not searched: {binary}.")),
     ];
     reasons.into_iter().flatten().reduce(|all, next| format!("{all} {next}"))

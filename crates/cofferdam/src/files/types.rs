@@ -93,7 +93,7 @@ impl From<protocol::Patched> for Changed {
             (true, _) => Change::Modified,
             (false, _) => Change::Added,
         };
-        Self { path: name, change, line }
+        Self { path: name, change, line: line.filter(|line| *line > 0) }
     }
 }
 

@@ -412,8 +412,11 @@ fn sandbox_path(path: &str) -> Result<String> {
     let parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty() && *part != ".").collect();
     let tidy = format!("/{}", parts.join("/"));
     if !path.starts_with('/') || parts.contains(&"..") {
-        let hint =
-            suggest(path, [tidy.as_str()].into_iter().filter(|_| !parts.contains(&"..")), "Start it with /.");
+        let hint = suggest(
+            path,
+            [tidy.as_str()].into_iter().filter(|_| !parts.contains(&"..") && !path.starts_with('~')),
+            "Write it in full, starting with /.",
+        );
         return Err(Error::invalid(format!("{path:?} is not a plain absolute path"), hint));
     }
     if parts.first().is_none_or(|top| [".cofferdam", "proc"].contains(top)) {

@@ -51,6 +51,8 @@ pub fn explain(error: &Error) -> String {
     );
     if error.code() == Code::ProgramNotFound {
         text += &format!("\n{}", prose::START_UP_FILES);
+    } else if error.code() == Code::InputClosed {
+        text += "\nAction kill ends it, or sends it a signal.";
     } else if error.ran() == Ran::Maybe && is_of_a_file {
         text += "\nA part of it was done. Look before you go on.";
     } else if let (Ran::Maybe, Some(id), false) =

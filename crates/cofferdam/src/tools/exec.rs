@@ -30,7 +30,7 @@ pub struct Exec {
     cwd: Option<String>,
     /// Make cwd if it is missing.
     mkdir: bool,
-    /// Environment variables to add.
+    /// Environment variables to add. A $ in a value is not expanded.
     env: BTreeMap<String, String>,
     /// Run as this user.
     user: Option<String>,

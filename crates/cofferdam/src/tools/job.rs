@@ -139,7 +139,22 @@ impl Arguments for Job {
                 }
             }
         };
-        Ok(exec::tell(scope, receipt, reader).map(|receipt| Answer::Receipt(receipt.into())))
+        let is_running = receipt.outcome == crate::Outcome::Running;
+        let note = match (self.action, receipt.matched) {
+            (Action::Kill, _) if !is_running && receipt.left_running == 0 => "None of its processes is left.",
+            (_, Some(true)) if self.pattern.is_none() => {
+                "Any listener on that port counts, also another job's."
+            }
+            (_, Some(false)) if is_running && self.pattern.is_some() && !reader.on_terminal => {
+                "Some programs, such as python without -u, hold their output back unless they have a tty."
+            }
+            _ => "",
+        };
+        let mut told = exec::tell(scope, receipt, reader);
+        if !note.is_empty() {
+            told.text = format!("{}\n[{note}]", told.text.trim_end_matches('\n'));
+        }
+        Ok(told.map(|receipt| Answer::Receipt(receipt.into())))
     }
 }
 

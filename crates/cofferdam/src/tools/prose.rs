@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use serde_json::json;
 
+use crate::call::{FEW, RETURNS};
 use crate::receipt::Redrawn;
 use crate::{Outcome, Output, Receipt, Repair};
 
@@ -37,7 +38,7 @@ pub fn receipt(receipt: &Receipt, reader: Reader) -> String {
             redrawn.as_ref().is_some_and(|redrawn| redrawn.output.bytes < exact.bytes)
         });
     if has_redraws && !reader.on_terminal && !reader.has_output {
-        text += r" Lines that were redrawn with \r show their last state.";
+        text += r" Lines that were redrawn show their last state; `| tr '\r' '\n'` shows all.";
     }
     match (&receipt.screen, receipt.matched) {
         (Some(screen), _) => drop(write!(text, "\n[screen]\n{screen}")),
@@ -135,16 +136,21 @@ fn shown(
 
 /// What a terminal would have left visible: no escape sequences, and only the last state of a progress bar.
 fn readable(bytes: &[u8], reader: Reader) -> Cow<'_, str> {
-    let text = String::from_utf8_lossy(bytes);
+    let mut text = String::from_utf8_lossy(bytes);
+    if reader.on_terminal {
+        text = RETURNS[1..].iter().fold(text.into_owned(), |text, other| text.replace(other, "\r")).into();
+    }
     let plain =
         if reader.on_terminal { anstream::adapter::strip_str(&text).to_string().into() } else { text };
-    if !plain.contains('\r') {
+    if !plain.contains(['\r', '\x1b']) {
         return plain;
     }
-    // Off a terminal, the `\r` of a CRLF is the output's own.
     let last_state = |line: &'_ str| {
-        let start = line.trim_end_matches('\r').rfind('\r').map_or(0, |at| at + 1);
-        (if reader.on_terminal { line[start..].trim_end_matches('\r') } else { &line[start..] }).to_owned()
+        let whole = line.trim_end_matches('\r');
+        let ends = RETURNS.iter().flat_map(|one| whole.match_indices(one)).map(|(at, one)| at + one.len());
+        let start = ends.clone().max().filter(|_| reader.on_terminal || ends.count() > FEW).unwrap_or(0);
+        // Off a terminal, the `\r` of a CRLF is the output's own.
+        (if reader.on_terminal { &whole[start..] } else { &line[start..] }).to_owned()
     };
     plain.split('\n').map(last_state).collect::<Vec<_>>().join("\n").into()
 }

@@ -83,7 +83,13 @@ impl Arguments for ListFiles {
             (scope.files(self.within.user.clone(), None)?, self.within.search(self.limit, 500));
         let listed = scope.call.unless_cancelled(files.list(self.within.path(), search)).await?;
         Ok(listed.tell(|listing| {
-            results(listing.entries.iter().map(entry_line), "No files.", listing.truncated)
+            let by_globs =
+                listing.entries.is_empty() && self.within.glob.iter().any(|glob| glob.contains([',', '/']));
+            results(
+                listing.entries.iter().map(|entry| (entry_line(entry), true)),
+                "No files.",
+                listing.truncated,
+            ) + &if by_globs { format!("\n[{}]", crate::files::GLOBS) } else { String::new() }
                 + &left_out(listing.skipped, listing.ignored)
         }))
     }
@@ -106,12 +112,9 @@ impl Arguments for Grep {
             let lines = found.matches.iter().zip(previous).map(|(one, previous)| {
                 let is_apart = previous
                     .is_some_and(|previous| previous.path != one.path || previous.line + 1 != one.line);
-                format!(
-                    "{}{}{}",
-                    if is_apart && before + after > 0 { "--\n" } else { "" },
-                    one.path.display(),
-                    one.after_path()
-                )
+                let gap = if is_apart && before + after > 0 { "--\n" } else { "" };
+                let cut = if one.clipped { " [a part of a long line]" } else { "" };
+                (format!("{gap}{}{}{cut}", one.path.display(), one.after_path()), !one.is_context)
             });
             let hint = found.hint.as_ref().map(|hint| format!("\n[{hint}]")).unwrap_or_default();
             results(lines, "No matches.", found.truncated) + &hint + &left_out(found.skipped, found.ignored)
@@ -128,20 +131,21 @@ pub fn entry_line(entry: &Entry) -> String {
     }
 }
 
-fn results(lines: impl Iterator<Item = String>, nothing: &str, mut truncated: bool) -> String {
-    let (mut shown, mut bytes) = (Vec::new(), 0);
-    for line in lines {
+/// Each line comes with whether it is a result, and not its context.
+fn results(lines: impl Iterator<Item = (String, bool)>, nothing: &str, mut truncated: bool) -> String {
+    let (mut shown, mut bytes, mut count, mut remedy) = (Vec::new(), 0, 0, ", or raise limit");
+    for (line, is_result) in lines {
         bytes += line.len() as u64 + 1;
         if bytes > DEFAULT_MAX_OUTPUT {
-            truncated = true;
+            (truncated, remedy) = (true, "");
             break;
         }
+        count += u64::from(is_result);
         shown.push(line);
     }
     if truncated {
         shown.push(format!(
-            "[There are more than these {}. Narrow it with path, glob or depth.]",
-            shown.len()
+            "[There are more than these {count}. Narrow it with path, glob or depth{remedy}.]"
         ));
     } else if shown.is_empty() {
         shown.push(nothing.into());

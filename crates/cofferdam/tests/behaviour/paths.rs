@@ -87,6 +87,9 @@ fn a_tilde_is_the_home(world: &World) {
     agent.call("write_file", json!({"path": "~/proj/a", "content": "one"}));
     agent.call("path", json!({"action": "rename", "path": "~/proj/a", "to": "~/proj/b"}));
     assert_eq!(agent.text("grep", json!({"pattern": "one", "path": "~/proj"})), "~/proj/b:1:one");
+    world.sh("printf '#!/bin/sh\\necho ran' > ~/proj/tool; chmod +x ~/proj/tool");
+    assert_eq!(agent.call("exec", json!({"argv": ["~/proj/tool"]}))["stdout"]["text"], "ran\n");
+    agent.error("write_file", json!({"path": "~root/a", "content": ""}), "invalid_argument");
     world.cli(&["cp", "box:~/proj/b", "~/fetched"]).ok();
     assert_eq!(std::fs::read(world.path("fetched")).unwrap(), b"one");
     assert_eq!(world.sh("cat ~/proj/b; ls -A"), "one");

@@ -110,6 +110,10 @@ fn a_woken_sandbox_does_not_take_after_its_waker(world: &World) {
     );
     assert_eq!((world.sh(look), &world.status()["caveat"]), (usual, &json!(null)));
     wake("ulimit -f 200000; nice -n 15");
+    if world.sh("ulimit -f") == "200000" {
+        let error = world.call("write", &["large"], vec![0; 200_001 << 10]).error("no_space");
+        assert_has(&error["hint"], "file size limit");
+    }
     let (caveat, kept) = (world.status()["caveat"].to_string(), world.sh("ulimit -f; nice"));
     assert_eq!(
         (caveat.contains("file size"), caveat.contains("nice 15")),

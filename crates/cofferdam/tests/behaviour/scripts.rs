@@ -142,5 +142,10 @@ fn redrawn_lines_take_no_room(world: &World) {
         let lines: Vec<&str> = receipt["text"].as_str().unwrap().lines().skip(1).map(str::trim_end).collect();
         assert_eq!(lines, ["WARNING", "[##########] frame 9000"]);
         assert!(receipt["stdout"]["text"].as_str().unwrap().starts_with("[##########] frame 1\r"));
+        let script = r"printf 'first'; sleep 0.1; printf '\033[2K\033[1Gframe %s' $(seq 9000); echo";
+        let text = agent.text("exec", json!({"command": script, "tty": tty}));
+        assert_eq!(text.lines().skip(1).collect::<Vec<_>>(), ["frame 9000"]);
     }
+    let swapped = agent.text("exec", json!({"command": r"printf 'a,1\r\n' | awk -F, '{print $2, $1}'"}));
+    assert_eq!(swapped, "Exit 0.\n1\r a\n");
 }

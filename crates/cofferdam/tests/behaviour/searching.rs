@@ -16,7 +16,7 @@ crate::cases! {
         matches_come_with_their_context,
         a_patch_of_several_files_applies_whole,
     ],
-    &[Backend::Local] => [images_are_shown_within_bounds, a_patch_that_fails_late_is_taken_back],
+    &[Backend::Local] => [images_are_shown_within_bounds, a_patch_changes_the_files_that_it_names, a_glob_may_repeat_the_path,  a_patch_that_fails_late_is_taken_back],
 }
 
 fn read_search_and_edit_agree_about_encodings(world: &World) {
@@ -106,6 +106,43 @@ fn a_patch_of_several_files_applies_whole(world: &World) {
         agent.error("edit_file", json!({"diff": "@@\n-n\n+m\n"}), "invalid_argument"),
         "does not name",
     );
+}
+
+fn a_patch_changes_the_files_that_it_names(world: &World) {
+    let mut agent = Agent::on_new_sandbox(world);
+    let diff = world.sh(
+        r#"git init -q; mkdir s; for f in é 'ü ü' s/a s/b run; do seq 3 > "$f"; echo "$f" >> "$f"; done; git add -A
+        git -c user.name=a -c user.email=a@localhost commit -qm first
+        echo 4 >> é; rm 'ü ü'; mv run 'r"ñ'; echo new > ö; : > ä; chmod +x s/b; git add -A; git write-tree > .git/wanted
+        git diff --cached; git reset -q --hard"#,
+    );
+    let text = agent.text("edit_file", json!({"diff": diff}));
+    assert!(text.contains("\ns/b: modified\n") && text.contains("\nö: added"), "{text}");
+    world.sh("git add -A; git write-tree | cmp - .git/wanted");
+
+    for (path, diff, cause) in [
+        ("s", "*** Add File: s/new\n+n\n", "would be applied inside s"),
+        ("s/a", "*** Update File: s/b\n-1\n+one\n", "none of the files"),
+        (".", "*** Add File: ~/new\n+n\n", "cannot name ~/new"),
+        (".", "--- a/s/a\r+++ b/s/a\r@@\r-1\r+one\r", "bare CR"),
+    ] {
+        assert_has(agent.error("edit_file", json!({"path": path, "diff": diff}), "invalid_argument"), cause);
+    }
+    world.sh("git add -A; git write-tree | cmp - .git/wanted");
+    let inside = json!({"path": "s", "diff": "*** Add File: new\n+n\n"});
+    assert_eq!(agent.text("edit_file", inside), "Patched 1 file.\ns/new: added");
+}
+
+fn a_glob_may_repeat_the_path(world: &World) {
+    let mut agent = Agent::on_new_sandbox(world);
+    world.sh("mkdir -p src/in; echo k | tee src/a.py src/in/b.py top.py");
+    for (path, glob) in [("src", "in/*.py"), ("src/", "src/in/*.py"), (".", "/workspace/src/in/**/*.py")] {
+        assert_eq!(agent.text("list_files", json!({"path": path, "glob": glob})), "src/in/b.py");
+    }
+    assert_has(agent.text("grep", json!({"pattern": "k", "glob": "src/"})), "Write src/**");
+    assert_has(agent.text("grep", json!({"pattern": r"k\nk"})), "Each line is searched by itself");
+    world.sh("seq 20 > f");
+    assert_has(agent.text("grep", json!({"pattern": "5", "limit": 1, "context": 1})), "more than these 1.");
 }
 
 fn a_patch_that_fails_late_is_taken_back(world: &World) {

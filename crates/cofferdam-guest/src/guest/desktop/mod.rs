@@ -102,7 +102,7 @@ pub fn admit<'a>(
     call: &'a DesktopCall,
     env: &BTreeMap<String, String>,
 ) -> std::result::Result<Admitted<'a>, Failure> {
-    system::ignore_broken_pipes();
+    system::ignore_signal(libc::SIGPIPE);
     let task = call.task.as_ref().ok_or_else(Failure::guest_too_old)?;
     // The refusal has to reach the host while it still waits.
     let wait = Duration::from_millis(call.patience_ms / 2);

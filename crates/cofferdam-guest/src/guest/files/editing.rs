@@ -8,11 +8,16 @@ use super::{Input, Turn, patching};
 use crate::edit::{self, Edited, Refusal};
 use crate::protocol::{Failure, MAX_EDIT, Reason, Summary};
 
-pub fn patch(path: &Path, turn: &Turn, input: &mut Input) -> Result<Summary, Failure> {
+pub fn patch(path: &Path, workspace: &Path, turn: &Turn, input: &mut Input) -> Result<Summary, Failure> {
     let diff = receive(input)?;
     turn.take(|| {
-        if path.is_dir() || edit::names_its_files(&diff) {
-            return patching::apply(path, &diff);
+        let named = edit::enveloped_name(&diff).map(|name| patching::as_path(&name).to_owned());
+        let is_for_another = named.is_some_and(|name| {
+            let other = workspace.join(&name).canonicalize().ok();
+            !path.ends_with(name) && other.is_some() && other != path.canonicalize().ok()
+        });
+        if path.is_dir() || is_for_another || edit::names_its_files(&diff) {
+            return patching::apply(path, workspace, &diff);
         }
         let content = match load(path) {
             Err(failure) if failure.reason == Some(Reason::NotFound) && edit::creates_file(&diff) => None,

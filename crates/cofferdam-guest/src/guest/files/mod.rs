@@ -43,10 +43,11 @@ impl Turn {
 }
 
 /// Gives the worker's exit code.
-pub fn serve(call: &FileCall, turn: &Turn) -> io::Result<i32> {
+pub fn serve(call: &FileCall, workspace: &Path, turn: &Turn) -> io::Result<i32> {
+    super::system::ignore_signal(libc::SIGXFSZ);
     let mut input = Receiver::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
     let mut output = Sender::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
-    let (last, account, code) = match perform(call, turn, &mut input, &mut output) {
+    let (last, account, code) = match perform(call, workspace, turn, &mut input, &mut output) {
         Ok((summary, account)) => (Piece::Done(summary), account, 0),
         Err(failure) => (Piece::Failed(failure.clone()), failure.message, 1),
     };
@@ -57,6 +58,7 @@ pub fn serve(call: &FileCall, turn: &Turn) -> io::Result<i32> {
 /// Also gives what the transcript says of it.
 fn perform(
     call: &FileCall,
+    workspace: &Path,
     turn: &Turn,
     input: &mut Input,
     output: &mut Output,
@@ -74,7 +76,7 @@ fn perform(
             turn.take(|| staged.commit(None)).map(|done| told(Summary { checksum, ..done }, describe_change))
         }
         FileCall::Patch { path } => {
-            editing::patch(Path::new(path), turn, input).map(|done| told(done, describe_change))
+            editing::patch(Path::new(path), workspace, turn, input).map(|done| told(done, describe_change))
         }
         FileCall::Replace { path, all } => {
             editing::replace(Path::new(path), *all, turn, input).map(|done| told(done, describe_change))
@@ -111,7 +113,9 @@ fn perform(
                     .cause(error)
             };
             let regex = regex.map_err(|error| {
-                invalid(error).hint("Escape its special characters, or pass --fixed-strings.")
+                invalid(error).hint(
+                    "Escape its special characters, or pass --fixed-strings. For look-around, run `grep -P`.",
+                )
             })?;
             search::grep(search, &regex, context.unwrap_or_default(), output)
                 .map(|done| told(done, describe_search))

@@ -19,7 +19,10 @@ pub fn rename(from: &Path, to: &Path) -> Result<(), Failure> {
     let (from, _) = own_name("rename", from)?;
     let failed = |error| Failure::file("rename to", to, error);
     let made = NewFolders::above(to).map_err(failed)?;
-    fs::rename(&from, to).map_err(failed)?;
+    fs::rename(&from, to).map_err(|error| match error.raw_os_error() {
+        Some(libc::EINVAL) => failed(error).hint("A folder cannot be moved into itself."),
+        _ => failed(error),
+    })?;
     sync_names(made.keep().into_iter().chain([from, to.into()])).map_err(|error| unsynced(to, error))
 }
 

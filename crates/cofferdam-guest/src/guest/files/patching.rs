@@ -30,17 +30,21 @@ struct Change {
     mode: Option<u32>,
 }
 
-struct Plan {
+struct Plan<'a> {
+    workspace: &'a Path,
     base: PathBuf,
     changes: Vec<Change>,
     hunks: u32,
 }
 
 /// `path` is the folder at which the diff's names start, or one of the files that it names.
-pub fn apply(path: &Path, diff: &[u8]) -> Result<Summary, Failure> {
+pub fn apply(path: &Path, workspace: &Path, diff: &[u8]) -> Result<Summary, Failure> {
+    if edit::has_bare_returns(diff) {
+        return Err(Failure::new(Reason::InvalidArgument, "the diff is one line").hint(edit::BARE_RETURNS));
+    }
     let text = edit::diff_text(diff).map_err(|refusal| refused(path, refusal))?;
     let diffs = edit::parse_all(&text).map_err(|refusal| refused(path, refusal))?;
-    let mut plan = Plan { base: base_of(path, &diffs)?, changes: Vec::new(), hunks: 0 };
+    let mut plan = Plan { workspace, base: base_of(path, workspace, &diffs)?, changes: Vec::new(), hunks: 0 };
     diffs.iter().try_for_each(|diff| plan.add(diff))?;
     plan.changes.retain(|change| change.before != change.after || change.mode.is_some());
     if plan.changes.is_empty() {
@@ -59,18 +63,36 @@ pub fn apply(path: &Path, diff: &[u8]) -> Result<Summary, Failure> {
     })
 }
 
-fn as_path(name: &[u8]) -> &Path {
+pub fn as_path(name: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(name))
 }
 
-fn base_of(path: &Path, diffs: &[Diff]) -> Result<PathBuf, Failure> {
+fn base_of(path: &Path, workspace: &Path, diffs: &[Diff]) -> Result<PathBuf, Failure> {
     if diffs.iter().any(|diff| diff.name.is_none()) {
         let message = format!("the diff does not name each of its files in {}", path.display());
         return Err(Failure::new(Reason::InvalidArgument, message).hint(
             "Put `--- a/NAME` and `+++ b/NAME` before each file's hunks, or give the one file's path.",
         ));
     }
-    let names = diffs.iter().flat_map(|diff| [diff.name, diff.moved_from]).flatten().map(as_path);
+    let names =
+        diffs.iter().flat_map(|diff| [&diff.name, &diff.moved_from]).flatten().map(|name| as_path(name));
+    let refusal = |message| {
+        Err(Failure::new(Reason::InvalidArgument, message)
+            .hint("Give \".\" as the path, and each name in full or from the workspace."))
+    };
+    if let Some(name) = names.clone().find(|name| name.starts_with("~")) {
+        return refusal(format!("a diff cannot name {}", name.display()));
+    }
+    if let Ok(own) = path.strip_prefix(workspace)
+        && path.is_dir()
+        && !path.join(own).exists()
+        && names.clone().all(|name| name.starts_with(own))
+    {
+        return refusal(format!(
+            "the diff's names start with {0}, and would be applied inside {0}",
+            own.display()
+        ));
+    }
     let longest = names.filter(|name| path.ends_with(name)).map(|name| name.components().count()).max();
     let base = if path.is_dir() { Some(path) } else { longest.and_then(|count| path.ancestors().nth(count)) };
     base.map(PathBuf::from).ok_or_else(|| {
@@ -82,10 +104,10 @@ fn base_of(path: &Path, diffs: &[Diff]) -> Result<PathBuf, Failure> {
     })
 }
 
-impl Plan {
+impl Plan<'_> {
     fn add(&mut self, diff: &Diff) -> Result<(), Failure> {
-        let target = self.find(diff.name.unwrap_or_default())?;
-        let source = diff.moved_from.map_or(Ok(target), |name| self.find(name))?;
+        let target = self.find(diff.name.as_deref().unwrap_or_default())?;
+        let source = diff.moved_from.as_ref().map_or(Ok(target), |name| self.find(name))?;
         let (path, content) = (self.changes[source].path.clone(), self.changes[source].after.take());
         let conflict =
             |reason, what, path: &Path| Err(Failure::new(reason, format!("{} {what}", path.display())));
@@ -133,7 +155,7 @@ impl Plan {
         }
         let before = path.exists().then(|| load(&path)).transpose()?;
         self.changes.push(Change {
-            name: as_path(name).into(),
+            name: path.strip_prefix(self.workspace).unwrap_or(&path).into(),
             path,
             identity,
             after: before.clone(),
@@ -182,7 +204,11 @@ impl Change {
 
     fn describe(&self) -> Patched {
         let before = self.before.as_deref().unwrap_or_default();
-        let line = self.after.as_ref().map(|after| edit::first_changed_line(before, after));
+        // 0 is a change of mode alone.
+        let line = self
+            .after
+            .as_ref()
+            .map(|after| if before == after { 0 } else { edit::first_changed_line(before, after) });
         Patched { name: self.name.to_string_lossy().into(), existed: self.before.is_some(), line }
     }
 }

@@ -17,7 +17,7 @@ use super::folders::{self, NewFolders, sync, sync_names};
 use super::reading::require_regular;
 use super::unsynced;
 use crate::guest::system;
-use crate::protocol::{Entry, Failure, Summary};
+use crate::protocol::{Entry, Failure, Reason, Summary};
 
 pub struct Staged {
     /// As the caller named it, and with its links followed.
@@ -80,7 +80,8 @@ impl Staged {
     pub fn begin(path: &Path) -> Result<Self, Failure> {
         let failed = |error| Failure::file("write", path, error);
         if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
-            return Err(failed(Errno::ISDIR.into()));
+            let message = format!("{} ends in a slash, so it names a folder", path.display());
+            return Err(Failure::new(Reason::IsDirectory, message).hint("Add a file's name to it."));
         }
         // The kernel follows links that only it can, such as /dev/stdout.
         if let Ok(metadata) = path.metadata() {

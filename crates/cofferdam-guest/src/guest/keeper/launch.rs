@@ -38,6 +38,8 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
             let (program, argv) = launch
                 .script
                 .map_or_else(|| (None, argv.clone()), |options| script::hand_over(argv, options, &mut env));
+            let in_home = argv.first().filter(|name| protocol::below_home(name).is_some());
+            let program = program.or_else(|| in_home.map(|name| full(name).to_string_lossy().into()));
             Work::Execute(Exec::prepare(program, &argv, env)?)
         }
         Program::File(call) => {
@@ -77,7 +79,7 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
             (Ok(()), Work::Execute(exec)) => enter(&cwd, launch.make_cwd).and_then(|_made| exec.run()),
             (Ok(()), Work::Serve(call, turn)) => {
                 drop(failure_writer);
-                return system::exit_code(files::serve(&call, &turn));
+                return system::exit_code(files::serve(&call, Path::new(&settings.workspace), &turn));
             }
             (Ok(()), Work::Desktop(call, env)) => match desktop::admit(call, &env) {
                 Err(failure) => Err(failure),

@@ -120,7 +120,7 @@ pub fn inherited(folder: &Path, process_limit: u64) -> Option<String> {
     let lowered = |(name, usual): (&str, u64)| {
         let row = table.lines().find_map(|row| row.strip_prefix("Max ")?.strip_prefix(name))?;
         let hard = row.split_whitespace().nth(1)?.parse::<u64>().ok().filter(|hard| *hard < usual)?;
-        Some(format!("a {name} limit of {hard}"))
+        Some(format!("its {name} limit of {hard}"))
     };
     let niceness = rustix::process::getpriority_process(Some(pid)).ok().filter(|nice| *nice > 0);
     let all: Vec<String> =

@@ -102,6 +102,11 @@ pub async fn up(mut asked: Asked) -> Reply {
         spec: service.policy.admit(options).map_err(reply::for_tenant),
         recreate,
     };
+    if let Err(error) = order.spec.as_ref().map_err(Error::clone).and_then(|spec| spec.0.check())
+        && error.code() == Code::LimitExceeded
+    {
+        return Err(Refusal { status: StatusCode::PAYLOAD_TOO_LARGE, error });
+    }
     let making = service.detached(async move {
         let (fleet, mut repairs) = (&asked.service.fleet, Vec::new());
         let (held, is_new) =
