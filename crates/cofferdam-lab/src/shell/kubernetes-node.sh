@@ -17,7 +17,8 @@ pretend vm/overcommit_memory 1
 pretend vm/panic_on_oom 0
 
 # Neither the kubelet nor the API server will name loopback as its address.
-ip link add pods type bridge
+# With no address of its own a bridge borrows a pod's, and the others lose their way to it when that pod goes.
+ip link add pods address 02:00:0a:58:00:01 type bridge
 ip address add 10.88.0.1/16 dev pods
 ip link set pods up
 echo '{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "pods", "isGateway": true,

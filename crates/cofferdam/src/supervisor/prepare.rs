@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::{Intent, Supervisor, explain};
@@ -37,9 +38,7 @@ impl Supervisor<'_> {
             && !self.record.needs_setup_network()
             && link.hello.edition.is_some()
         {
-            self.patience
-                .within("show that the sandbox has no network", self.backend.prove_isolation())
-                .await?;
+            self.prove_isolation().await?;
         }
         if !self.record.set_up && !self.set_up(link).await? {
             return Ok(false);
@@ -76,6 +75,19 @@ impl Supervisor<'_> {
             (Some(link.hello.boot), true, None);
         self.save()?;
         self.check_life().await.map(|()| true)
+    }
+
+    /// Most backends have nothing to show, and are spared the two saves of a start.
+    async fn prove_isolation(&mut self) -> Result<()> {
+        let backend = self.backend.clone();
+        let mut proof = backend.prove_isolation();
+        if let Some(proved) = proof.as_mut().now_or_never() {
+            return proved;
+        }
+        let proved = self.starting(Code::GuestUnavailable, "showing that it has no network", proof).await;
+        // Saving has opened another backend, which knows nothing of the proof.
+        self.backend = backend;
+        proved
     }
 
     fn visit(&self, link: &Arc<Link>) -> Visit {
