@@ -19,8 +19,25 @@ pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
 }
 
 pub fn if_large<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    #[cfg(feature = "serve")]
+    if bytes > HUGE && IS_SERVER.load(std::sync::atomic::Ordering::Relaxed) {
+        return blocking(|| {
+            let _turn = crate::lock::locked(&LANES[fastrand::usize(..LANES.len())]);
+            work()
+        });
+    }
     if bytes > LARGE { blocking(work) } else { work() }
 }
+
+#[cfg(feature = "serve")]
+const HUGE: usize = 1 << 20;
+
+/// Huge work takes turns on all processors but one, which stays free for quick calls. It must not nest.
+#[cfg(feature = "serve")]
+static LANES: std::sync::LazyLock<Vec<std::sync::Mutex<()>>> = std::sync::LazyLock::new(|| {
+    let processors = std::thread::available_parallelism().map_or(2, usize::from);
+    (1..processors.max(2)).map(|_| std::sync::Mutex::default()).collect()
+});
 
 /// A library's user may call from a `LocalSet`, where handing a thread over panics.
 #[cfg(feature = "serve")]

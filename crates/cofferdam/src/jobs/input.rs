@@ -225,9 +225,12 @@ impl Job {
             }
             entry = first;
         }
+        if entry.boot != boot {
+            return Err(Error::new(Code::JobFinished, format!("job {} has ended: lost", self.id)));
+        }
         // A repeat goes on as the first call's writer, so the guest drops what it has had.
-        let is_resumable = attempt.first.is_none()
-            || (entry.boot == boot && !journal.has_inputs_after(key, entry.id(), RESUMABLE_FOR)?);
+        let is_resumable =
+            attempt.first.is_none() || !journal.has_inputs_after(key, entry.id(), RESUMABLE_FOR)?;
         let Some(writer) = entry.writer.filter(|_| is_resumable) else {
             return Err(Error::new(Code::IoError, "the first send with this id never reported back")
                 .with_hint("Look at the job, to see whether the input has reached it."));

@@ -142,7 +142,7 @@ fn readable(bytes: &[u8], reader: Reader) -> Cow<'_, str> {
     }
     let plain =
         if reader.on_terminal { anstream::adapter::strip_str(&text).to_string().into() } else { text };
-    if !plain.contains(['\r', '\x1b']) {
+    if memchr::memchr2(b'\r', b'\x1b', plain.as_bytes()).is_none() {
         return plain;
     }
     let last_state = |line: &'_ str| {

@@ -132,6 +132,13 @@ fn a_send_that_did_not_report_back_is_resumed(world: &World) {
     assert_eq!(send("60").json()["replayed"], true);
     world.cli(&["send", BOX, &id, "--eof"]).ok();
     assert_eq!(world.cli(&["wait", BOX, &id]).ok(), "3000000\n");
+
+    let id = world.start(&["-i"], &world.sleep());
+    let send =
+        |patience| world.call("send", &[&id, "--id", "lost", "--patience", patience], "x".repeat(3_000_000));
+    send("1").error("unresponsive");
+    world.cli(&["stop", BOX]).ok();
+    assert_eq!(send("60").error("job_finished")["ran"], "maybe");
 }
 
 fn redrawn_lines_take_no_room(world: &World) {
