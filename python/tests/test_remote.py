@@ -79,7 +79,7 @@ def test_the_keys_of_retries_keep_no_more_than_a_call_with_no_id(server, box):
         assert box.exec("head -c 1000000 /dev/zero").stdout.bytes == 1_000_000
     box.stop()
     server.cli("gc", "--keep", "0")
-    files = [*server.home.glob("journal.db*"), *server.home.glob("sandboxes/*/outputs/*")]
+    files = [*server.home.glob("journal.db*"), *server.home.glob("sandboxes/*/output-*")]
     assert sum(file.stat().st_size for file in files) < 500_000
 
 
