@@ -20,20 +20,21 @@ def up(task: Task, lease: float | None = None) -> Message:
     return result(task.caller.sandbox)
 
 
-def _refuse_if_taken(caller: Caller) -> None:
+def _ask_if_there(caller: Caller, method: str) -> bool:
+    """False if there is no such sandbox."""
     try:
-        caller.ask("GET", caller.route())
+        caller.ask(method, caller.route())
     except Refusal as refused:
         if refused.code != "sandbox_not_found":
             raise
-    else:
-        raise refusal("spec_conflict", f"{caller.sandbox} exists already", "Choose another name.")
+        return False
+    return True
 
 
 def create(task: Task) -> Message:
     caller = task.caller
-    if "sandbox" in task.arguments:
-        _refuse_if_taken(caller)
+    if "sandbox" in task.arguments and _ask_if_there(caller, "GET"):
+        raise refusal("spec_conflict", f"{caller.sandbox} exists already", "Choose another name.")
     # The server finishes a start whatever its client does. So a cancel returns at once, and this cleans up after it.
     caller.on_cancel = lambda: task.refuse(cancelled())
     try:
@@ -49,11 +50,7 @@ def create(task: Task) -> Message:
 
 
 def _remove(caller: Caller) -> None:
-    try:
-        caller.ask("DELETE", caller.route())
-    except Refusal as refused:
-        if refused.code != "sandbox_not_found":
-            raise
+    _ask_if_there(caller, "DELETE")
 
 
 def remove(task: Task) -> Message:

@@ -64,7 +64,7 @@ pub struct Written {
 #[cfg_attr(feature = "cli", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Changed {
-    /// As the diff names it.
+    /// From the workspace, or in full if it is outside that.
     pub path: String,
     /// What became of it.
     pub change: Change,
