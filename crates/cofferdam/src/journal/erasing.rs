@@ -16,7 +16,7 @@ const MAX_REWRITTEN: i64 = 256 << 20;
 const ALWAYS_REWRITTEN: i64 = 16 << 20;
 
 pub fn has_secrets(record: &Record) -> bool {
-    !record.spec.env.is_empty()
+    !(record.spec.env.is_empty() && record.layout.env.is_empty())
 }
 
 pub fn stored(record: &Record) -> rusqlite::Result<String> {
@@ -25,7 +25,8 @@ pub fn stored(record: &Record) -> rusqlite::Result<String> {
 
 /// For a journal of the first release, which took neither care.
 pub fn catch_up(connection: &Connection) -> rusqlite::Result<()> {
-    let pad = "UPDATE sandboxes SET record = ? || ltrim(record) WHERE record -> '$.spec.env' <> '{}'";
+    let pad = "UPDATE sandboxes SET record = ? || ltrim(record) \
+        WHERE record -> '$.spec.env' <> '{}' OR record -> '$.layout.env' <> '[]'";
     connection.execute(pad, [" ".repeat(PAGE)])?;
     connection.execute_batch("VACUUM")?;
     empty_log(connection)
