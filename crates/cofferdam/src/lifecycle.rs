@@ -342,17 +342,22 @@ impl Home {
             return Ok(false);
         }
         // With its folder gone, nothing is left to lock.
-        let (was_contended, mut lock) = match self.try_lock(record) {
+        let (was_contended, mut _lock) = match self.try_lock(record) {
             Err(error) if error.code() == Code::SandboxNotFound => (false, None),
             taken => taken.map(|lock| (lock.is_none(), lock))?,
         };
+        // Each remover shares a lock on the folder itself, so one that is alone there resumes a killed caller's work.
+        let folder = std::fs::File::open(self.folder(&record.id)).ok();
+        let resumes =
+            record.life == Life::Removing && folder.as_ref().is_some_and(|it| it.try_lock().is_ok());
+        let _ = folder.as_ref().map(std::fs::File::try_lock_shared);
         let is_first = self.journal.mark_removing(record)?;
         if was_contended {
             // This ends a set-up that the holder waits for. A holder that is stuck cleans up when it wakes.
             if let Err(error) = self.destroy_place(record.key).await {
                 return Err(self.blame_holder(record, error).await);
             }
-            lock = self.lock(record, &mut Patience::new(FOR_THE_HOLDER)).await.ok();
+            _lock = self.lock(record, &mut Patience::new(FOR_THE_HOLDER)).await.ok();
         }
         self.destroy_place(record.key).await?;
         remove_tree(self.folder(&record.id)).await?;
@@ -361,8 +366,7 @@ impl Home {
         if is_last {
             self.journal.note_milestone(record.key, Milestone::Removed)?;
         }
-        let resumed_it = record.life == Life::Removing && !was_contended && lock.is_some();
-        Ok(is_first || (is_last && resumed_it))
+        Ok(is_first || (is_last && resumes))
     }
 
     /// An engine holds a container for as long as a request on it lasts, also one whose sender is suspended.
