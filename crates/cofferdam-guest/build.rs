@@ -24,6 +24,7 @@ fn main() {
         return;
     }
     println!("cargo::rerun-if-changed=src");
+    println!("cargo::rerun-if-changed=../cofferdam-protocol/src");
     println!("cargo::rerun-if-changed=Cargo.toml");
     println!("cargo::rerun-if-env-changed=COFFERDAM_GUEST_DIR");
     let architecture = variable("CARGO_CFG_TARGET_ARCH");

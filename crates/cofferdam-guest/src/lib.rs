@@ -1,4 +1,4 @@
-//! The program that Cofferdam puts in a sandbox, and the protocol it speaks.
+//! The program that Cofferdam puts in a sandbox.
 //!
 //! This crate is a part of `cofferdam`, which pins its exact version. Its items are not a stable interface.
 
@@ -8,11 +8,6 @@ mod edit;
 pub mod fuzzing;
 #[cfg(target_os = "linux")]
 mod guest;
-pub mod memory;
-pub mod protocol;
-pub mod removal;
-pub mod transfer;
-pub mod wire;
 
 #[cfg(target_os = "linux")]
 pub use guest::main;

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cofferdam_guest::protocol::{MAX_TERMINAL, Size};
+use cofferdam_protocol::{MAX_TERMINAL, Size};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use cofferdam_guest::protocol::{Failure, Reason};
+use cofferdam_protocol::{Failure, Reason};
 use serde::{Deserialize, Serialize};
 
 use crate::receipt::Repair;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_guest::removal::remove_folder;
+use cofferdam_protocol::removal::remove_folder;
 use tokio::time::Instant;
 
 use crate::backend::{self, Backend, Site};

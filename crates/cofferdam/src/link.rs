@@ -11,10 +11,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use cofferdam_guest::protocol::{
+use cofferdam_protocol::wire::{Inbox, Outbox};
+use cofferdam_protocol::{
     Decoder, Event, Hello, MAX_HEADER, Open, Order, Question, ToGuest, ToHost, VERSION, WINDOW_FRAMES,
 };
-use cofferdam_guest::wire::{Inbox, Outbox};
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};

@@ -1,4 +1,4 @@
-use cofferdam_guest::protocol::{self, Answer, Question};
+use cofferdam_protocol::{Answer, Question};
 use serde::Serialize;
 
 use crate::desktop::Display;
@@ -71,14 +71,14 @@ impl Sandbox {
         Ok(self.shell_of(&self.platform_in(self.ask(Question::Platform).await?.value)?))
     }
 
-    fn platform_in(&self, answer: Answer) -> Result<protocol::Platform> {
+    fn platform_in(&self, answer: Answer) -> Result<cofferdam_protocol::Platform> {
         match answer {
             Answer::Platform(found) => Ok(found),
             _ => Err(explain::violation(self.name(), "it answered another question")),
         }
     }
 
-    fn shell_of(&self, found: &protocol::Platform) -> String {
+    fn shell_of(&self, found: &cofferdam_protocol::Platform) -> String {
         let default = || if found.shell.as_deref() == Some("bash") { "bash" } else { "sh" }.into();
         self.record().spec.interpreter.as_ref().map_or_else(default, |words| words.join(" "))
     }

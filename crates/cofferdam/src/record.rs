@@ -1,6 +1,6 @@
 //! All that is remembered about one sandbox. The journal stores it as JSON: fields may be added, and never renamed.
 
-use cofferdam_guest::protocol::{Settings, below_home};
+use cofferdam_protocol::{Settings, below_home};
 use serde::{Deserialize, Serialize};
 
 use crate::receipt::Repair;

@@ -1,7 +1,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{Answer, Event, Question};
+use cofferdam_protocol::{Answer, Event, Question};
 
 use crate::call::{self, Visit};
 use crate::command::{Command, Streams};

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use cofferdam_guest::protocol::below_home;
+use cofferdam_protocol::below_home;
 
 use crate::error::{Error, Result};
 

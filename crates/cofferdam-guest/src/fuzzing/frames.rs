@@ -5,8 +5,8 @@ use std::io::Read;
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
-use crate::protocol::*;
-use crate::transfer::{Receiver, Sender};
+use cofferdam_protocol::transfer::{Receiver, Sender};
+use cofferdam_protocol::*;
 
 trait Message: Encode<()> + for<'b> Decode<'b, ()> {}
 

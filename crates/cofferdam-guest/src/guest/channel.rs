@@ -15,10 +15,10 @@ use super::spool::Spool;
 use super::system;
 use super::terminal::Terminal;
 use super::watch::Watch;
-use crate::protocol::{
+use cofferdam_protocol::wire::{self, Outbox};
+use cofferdam_protocol::{
     Ending, Event, MAX_PAYLOAD, Milestone, Open, Order, Role, ToHost, Until, WINDOW_BYTES, WINDOW_FRAMES,
 };
-use crate::wire::{self, Outbox};
 
 const WATCH_PERIOD: Duration = Duration::from_millis(25);
 /// A host that waits for its own reader still pings each second.

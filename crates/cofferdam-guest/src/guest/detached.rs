@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, getpid, kill_process};
 use super::init::{self, Post};
 use super::system::{self, Doing};
 use super::tree::{self, Snapshot};
-use crate::protocol::{GRACE_MS, MAGIC};
+use cofferdam_protocol::{GRACE_MS, MAGIC};
 
 /// Holds init's exit code once it has left in good order.
 const EXIT: &str = "private/exit";
@@ -62,7 +62,7 @@ pub fn stop(folder: &Path) -> io::Result<i32> {
 pub fn remove(folder: &Path) -> io::Result<i32> {
     // Init leaves in good order if it can: the container's own PID 1 may never reap what is killed here.
     end_init(folder, Duration::from_millis(500))?;
-    crate::removal::remove_folder(folder, true)
+    cofferdam_protocol::removal::remove_folder(folder, true)
         .map_err(|stopped| stopped.error)
         .doing("remove its folder")?;
     confirm()

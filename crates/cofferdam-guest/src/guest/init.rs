@@ -15,7 +15,7 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process
 
 use super::system::{self, Doing};
 use super::{server, tree, workspace};
-use crate::protocol::{self, GRACE_MS, Settings, exit, names};
+use cofferdam_protocol::{GRACE_MS, Settings, exit, names};
 
 pub const SOCKET: &str = "private/socket";
 
@@ -32,8 +32,9 @@ pub struct Post {
 
 impl Post {
     pub fn open(folder: &Path) -> io::Result<Self> {
-        let settings =
-            protocol::from_bytes(&fs::read(folder.join(names::SETTINGS)).doing("read its settings")?)?;
+        let settings = cofferdam_protocol::from_bytes(
+            &fs::read(folder.join(names::SETTINGS)).doing("read its settings")?,
+        )?;
         let listener = listen(folder)?;
         // Opened for writing too, so that it never reads as end-of-file.
         let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;

@@ -93,7 +93,7 @@ impl InputQueue {
 /// The future that writes the queue to `pipe`, until the input ends or the job stops reading.
 pub fn feed(job: &Rc<Job>, pipe: OwnedFd) -> std::io::Result<impl Future<Output = ()> + use<>> {
     rustix::io::ioctl_fionbio(&pipe, true)?;
-    Ok(write_queue(job.clone(), crate::wire::watch(pipe, Interest::WRITABLE)?))
+    Ok(write_queue(job.clone(), cofferdam_protocol::wire::watch(pipe, Interest::WRITABLE)?))
 }
 
 async fn write_queue(job: Rc<Job>, pipe: AsyncFd<OwnedFd>) {
@@ -107,7 +107,7 @@ async fn write_queue(job: Rc<Job>, pipe: AsyncFd<OwnedFd>) {
             written = write => match written {
                 Ok(count) => {
                     if count < data.len() && !std::mem::replace(&mut has_grown, true) {
-                        let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 2 * crate::protocol::MAX_PAYLOAD);
+                        let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 2 * cofferdam_protocol::MAX_PAYLOAD);
                     }
                     job.update(|state| state.input.advance(count));
                 }

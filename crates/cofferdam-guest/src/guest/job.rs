@@ -14,7 +14,7 @@ use super::shell::Claim;
 use super::spool::{Budget, Spool};
 use super::terminal::Terminal;
 use super::tree::{self, Process, Snapshot};
-use crate::protocol::{Ending, Failure, MAX_ORDER, Role, Signalling, Status};
+use cofferdam_protocol::{Ending, Failure, MAX_ORDER, Role, Signalling, Status};
 
 pub enum Phase {
     Starting,

@@ -9,7 +9,7 @@ use super::ledger::Ledger;
 use super::server::Server;
 use super::spool::{Budget, TOTAL_BYTES};
 use super::{runner, system};
-use crate::protocol::{Failure, Open, Reason, Refusal, Role};
+use cofferdam_protocol::{Failure, Open, Reason, Refusal, Role};
 
 const MAX_LIVING: usize = 1_000;
 /// Finished jobs are kept for their output, within these bounds.

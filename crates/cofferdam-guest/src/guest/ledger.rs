@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 
-use crate::protocol::{Refusal, Start};
+use cofferdam_protocol::{Refusal, Start};
 
 pub trait Entry: Clone {
     fn ticket(&self) -> u64;
@@ -95,7 +95,7 @@ impl<T: Entry> Ledger<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::{Launch, Role};
+    use cofferdam_protocol::{Launch, Role};
 
     #[derive(Clone, Debug, PartialEq)]
     struct Call(u64, bool);

@@ -44,7 +44,7 @@ pub fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args_os().skip(1).map(|a| a.to_string_lossy().into()).collect();
     // A re-executed guest would otherwise be listed as "exe".
     let _ = rustix::thread::set_name(c"cofferdam-guest");
-    crate::memory::keep_freed();
+    cofferdam_protocol::memory::keep_freed();
     let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["init", folder] => init::from_folder(Path::new(folder)),
         ["relay", folder] => relay::run(Path::new(folder)),

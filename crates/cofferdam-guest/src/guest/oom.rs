@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use crate::protocol::Status;
+use cofferdam_protocol::Status;
 
 pub struct OomCounter(Option<File>);
 

@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep};
 
 use super::job::{Job, Phase, Presence, State};
 use super::terminal::Terminal;
-use crate::protocol::{Ending, MAX_PAYLOAD, Status, WINDOW_BYTES};
-use crate::wire;
+use cofferdam_protocol::wire;
+use cofferdam_protocol::{Ending, MAX_PAYLOAD, Status, WINDOW_BYTES};
 
 /// A stream that has carried this much gets a larger pipe, which halves the cost of the rest.
 const BULK: u64 = 1 << 20;

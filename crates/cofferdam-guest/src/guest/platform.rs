@@ -2,7 +2,7 @@
 
 use super::keeper::{environment, find_bash};
 use super::users::{User, read_table};
-use crate::protocol::{Failure, Launch, Platform, Settings};
+use cofferdam_protocol::{Failure, Launch, Platform, Settings};
 
 pub fn describe(settings: &Settings) -> Result<Platform, Failure> {
     let (system, user) = (rustix::system::uname(), User::find(&settings.user)?);

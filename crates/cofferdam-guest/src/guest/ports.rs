@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::job::{Job, Phase};
 use super::output::Taps;
-use crate::protocol::{Failure, Reason, Status};
+use cofferdam_protocol::{Failure, Reason, Status};
 
 pub fn is_listening(port: u16) -> bool {
     const LISTEN: &str = "0A";

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use rustix::stdio::{stdin, stdout};
 
 use super::init;
-use crate::protocol::{MAGIC, ToHost, encode};
+use cofferdam_protocol::{MAGIC, ToHost, encode};
 
 struct Direction<'a> {
     from: BorrowedFd<'a>,

@@ -18,8 +18,8 @@ use super::server::Server;
 use super::terminal::{Live, Terminal};
 use super::tree::{self, Process, Snapshot};
 use super::{input, ports, shell};
-use crate::protocol::{Failure, GRACE_MS, Program, Size, Start, Status};
-use crate::wire;
+use cofferdam_protocol::wire;
+use cofferdam_protocol::{Failure, GRACE_MS, Program, Size, Start, Status};
 
 /// How long a killed tree may take to go before the receipt reports what is left of it.
 pub const UNKILLABLE: Duration = Duration::from_secs(5);

@@ -8,7 +8,7 @@ use minicbor::{Decode, Encode};
 
 use super::job::{Job, Phase};
 use super::jobs::Jobs;
-use crate::protocol::{Decoder, Ending, MAX_PAYLOAD, Role, Status, encode};
+use cofferdam_protocol::{Decoder, Ending, MAX_PAYLOAD, Role, Status, encode};
 
 const FILE: &str = "results";
 

@@ -20,7 +20,7 @@ use super::oom::OomCounter;
 use super::shell::Shells;
 use super::spool::Budget;
 use super::{saved, session, system};
-use crate::protocol::{EDITION, GRACE_MS, Hello, Role, Settings, VERSION, exit, names};
+use cofferdam_protocol::{EDITION, GRACE_MS, Hello, Role, Settings, VERSION, exit, names};
 
 /// An owner whose link can only break by its death is not waited for long.
 const DIRECT_OWNER_GRACE: Duration = Duration::from_secs(3);
@@ -186,7 +186,7 @@ impl Server {
         loop {
             tokio::time::sleep(period.clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
             self.keepers.trim();
-            crate::memory::release_freed();
+            cofferdam_protocol::memory::release_freed();
             let (closed, direct) = self.last_link.get();
             let grace = abandoned.map(|grace| if direct { grace.min(DIRECT_OWNER_GRACE) } else { grace });
             if self.links.get() == 0

@@ -17,10 +17,10 @@ use super::job::{Job, Phase};
 use super::server::Server;
 use super::system;
 use super::tree::{self, Snapshot};
-use crate::protocol::{
+use cofferdam_protocol::wire::{Inbox, Outbox};
+use cofferdam_protocol::{
     Answer, Decoder, Event, Failure, LivingJob, MAGIC, Order, Question, Role, ToGuest, ToHost,
 };
-use crate::wire::{Inbox, Outbox};
 
 /// A relay can outlive its engine's connection with no sign of it. Hosts ping well within this time.
 const RELAY_SILENCE: Duration = Duration::from_secs(30);

@@ -5,7 +5,7 @@ use std::io::Read;
 use rustix::process::{Gid, Uid, getegid, geteuid};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-use crate::protocol::{Failure, Reason};
+use cofferdam_protocol::{Failure, Reason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct User {

@@ -4,7 +4,7 @@ use super::job::Job;
 use super::ports;
 use super::terminal::{self, Terminal};
 use super::tree::Snapshot;
-use crate::protocol::{Milestone, Open};
+use cofferdam_protocol::{Milestone, Open};
 
 /// A program that reads for this many looks in a row, and prints nothing, is waiting and not just checking.
 const STEADY_LOOKS: u32 = 4;

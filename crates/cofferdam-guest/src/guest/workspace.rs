@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::system::Doing;
 use super::users::{User, read_table};
-use crate::protocol::Settings;
+use cofferdam_protocol::Settings;
 
 /// The home of a user whom the image does not know, where the root file system is read-only.
 pub const FALLBACK_HOME: &str = "/tmp";

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::Until;
+use cofferdam_protocol::Until;
 use tokio::time::Instant;
 
 use super::follow::Follower;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{MAX_PAYLOAD, Milestone};
+use cofferdam_protocol::{MAX_PAYLOAD, Milestone};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 
 use bytes::{Buf, Bytes};
-use cofferdam_guest::protocol::{WINDOW_BYTES, WINDOW_FRAMES};
+use cofferdam_protocol::{WINDOW_BYTES, WINDOW_FRAMES};
 use tokio::io::AsyncWriteExt;
 
 use super::capture::Capture;

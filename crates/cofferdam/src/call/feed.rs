@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use cofferdam_guest::protocol::{MAX_PAYLOAD, Order, WINDOW_BYTES, WINDOW_FRAMES};
+use cofferdam_protocol::{MAX_PAYLOAD, Order, WINDOW_BYTES, WINDOW_FRAMES};
 use tokio::io::AsyncReadExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{
+use cofferdam_protocol::wire::sleep_until;
+use cofferdam_protocol::{
     Ending, Event, Failure, Milestone, Open, Order, Refusal, Size, Start, Status, Until,
 };
-use cofferdam_guest::wire::sleep_until;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;

@@ -18,7 +18,7 @@ mod visit;
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{GRACE_MS, Role, Until};
+use cofferdam_protocol::{GRACE_MS, Role, Until};
 use tokio::time::Instant;
 
 pub use self::attempt::Attempt;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{
+use cofferdam_protocol::{
     DesktopCall, DesktopTask, Failure, FileCall, Launch, Program, Role, ShellCall, Start, below_home,
 };
 
@@ -97,7 +97,7 @@ impl Request {
         let identity =
             Launch { terminal: launch.terminal.and(Some((0, 0))), default_env: Vec::new(), ..identity };
         // The sandbox's id is a salt, which hides the environment's values.
-        let identity = cofferdam_guest::protocol::to_bytes(&(&record.id, identity, input));
+        let identity = cofferdam_protocol::to_bytes(&(&record.id, identity, input));
         Self {
             keyed: id.is_some(),
             for_retries: id.is_some() && notes.key_is_for_retries,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{self, Status};
+use cofferdam_protocol::Status;
 
 use super::capture::Capture;
 use crate::home::Home;
@@ -19,7 +19,7 @@ pub fn is_cut(outputs: &[Output; 2]) -> bool {
     outputs.iter().any(|output| output.omitted > 0)
 }
 
-pub fn ending_of(ending: &protocol::Ending) -> Ending {
+pub fn ending_of(ending: &cofferdam_protocol::Ending) -> Ending {
     let (outcome, exit_code, signal) = match ending.status {
         Status::Exited(code) => (Outcome::Exited, Some(code), None),
         Status::Signaled(signal) => (Outcome::Signaled, None, Some(signal)),
@@ -36,7 +36,7 @@ pub fn ending_of(ending: &protocol::Ending) -> Ending {
         duration_ms,
         left_running: ending.left_running,
         shell_ended,
-        order: ending.order.iter().flatten().take(protocol::MAX_ORDER).copied().collect(),
+        order: ending.order.iter().flatten().take(cofferdam_protocol::MAX_ORDER).copied().collect(),
         ..Ending::new(outcome)
     }
 }

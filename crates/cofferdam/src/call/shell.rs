@@ -1,6 +1,6 @@
 //! Which program is a lasting shell, how it is started, and why it had to be.
 
-use cofferdam_guest::protocol::{ScriptOptions, Status};
+use cofferdam_protocol::{ScriptOptions, Status};
 
 use crate::error::{Code, Error, Result};
 use crate::journal::{Call, Journal};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{Answer, Event, Question, Role, Until};
+use cofferdam_protocol::{Answer, Event, Question, Role, Until};
 
 use super::delivery::Delivery;
 use super::follow::{Follower, Pause, Stay};

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use clap::{Args, Subcommand};
-use cofferdam_guest::protocol::MAX_EDIT;
+use cofferdam_protocol::MAX_EDIT;
 use tokio::io::AsyncReadExt;
 
 use super::Context;

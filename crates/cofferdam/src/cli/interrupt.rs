@@ -56,7 +56,7 @@ impl Interrupt {
         let watched = std::io::stdout()
             .as_fd()
             .try_clone_to_owned()
-            .and_then(|stdout| cofferdam_guest::wire::watch(stdout, Interest::ERROR));
+            .and_then(|stdout| cofferdam_protocol::wire::watch(stdout, Interest::ERROR));
         let (Ok(stdout), interrupt) = (watched, self.clone()) else { return };
         tokio::spawn(async move {
             if stdout.ready(Interest::ERROR).await.is_ok() {

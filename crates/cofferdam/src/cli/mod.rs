@@ -78,7 +78,7 @@ fn run(arguments: Vec<OsString>) -> u8 {
         Ok(parsed) => parsed,
         Err(error) => return refuse(&error, &arguments),
     };
-    cofferdam_guest::memory::keep_freed();
+    cofferdam_protocol::memory::keep_freed();
     let console = Console { json: parsed.json };
     let mut builder = match parsed.action {
         #[cfg(feature = "serve")]

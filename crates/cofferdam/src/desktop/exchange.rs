@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{self, DesktopCall, DesktopTask, MAX_CLIPBOARD, MAX_PNG};
+use cofferdam_protocol::{DesktopCall, DesktopTask, MAX_CLIPBOARD, MAX_PNG};
 
 use super::{Desktop, gesture, screenshot};
 use crate::call::{self, Request};
@@ -84,7 +84,7 @@ impl Desktop {
     }
 
     /// Also gives the call's id.
-    pub(super) async fn look<T: protocol::Finding>(
+    pub(super) async fn look<T: cofferdam_protocol::Finding>(
         &self,
         task: DesktopTask,
         is_recorded: bool,
@@ -105,7 +105,10 @@ impl Desktop {
         if !receipt.success() {
             return Err(self.interrupted(receipt, Ran::No));
         }
-        match protocol::from_bytes(&receipt.stdout.data).ok().filter(|_| receipt.stdout.omitted == 0) {
+        match cofferdam_protocol::from_bytes(&receipt.stdout.data)
+            .ok()
+            .filter(|_| receipt.stdout.omitted == 0)
+        {
             Some(value) => Ok((
                 receipt.id,
                 Done { value, replayed: false, generation: receipt.generation, repairs: receipt.repairs },

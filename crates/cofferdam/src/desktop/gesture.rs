@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{self, Motion};
+use cofferdam_protocol::Motion;
 
 use crate::error::{Code, Error, Result};
 use crate::text::choose;
@@ -45,11 +45,18 @@ impl std::str::FromStr for Button {
 /// One act with the mouse or the keyboard. It ends with nothing held down.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Gesture(protocol::Gesture);
+pub struct Gesture(cofferdam_protocol::Gesture);
 
 impl Gesture {
     fn new(motion: Motion) -> Self {
-        Self(protocol::Gesture { motion, at: None, holding: None, button: 1, count: 1, duration_ms: None })
+        Self(cofferdam_protocol::Gesture {
+            motion,
+            at: None,
+            holding: None,
+            button: 1,
+            count: 1,
+            duration_ms: None,
+        })
     }
 
     /// Clicks where the pointer is, or [`at`](Self::at) a place.
@@ -84,7 +91,7 @@ impl Gesture {
 
     /// Moves the pointer here first.
     pub fn at(self, x: i32, y: i32) -> Self {
-        Self(protocol::Gesture { at: Some((x, y)), ..self.0 })
+        Self(cofferdam_protocol::Gesture { at: Some((x, y)), ..self.0 })
     }
 
     /// The button of a click or a drag; the left by default.
@@ -97,26 +104,29 @@ impl Gesture {
             Button::Forward => 9,
             Button::Other(number) => number,
         };
-        Self(protocol::Gesture { button, ..self.0 })
+        Self(cofferdam_protocol::Gesture { button, ..self.0 })
     }
 
     /// Repeats a click or the chords, up to 100 times. 2 makes a double click.
     pub fn count(self, count: u32) -> Self {
-        Self(protocol::Gesture { count, ..self.0 })
+        Self(cofferdam_protocol::Gesture { count, ..self.0 })
     }
 
     /// Holds a chord such as `shift` down throughout.
     pub fn holding(self, chord: impl Into<String>) -> Self {
-        Self(protocol::Gesture { holding: Some(chord.into()), ..self.0 })
+        Self(cofferdam_protocol::Gesture { holding: Some(chord.into()), ..self.0 })
     }
 
     /// How long a drag takes, or each click or chord is held. A gesture may come to a minute in all.
     pub fn duration(self, duration: Duration) -> Self {
-        Self(protocol::Gesture { duration_ms: Some(millis(duration.min(MAX_DURATION * 2))), ..self.0 })
+        Self(cofferdam_protocol::Gesture {
+            duration_ms: Some(millis(duration.min(MAX_DURATION * 2))),
+            ..self.0
+        })
     }
 
-    pub(super) fn checked(self) -> Result<protocol::Gesture> {
-        let protocol::Gesture { motion, holding, button, count, duration_ms, .. } = &self.0;
+    pub(super) fn checked(self) -> Result<cofferdam_protocol::Gesture> {
+        let cofferdam_protocol::Gesture { motion, holding, button, count, duration_ms, .. } = &self.0;
         let over = |what: &str, hint| Err(Error::new(Code::LimitExceeded, what).with_hint(hint));
         let (keys, presses) = match motion {
             Motion::Keys(chords) => (chords.as_str(), chords.split_whitespace().count() as u64),
@@ -149,8 +159,8 @@ impl Gesture {
 }
 
 /// For the transcript. `quote` shows what may be secret.
-pub(super) fn describe(gesture: &protocol::Gesture, quote: impl Fn(&str) -> String) -> String {
-    let protocol::Gesture { motion, at, holding, button, count, duration_ms } = gesture;
+pub(super) fn describe(gesture: &cofferdam_protocol::Gesture, quote: impl Fn(&str) -> String) -> String {
+    let cofferdam_protocol::Gesture { motion, at, holding, button, count, duration_ms } = gesture;
     let motion = match motion {
         Motion::Move => "move".into(),
         Motion::Click => "click".into(),

@@ -5,9 +5,7 @@ mod gesture;
 mod screenshot;
 mod types;
 
-use cofferdam_guest::protocol::{
-    DesktopTask, FoundDisplay, FoundWindow, MAX_CLIPBOARD, MAX_DISPLAYS, MAX_WINDOWS,
-};
+use cofferdam_protocol::{DesktopTask, FoundDisplay, FoundWindow, MAX_CLIPBOARD, MAX_DISPLAYS, MAX_WINDOWS};
 use tokio_util::sync::CancellationToken;
 
 pub use self::gesture::{Button, Gesture};

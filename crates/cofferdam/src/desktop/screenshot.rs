@@ -1,6 +1,6 @@
 //! Screenshots, and the record of them that gives coordinates their meaning.
 
-use cofferdam_guest::protocol::{DesktopTask, Framing, MAX_PIXELS, Picture};
+use cofferdam_protocol::{DesktopTask, Framing, MAX_PIXELS, Picture};
 use serde::Serialize;
 
 use super::Desktop;
@@ -165,7 +165,7 @@ pub(super) fn describe(framing: &Framing) -> String {
 
 #[cfg(test)]
 mod tests {
-    use cofferdam_guest::protocol::View;
+    use cofferdam_protocol::View;
 
     use super::*;
 

@@ -1,4 +1,4 @@
-use cofferdam_guest::protocol::{FoundDisplay, FoundWindow, MAX_TITLE};
+use cofferdam_protocol::{FoundDisplay, FoundWindow, MAX_TITLE};
 use serde::Serialize;
 
 use crate::text::clip;

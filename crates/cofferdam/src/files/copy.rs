@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use cofferdam_guest::protocol::{Failure, FileCall, Piece, Reason, Summary};
-use cofferdam_guest::transfer::{self, Receiver, Sender};
+use cofferdam_protocol::transfer::{self, Receiver, Sender};
+use cofferdam_protocol::{Failure, FileCall, Piece, Reason, Summary};
 use tokio::io::DuplexStream;
 use tokio_util::io::SyncIoBridge;
 

@@ -1,11 +1,11 @@
 //! Runs a file call as a job, with pieces going in and coming out.
 
 use bytes::Bytes;
-use cofferdam_guest::protocol::{
+use cofferdam_protocol::transfer::{Tally, cut_short, unexpected};
+use cofferdam_protocol::wire::Inbox;
+use cofferdam_protocol::{
     Decoder, Failure, FileCall, MAX_PAYLOAD, Piece, Reason, Summary, encode, encode_head,
 };
-use cofferdam_guest::transfer::{Tally, cut_short, unexpected};
-use cofferdam_guest::wire::Inbox;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 
 use super::{Done, Files};

@@ -9,8 +9,8 @@ mod unpack;
 
 use std::ops::{Bound, RangeBounds};
 
-use cofferdam_guest::protocol::{self, Failure, FileCall, MAX_EDIT, Piece};
-use cofferdam_guest::transfer::{Tally, unexpected};
+use cofferdam_protocol::transfer::{Tally, unexpected};
+use cofferdam_protocol::{Failure, FileCall, MAX_EDIT, Piece};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::InspectReader;
 
@@ -43,7 +43,7 @@ pub struct Files {
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Part {
-    range: protocol::Range,
+    range: cofferdam_protocol::Range,
     max_bytes: Option<u64>,
 }
 
@@ -71,7 +71,7 @@ impl Part {
     /// The range is of the text in UTF-8, with no BOM.
     #[cfg(feature = "cli")]
     pub(crate) fn of_text(self) -> Self {
-        Self { range: protocol::Range { of_text: Some(true), ..self.range }, ..self }
+        Self { range: cofferdam_protocol::Range { of_text: Some(true), ..self.range }, ..self }
     }
 
     fn new(range: impl RangeBounds<u64>, first: u64, lines: bool) -> Self {
@@ -85,7 +85,7 @@ impl Part {
             Bound::Excluded(end) => Some(*end),
             Bound::Unbounded => None,
         };
-        let range = protocol::Range {
+        let range = cofferdam_protocol::Range {
             lines,
             skip: start - first,
             take: end.map(|end| end.saturating_sub(start)),

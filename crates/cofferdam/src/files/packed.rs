@@ -3,9 +3,9 @@
 use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
 
-use cofferdam_guest::protocol::{Decoder, Failure, FileCall, Piece, Reason, encode};
-use cofferdam_guest::transfer::{self, Receiver, Sender, cut_short};
-use cofferdam_guest::wire::Inbox;
+use cofferdam_protocol::transfer::{self, Receiver, Sender, cut_short};
+use cofferdam_protocol::wire::Inbox;
+use cofferdam_protocol::{Decoder, Failure, FileCall, Piece, Reason, encode};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, DuplexStream};
 
 use super::copy::name_of;

@@ -1,6 +1,6 @@
 use bytes::Bytes;
-use cofferdam_guest::protocol::{self, FileCall, PassedOver, Piece, Summary};
-use cofferdam_guest::transfer::unexpected;
+use cofferdam_protocol::transfer::unexpected;
+use cofferdam_protocol::{FileCall, PassedOver, Piece, Summary};
 
 use super::exchange::{Replies, no_input};
 use super::types::below;
@@ -55,7 +55,7 @@ impl Search {
         Self { limit: Some(limit), ..self }
     }
 
-    fn at(self, path: String, default_limit: u64) -> Result<protocol::Search> {
+    fn at(self, path: String, default_limit: u64) -> Result<cofferdam_protocol::Search> {
         let limit = self.limit.unwrap_or(default_limit);
         if limit > MAX_RESULTS || self.globs.iter().map(|glob| glob.len() + 8).sum::<usize>() > 64 << 10 {
             return Err(Error::new(
@@ -64,7 +64,7 @@ impl Search {
             )
             .with_hint("Search a part at a time."));
         }
-        Ok(protocol::Search {
+        Ok(cofferdam_protocol::Search {
             path,
             globs: self.globs,
             with_ignored: self.with_ignored,
@@ -160,7 +160,12 @@ impl Files {
     }
 
     /// A glob starts at the path. One that repeats the path, in full or from the workspace, is read that way too.
-    fn place(&self, mut search: Search, path: &str, default_limit: u64) -> Result<protocol::Search> {
+    fn place(
+        &self,
+        mut search: Search,
+        path: &str,
+        default_limit: u64,
+    ) -> Result<cofferdam_protocol::Search> {
         let (full, record) = (self.locate(path)?, self.sandbox.record());
         let folder = full.trim_end_matches('/');
         let below = folder.strip_prefix(&record.layout.workspace).and_then(|rest| rest.strip_prefix('/'));

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use cofferdam_guest::protocol::{self, Kind, Summary};
+use cofferdam_protocol::{Kind, Summary};
 use serde::{Serialize, Serializer};
 
 use crate::receipt::Repair;
@@ -86,8 +86,8 @@ pub enum Change {
     Deleted,
 }
 
-impl From<protocol::Patched> for Changed {
-    fn from(protocol::Patched { name, existed, line }: protocol::Patched) -> Self {
+impl From<cofferdam_protocol::Patched> for Changed {
+    fn from(cofferdam_protocol::Patched { name, existed, line }: cofferdam_protocol::Patched) -> Self {
         let change = match (existed, line) {
             (_, None) => Change::Deleted,
             (true, _) => Change::Modified,
@@ -190,7 +190,7 @@ pub enum EntryKind {
 }
 
 impl Entry {
-    pub(super) fn new(asked: &str, entry: protocol::Entry) -> Self {
+    pub(super) fn new(asked: &str, entry: cofferdam_protocol::Entry) -> Self {
         let kind = match entry.kind {
             Kind::File => EntryKind::File,
             Kind::Folder => EntryKind::Directory,
@@ -200,7 +200,7 @@ impl Entry {
         let since_1970 =
             Duration::new(entry.modified.0.clamp(0, 1 << 37) as u64, entry.modified.1.min(999_999_999));
         let target = entry.target.map(|target| String::from_utf8_lossy(&target).into());
-        let protocol::Entry { size, mode, uid, gid, .. } = entry;
+        let cofferdam_protocol::Entry { size, mode, uid, gid, .. } = entry;
         Self {
             path: below(asked, &entry.name),
             kind,

@@ -12,8 +12,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use cofferdam_guest::protocol::{Entry, Failure, Kind, Piece, Reason, Summary};
-use cofferdam_guest::transfer::{MAX_DEPTH, Receiver, sync_tree, unexpected};
+use cofferdam_protocol::transfer::{MAX_DEPTH, Receiver, sync_tree, unexpected};
+use cofferdam_protocol::{Entry, Failure, Kind, Piece, Reason, Summary};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -190,8 +190,8 @@ fn open_folder(parent: &OwnedFd, name: &OsStr) -> rustix::io::Result<(OwnedFd, b
 
 #[cfg(test)]
 mod tests {
-    use cofferdam_guest::protocol::encode;
-    use cofferdam_guest::transfer::Tally;
+    use cofferdam_protocol::encode;
+    use cofferdam_protocol::transfer::Tally;
 
     use super::*;
 

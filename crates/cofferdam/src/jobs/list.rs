@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{Answer, Question};
+use cofferdam_protocol::{Answer, Question};
 use serde::Serialize;
 
 use crate::call::ending_of;

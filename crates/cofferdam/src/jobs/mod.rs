@@ -6,7 +6,7 @@ mod signals;
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{Answer, Question, Signalling, Until};
+use cofferdam_protocol::{Answer, Question, Signalling, Until};
 use serde::Serialize;
 use tokio::time::Instant;
 

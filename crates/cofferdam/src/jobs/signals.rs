@@ -1,6 +1,6 @@
 //! Signals by name. The numbers are Linux's, whatever the host is.
 
-use cofferdam_guest::protocol::Signalling;
+use cofferdam_protocol::Signalling;
 
 use crate::error::Result;
 use crate::text::choose;

@@ -2,7 +2,7 @@
 //!
 //! They are entries that the transcript does not list, under names that no call can have.
 
-use cofferdam_guest::protocol::{self, View};
+use cofferdam_protocol::View;
 use rusqlite::{OptionalExtension, params};
 
 use super::{Journal, Synced};
@@ -33,7 +33,8 @@ impl Journal {
                               WHERE sandbox = ? AND call > '@screenshot/' AND call < '@screenshot0')
                         WINDOW newer AS (ORDER BY seq DESC)
                     ) WHERE place > ? OR bytes > ?)";
-        let (now, seen) = (now_ms() as i64, protocol::to_bytes(&(observation.generation, observation.view)));
+        let (now, seen) =
+            (now_ms() as i64, cofferdam_protocol::to_bytes(&(observation.generation, observation.view)));
         self.write(Synced(false), |transaction| {
             transaction.prepare_cached(note)?.execute(params![sandbox, now, seen])?;
             if png.len() as i64 <= MAX_KEPT_BYTES {
@@ -49,7 +50,7 @@ impl Journal {
         let stored: Option<Vec<u8>> = self.read(|connection| {
             connection.prepare_cached(query)?.query_row([sandbox], |row| row.get(0)).optional()
         })?;
-        let seen = stored.and_then(|stored| protocol::from_bytes(&stored).ok());
+        let seen = stored.and_then(|stored| cofferdam_protocol::from_bytes(&stored).ok());
         Ok(seen.map(|(generation, view)| Observation { generation, view }))
     }
 

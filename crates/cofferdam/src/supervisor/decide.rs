@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::exit;
+use cofferdam_protocol::exit;
 
 use crate::backend::Found;
 use crate::error::Code;

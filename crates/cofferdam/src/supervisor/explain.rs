@@ -1,6 +1,6 @@
 //! Words for what the supervisor found and did.
 
-use cofferdam_guest::protocol::exit;
+use cofferdam_protocol::exit;
 
 use super::decide::{Step, Symptom};
 use crate::backend::{Found, Stop};

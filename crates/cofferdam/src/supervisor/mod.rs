@@ -13,7 +13,7 @@ mod prepare;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_guest::protocol::exit;
+use cofferdam_protocol::exit;
 use tokio::time::{Instant, timeout};
 
 use self::decide::{History, Situation, Step, Symptom, decide};

@@ -7,8 +7,8 @@ use std::time::Duration;
 use cofferdam::{
     Action, CancellationToken, Code, Command, Home, Outcome, Ran, RepairPolicy, Sandbox, Spec, Streams, Wait,
 };
-use cofferdam_guest::protocol::{self, Event, Hello, MAGIC, ToHost};
 use cofferdam_lab::wait_until;
+use cofferdam_protocol::{Event, Hello, MAGIC, ToHost};
 use futures_util::FutureExt;
 
 use crate::world::{BOX, Backend, DOCKER, LINKS, World, await_sleeper, sleepers};
@@ -155,7 +155,7 @@ fn a_guest_that_lies_is_a_protocol_violation(world: &World) {
     let (runtime, socket) = (runtime(), world.sandbox_folders()[0].join("guest.sock"));
     let hello: Hello = runtime.block_on(async {
         let stream = tokio::net::UnixStream::connect(&socket).await.unwrap();
-        match cofferdam_guest::wire::Inbox::new(stream, protocol::Decoder::after_magic())
+        match cofferdam_protocol::wire::Inbox::new(stream, cofferdam_protocol::Decoder::after_magic())
             .next()
             .await
             .unwrap()
@@ -167,13 +167,17 @@ fn a_guest_that_lies_is_a_protocol_violation(world: &World) {
     std::fs::remove_file(&socket).unwrap();
     let listener = UnixListener::bind(&socket).unwrap();
     let output = |stream, offset| {
-        protocol::encode(&ToHost::Event { channel: 0, event: Event::Output { stream, offset } }, b"x")
+        cofferdam_protocol::encode(
+            &ToHost::Event { channel: 0, event: Event::Output { stream, offset } },
+            b"x",
+        )
     };
     for lie in [vec![0xff; 8], output(2, 0), [output(0, 5), output(0, 0)].concat(), output(0, u64::MAX)] {
         let sandbox = open(world);
         let call = runtime.spawn(async move { sandbox.exec(Command::argv(["true"])).await });
         let (mut link, _) = listener.accept().unwrap();
-        link.write_all(&[MAGIC, &protocol::encode(&ToHost::Hello(hello.clone()), &[])].concat()).unwrap();
+        link.write_all(&[MAGIC, &cofferdam_protocol::encode(&ToHost::Hello(hello.clone()), &[])].concat())
+            .unwrap();
         std::io::Read::read_exact(&mut link, &mut [0; 8]).unwrap();
         link.write_all(&lie).unwrap();
         let error = runtime.block_on(call).unwrap().unwrap_err();

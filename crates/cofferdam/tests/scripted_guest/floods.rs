@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::*;
+use cofferdam_protocol::*;
 
 use crate::guest::frame;
 use crate::host::{Host, Stdout};

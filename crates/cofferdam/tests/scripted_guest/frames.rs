@@ -1,6 +1,6 @@
 //! Frames that are too large or malformed, and CBOR that would cost far more than its size.
 
-use cofferdam_guest::protocol::*;
+use cofferdam_protocol::*;
 
 use crate::guest::{Script, frame};
 use crate::host::{Host, Stdout};

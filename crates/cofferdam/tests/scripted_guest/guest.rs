@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use cofferdam_guest::protocol::*;
+use cofferdam_protocol::*;
 
 /// An error is the host's leaving, which ends the script.
 pub type Script = fn(&mut Link) -> io::Result<()>;

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use cofferdam_guest::protocol::*;
+use cofferdam_protocol::*;
 use serde_json::json;
 
 use crate::guest::{Link, STARTED, Script, ending};

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use cofferdam_guest::protocol::*;
+use cofferdam_protocol::*;
 
 use crate::guest::{Link, STARTED, Script};
 use crate::host::Host;

@@ -1,7 +1,7 @@
 //! File calls and screenshots whose job behaves, and whose stdout does not.
 
-use cofferdam_guest::protocol::*;
-use cofferdam_guest::transfer::{MAX_DEPTH, Tally};
+use cofferdam_protocol::transfer::{MAX_DEPTH, Tally};
+use cofferdam_protocol::*;
 use serde_json::json;
 
 use crate::frames::deep_nesting;

@@ -14,7 +14,7 @@ use x11rb::{CURRENT_TIME, NONE};
 use super::display::{Display, text_of};
 use super::{Fault, Result};
 use crate::guest::system;
-use crate::protocol::{Failure, MAX_CLIPBOARD, Reason};
+use cofferdam_protocol::{Failure, MAX_CLIPBOARD, Reason};
 
 /// Empty if it holds no text.
 pub fn read(display: &Display) -> Result<String> {

@@ -9,7 +9,7 @@ use x11rb::protocol::xtest::ConnectionExt as _;
 use super::display::Display;
 use super::{Fault, Result};
 use crate::guest::system;
-use crate::protocol::Point;
+use cofferdam_protocol::Point;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Control {

@@ -12,7 +12,7 @@ use super::display::Display;
 use super::socket::{Address, FOLDER, Peer, Socket};
 use super::{Fault, Result, authority};
 use crate::guest::users::read_table;
-use crate::protocol::{Failure, FoundDisplay, MAX_DISPLAYS, Reason};
+use cofferdam_protocol::{Failure, FoundDisplay, MAX_DISPLAYS, Reason};
 
 /// A list is wanted quickly, and names a silent display all the same.
 const SILENCE_IN_A_LIST: Duration = Duration::from_secs(1);

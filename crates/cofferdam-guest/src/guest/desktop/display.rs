@@ -11,7 +11,7 @@ use x11rb::rust_connection::RustConnection;
 use super::socket::{Address, Socket};
 use super::{Fault, Result};
 use crate::guest::tree;
-use crate::protocol::{Extent, Failure, Point, Reason};
+use cofferdam_protocol::{Extent, Failure, Point, Reason};
 
 pub struct Display {
     pub x: RustConnection<Socket>,

@@ -11,7 +11,7 @@ use super::devices::{Control, Devices};
 use super::display::{Display, Turn};
 use super::keyboard::{Keyboard, Locks};
 use super::{Result, key_names};
-use crate::protocol::{Failure, Gesture, Motion, Point, Reason, View};
+use cofferdam_protocol::{Failure, Gesture, Motion, Point, Reason, View};
 
 /// Some programs take a release and a press of the same millisecond for a key that repeats.
 const BETWEEN_KEYS: Duration = Duration::from_millis(2);

@@ -2,7 +2,7 @@
 
 use xkeysym::Keysym;
 
-use crate::protocol::{Failure, Reason};
+use cofferdam_protocol::{Failure, Reason};
 
 /// What people and other toolsets call the keys. X's own names hold too.
 const COMMON_NAMES: &[(&[&str], Keysym)] = &[

@@ -17,7 +17,7 @@ use super::devices::{Control, Devices};
 use super::display::{Display, unless_gone};
 use super::{Result, windows};
 use crate::guest::users::read_table;
-use crate::protocol::{Failure, Reason};
+use cofferdam_protocol::{Failure, Reason};
 
 /// On the root window: the borrowed keys and their keysyms, for later calls.
 const BORROWED: &str = "_COFFERDAM_KEYS";

@@ -24,7 +24,7 @@ use x11rb::errors::{ConnectionError, ReplyError, ReplyOrIdError};
 use self::discovery::Surroundings;
 use self::display::Display;
 use super::system;
-use crate::protocol::{self, DesktopCall, DesktopTask, Failure, Reason, View};
+use cofferdam_protocol::{DesktopCall, DesktopTask, Failure, Reason, View};
 
 /// An X server that says nothing for this long counts as frozen.
 const SILENCE: Duration = Duration::from_secs(5);
@@ -178,7 +178,8 @@ fn prepare<'a>(
 fn found<'a>(finding: impl minicbor::Encode<()> + 'a, account: String) -> Rest<'a> {
     Box::new(move || {
         let stdout = io::stdout().as_fd().try_clone_to_owned();
-        let written = stdout.and_then(|stdout| File::from(stdout).write_all(&protocol::to_bytes(&finding)));
+        let written =
+            stdout.and_then(|stdout| File::from(stdout).write_all(&cofferdam_protocol::to_bytes(&finding)));
         written.map(|()| account).map_err(|error| Failure::system("send the result", error).into())
     })
 }

@@ -7,7 +7,7 @@ use x11rb::x11_utils::TryParse;
 
 use super::Result;
 use super::display::Display;
-use crate::protocol::{Extent, Failure, Framing, MAX_PIXELS, MAX_PNG, Picture, Reason, View};
+use cofferdam_protocol::{Extent, Failure, Framing, MAX_PIXELS, MAX_PNG, Picture, Reason, View};
 
 pub struct Capture {
     view: View,

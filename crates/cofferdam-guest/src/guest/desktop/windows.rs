@@ -10,7 +10,7 @@ use x11rb::{CURRENT_TIME, NONE};
 
 use super::Result;
 use super::display::{Display, Turn, text_of, unless_gone};
-use crate::protocol::{Failure, FoundWindow, MAX_TITLE, MAX_WINDOWS, Reason, View};
+use cofferdam_protocol::{Failure, FoundWindow, MAX_TITLE, MAX_WINDOWS, Reason, View};
 
 /// How far below the root a window manager may have put a program's window.
 const FRAME_DEPTH: u32 = 3;

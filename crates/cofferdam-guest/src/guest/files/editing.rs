@@ -6,7 +6,7 @@ use super::reading::load;
 use super::writing::Staged;
 use super::{Input, Turn, patching};
 use crate::edit::{self, Edited, Refusal};
-use crate::protocol::{Failure, MAX_EDIT, Reason, Summary};
+use cofferdam_protocol::{Failure, MAX_EDIT, Reason, Summary};
 
 pub fn patch(path: &Path, workspace: &Path, turn: &Turn, input: &mut Input) -> Result<Summary, Failure> {
     let diff = receive(input)?;

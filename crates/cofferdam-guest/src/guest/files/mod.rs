@@ -17,8 +17,8 @@ use std::path::Path;
 
 pub use self::folders::NewFolders;
 use self::writing::Staged;
-use crate::protocol::{Entry, Failure, FileCall, Piece, Reason, Summary};
-use crate::transfer::{self, Receiver, Sender};
+use cofferdam_protocol::transfer::{self, Receiver, Sender};
+use cofferdam_protocol::{Entry, Failure, FileCall, Piece, Reason, Summary};
 
 type Input = Receiver<File>;
 type Output = Sender<File>;

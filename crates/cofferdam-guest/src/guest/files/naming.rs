@@ -7,8 +7,8 @@ use rustix::fs::{Access, AtFlags, CWD};
 
 use super::folders::{NewFolders, sync_names};
 use super::{count, unsynced};
-use crate::protocol::{Failure, Reason};
-use crate::removal::{Stopped, remove_folder};
+use cofferdam_protocol::removal::{Stopped, remove_folder};
+use cofferdam_protocol::{Failure, Reason};
 
 pub fn make_folder(path: &Path) -> Result<(), Failure> {
     let made = NewFolders::make(path).map_err(|error| Failure::file("make", path, error))?;

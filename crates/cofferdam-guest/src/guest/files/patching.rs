@@ -14,7 +14,7 @@ use super::unsynced;
 use super::writing::{Scratch, Staged, follow};
 use crate::edit::{self, Diff};
 use crate::guest::system;
-use crate::protocol::{Failure, Patched, Reason, Summary};
+use cofferdam_protocol::{Failure, Patched, Reason, Summary};
 
 /// Each holds a descriptor while it is staged.
 const MAX_FILES: usize = 500;

@@ -4,7 +4,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use super::Output;
-use crate::protocol::{Failure, Range, Reason, Summary};
+use cofferdam_protocol::{Failure, Range, Reason, Summary};
 
 /// The largest file that is held in memory, to be edited or decoded.
 const MAX_LOADED: u64 = 64 << 20;

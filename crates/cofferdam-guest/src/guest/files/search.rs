@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 use super::Output;
 use super::reading::{as_text, open_regular};
 use super::walk::{Found, Walk};
-use crate::protocol::{Entry, Failure, PassedOver, Piece, Reason, Search, Summary};
+use cofferdam_protocol::{Entry, Failure, PassedOver, Piece, Reason, Search, Summary};
 
 /// How much of a line is sent.
 const MAX_SHOWN: usize = 1_000;

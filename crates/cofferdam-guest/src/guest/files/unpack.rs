@@ -10,8 +10,8 @@ use rustix::fs::{AtFlags, CWD};
 
 use super::writing::{Staged, make_like};
 use super::{Input, NewFolders, Turn, count, unsynced};
-use crate::protocol::{Entry, Failure, Kind, Piece, Summary};
-use crate::transfer::{MAX_DEPTH, sync_tree, unexpected};
+use cofferdam_protocol::transfer::{MAX_DEPTH, sync_tree, unexpected};
+use cofferdam_protocol::{Entry, Failure, Kind, Piece, Summary};
 
 pub fn unpack(
     destination: &str,

@@ -11,7 +11,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use ignore::overrides::{Override, OverrideBuilder};
 
 use super::reading::{as_text, open_regular};
-use crate::protocol::{Failure, PassedOver, Reason, Search};
+use cofferdam_protocol::{Failure, PassedOver, Reason, Search};
 
 const MAX_IGNORE_FILE: u64 = 4 << 20;
 

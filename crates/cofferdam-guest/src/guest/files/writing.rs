@@ -17,7 +17,7 @@ use super::folders::{self, NewFolders, sync, sync_names};
 use super::reading::require_regular;
 use super::unsynced;
 use crate::guest::system;
-use crate::protocol::{Entry, Failure, Reason, Summary};
+use cofferdam_protocol::{Entry, Failure, Reason, Summary};
 
 pub struct Staged {
     /// As the caller named it, and with its links followed.

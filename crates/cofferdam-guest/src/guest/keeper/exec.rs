@@ -6,7 +6,7 @@ use std::ffi::{CStr, CString};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::protocol::{Failure, Reason};
+use cofferdam_protocol::{Failure, Reason};
 
 /// Arguments for `execve`, made before the fork so that the child touches little memory.
 pub struct Exec {

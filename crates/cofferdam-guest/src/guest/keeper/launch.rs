@@ -16,7 +16,7 @@ use crate::guest::files::{self, NewFolders, Turn};
 use crate::guest::users::User;
 use crate::guest::workspace::FALLBACK_HOME;
 use crate::guest::{desktop, system};
-use crate::protocol::{self, DesktopCall, Failure, FileCall, Launch, Program, Reason, Settings};
+use cofferdam_protocol::{DesktopCall, Failure, FileCall, Launch, Program, Reason, Settings};
 
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -38,7 +38,7 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
             let (program, argv) = launch
                 .script
                 .map_or_else(|| (None, argv.clone()), |options| script::hand_over(argv, options, &mut env));
-            let in_home = argv.first().filter(|name| protocol::below_home(name).is_some());
+            let in_home = argv.first().filter(|name| cofferdam_protocol::below_home(name).is_some());
             let program = program.or_else(|| in_home.map(|name| full(name).to_string_lossy().into()));
             Work::Execute(Exec::prepare(program, &argv, env)?)
         }
@@ -89,14 +89,14 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
                 }
             },
         };
-        let _ = File::from(failure_writer).write_all(&protocol::to_bytes(&failure));
+        let _ = File::from(failure_writer).write_all(&cofferdam_protocol::to_bytes(&failure));
         127
     })
     .map_err(could_not_fork)?;
 
     let mut report = Vec::new();
     let _ = File::from(failures).read_to_end(&mut report);
-    let Ok(failure) = protocol::from_bytes(&report) else { return Ok(pid) };
+    let Ok(failure) = cofferdam_protocol::from_bytes(&report) else { return Ok(pid) };
     let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
     Err(failure)
 }
@@ -150,7 +150,7 @@ pub fn environment(
 /// A relative path starts at the workspace, and `~` is the home that the command's own `$HOME` names.
 pub fn full_path(settings: &Settings, launch: &Launch, user: &User, path: &str) -> PathBuf {
     let workspace = Path::new(&settings.workspace);
-    let Some(rest) = protocol::below_home(path) else { return workspace.join(path) };
+    let Some(rest) = cofferdam_protocol::below_home(path) else { return workspace.join(path) };
     let home = environment(settings, launch, user, workspace).remove("HOME").unwrap_or_default();
     workspace.join(home + rest)
 }

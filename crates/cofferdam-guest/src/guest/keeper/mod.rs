@@ -21,7 +21,7 @@ pub use pool::{Keeper, Keepers};
 pub use script::find_bash;
 
 use super::system;
-use crate::protocol::{Decoder, Failure, Launch, Settings, Status, encode};
+use cofferdam_protocol::{Decoder, Failure, Launch, Settings, Status, encode};
 
 #[derive(Encode, Decode)]
 enum Task {

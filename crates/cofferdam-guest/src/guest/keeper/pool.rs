@@ -17,8 +17,8 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 use super::{Report, Task, status_of};
 use crate::guest::tree::{self, Snapshot};
-use crate::protocol::{Decoder, Failure, Launch, Settings, Status, encode, names};
-use crate::wire::Inbox;
+use cofferdam_protocol::wire::Inbox;
+use cofferdam_protocol::{Decoder, Failure, Launch, Settings, Status, encode, names};
 
 const MAX_SPARE: usize = 16;
 const SPARE_FOR: Duration = Duration::from_secs(2);

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::launch::DEFAULT_PATH;
-use crate::protocol::ScriptOptions;
+use cofferdam_protocol::ScriptOptions;
 
 /// Below the 128 KiB that Linux allows one variable.
 const PIECE: usize = 120 << 10;

@@ -22,14 +22,14 @@ use self::identity::Identity;
 use super::init::{self, Post};
 use super::network;
 use super::system::{self, Doing};
-use crate::protocol::{self, FOLDER, Failure, LocalPlan, MAGIC, Origin, Reason, local_names};
+use cofferdam_protocol::{FOLDER, Failure, LocalPlan, MAGIC, Origin, Reason, local_names};
 
 /// Prints the magic once the sandbox is built, or else a `Failure`.
 pub fn launch() -> io::Result<i32> {
     system::close_inherited_descriptors();
     let mut plan = Vec::new();
     io::stdin().read_to_end(&mut plan)?;
-    let plan: LocalPlan = protocol::from_bytes(&plan)?;
+    let plan: LocalPlan = cofferdam_protocol::from_bytes(&plan)?;
     // The host waits for this process only, so the sandbox is nobody's child and outlives its caller.
     system::fork(|| monitor(plan).unwrap_or_else(report))?;
     Ok(0)
@@ -44,7 +44,7 @@ fn report(error: io::Error) -> i32 {
     };
     let _ = rustix::io::write(
         rustix::stdio::stdout(),
-        &protocol::to_bytes(&Failure::new(reason, error.to_string())),
+        &cofferdam_protocol::to_bytes(&Failure::new(reason, error.to_string())),
     );
     1
 }

@@ -17,7 +17,7 @@ use rustix::mount::{
 
 use super::identity::FIRST_HOST_ID;
 use crate::guest::system::Doing;
-use crate::protocol::{Bind, LocalPlan, Origin};
+use cofferdam_protocol::{Bind, LocalPlan, Origin};
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 const NO_SETUID_OR_DEVICES: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);

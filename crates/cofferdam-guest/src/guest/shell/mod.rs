@@ -24,7 +24,7 @@ use super::runner::{UNKILLABLE, until_stopped};
 use super::server::Server;
 use super::tree::{self, Snapshot};
 use super::users::User;
-use crate::protocol::{Failure, GRACE_MS, Reason, ShellCall, Start, Status};
+use cofferdam_protocol::{Failure, GRACE_MS, Reason, ShellCall, Start, Status};
 
 const MAX_SHELLS: usize = 64;
 const GRACE: Duration = Duration::from_millis(GRACE_MS);

@@ -26,7 +26,7 @@ use crate::guest::server::Server;
 use crate::guest::system;
 use crate::guest::tree::{self, Snapshot};
 use crate::guest::users::User;
-use crate::protocol::{Failure, Launch, Program, Reason, ShellCall, Status};
+use cofferdam_protocol::{Failure, Launch, Program, Reason, ShellCall, Status};
 
 /// Keeps bash from saving or expanding history, and BusyBox from taking an interrupted read for the end of its input.
 /// That option harms dash, which is told by its lack of `source`.

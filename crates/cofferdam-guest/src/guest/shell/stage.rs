@@ -18,7 +18,7 @@ use crate::guest::keeper::{full_path, missing_directory};
 use crate::guest::output::Taps;
 use crate::guest::runner::connect_terminal;
 use crate::guest::users::User;
-use crate::protocol::{Failure, Launch, Reason, Settings, Start};
+use cofferdam_protocol::{Failure, Launch, Reason, Settings, Start};
 
 /// Between single quotes a shell gives no character a meaning.
 fn quote(text: &str) -> String {

@@ -9,7 +9,7 @@ use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
 pub use self::readers::is_being_read;
-use crate::protocol::{MAX_TERMINAL, Screen, Size};
+use cofferdam_protocol::{MAX_TERMINAL, Screen, Size};
 
 const FLAGS: OpenptFlags = OpenptFlags::RDWR.union(OpenptFlags::NOCTTY).union(OpenptFlags::CLOEXEC);
 

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use bollard::models::{ContainerInspectResponse, MountPointType};
 use bollard::query_parameters::ListContainersOptions;
-use cofferdam_guest::protocol::{MAGIC, names};
+use cofferdam_protocol::{MAGIC, names};
 
 use super::{Container, classify, exec, image};
 use crate::backend::{

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, Mount, MountType, MountVolumeOptions, PortBinding, PortMap,
 };
-use cofferdam_guest::protocol::{FOLDER, names};
+use cofferdam_protocol::{FOLDER, names};
 
 use super::{Container, Engine, direct, inventory};
 use crate::backend::{Site, container_capabilities, sizes_in_memory};

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use cofferdam_guest::protocol::names::DOORBELL;
+use cofferdam_protocol::names::DOORBELL;
 use rustix::fs::OFlags;
 use tokio::net::UnixListener;
 

@@ -18,7 +18,7 @@ use std::sync::Mutex;
 use bollard::models::{ContainerState, ContainerStateStatusEnum};
 use bollard::query_parameters::{ContainerArchiveInfoOptions, UploadToContainerOptions};
 use bytes::Bytes;
-use cofferdam_guest::protocol::{self, names};
+use cofferdam_protocol::names;
 use serde::{Deserialize, Serialize};
 
 pub use self::adopted::Adopted;
@@ -160,7 +160,7 @@ impl Container {
     /// The guest's files, each with its path in the guest's folder and its mode.
     fn guest_files(&self) -> Result<[(&'static str, u32, Bytes); 2]> {
         let program = guest_program::for_architecture(&self.placement().architecture)?;
-        let settings = protocol::to_bytes(&self.site.record.guest_settings());
+        let settings = cofferdam_protocol::to_bytes(&self.site.record.guest_settings());
         Ok([(names::PROGRAM, 0o755, program), (names::SETTINGS, 0o600, settings.into())])
     }
 

@@ -10,7 +10,7 @@ use bollard::models::{
 use bollard::query_parameters::{
     CreateContainerOptions, KillContainerOptions, LogsOptions, StopContainerOptions,
 };
-use cofferdam_guest::protocol::FOLDER;
+use cofferdam_protocol::FOLDER;
 use futures_util::StreamExt;
 use tokio::time::{Instant, sleep};
 

@@ -5,7 +5,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use cofferdam_guest::protocol::FOLDER;
+use cofferdam_protocol::FOLDER;
 use k8s_openapi::api::core::v1::Pod;
 use tokio::time::{Instant, sleep};
 

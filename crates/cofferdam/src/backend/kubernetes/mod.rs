@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use cofferdam_guest::protocol::{FOLDER, names};
+use cofferdam_protocol::{FOLDER, names};
 use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim as Claim, Pod, Secret};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};

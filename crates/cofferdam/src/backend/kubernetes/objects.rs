@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cofferdam_guest::protocol::{FOLDER, exit, names};
+use cofferdam_protocol::{FOLDER, exit, names};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use serde::de::DeserializeOwned;

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{self, FOLDER, Settings};
+use cofferdam_protocol::{FOLDER, Settings};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
@@ -82,7 +82,8 @@ impl Sandbox {
             (guest_program::for_architecture(architecture)?, self.site.record.clone());
         self.amend(&mut record);
         let results_folder = self.charter().has_claim().then(|| format!("{FOLDER}/{RESULTS}"));
-        let settings = escaped(&protocol::to_bytes(&Settings { results_folder, ..record.guest_settings() }));
+        let settings =
+            escaped(&cofferdam_protocol::to_bytes(&Settings { results_folder, ..record.guest_settings() }));
         let text = [RECEIVE, include_str!("install.sh")].concat();
         let script = Script::new(&text, &[FOLDER, &settings, &program.len().to_string()]).with_input(program);
         let ran = self.cluster.run(&self.name, &script).await?;

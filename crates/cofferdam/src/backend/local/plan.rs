@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use cofferdam_guest::protocol::{Bind, FOLDER, LocalPlan, Origin};
+use cofferdam_protocol::{Bind, FOLDER, LocalPlan, Origin};
 
 use crate::backend::{
     DEFAULT_WORKSPACE, SHARES_NETWORK, Site, caller, exposure, user_for_mounts, withheld_capabilities,

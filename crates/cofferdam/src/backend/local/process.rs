@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use cofferdam_guest::protocol::{self, Failure, LocalPlan, MAGIC, Reason, local_names, names};
+use cofferdam_protocol::{Failure, LocalPlan, MAGIC, Reason, local_names, names};
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::process::{Flock, FlockType, Pid, PidfdFlags, Signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -43,7 +43,7 @@ pub async fn launch(plan: &LocalPlan) -> Result<()> {
             .spawn()?;
         let (mut stdin, stdout) =
             launcher.stdin.take().zip(launcher.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        stdin.write_all(&protocol::to_bytes(plan)).await?;
+        stdin.write_all(&cofferdam_protocol::to_bytes(plan)).await?;
         drop(stdin);
         let mut answer = Vec::new();
         stdout.take(64 << 10).read_to_end(&mut answer).await?;
@@ -57,7 +57,7 @@ pub async fn launch(plan: &LocalPlan) -> Result<()> {
     if answer == MAGIC {
         return Ok(());
     }
-    let failure: Failure = protocol::from_bytes(&answer).map_err(|_| failed().transient())?;
+    let failure: Failure = cofferdam_protocol::from_bytes(&answer).map_err(|_| failed().transient())?;
     Err(match failure.reason {
         Some(Reason::PermissionDenied) => {
             Error::new(Code::BackendDenied, "this system forbids what a local sandbox needs").with_hint(
@@ -158,7 +158,7 @@ pub async fn end(folder: &Path, signal: Signal) {
         for signal in [signal, Signal::CONT] {
             let _ = rustix::process::pidfd_send_signal(&process, signal);
         }
-        if let Ok(process) = cofferdam_guest::wire::watch(process, tokio::io::Interest::READABLE) {
+        if let Ok(process) = cofferdam_protocol::wire::watch(process, tokio::io::Interest::READABLE) {
             let released = async {
                 // The lock goes before the kernel has finished tearing the namespaces down.
                 while monitor(&status) == Some(pid) {

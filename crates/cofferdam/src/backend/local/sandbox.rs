@@ -2,7 +2,7 @@ use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 
 use async_trait::async_trait;
-use cofferdam_guest::protocol::local_names::{LOG, SOCKET};
+use cofferdam_protocol::local_names::{LOG, SOCKET};
 use rustix::process::Signal;
 
 use super::plan::{self, ROOT, WORKSPACE};

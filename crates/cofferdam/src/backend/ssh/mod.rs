@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use cofferdam_guest::protocol::{self, MAGIC, exit};
+use cofferdam_protocol::{MAGIC, exit};
 use serde::{Deserialize, Serialize};
 
 pub use self::client::{Client, Destination, diagnose};
@@ -220,7 +220,7 @@ impl Backend for Host {
 
     async fn start(&self) -> Result<()> {
         self.choose_guest()?;
-        let settings = escaped(&protocol::to_bytes(&self.site.record.guest_settings()));
+        let settings = escaped(&cofferdam_protocol::to_bytes(&self.site.record.guest_settings()));
         let folder = self.placement().folder.clone();
         let text = self.run_guest("start", &folder, &settings).await?.text();
         self.placement().boot = facts(&text, "boot").next().unwrap_or_default().into();

@@ -6,7 +6,7 @@ mod values;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use cofferdam_guest::protocol::{MAGIC, VERSION};
+use cofferdam_protocol::{MAGIC, VERSION};
 use minicbor::data::Type;
 
 use crate::samples::{Form, Sample, Samples};

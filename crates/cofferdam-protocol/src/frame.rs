@@ -115,7 +115,7 @@ impl Decoder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::{Event, ToHost};
+    use crate::{Event, ToHost};
 
     fn output(offset: u64) -> ToHost {
         ToHost::Event { channel: 1, event: Event::Output { stream: 0, offset } }

@@ -2,7 +2,7 @@
 //!
 //! Fields of one type have different values where they can, so that an exchange of their numbers shows.
 
-use cofferdam_guest::protocol::*;
+use cofferdam_protocol::*;
 
 use crate::samples::Form::{Bare, Frame};
 use crate::samples::Samples;
@@ -368,7 +368,7 @@ pub fn of_files(samples: &mut Samples) {
 
 /// Computed, so that the checksum's algorithm is on record too.
 fn end_of_content() -> Piece {
-    let mut tally = cofferdam_guest::transfer::Tally::default();
+    let mut tally = cofferdam_protocol::transfer::Tally::default();
     tally.add(b"123456789");
     tally.end()
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::{MAX_DEPTH, Sender};
-use crate::protocol::{Entry, Failure, Kind, Piece, Reason, Summary};
+use crate::{Entry, Failure, Kind, Piece, Reason, Summary};
 
 /// Sends the tree at `root`, without what `exclude` matches as lines of a `.gitignore` would.
 ///

@@ -12,7 +12,7 @@ pub fn keep_freed() {
 }
 
 #[cfg(target_os = "linux")]
-pub(crate) fn release_freed() {
+pub fn release_freed() {
     // SAFETY: it touches only memory that is free.
     #[cfg(target_env = "gnu")]
     unsafe {

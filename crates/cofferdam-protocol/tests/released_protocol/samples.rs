@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 
-use cofferdam_guest::protocol::{Decoder, encode, from_bytes, to_bytes};
+use cofferdam_protocol::{Decoder, encode, from_bytes, to_bytes};
 use minicbor::{Decode, Encode};
 
 const PAYLOAD: &[u8] = b"\0pay\n";

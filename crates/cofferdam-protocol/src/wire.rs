@@ -11,7 +11,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest};
 use tokio::sync::mpsc;
 
-use crate::protocol::{Decoder, encode_head};
+use crate::{Decoder, encode_head};
 
 pub struct Inbox<R> {
     stream: R,

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use rustix::fs::{Timespec, Timestamps};
 
 pub use self::pack::pack;
-use crate::protocol::{Decoder, Entry, Failure, Kind, MAX_PAYLOAD, Piece, Reason, encode_head};
+use crate::{Decoder, Entry, Failure, Kind, MAX_PAYLOAD, Piece, Reason, encode_head};
 
 /// How deep a tree may be. Each level holds a descriptor while it is written.
 pub const MAX_DEPTH: usize = 200;

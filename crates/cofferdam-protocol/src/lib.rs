@@ -1,4 +1,5 @@
-//! What host and guest say to each other. Nothing here does I/O or reads a clock.
+//! What host and guest say to each other. The messages and frames do no I/O and read no clock; [`wire`] and
+//! [`transfer`] carry them. This crate is a part of `cofferdam`, and its items are not a stable interface.
 //!
 //! Messages are CBOR with numbered fields. A later release may add optional fields and variants, and must
 //! never renumber or reuse one: a newer host will meet a guest that an older one started.
@@ -8,8 +9,12 @@ mod failure;
 mod files;
 mod frame;
 mod items;
+pub mod memory;
 mod messages;
+pub mod removal;
 mod settings;
+pub mod transfer;
+pub mod wire;
 
 pub use desktop::*;
 pub use failure::{Failure, Reason};

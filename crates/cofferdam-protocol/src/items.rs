@@ -28,7 +28,7 @@ pub fn check_count(mut cbor: &[u8]) -> Result<(), Violation> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::to_bytes;
+    use crate::to_bytes;
 
     #[test]
     fn items_count_and_their_bytes_do_not() {
