@@ -249,8 +249,11 @@ impl Shell {
     /// After a syntax error or an interrupt a shell drops the rest of the line, and dash all that it has read
     /// ahead. So the question is put again, by itself, once the shell has read what was written.
     async fn await_status(&self, word: String, before: &str, mut repeats: u32) -> Status {
+        // After an unclosed `$(`, bash 5.2 writes below its stack of quotes at each quote that it reads, and aborts
+        // some commands later. A plain syntax error resets that stack, so one follows before the next line is read.
         let question = format!(
-            "_{word}=${{_{word}-$?}}; \\unset -f command; \\command echo {word}:\"$_{word}:$-\":; \\unset _{word}\n"
+            "_{word}=${{_{word}-$?}}; \\unset -f command; \\command echo {word}:\"$_{word}:$-\":; \
+            \\command test \"$_{word}${{BASH_VERSION+b}}\" != 2b || \\command eval \\; 2>/dev/null || \\:; \\unset _{word}\n"
         );
         self.awaited.replace((word, None));
         self.write(&format!("{before}{question}"));
