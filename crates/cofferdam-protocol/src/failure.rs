@@ -2,6 +2,9 @@ use std::path::Path;
 
 use minicbor::{Decode, Encode};
 
+/// How deep a tree may be. Each level holds a descriptor while it is written.
+pub const MAX_DEPTH: usize = 200;
+
 /// Why the guest could not do what was asked. Nothing ran, and unless it says so nothing changed.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Failure {
@@ -98,11 +101,8 @@ impl Failure {
     }
 
     pub fn too_deep() -> Self {
-        Self::new(
-            Reason::LimitExceeded,
-            format!("the tree is over {} folders deep", crate::transfer::MAX_DEPTH),
-        )
-        .hint("Leave the deep part out with --exclude.")
+        Self::new(Reason::LimitExceeded, format!("the tree is over {MAX_DEPTH} folders deep"))
+            .hint("Leave the deep part out with --exclude.")
     }
 
     pub fn edit_too_large() -> Self {

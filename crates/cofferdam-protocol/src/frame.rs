@@ -6,22 +6,14 @@
 use bytes::{Buf, Bytes, BytesMut};
 use minicbor::{Decode, Encode};
 
+use crate::items::{Violation, check_count};
+
 /// The guest's first bytes on a link. Whatever comes before them is noise from the engine or a shell.
 pub const MAGIC: &[u8] = b"\0cofferdam\n";
 pub const MAX_HEADER: usize = 4 << 20;
 pub const MAX_PAYLOAD: usize = 256 << 10;
 const MAX_NOISE: usize = 64 << 10;
 const LENGTHS: usize = 8;
-
-/// The peer sent something that no honest peer sends.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Violation(pub String);
-
-impl From<Violation> for std::io::Error {
-    fn from(violation: Violation) -> Self {
-        Self::new(std::io::ErrorKind::InvalidData, violation.0)
-    }
-}
 
 /// The part of a frame that comes before its payload.
 pub fn encode_head<T: Encode<()>>(message: &T, payload_len: usize) -> Vec<u8> {
@@ -99,7 +91,7 @@ impl Decoder {
                 (&frame[LENGTHS..][..header_len], frame.slice(LENGTHS + header_len..end));
             // A payload keeps its whole buffer alive, so none may share one with a large header.
             if header_len > MAX_PAYLOAD {
-                super::items::check_count(header)?;
+                check_count(header)?;
                 (payload, self.buffer) = (Bytes::copy_from_slice(&payload), self.buffer[..].into());
             }
             match minicbor::decode(header) {

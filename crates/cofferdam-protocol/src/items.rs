@@ -1,9 +1,17 @@
 //! One byte of CBOR can be an item that takes dozens in memory, so a limit on bytes alone is not enough.
 
-use super::Violation;
-
 /// More than the largest command has words and variables.
 const MAX_ITEMS: usize = 1 << 19;
+
+/// The peer sent something that no honest peer sends.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Violation(pub String);
+
+impl From<Violation> for std::io::Error {
+    fn from(violation: Violation) -> Self {
+        Self::new(std::io::ErrorKind::InvalidData, violation.0)
+    }
+}
 
 /// Counts items by their first bytes, however they nest. What is malformed is left for the decoder to refuse.
 pub fn check_count(mut cbor: &[u8]) -> Result<(), Violation> {

@@ -19,7 +19,8 @@ pub mod wire;
 pub use desktop::*;
 pub use failure::{Failure, Reason};
 pub use files::*;
-pub use frame::{Decoder, MAGIC, MAX_HEADER, MAX_PAYLOAD, Violation, encode, encode_head};
+pub use frame::{Decoder, MAGIC, MAX_HEADER, MAX_PAYLOAD, encode, encode_head};
+pub use items::Violation;
 pub use messages::*;
 pub use settings::*;
 

@@ -12,10 +12,8 @@ use bytes::Bytes;
 use rustix::fs::{Timespec, Timestamps};
 
 pub use self::pack::pack;
+pub use crate::failure::MAX_DEPTH;
 use crate::{Decoder, Entry, Failure, Kind, MAX_PAYLOAD, Piece, Reason, encode_head};
-
-/// How deep a tree may be. Each level holds a descriptor while it is written.
-pub const MAX_DEPTH: usize = 200;
 
 /// The length and checksum of a content, taken at each end.
 #[derive(Default)]
