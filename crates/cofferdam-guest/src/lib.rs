@@ -1,16 +1,67 @@
-//! The program that Cofferdam puts in a sandbox.
+//! The program that Cofferdam puts in a sandbox. Its items are not a stable interface: `cofferdam` pins its version.
 //!
-//! This crate is a part of `cofferdam`, which pins its exact version. Its items are not a stable interface.
+//! ```text
+//! init ── server ─┬─ keeper ── command ── …
+//!                 └─ keeper ── command ── …
+//! ```
+//!
+//! Every process here has one thread, so a sandbox at its process limit cannot starve it, and forking is safe.
+//!
+//! Each layer imports only those before it:
+//!
+//! 1. `system`: system calls, processes and users
+//! 2. `edit`: text edits, with no I/O
+//! 3. `jobs`: one job's state, input, output and terminal
+//! 4. `workers`: what runs a job, be it a command, a shell's command, a file call, a desktop call or a connection
+//! 5. `ledger`: which jobs have run, so that none runs twice
+//! 6. `session`: one link to a host
+//! 7. `server`: accepts links
+//! 8. `init`: sets the sandbox up, and keeps a server alive
 
 #[cfg(target_os = "linux")]
 mod edit;
 #[cfg(all(target_os = "linux", any(test, fuzzing)))]
 pub mod fuzzing;
 #[cfg(target_os = "linux")]
-mod guest;
-
+mod init;
 #[cfg(target_os = "linux")]
-pub use guest::main;
+mod jobs;
+#[cfg(target_os = "linux")]
+mod ledger;
+#[cfg(target_os = "linux")]
+mod server;
+#[cfg(target_os = "linux")]
+mod session;
+#[cfg(target_os = "linux")]
+mod system;
+#[cfg(target_os = "linux")]
+mod workers;
 
 /// The guest as a static Linux program, for the architecture that this crate was built for.
 pub static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
+
+#[cfg(target_os = "linux")]
+pub fn main() -> std::process::ExitCode {
+    use init::{detached, local, network, relay};
+    use std::path::Path;
+
+    let arguments: Vec<String> = std::env::args_os().skip(1).map(|a| a.to_string_lossy().into()).collect();
+    // A re-executed guest would otherwise be listed as "exe".
+    let _ = rustix::thread::set_name(c"cofferdam-guest");
+    cofferdam_protocol::memory::keep_freed();
+    let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["init", folder] => init::from_folder(Path::new(folder)),
+        ["relay", folder] => relay::run(Path::new(folder)),
+        ["start", folder] => detached::start(Path::new(folder)),
+        ["stop", folder] => detached::stop(Path::new(folder)),
+        ["remove", folder] => detached::remove(Path::new(folder)),
+        ["check", folder] => detached::check(Path::new(folder)),
+        ["find", folder] => detached::find(Path::new(folder)),
+        ["unplug", folder] => network::unplug(Path::new(folder)),
+        ["probe", folder, ref addresses @ ..] => network::probe(Path::new(folder), addresses),
+        ["local"] => local::launch(),
+        ["keeper"] => workers::keeper::serve(),
+        _ => Err(std::io::Error::other("this program is started by cofferdam, not by hand")),
+    };
+    std::process::ExitCode::from(system::exit_code(result) as u8)
+}

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 
 use memchr::memmem;
 
-use super::Refusal;
 use super::budget::Budget;
 use super::hunk::Hunk;
 use super::lines::{self, Lines};
+use super::outcome::Refusal;
 
 pub struct Anchors<'a> {
     file: &'a Lines<'a>,

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::{Reason, Refusal};
+use super::outcome::{Reason, Refusal};
 
 /// Counted in steps that each cost about one binary search.
 pub struct Budget(Cell<usize>);

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE};
 
-use super::{Edited, Reason, Refusal};
+use super::outcome::{Edited, Reason, Refusal};
 
 pub const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
 const CONVERT: &str = "Convert it to UTF-8 first, with iconv for instance, or change it with a command.";

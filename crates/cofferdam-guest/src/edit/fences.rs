@@ -2,9 +2,9 @@
 //!
 //! Fences in the diffed content carry a ` `, `+` or `-`, so only those in the first column count.
 
-use super::Refusal;
 use super::headers::{first_marker, is_body, is_change, is_surely_change, starts_with_any};
 use super::lines::Line;
+use super::outcome::Refusal;
 
 type Block<'l, 'a> = &'l [Line<'a>];
 

@@ -6,7 +6,8 @@ use memchr::memmem;
 
 use super::hunk::{Hunk, HunkLine, Kind};
 use super::lines::{self, Lines, count_newlines, with_lf};
-use super::{Reason, Refusal, similar};
+use super::outcome::{Reason, Refusal};
+use super::similar;
 
 const MAX_PLACES: usize = 10;
 const MAX_LINE_BYTES: usize = 200;

@@ -5,10 +5,11 @@ use std::cmp::Ordering;
 
 use super::anchors::Anchors;
 use super::budget::Budget;
+use super::hint;
 use super::hunk::{Hunk, Kind};
 use super::lines::{self, Lines};
 use super::occurrences::Occurrences;
-use super::{Reason, Refusal, hint};
+use super::outcome::{Reason, Refusal};
 
 /// A hunk and the zero-based lines `start..end` that its old lines match.
 pub struct Placed<'a> {

@@ -13,6 +13,7 @@ mod hunk;
 mod lines;
 mod locate;
 mod occurrences;
+mod outcome;
 mod parse;
 mod similar;
 mod splice;
@@ -25,51 +26,9 @@ use std::borrow::Cow;
 pub use self::encoding::in_one_encoding;
 use self::encoding::{Decoded, UTF8_BOM};
 use self::lines::Lines;
+use self::outcome::check_size;
+pub use self::outcome::{Edited, Reason, Refusal};
 pub use self::parse::{Diff, changes_nothing, parse_all};
-
-/// Keeps line numbers within `u32`, and stops a replacement everywhere from exhausting memory.
-const MAX_BYTES: usize = 256 << 20;
-
-/// An edit that applied.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Edited {
-    /// The whole new file.
-    pub content: Vec<u8>,
-    /// Hunks applied, or places replaced.
-    pub hunks: u32,
-}
-
-/// Why an edit was refused.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reason {
-    /// The text to change is not in the file.
-    NoMatch,
-    /// The edit fits several places and nothing chooses among them.
-    Ambiguous,
-    /// The edit is malformed, unsupported or changes nothing.
-    Invalid,
-}
-
-/// An edit that did not apply.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Refusal {
-    /// The kind of failure.
-    pub reason: Reason,
-    /// The cause, with the hunk and the path where known.
-    pub message: String,
-    /// What the next try needs: a remedy, or the nearest lines of the file. Bounded in size.
-    pub hint: String,
-}
-
-impl Refusal {
-    fn new(reason: Reason, message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), hint: hint.into() }
-    }
-
-    fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self::new(Reason::Invalid, message, hint)
-    }
-}
 
 /// Replaces the only occurrence of `old` with `new`, or every occurrence if `all`.
 ///
@@ -169,12 +128,4 @@ pub fn apply(content: Option<&[u8]>, diff: &Diff) -> Result<Edited, Refusal> {
     let placed = locate::locate(&lines, &diff.hunks)?;
     let edited = file.encode(splice::splice(&lines, &placed))?;
     Ok(Edited { content: edited, hunks: placed.len() as u32 })
-}
-
-fn check_size(bytes: usize) -> Result<(), Refusal> {
-    if bytes <= MAX_BYTES {
-        return Ok(());
-    }
-    let message = format!("the edit involves more than {} MiB of text", MAX_BYTES >> 20);
-    Err(Refusal::invalid(message, "Make a smaller edit, or run a command that streams the file."))
 }

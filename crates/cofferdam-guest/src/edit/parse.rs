@@ -3,7 +3,8 @@
 use super::headers::{self, NO_FILE, file_name, file_names, starts_with_any, unquoted};
 use super::hunk::{Hunk, HunkLine, Kind, Numbers};
 use super::lines::{self, Ending, Line};
-use super::{Refusal, fences, hint};
+use super::outcome::Refusal;
+use super::{fences, hint};
 
 /// What a diff does to one file.
 #[derive(Default)]

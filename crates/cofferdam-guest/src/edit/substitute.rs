@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use memchr::{memchr, memmem, memrchr};
 
+use super::hint;
 use super::lines::{Ending, Lines, with_lf};
-use super::{Reason, Refusal, check_size, hint};
+use super::outcome::{Reason, Refusal, check_size};
 
 /// Returns the new text and the number of places replaced.
 pub fn substitute(text: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<(Vec<u8>, u32), Refusal> {

@@ -1,0 +1,71 @@
+//! Connects a job's input queue and spools to pipes or a terminal.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+
+use rustix::pipe::{PipeFlags, pipe_with};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::task::spawn_local;
+
+use super::job::Job;
+use super::output::Taps;
+use super::terminal::{Live, Terminal};
+use cofferdam_protocol::{MAX_PAYLOAD, Size, wire};
+
+pub fn connect_pipes(job: &Rc<Job>, open_stdin: bool, merge: bool) -> io::Result<([OwnedFd; 3], Taps)> {
+    let stdin = if open_stdin {
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        spawn_local(feed(job, writer)?);
+        reader
+    } else {
+        job.update(|state| state.input.close());
+        File::open("/dev/null")?.into()
+    };
+    let stdout = pipe_with(PipeFlags::CLOEXEC)?;
+    if merge {
+        return Ok(([stdin, stdout.1.try_clone()?, stdout.1], Taps::start(job, [stdout.0])?));
+    }
+    let stderr = pipe_with(PipeFlags::CLOEXEC)?;
+    Ok(([stdin, stdout.1, stderr.1], Taps::start(job, [stdout.0, stderr.0])?))
+}
+
+/// Gives the terminal's other end.
+pub fn connect_terminal(job: &Rc<Job>, size: Size) -> io::Result<(OwnedFd, Taps)> {
+    let terminal = Live::open(size)?;
+    let (slave, reader) = (terminal.open_slave()?, terminal.master.try_clone()?);
+    spawn_local(feed(job, terminal.master.try_clone()?)?);
+    job.update(|state| state.terminal = Some(Terminal::Live(terminal.into())));
+    Ok((slave, Taps::start(job, [reader])?))
+}
+
+/// The future that writes the queue to `pipe`, until the input ends or the job stops reading.
+pub fn feed(job: &Rc<Job>, pipe: OwnedFd) -> io::Result<impl Future<Output = ()> + use<>> {
+    rustix::io::ioctl_fionbio(&pipe, true)?;
+    Ok(write_queue(job.clone(), wire::watch(pipe, Interest::WRITABLE)?))
+}
+
+async fn write_queue(job: Rc<Job>, pipe: AsyncFd<OwnedFd>) {
+    // Input that fills the pipe gets a larger one.
+    let mut has_grown = false;
+    loop {
+        job.until(|state| state.input.closed || state.input.ended || !state.input.pending.is_empty()).await;
+        let Some((_, data)) = job.state().input.pending.front().cloned() else { break };
+        let write = pipe.async_io(Interest::WRITABLE, |pipe| Ok(rustix::io::write(pipe, &data)?));
+        tokio::select! {
+            written = write => match written {
+                Ok(count) => {
+                    if count < data.len() && !std::mem::replace(&mut has_grown, true) {
+                        let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 2 * MAX_PAYLOAD);
+                    }
+                    job.update(|state| state.input.advance(count));
+                }
+                Err(_) => break,
+            },
+            () = job.until(|state| state.input.closed) => break,
+        }
+    }
+    job.update(|state| state.input.close());
+}

@@ -1,0 +1,119 @@
+//! What all sessions of one server share.
+
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use crate::jobs::job::Job;
+use crate::jobs::spool::Budget;
+use crate::ledger::table::Jobs;
+use crate::system::{self, oom::OomCounter};
+use crate::workers::keeper::Keepers;
+use crate::workers::shell::Shells;
+use crate::workers::{Resources, runner};
+use cofferdam_protocol::{EDITION, Hello, Open, Refusal, Role, Settings, VERSION, exit, names};
+
+/// An owner whose link can only break by its death is not waited for long.
+const DIRECT_OWNER_GRACE: Duration = Duration::from_secs(3);
+
+pub struct Server {
+    pub resources: Rc<Resources>,
+    pub jobs: Jobs,
+    shells: Shells,
+    /// Whether its owner has let go of it.
+    pub is_kept: Cell<bool>,
+    boot: u64,
+    predecessor: Option<String>,
+    links: Cell<u32>,
+    last_used: Cell<Instant>,
+    /// When the last link closed, and whether it was a direct one.
+    last_link: Cell<(Instant, bool)>,
+}
+
+impl Server {
+    pub fn new(settings: Settings, folder: PathBuf, predecessor: Option<String>) -> Self {
+        let (boot, keepers) = (system::random(), Keepers::new(&settings));
+        Self {
+            jobs: Jobs::new(boot, Budget { folder: folder.join(names::PRIVATE), ..Budget::default() }),
+            resources: Rc::new(Resources { settings, folder, keepers, oom: OomCounter::open() }),
+            shells: Shells::default(),
+            is_kept: Cell::new(false),
+            boot,
+            predecessor,
+            links: Cell::new(0),
+            last_used: Instant::now().into(),
+            last_link: (Instant::now(), false).into(),
+        }
+    }
+
+    pub fn find_or_start(self: &Rc<Self>, open: &mut Open) -> Result<Rc<Job>, Refusal> {
+        let Some(start) = open.start.take() else { return self.jobs.find(&open.job).ok_or(Refusal::Unknown) };
+        if let Some(known) = self.jobs.admit(&open.job, &start)? {
+            return Ok(known);
+        }
+        let job = self.jobs.create(open, &start);
+        let (server, started) = (self.clone(), job.clone());
+        tokio::task::spawn_local(async move {
+            let result = match server.jobs.check_limit() {
+                Ok(()) => runner::run(&server.resources, &server.shells, &started, start).await,
+                refused => refused,
+            };
+            server.jobs.finish(&started, result);
+            server.note_use();
+        });
+        Ok(job)
+    }
+
+    pub fn hello(&self) -> Hello {
+        Hello {
+            version: VERSION,
+            boot: self.boot,
+            clock_us: system::clock_us(),
+            predecessor: self.predecessor.clone(),
+            is_root: rustix::process::geteuid().is_root(),
+            has_uncollected: !self.jobs.uncollected().is_empty(),
+            edition: Some(EDITION),
+        }
+    }
+
+    pub fn note_use(&self) {
+        self.last_used.set(Instant::now());
+    }
+
+    pub fn link_opened(&self) {
+        self.links.update(|links| links + 1);
+    }
+
+    pub fn link_closed(&self, direct: bool) {
+        self.links.update(|links| links - 1);
+        self.last_link.set((Instant::now(), direct));
+    }
+
+    /// Gives the exit code, once the server is idle or abandoned.
+    pub async fn watch_lifetime(&self) -> i32 {
+        let idle = self.resources.settings.idle_ms.map(Duration::from_millis);
+        let abandoned = self.resources.settings.abandoned_ms.map(Duration::from_millis);
+        let period = idle.map_or(Duration::MAX, |idle| idle / 4);
+        loop {
+            tokio::time::sleep(period.clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
+            self.resources.keepers.trim();
+            cofferdam_protocol::memory::release_freed();
+            let (closed, direct) = self.last_link.get();
+            let grace = abandoned.map(|grace| if direct { grace.min(DIRECT_OWNER_GRACE) } else { grace });
+            if self.links.get() == 0
+                && !self.is_kept.get()
+                && grace.is_some_and(|grace| closed.elapsed() > grace)
+            {
+                return exit::ABANDONED;
+            }
+            let busy =
+                |job: &Job| job.state().followers > 0 || (job.state().alive && job.role != Role::Service);
+            if idle.is_some_and(|idle| self.last_used.get().elapsed() > idle)
+                && self.jobs.select(busy).is_empty()
+            {
+                return exit::IDLE;
+            }
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! What every file call has: its two streams, the lock, and some wording.
+
+use std::fs::File;
+use std::io;
+
+use cofferdam_protocol::transfer::{Receiver, Sender};
+
+pub type Input = Receiver<File>;
+pub type Output = Sender<File>;
+
+/// Lets one call at a time change a file, so that concurrent edits lose no update.
+///
+/// The lock is on the guest's program, which every worker has and no other process locks.
+pub struct Turn(File);
+
+impl Turn {
+    /// While the process may still read the program, before it becomes the user.
+    pub fn open() -> io::Result<Self> {
+        File::open("/proc/self/exe").map(Self)
+    }
+
+    pub fn take<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _ = self.0.lock();
+        let result = work();
+        let _ = self.0.unlock();
+        result
+    }
+}
+
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,20 @@
+mod desktop;
+mod files;
+pub mod keeper;
+pub mod ports;
+pub mod runner;
+pub mod shell;
+
+use std::path::PathBuf;
+
+use self::keeper::Keepers;
+use crate::system::oom::OomCounter;
+use cofferdam_protocol::Settings;
+
+/// What all jobs of one server draw on.
+pub struct Resources {
+    pub settings: Settings,
+    pub folder: PathBuf,
+    pub keepers: Keepers,
+    pub oom: OomCounter,
+}

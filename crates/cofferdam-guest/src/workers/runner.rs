@@ -1,0 +1,153 @@
+//! Runs one job under a keeper, from its launch until none of its processes is left.
+
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal};
+use tokio::time::{Instant, sleep_until};
+
+use super::keeper::{Keeper, Report};
+use super::shell::{self, Shells};
+use super::{Resources, ports};
+use crate::jobs::job::{Job, Phase};
+use crate::jobs::output::Taps;
+use crate::jobs::scope::Scope;
+use crate::jobs::stdio::{connect_pipes, connect_terminal};
+use crate::system::tree::{self, Process, Snapshot, UNKILLABLE};
+use cofferdam_protocol::{Failure, GRACE_MS, Program, Start, Status};
+
+struct Run<'a> {
+    resources: &'a Resources,
+    job: &'a Job,
+    keeper: Keeper,
+    taps: Taps,
+    main: Option<Pid>,
+    oom_kills: Option<u64>,
+}
+
+/// The keeper's socket closed: someone killed it.
+struct KeeperDied;
+
+pub async fn run(
+    resources: &Rc<Resources>,
+    shells: &Shells,
+    job: &Rc<Job>,
+    start: Start,
+) -> Result<(), Failure> {
+    let deadline = start.timeout_ms.and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
+    match &start.launch.program {
+        Some(Program::InShell(call)) => {
+            return Box::pin(shell::run(resources, shells, job, call, &start, deadline)).await;
+        }
+        Some(Program::Connect(port)) => return Box::pin(ports::connect(job, *port)).await,
+        _ => {}
+    }
+    let wired = match start.launch.terminal {
+        Some(size) => connect_terminal(job, size)
+            .and_then(|(slave, taps)| Ok(([slave.try_clone()?, slave.try_clone()?, slave], taps))),
+        None => connect_pipes(job, start.open_stdin, start.launch.merge == Some(true)),
+    };
+    let (stdio, taps) = wired.map_err(|error| Failure::system("make pipes or a terminal", error))?;
+    let oom_kills = resources.oom.read();
+    let keeper = resources.keepers.launch(start.launch, stdio.each_ref().map(AsFd::as_fd)).await?;
+    drop(stdio);
+    job.update(|state| state.scope = Some(Scope::Keeper(keeper.pid)));
+    let mut run = Run { resources, job, keeper, taps, main: None, oom_kills };
+    match run.follow(deadline).await {
+        Ok(result) => {
+            resources.keepers.put_back(run.keeper);
+            result
+        }
+        Err(KeeperDied) => {
+            let status = resources.keepers.clear_after(&run.keeper, run.main).await;
+            run.taps.end(status.map_or(Status::Unknown, |status| resources.oom.blame(status, oom_kills)), 0);
+            Ok(())
+        }
+    }
+}
+
+impl Run<'_> {
+    async fn follow(&mut self, mut deadline: Option<Instant>) -> Result<Result<(), Failure>, KeeperDied> {
+        loop {
+            let (reason, signal) = tokio::select! {
+                biased;
+                report = self.keeper.report() => match report.ok_or(KeeperDied)? {
+                    Report::Failed(failure) => return Ok(Err(failure)),
+                    Report::Started { pid } => {
+                        self.main = Pid::from_raw(pid.max(0));
+                        self.job.update(|state| state.phase = Phase::Running);
+                        continue;
+                    }
+                    Report::Exited { status, alone } => {
+                        let status = self.resources.oom.blame(status, self.oom_kills);
+                        if alone {
+                            self.taps.end(status, 0);
+                            return Ok(Ok(()));
+                        }
+                        self.taps.drain().await;
+                        self.taps.end(status, tree::count_living(&self.processes()));
+                        // What the command left in the background is not bound by its timeout.
+                        deadline = None;
+                        continue;
+                    }
+                    Report::Empty => return Ok(Ok(())),
+                },
+                stop = self.job.until_stopped(deadline) => stop,
+            };
+            let mut status = reason;
+            let ended = self.end_tree(signal, &mut status).await;
+            if ended.is_err() {
+                status = status.or(self.resources.keepers.clear_after(&self.keeper, self.main).await);
+            }
+            if !matches!(ended, Ok(Err(_))) {
+                self.taps.end(status.unwrap_or(Status::Unknown), 0);
+            }
+            return ended;
+        }
+    }
+
+    fn processes(&self) -> Vec<Process> {
+        Snapshot::take().descendants(self.keeper.pid, |_| false)
+    }
+
+    /// The signal, then KILL, until the keeper reports that nothing is left. Fills in `status` if it is open.
+    async fn end_tree(
+        &mut self,
+        signal: Signal,
+        status: &mut Option<Status>,
+    ) -> Result<Result<(), Failure>, KeeperDied> {
+        let began = Instant::now();
+        tree::ask_to_end(&self.processes(), signal);
+        let mut next_kill = began + Duration::from_millis(GRACE_MS);
+        loop {
+            // A stopped keeper would not reap.
+            let _ = rustix::process::kill_process(self.keeper.pid, Signal::CONT);
+            tokio::select! {
+                biased;
+                report = self.keeper.report() => match report.ok_or(KeeperDied)? {
+                    Report::Failed(failure) => return Ok(Err(failure)),
+                    Report::Empty => return Ok(Ok(())),
+                    // It was born after the others were told.
+                    Report::Started { .. } => tree::ask_to_end(&self.processes(), signal),
+                    Report::Exited { status: own, alone } => {
+                        status.get_or_insert(own);
+                        if alone {
+                            return Ok(Ok(()));
+                        }
+                    }
+                },
+                () = sleep_until(next_kill) => {
+                    let processes = self.processes();
+                    tree::signal_all(&processes, Signal::KILL);
+                    let stuck = began.elapsed() > UNKILLABLE;
+                    if stuck {
+                        self.taps.end(status.unwrap_or(Status::Cancelled), tree::count_living(&processes));
+                        self.job.update(|state| state.cancelled = false);
+                    }
+                    next_kill = Instant::now() + Duration::from_millis(if stuck { 1_000 } else { 5 });
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Commands in a lasting shell.
+//!
+//! Each command is a file that the shell sources, with its streams redirected to FIFOs or a terminal of its
+//! own. Its status comes back on the shell's own stdout, which the command does not have, under a random
+//! word. So nothing that a command prints or sets can pass for its end.
+
+mod process;
+mod stage;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tokio::time::{Instant, sleep, timeout};
+
+use self::process::{Shell, new_word};
+use self::stage::Stage;
+use super::Resources;
+use crate::jobs::job::{Job, Phase};
+use crate::jobs::scope::{Claim, Scope};
+use crate::system::tree::{self, Snapshot, UNKILLABLE};
+use crate::system::users::User;
+use cofferdam_protocol::{Failure, GRACE_MS, Reason, ShellCall, Start, Status};
+
+const MAX_SHELLS: usize = 64;
+const GRACE: Duration = Duration::from_millis(GRACE_MS);
+/// How long a shell has to answer once its command's processes have been killed.
+const RECOVERY: Duration = Duration::from_millis(1_500);
+
+#[derive(Default)]
+struct Slot {
+    shell: Option<Rc<Shell>>,
+    /// The job that has the shell now.
+    busy_with: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Shells(RefCell<HashMap<String, Slot>>);
+
+/// The right to use a shell, until it is dropped.
+struct Turn<'a>(&'a Shells, &'a str);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.0.borrow_mut().entry(self.1.into()).or_default().busy_with = None;
+    }
+}
+
+impl Shells {
+    fn take_turn<'a>(&'a self, name: &'a str, job: &Job) -> Result<(Turn<'a>, Option<Rc<Shell>>), Failure> {
+        let mut slots = self.0.borrow_mut();
+        if slots.len() >= MAX_SHELLS && !slots.contains_key(name) {
+            slots.retain(|_, slot| {
+                slot.busy_with.is_some() || slot.shell.as_ref().is_some_and(|shell| shell.ended().is_none())
+            });
+            if slots.len() >= MAX_SHELLS {
+                return Err(Failure::new(
+                    Reason::LimitExceeded,
+                    format!("{MAX_SHELLS} shells are open already"),
+                )
+                .hint("Use one of them, or close one by running `exit` in it."));
+            }
+        }
+        let slot = slots.entry(name.into()).or_default();
+        if let Some(other) = &slot.busy_with {
+            return Err(Failure::new(
+                Reason::ShellBusy,
+                format!("the shell {name:?} is still running job {other}"),
+            )
+            .hint(format!(
+                "Wait for job {other}, send it input or kill it; or use a shell of another name."
+            )));
+        }
+        slot.busy_with = Some(job.id.clone());
+        Ok((Turn(self, name), slot.shell.clone()))
+    }
+}
+
+pub async fn run(
+    resources: &Rc<Resources>,
+    shells: &Shells,
+    job: &Rc<Job>,
+    call: &ShellCall,
+    start: &Start,
+    deadline: Option<Instant>,
+) -> Result<(), Failure> {
+    let (turn, known) = shells.take_turn(&call.name, job)?;
+    let living = known.as_ref().filter(|shell| shell.ended().is_none());
+    let wanted = || User::find(start.launch.user.as_ref().unwrap_or(&resources.settings.user));
+    let user = living.map_or_else(wanted, |shell| Ok(shell.user.clone()))?;
+    let preamble = stage::preamble(&resources.settings, &start.launch, &user)?;
+    let shell = match known.as_ref().map(|shell| (shell, shell.ended())) {
+        Some((shell, None)) => shell.clone(),
+        last => {
+            let shell = Shell::start_up(resources, call, &start.launch).await?;
+            shells.0.borrow_mut().entry(call.name.clone()).or_default().shell = Some(shell.clone());
+            job.update(|state| {
+                state.new_shell = Some(last.and_then(|(_, ended)| ended).unwrap_or(Status::Unknown))
+            });
+            shell
+        }
+    };
+    shell.check_user(start.launch.user.as_deref())?;
+    let unready = |error| Failure::file("prepare", &shell.folder, error);
+    let (claim, word, oom_kills) = (Claim::begin(&shell.tree), new_word(), resources.oom.read());
+    let stage = Stage::set(
+        &shell,
+        job,
+        &shell.complete(&word, &(preamble + &call.script)),
+        start,
+        &resources.settings.workspace,
+    )
+    .map_err(unready)?;
+    job.update(|state| (state.phase, state.scope) = (Phase::Running, Some(Scope::Shell(claim.clone()))));
+
+    let finishing = shell.perform(&claim, word, &stage.prologue, &stage.command);
+    let status = tokio::select! {
+        biased;
+        status = finishing => resources.oom.blame(status, oom_kills),
+        (reason, signal) = job.until_stopped(deadline) => {
+            let own = abort(&shell, &claim, signal).await;
+            reason.unwrap_or(own)
+        }
+    };
+    let mut taps = stage.strike();
+    let mut left_running = claim.settle();
+    if left_running > 0 {
+        taps.drain().await;
+        left_running = claim.settle();
+    }
+    claim.finish();
+    taps.end(status, left_running);
+    taps.hang_up();
+    job.update(|state| {
+        state.cancelled &= left_running > 0;
+        if let Phase::Ended(ending) = &mut state.phase {
+            ending.ended_shell = shell.ended().map(|_| true);
+        }
+    });
+    drop(turn);
+    if left_running > 0 {
+        watch_leftovers(job, &claim).await;
+    }
+    Ok(())
+}
+
+/// Ends the command's processes and makes the shell drop the rest of it. A shell that will not is killed.
+async fn abort(shell: &Shell, claim: &Claim, signal: Signal) -> Status {
+    shell.interrupt();
+    let recovering = async {
+        let status = shell.ask_status().await;
+        // The interrupt must be behind it before it is given another command.
+        shell.ask_status().await;
+        status
+    };
+    let is_decided = Cell::new(false);
+    let deciding = async {
+        let status = timeout(GRACE + RECOVERY, recovering).await;
+        is_decided.set(true);
+        status
+    };
+    // The shell may start one more process before it heeds the interrupt, and then waits for that one.
+    let ending = async {
+        while !is_decided.get() {
+            end_processes(claim, signal).await;
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    let (status, ()) = tokio::join!(deciding, ending);
+    let status = match status {
+        Ok(status) => status,
+        Err(_) => shell.kill().await,
+    };
+    // It may have started another before it stopped.
+    end_processes(claim, Signal::KILL).await;
+    status
+}
+
+async fn end_processes(claim: &Claim, signal: Signal) {
+    let began = Instant::now();
+    let mut processes = claim.processes(&Snapshot::take());
+    tree::ask_to_end(&processes, signal);
+    while tree::count_living(&processes) > 0 && began.elapsed() < UNKILLABLE / 2 {
+        sleep((began.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(20))).await;
+        processes = claim.processes(&Snapshot::take());
+        if began.elapsed() > GRACE {
+            tree::signal_all(&processes, Signal::KILL);
+        }
+    }
+}
+
+/// They are the shell's children, so no keeper reports their end.
+async fn watch_leftovers(job: &Job, claim: &Claim) {
+    while claim.has_living() {
+        if let Ok((_, signal)) = timeout(Duration::from_millis(250), job.until_stopped(None)).await {
+            end_processes(claim, signal).await;
+            job.update(|state| state.cancelled = false);
+        }
+    }
+}
