@@ -21,14 +21,13 @@ mod substitute;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
-
 pub use self::encoding::in_one_encoding;
 use self::encoding::{Decoded, UTF8_BOM};
+use self::hunk::Hunk;
 use self::lines::Lines;
 use self::outcome::check_size;
 pub use self::outcome::{Edited, Reason, Refusal};
-pub use self::parse::{Diff, changes_nothing, parse_all};
+pub use self::parse::{Diff, changes_nothing};
 
 /// Replaces the only occurrence of `old` with `new`, or every occurrence if `all`.
 ///
@@ -42,52 +41,65 @@ pub fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result<Edited
     Ok(Edited { content: file.encode(text)?, hunks })
 }
 
-/// Applies a diff of one file. `content` is `None` if there is no such file.
-pub fn patch(content: Option<&[u8]>, diff: &[u8]) -> Result<Edited, Refusal> {
-    let edited = diff_text(diff).and_then(|text| {
-        let diff = parse::parse(&text)?;
-        let edited = apply(content, &diff)?;
-        if !diff.creates && Some(&edited.content[..]) == content {
-            Err(changes_nothing())
-        } else {
-            Ok(edited)
-        }
-    });
-    edited.map_err(|mut refusal| {
-        if has_bare_returns(diff) {
-            refusal.hint = BARE_RETURNS.into();
-        }
-        refusal
-    })
-}
-
 pub const BARE_RETURNS: &str = "The diff's lines end in a bare CR. End them in LF or CRLF.";
 
-pub fn has_bare_returns(diff: &[u8]) -> bool {
-    let inside = diff.trim_ascii_end();
-    inside.contains(&b'\r') && !inside.contains(&b'\n')
+/// A parsed diff of any number of files. A malformed one is refused only when it is applied.
+pub struct Patch<'a> {
+    pub diffs: Result<Vec<Diff<'a>>, Refusal>,
+    /// By `--- /dev/null` or `*** Add File:`.
+    pub creates_file: bool,
+    pub has_bare_returns: bool,
 }
 
-/// A diff without its BOM, in UTF-8 if it came in UTF-16.
-pub fn diff_text(diff: &[u8]) -> Result<Cow<'_, [u8]>, Refusal> {
-    check_size(diff.len())?;
-    Ok(Decoded::new(diff, false)?.text)
+impl<'a> Patch<'a> {
+    /// Decodes `text` in place, since the hunks borrow from it.
+    pub fn parse(text: &'a mut Vec<u8>) -> Self {
+        let inside = text.trim_ascii_end();
+        let has_bare_returns = inside.contains(&b'\r') && !inside.contains(&b'\n');
+        let decoded = check_size(text.len()).and_then(|()| Ok(Decoded::new(text, false)?.text.into_owned()));
+        let (diffs, creates_file) = match decoded.map(|decoded| *text = decoded) {
+            Ok(()) => parse::parse(text),
+            Err(refusal) => (Err(refusal), false),
+        };
+        Self { diffs, creates_file, has_bare_returns }
+    }
+
+    /// Whether it does more than change or create one file, so that the names in it matter.
+    pub fn names_its_files(&self) -> bool {
+        self.diffs.as_ref().is_ok_and(|diffs| parse::only_one(diffs).is_err())
+    }
+
+    /// The file that a diff of one file names after `*** Update File:`.
+    pub fn enveloped_name(&self) -> Option<&[u8]> {
+        self.single().ok().filter(|diff| diff.is_enveloped && !diff.creates)?.name.as_deref()
+    }
+
+    fn single(&self) -> Result<&Diff<'_>, Refusal> {
+        let diff = parse::only_one(self.diffs.as_ref().map_err(Refusal::clone)?)?;
+        (diff.creates || diff.hunks.iter().any(Hunk::has_changes)).then_some(diff).ok_or_else(changes_nothing)
+    }
+
+    /// Applies a diff of one file. `content` is `None` if there is no such file.
+    pub fn apply(&self, content: Option<&[u8]>) -> Result<Edited, Refusal> {
+        let edited = self.single().and_then(|diff| match apply(content, diff)? {
+            edited if !diff.creates && Some(&edited.content[..]) == content => Err(changes_nothing()),
+            edited => Ok(edited),
+        });
+        edited.map_err(|refusal| match self.has_bare_returns {
+            true => Refusal { hint: BARE_RETURNS.into(), ..refusal },
+            false => refusal,
+        })
+    }
 }
 
-/// Whether the diff creates its file, by `--- /dev/null` or `*** Add File:`.
+#[cfg(any(test, fuzzing))]
+pub fn patch(content: Option<&[u8]>, diff: &[u8]) -> Result<Edited, Refusal> {
+    Patch::parse(&mut diff.to_vec()).apply(content)
+}
+
+#[cfg(any(test, fuzzing))]
 pub fn creates_file(diff: &[u8]) -> bool {
-    diff_text(diff).is_ok_and(|text| parse::creates_file(&text))
-}
-
-/// Whether the diff does more than change or create one file, so that the names in it matter.
-pub fn names_its_files(diff: &[u8]) -> bool {
-    diff_text(diff).is_ok_and(|text| parse_all(&text).is_ok_and(|diffs| parse::only_one(diffs).is_err()))
-}
-
-/// The file that a diff of one file names after `*** Update File:`.
-pub fn enveloped_name(diff: &[u8]) -> Option<Vec<u8>> {
-    let text = diff_text(diff).ok()?;
-    parse::parse(&text).ok().filter(|diff| diff.is_enveloped && !diff.creates)?.name
+    Patch::parse(&mut diff.to_vec()).creates_file
 }
 
 /// Counted from 1.

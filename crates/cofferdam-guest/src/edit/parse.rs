@@ -19,37 +19,28 @@ pub struct Diff<'a> {
     pub mode: Option<u32>,
 }
 
-pub fn parse_all(text: &[u8]) -> Result<Vec<Diff<'_>>, Refusal> {
+/// Also says whether the last file is created, which is known even of a malformed diff.
+pub fn parse(text: &[u8]) -> (Result<Vec<Diff<'_>>, Refusal>, bool) {
     let mut parser = Parser::default();
-    parser.read(text)?;
-    parser.earlier.push(parser.diff);
-    for diff in parser.earlier.iter_mut().filter(|diff| diff.creates) {
-        diff.hunks = vec![whole_file(std::mem::take(&mut diff.hunks))?];
-    }
-    Ok(parser.earlier)
+    let (read, creates) = (parser.read(text), parser.diff.creates);
+    let diffs = read.and_then(|()| {
+        parser.earlier.push(parser.diff);
+        for diff in parser.earlier.iter_mut().filter(|diff| diff.creates) {
+            diff.hunks = vec![whole_file(std::mem::take(&mut diff.hunks))?];
+        }
+        Ok(parser.earlier)
+    });
+    (diffs, creates)
 }
 
-/// For a diff that changes or creates one file.
-pub fn parse(text: &[u8]) -> Result<Diff<'_>, Refusal> {
-    let diff = only_one(parse_all(text)?)?;
-    if diff.creates || diff.hunks.iter().any(Hunk::has_changes) { Ok(diff) } else { Err(changes_nothing()) }
-}
-
-pub fn only_one(diffs: Vec<Diff<'_>>) -> Result<Diff<'_>, Refusal> {
-    let what = match <[Diff; 1]>::try_from(diffs) {
-        Err(_) => "covers several files",
-        Ok([Diff { deletes: true, .. }]) => "deletes a file",
-        Ok([Diff { moved_from: Some(_), .. }]) => "renames a file",
-        Ok([diff]) => return Ok(diff),
+pub fn only_one<'a>(diffs: &'a [Diff]) -> Result<&'a Diff<'a>, Refusal> {
+    let what = match diffs {
+        [Diff { deletes: true, .. }] => "deletes a file",
+        [Diff { moved_from: Some(_), .. }] => "renames a file",
+        [diff] => return Ok(diff),
+        _ => "covers several files",
     };
     Err(Refusal::invalid(format!("the diff {what}"), "Apply it to the folder at which its names start."))
-}
-
-pub fn creates_file(text: &[u8]) -> bool {
-    let mut parser = Parser::default();
-    // A malformed diff still counts, so that `patch` gets to say what is wrong with it.
-    let _ = parser.read(text);
-    parser.diff.creates
 }
 
 pub fn changes_nothing() -> Refusal {

@@ -6,25 +6,25 @@ use super::call::{Input, Turn};
 use super::patching::{self, refused};
 use super::reading::load;
 use super::writing::Staged;
-use crate::edit::{self, Edited, Refusal};
+use crate::edit::{self, Edited, Patch, Refusal};
 use cofferdam_protocol::{Failure, MAX_EDIT, Reason, Summary};
 
 pub fn patch(path: &Path, workspace: &Path, turn: &Turn, input: &mut Input) -> Result<Summary, Failure> {
-    let diff = receive(input)?;
+    let mut text = receive(input)?;
+    let patch = Patch::parse(&mut text);
     turn.take(|| {
-        let named = edit::enveloped_name(&diff).map(|name| patching::as_path(&name).to_owned());
-        let is_for_another = named.is_some_and(|name| {
-            let other = workspace.join(&name).canonicalize().ok();
+        let is_for_another = patch.enveloped_name().map(patching::as_path).is_some_and(|name| {
+            let other = workspace.join(name).canonicalize().ok();
             !path.ends_with(name) && other.is_some() && other != path.canonicalize().ok()
         });
-        if path.is_dir() || is_for_another || edit::names_its_files(&diff) {
-            return patching::apply(path, workspace, &diff);
+        if path.is_dir() || is_for_another || patch.names_its_files() {
+            return patching::apply(path, workspace, patch);
         }
         let content = match load(path) {
-            Err(failure) if failure.reason == Some(Reason::NotFound) && edit::creates_file(&diff) => None,
+            Err(failure) if failure.reason == Some(Reason::NotFound) && patch.creates_file => None,
             loaded => Some(loaded?),
         };
-        let edited = edit::patch(content.as_deref(), &diff);
+        let edited = patch.apply(content.as_deref());
         store(path, &content.unwrap_or_default(), edited)
     })
 }

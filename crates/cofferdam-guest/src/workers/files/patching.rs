@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::folders::{NewFolders, sync_names, unsynced};
 use super::reading::load;
 use super::writing::{Scratch, Staged, follow};
-use crate::edit::{self, Diff, Refusal};
+use crate::edit::{self, Diff, Patch, Refusal};
 use crate::system;
 use cofferdam_protocol::{Failure, Patched, Reason, Summary};
 
@@ -36,12 +36,11 @@ struct Plan<'a> {
 }
 
 /// `path` is the folder at which the diff's names start, or one of the files that it names.
-pub fn apply(path: &Path, workspace: &Path, diff: &[u8]) -> Result<Summary, Failure> {
-    if edit::has_bare_returns(diff) {
+pub fn apply(path: &Path, workspace: &Path, patch: Patch) -> Result<Summary, Failure> {
+    if patch.has_bare_returns {
         return Err(Failure::new(Reason::InvalidArgument, "the diff is one line").hint(edit::BARE_RETURNS));
     }
-    let text = edit::diff_text(diff).map_err(|refusal| refused(path, refusal))?;
-    let diffs = edit::parse_all(&text).map_err(|refusal| refused(path, refusal))?;
+    let diffs = patch.diffs.map_err(|refusal| refused(path, refusal))?;
     let mut plan = Plan { workspace, base: base_of(path, workspace, &diffs)?, changes: Vec::new(), hunks: 0 };
     diffs.iter().try_for_each(|diff| plan.add(diff))?;
     plan.changes.retain(|change| change.before != change.after || change.mode.is_some());
