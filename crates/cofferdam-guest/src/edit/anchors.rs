@@ -5,27 +5,27 @@ use std::collections::HashMap;
 
 use memchr::memmem;
 
-use super::budget::Budget;
+use super::budget::StepBudget;
 use super::hunk::Hunk;
 use super::lines::{self, Lines};
-use super::outcome::Refusal;
+use super::outcome::EditError;
 
 pub struct Anchors<'a> {
     file: &'a Lines<'a>,
-    found: HashMap<&'a [u8], Found>,
+    found: HashMap<&'a [u8], Matches>,
 }
 
 #[derive(Default)]
-struct Found {
+struct Matches {
     as_whole_line: Vec<u32>,
     /// Searched only on demand, as it takes a pass over the file for each anchor.
-    as_part_of_line: OnceCell<Result<Vec<u32>, Refusal>>,
+    as_part_of_line: OnceCell<Result<Vec<u32>, EditError>>,
 }
 
 impl<'a> Anchors<'a> {
     pub fn new(file: &'a Lines<'a>, hunks: &'a [Hunk<'a>]) -> Self {
-        let mut found: HashMap<&[u8], Found> =
-            hunks.iter().flat_map(|hunk| &hunk.anchors).map(|&anchor| (anchor, Found::default())).collect();
+        let mut found: HashMap<&[u8], Matches> =
+            hunks.iter().flat_map(|hunk| &hunk.anchors).map(|&anchor| (anchor, Matches::default())).collect();
         for (index, line) in lines::split(file.text).enumerate() {
             if let Some(found) = found.get_mut(line.text.trim_ascii()) {
                 found.as_whole_line.push(index as u32);
@@ -35,7 +35,7 @@ impl<'a> Anchors<'a> {
     }
 
     /// The ascending lines that equal `anchor` but for indentation or, failing that, contain it.
-    pub fn lines(&self, anchor: &[u8], budget: &Budget) -> Result<&[u32], Refusal> {
+    pub fn lines(&self, anchor: &[u8], budget: &StepBudget) -> Result<&[u32], EditError> {
         let Some(found) = self.found.get(anchor) else { return Ok(&[]) };
         if !found.as_whole_line.is_empty() {
             return Ok(&found.as_whole_line);
@@ -52,6 +52,6 @@ impl<'a> Anchors<'a> {
             }
             Ok(lines)
         };
-        found.as_part_of_line.get_or_init(search).as_deref().map_err(Refusal::clone)
+        found.as_part_of_line.get_or_init(search).as_deref().map_err(EditError::clone)
     }
 }

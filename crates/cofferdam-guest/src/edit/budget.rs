@@ -2,23 +2,23 @@
 
 use std::cell::Cell;
 
-use super::outcome::{Reason, Refusal};
+use super::outcome::{EditError, ErrorKind};
 
 /// Counted in steps that each cost about one binary search.
-pub struct Budget(Cell<usize>);
+pub struct StepBudget(Cell<usize>);
 
 /// How many bytes can be scanned for the cost of a step.
 const BYTES_PER_STEP: usize = 64;
 
-impl Budget {
+impl StepBudget {
     pub fn new() -> Self {
         Self(Cell::new(1 << 26))
     }
 
-    pub fn spend(&self, steps: usize) -> Result<(), Refusal> {
+    pub fn spend(&self, steps: usize) -> Result<(), EditError> {
         let left = self.0.get().checked_sub(steps).ok_or_else(|| {
-            Refusal::new(
-                Reason::Ambiguous,
+            EditError::new(
+                ErrorKind::Ambiguous,
                 "the hunks resemble too many places in the file to search them all",
                 "Give exact line numbers and context, or send fewer hunks at a time.",
             )
@@ -27,7 +27,7 @@ impl Budget {
         Ok(())
     }
 
-    pub fn spend_on_scan(&self, bytes: usize) -> Result<(), Refusal> {
+    pub fn spend_on_scan(&self, bytes: usize) -> Result<(), EditError> {
         self.spend(1 + bytes / BYTES_PER_STEP)
     }
 }

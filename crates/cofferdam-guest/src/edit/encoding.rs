@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE};
 
-use super::outcome::{Edited, Reason, Refusal};
+use super::outcome::{EditError, Edited, ErrorKind};
 
 pub const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
 const CONVERT: &str = "Convert it to UTF-8 first, with iconv for instance, or change it with a command.";
@@ -17,7 +17,7 @@ pub struct Decoded<'a> {
 }
 
 impl<'a> Decoded<'a> {
-    pub fn new(bytes: &'a [u8], utf8_bom_is_text: bool) -> Result<Self, Refusal> {
+    pub fn new(bytes: &'a [u8], utf8_bom_is_text: bool) -> Result<Self, EditError> {
         let marked = Encoding::for_bom(bytes).filter(|(encoding, _)| *encoding != UTF_8 || !utf8_bom_is_text);
         let (encoding, bom_length) = marked.unwrap_or((UTF_8, 0));
         let (bom, body) = bytes.split_at(bom_length);
@@ -25,21 +25,21 @@ impl<'a> Decoded<'a> {
             return Ok(Self { text: body.into(), bom, encoding });
         }
         let damaged = || {
-            Refusal::invalid(format!("its BOM says {}, and the rest is not that", encoding.name()), CONVERT)
+            EditError::invalid(format!("its BOM says {}, and the rest is not that", encoding.name()), CONVERT)
         };
         let text = encoding.decode_without_bom_handling_and_without_replacement(body).ok_or_else(damaged)?;
         Ok(Self { text: text.into_owned().into_bytes().into(), bom, encoding })
     }
 
     /// Gives an edited `text` the encoding that the file came in.
-    pub fn encode(&self, mut text: Vec<u8>) -> Result<Vec<u8>, Refusal> {
+    pub fn encode(&self, mut text: Vec<u8>) -> Result<Vec<u8>, EditError> {
         // An edit that spells out the BOM must not double it.
         if !self.bom.is_empty() && text.starts_with(UTF8_BOM) && !self.text.starts_with(UTF8_BOM) {
             text.drain(..UTF8_BOM.len());
         }
         if self.encoding != UTF_8 {
             let not_utf8 = |_| {
-                Refusal::invalid(
+                EditError::invalid(
                     "the file is UTF-16 and the new text is not UTF-8",
                     "Send the edit as UTF-8.",
                 )
@@ -54,29 +54,29 @@ impl<'a> Decoded<'a> {
 }
 
 /// Refuses an edit that would leave two encodings in the file, or that is of a file which a read calls binary.
-pub fn in_one_encoding(before: &[u8], edited: Result<Edited, Refusal>) -> Result<Edited, Refusal> {
+pub fn in_one_encoding(before: &[u8], edited: Result<Edited, EditError>) -> Result<Edited, EditError> {
     let old = Decoded::new(before, true)?.text;
     if memchr::memchr(0, &old[..old.len().min(64 << 10)]).is_some() {
-        return Err(Refusal::invalid(
+        return Err(EditError::invalid(
             "it holds NUL bytes, so it is binary, UTF-32, or UTF-16 with no BOM",
             CONVERT,
         ));
     }
     let (old_wide, old_foreign) = beyond_ascii(&old);
     let edited = edited.map_err(|mut refusal| {
-        if old_foreign > 0 && refusal.reason == Reason::NoMatch {
+        if old_foreign > 0 && refusal.reason == ErrorKind::NoMatch {
             refusal.message += ", which is not UTF-8, so only its ASCII can be quoted";
         }
         refusal
     })?;
     let (new_wide, new_foreign) = beyond_ascii(&Decoded::new(&edited.content, true)?.text);
     match () {
-        () if old_foreign > 0 && new_foreign > 0 && new_wide > old_wide => Err(Refusal::invalid(
+        () if old_foreign > 0 && new_foreign > 0 && new_wide > old_wide => Err(EditError::invalid(
             "the file is not UTF-8, and the new text would bring that second encoding in",
             CONVERT,
         )),
         () if old_foreign == 0 && new_foreign > 0 && new_wide > 0 => {
-            Err(Refusal::invalid("the file is UTF-8 and the new text is not", "Send the edit as UTF-8."))
+            Err(EditError::invalid("the file is UTF-8 and the new text is not", "Send the edit as UTF-8."))
         }
         () => Ok(edited),
     }

@@ -6,7 +6,7 @@ use memchr::memmem;
 
 use super::hunk::{Hunk, HunkLine, Kind};
 use super::lines::{self, Lines, count_newlines, with_lf};
-use super::outcome::{Reason, Refusal};
+use super::outcome::{EditError, ErrorKind};
 use super::similar;
 
 const MAX_PLACES: usize = 10;
@@ -45,7 +45,12 @@ fn only_place(text: &[u8], wanted: &[u8]) -> Option<usize> {
 }
 
 /// The refusal for a `subject` that matches at each of the zero-based lines in `places`.
-pub fn ambiguous(file: &Lines, subject: &str, places: impl Iterator<Item = usize>, remedy: &str) -> Refusal {
+pub fn ambiguous(
+    file: &Lines,
+    subject: &str,
+    places: impl Iterator<Item = usize>,
+    remedy: &str,
+) -> EditError {
     let mut places: Vec<usize> = places.take(MAX_PLACES + 1).collect();
     let more = if places.len() > MAX_PLACES { " and more" } else { "" };
     places.truncate(MAX_PLACES);
@@ -57,7 +62,11 @@ pub fn ambiguous(file: &Lines, subject: &str, places: impl Iterator<Item = usize
         hint += &numbered(file, line.saturating_sub(1).max(shown)..line + 2, b"");
         shown = line + 2;
     }
-    Refusal::new(Reason::Ambiguous, format!("{subject} matches several places: lines {numbers}{more}"), hint)
+    EditError::new(
+        ErrorKind::Ambiguous,
+        format!("{subject} matches several places: lines {numbers}{more}"),
+        hint,
+    )
 }
 
 /// The numbered lines around the zero-based `line`.

@@ -1,6 +1,6 @@
 //! One change of a diff, and what it says about its place.
 
-use super::lines::Ending;
+use super::lines::LineEnding;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -12,7 +12,7 @@ pub enum Kind {
 pub struct HunkLine<'a> {
     pub kind: Kind,
     pub text: &'a [u8],
-    pub ending: Ending,
+    pub ending: LineEnding,
     /// Followed by `\ No newline at end of file`.
     pub unterminated: bool,
 }

@@ -5,13 +5,13 @@ use std::borrow::Cow;
 use memchr::{memchr, memchr_iter, memmem};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
+pub enum LineEnding {
     None,
     Lf,
     CrLf,
 }
 
-impl Ending {
+impl LineEnding {
     /// The ending that `text` stops with.
     pub fn of(text: &[u8]) -> Self {
         match text {
@@ -37,12 +37,12 @@ impl Ending {
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
     pub text: &'a [u8],
-    pub ending: Ending,
+    pub ending: LineEnding,
 }
 
 impl<'a> Line<'a> {
     pub fn new(whole: &'a [u8]) -> Self {
-        let ending = Ending::of(whole);
+        let ending = LineEnding::of(whole);
         Self { text: &whole[..whole.len() - ending.bytes().len()], ending }
     }
 }
@@ -72,7 +72,7 @@ pub fn with_lf(text: &[u8]) -> Cow<'_, [u8]> {
     let mut plain = Vec::with_capacity(text.len());
     for line in split(text) {
         plain.extend_from_slice(line.text);
-        if line.ending != Ending::None {
+        if line.ending != LineEnding::None {
             plain.push(b'\n');
         }
     }

@@ -4,12 +4,12 @@ use std::cell::OnceCell;
 use std::cmp::Ordering;
 
 use super::anchors::Anchors;
-use super::budget::Budget;
+use super::budget::StepBudget;
 use super::hint;
 use super::hunk::{Hunk, Kind};
 use super::lines::{self, Lines};
 use super::occurrences::Occurrences;
-use super::outcome::{Reason, Refusal};
+use super::outcome::{EditError, ErrorKind};
 
 /// A hunk and the zero-based lines `start..end` that its old lines match.
 pub struct Placed<'a> {
@@ -20,16 +20,17 @@ pub struct Placed<'a> {
 }
 
 /// Places every hunk that changes something, in file order and without overlap.
-pub fn locate<'a>(file: &'a Lines<'a>, hunks: &'a [Hunk<'a>]) -> Result<Vec<Placed<'a>>, Refusal> {
+pub fn locate<'a>(file: &'a Lines<'a>, hunks: &'a [Hunk<'a>]) -> Result<Vec<Placed<'a>>, EditError> {
     let (exact, loose, anchors) = Default::default();
-    let locator = Locator { file, hunks, exact, loose, anchors, budget: Budget::new() };
+    let locator = Locator { file, hunks, exact, loose, anchors, budget: StepBudget::new() };
     let mut placed = Vec::with_capacity(hunks.len());
     for (index, hunk) in hunks.iter().enumerate() {
         let length = hunk.old_lines().count();
         let start = if length == 0 { locator.place_insertion(index) } else { locator.place(index, length) };
         match start {
             // A hunk of context alone has to be in the file, but it does not matter where.
-            Ok(_) | Err(Refusal { reason: Reason::Ambiguous, .. }) if length > 0 && !hunk.has_changes() => {}
+            Ok(_) | Err(EditError { reason: ErrorKind::Ambiguous, .. })
+                if length > 0 && !hunk.has_changes() => {}
             Ok(start) => placed.push(Placed { hunk, start, end: start + length, index }),
             Err(refusal) => return Err(refusal),
         }
@@ -40,14 +41,14 @@ pub fn locate<'a>(file: &'a Lines<'a>, hunks: &'a [Hunk<'a>]) -> Result<Vec<Plac
     if numbered().any(|place| place.start < place.end && place.hunk.stated_line() != Some(place.start))
         && let Some(blind) = numbered().find(|place| place.start == place.end)
     {
-        return Err(locator.unplaced(blind.index, Reason::Ambiguous, "the diff's line numbers are off"));
+        return Err(locator.unplaced(blind.index, ErrorKind::Ambiguous, "the diff's line numbers are off"));
     }
 
     placed.sort_by_key(|place| (place.start, place.end));
     for [first, second] in placed.array_windows() {
         if second.start < first.end || second.end == first.start {
             let (a, b) = (first.index.min(second.index) + 1, first.index.max(second.index) + 1);
-            return Err(Refusal::invalid(
+            return Err(EditError::invalid(
                 format!("hunks {a} and {b} overlap at line {}", second.start + 1),
                 format!("Merge them into one hunk.\n{}", hint::around(file, second.start)),
             ));
@@ -70,13 +71,13 @@ struct Locator<'a> {
     exact: OnceCell<Occurrences>,
     loose: OnceCell<Occurrences>,
     anchors: OnceCell<Anchors<'a>>,
-    budget: Budget,
+    budget: StepBudget,
 }
 
-type Search = Result<Option<usize>, Refusal>;
+type Search = Result<Option<usize>, EditError>;
 
 impl Locator<'_> {
-    fn place(&self, index: usize, length: usize) -> Result<usize, Refusal> {
+    fn place(&self, index: usize, length: usize) -> Result<usize, EditError> {
         let hunk = &self.hunks[index];
         if let Some(line) = hunk.stated_line().filter(|&line| self.fits_exactly_at(hunk, line))
             && (!hunk.at_end_of_file || line + length == self.file.count)
@@ -100,7 +101,7 @@ impl Locator<'_> {
             });
         }
         let message = format!("{} does not match the file", self.name(index));
-        Err(Refusal::new(Reason::NoMatch, message, hint::for_hunk(self.file, hunk)))
+        Err(EditError::new(ErrorKind::NoMatch, message, hint::for_hunk(self.file, hunk)))
     }
 
     /// Picks one of several equal matches, if the hunk gives grounds to.
@@ -133,23 +134,25 @@ impl Locator<'_> {
     }
 
     /// Places a hunk that has neither context nor removed lines.
-    fn place_insertion(&self, index: usize) -> Result<usize, Refusal> {
+    fn place_insertion(&self, index: usize) -> Result<usize, EditError> {
         let hunk = &self.hunks[index];
         match hunk.numbers {
             _ if self.file.count == 0 => Ok(0),
             Some(numbers) if numbers.old_count == 0 && numbers.start <= self.file.count => Ok(numbers.start),
             _ if hunk.at_end_of_file => Ok(self.file.count),
             Some(numbers) if numbers.old_count == 0 => {
-                Err(self.unplaced(index, Reason::NoMatch, "its line is past the end of the file"))
+                Err(self.unplaced(index, ErrorKind::NoMatch, "its line is past the end of the file"))
             }
-            Some(_) => Err(self.unplaced(index, Reason::Ambiguous, "its header counts lines that it lacks")),
+            Some(_) => {
+                Err(self.unplaced(index, ErrorKind::Ambiguous, "its header counts lines that it lacks"))
+            }
             None => match self.follow_anchors(hunk, &|line| Ok(Some(line + 1)))?[..] {
                 [line] => Ok(line),
                 [] if hunk.anchors.is_empty() => {
-                    Err(self.unplaced(index, Reason::Ambiguous, "no line number"))
+                    Err(self.unplaced(index, ErrorKind::Ambiguous, "no line number"))
                 }
-                [] => Err(self.unplaced(index, Reason::NoMatch, "its `@@` line is not in the file")),
-                _ => Err(self.unplaced(index, Reason::Ambiguous, "its `@@` line is in several places")),
+                [] => Err(self.unplaced(index, ErrorKind::NoMatch, "its `@@` line is not in the file")),
+                _ => Err(self.unplaced(index, ErrorKind::Ambiguous, "its `@@` line is in several places")),
             },
         }
     }
@@ -159,7 +162,7 @@ impl Locator<'_> {
         &self,
         hunk: &Hunk,
         place_from: &dyn Fn(usize) -> Search,
-    ) -> Result<Vec<usize>, Refusal> {
+    ) -> Result<Vec<usize>, EditError> {
         let mut places = Vec::new();
         let Some((outermost, inner)) = hunk.anchors.split_first() else { return Ok(places) };
         let anchors = self.anchors.get_or_init(|| Anchors::new(self.file, self.hunks));
@@ -203,7 +206,7 @@ impl Locator<'_> {
     }
 
     /// The index for `fit`, with one look-up paid for.
-    fn occurrences(&self, index: usize, fit: Fit) -> Result<&Occurrences, Refusal> {
+    fn occurrences(&self, index: usize, fit: Fit) -> Result<&Occurrences, EditError> {
         let build = |key| Occurrences::new(self.file.text, self.hunks, key);
         let occurrences = match fit {
             Fit::Exact => self.exact.get_or_init(|| build(|line| line)),
@@ -214,7 +217,7 @@ impl Locator<'_> {
     }
 
     /// The loose index trims every line, but removed lines still have to match exactly.
-    fn confirm(&self, index: usize, fit: Fit, start: usize) -> Result<bool, Refusal> {
+    fn confirm(&self, index: usize, fit: Fit, start: usize) -> Result<bool, EditError> {
         if let Fit::Loose = fit {
             let mut found = lines::split(self.file.text_from(start));
             for wanted in &self.hunks[index].lines {
@@ -240,9 +243,9 @@ impl Locator<'_> {
         })
     }
 
-    fn unplaced(&self, index: usize, reason: Reason, cause: &str) -> Refusal {
+    fn unplaced(&self, index: usize, reason: ErrorKind, cause: &str) -> EditError {
         let near = self.hunks[index].stated_line().unwrap_or(0);
-        Refusal::new(
+        EditError::new(
             reason,
             format!("{} has no context, and {cause}", self.name(index)),
             format!("Add unchanged lines around the added ones.\n{}", hint::around(self.file, near)),

@@ -12,7 +12,7 @@ pub struct Edited {
 
 /// Why an edit was refused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reason {
+pub enum ErrorKind {
     /// The text to change is not in the file.
     NoMatch,
     /// The edit fits several places and nothing chooses among them.
@@ -23,29 +23,29 @@ pub enum Reason {
 
 /// An edit that did not apply.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Refusal {
+pub struct EditError {
     /// The kind of failure.
-    pub reason: Reason,
+    pub reason: ErrorKind,
     /// The cause, with the hunk and the path where known.
     pub message: String,
     /// What the next try needs: a remedy, or the nearest lines of the file. Bounded in size.
     pub hint: String,
 }
 
-impl Refusal {
-    pub fn new(reason: Reason, message: impl Into<String>, hint: impl Into<String>) -> Self {
+impl EditError {
+    pub fn new(reason: ErrorKind, message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self { reason, message: message.into(), hint: hint.into() }
     }
 
     pub fn invalid(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self::new(Reason::Invalid, message, hint)
+        Self::new(ErrorKind::Invalid, message, hint)
     }
 }
 
-pub fn check_size(bytes: usize) -> Result<(), Refusal> {
+pub fn check_size(bytes: usize) -> Result<(), EditError> {
     if bytes <= MAX_BYTES {
         return Ok(());
     }
     let message = format!("the edit involves more than {} MiB of text", MAX_BYTES >> 20);
-    Err(Refusal::invalid(message, "Make a smaller edit, or run a command that streams the file."))
+    Err(EditError::invalid(message, "Make a smaller edit, or run a command that streams the file."))
 }

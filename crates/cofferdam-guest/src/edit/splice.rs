@@ -3,12 +3,13 @@
 use memchr::memrchr;
 
 use super::hunk::Kind;
-use super::lines::{self, Ending, Lines};
+use super::lines::{self, LineEnding, Lines};
 use super::locate::Placed;
 
 pub fn splice(file: &Lines, placed: &[Placed]) -> Vec<u8> {
     let literal_endings = diff_knows_endings(file, placed);
-    let last_ending = memrchr(b'\n', file.text).map_or(Ending::Lf, |at| Ending::of(&file.text[..=at]));
+    let last_ending =
+        memrchr(b'\n', file.text).map_or(LineEnding::Lf, |at| LineEnding::of(&file.text[..=at]));
     let mut keep_unterminated = !file.text.is_empty() && !file.text.ends_with(b"\n");
     let mut out = Vec::with_capacity(file.text.len());
     let mut copied = 0;
@@ -20,10 +21,10 @@ pub fn splice(file: &Lines, placed: &[Placed]) -> Vec<u8> {
         // New lines take the ending of the nearest line above them in the hunk, else of its first
         // line, else of a neighbour.
         let mut old_lines = lines::split(&file.text[start..end]).peekable();
-        let own = old_lines.peek().map_or(Ending::None, |line| line.ending);
+        let own = old_lines.peek().map_or(LineEnding::None, |line| line.ending);
         let neighbour = match start {
-            0 => lines::split(file.text).next().map_or(Ending::None, |line| line.ending),
-            _ => Ending::of(&file.text[..start]),
+            0 => lines::split(file.text).next().map_or(LineEnding::None, |line| line.ending),
+            _ => LineEnding::of(&file.text[..start]),
         };
         let mut ending = own.or(neighbour).or(last_ending);
         let at_end = place.end == file.count;
@@ -36,7 +37,7 @@ pub fn splice(file: &Lines, placed: &[Placed]) -> Vec<u8> {
             let (text, own_ending) = match old {
                 Some(_) if line.kind == Kind::Removed => continue,
                 Some(old) => (old.text, old.ending),
-                None if at_end && line.unterminated => (line.text, Ending::None),
+                None if at_end && line.unterminated => (line.text, LineEnding::None),
                 None if literal_endings => (line.text, line.ending.or(ending)),
                 None => (line.text, ending),
             };
@@ -47,13 +48,13 @@ pub fn splice(file: &Lines, placed: &[Placed]) -> Vec<u8> {
     }
     out.extend_from_slice(&file.text[copied..]);
     if keep_unterminated {
-        out.truncate(out.len() - Ending::of(&out).bytes().len());
+        out.truncate(out.len() - LineEnding::of(&out).bytes().len());
     }
     out
 }
 
 /// Ends a line that was the last but no longer is.
-fn terminate(out: &mut Vec<u8>, ending: Ending) {
+fn terminate(out: &mut Vec<u8>, ending: LineEnding) {
     if out.last().is_some_and(|&last| last != b'\n') {
         out.extend_from_slice(ending.bytes());
     }
@@ -66,6 +67,6 @@ fn diff_knows_endings(file: &Lines, placed: &[Placed]) -> bool {
         let mut pairs = place.hunk.old_lines().zip(lines::split(file.text_from(place.start)));
         pairs.all(|(quoted, line)| quoted.ending.or(line.ending) == line.ending.or(quoted.ending))
     };
-    placed.iter().flat_map(|place| &place.hunk.lines).any(|line| line.ending == Ending::CrLf)
+    placed.iter().flat_map(|place| &place.hunk.lines).any(|line| line.ending == LineEnding::CrLf)
         && placed.iter().all(quotes_rightly)
 }

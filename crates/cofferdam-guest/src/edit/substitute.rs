@@ -5,17 +5,20 @@ use std::borrow::Cow;
 use memchr::{memchr, memmem, memrchr};
 
 use super::hint;
-use super::lines::{Ending, Lines, with_lf};
-use super::outcome::{Reason, Refusal, check_size};
+use super::lines::{LineEnding, Lines, with_lf};
+use super::outcome::{EditError, ErrorKind, check_size};
 
 /// Returns the new text and the number of places replaced.
-pub fn substitute(text: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<(Vec<u8>, u32), Refusal> {
+pub fn substitute(text: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<(Vec<u8>, u32), EditError> {
     if old.is_empty() {
         let remedy = "Give the text to replace. To insert, repeat a neighbouring line in both old and new.";
-        return Err(Refusal::invalid("the old text is empty", remedy));
+        return Err(EditError::invalid("the old text is empty", remedy));
     }
     if old == new {
-        return Err(Refusal::invalid("the old and new texts are the same", "Give a new text that differs."));
+        return Err(EditError::invalid(
+            "the old and new texts are the same",
+            "Give a new text that differs.",
+        ));
     }
     let (plain_old, plain_new) = (with_lf(old), with_lf(new));
     // An edit of the endings themselves takes them literally; a file of one line has none to follow.
@@ -26,7 +29,7 @@ pub fn substitute(text: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<(Vec
     let finder = memmem::Finder::new(old);
     let Some(first) = finder.find(&searched) else {
         let hint = hint::for_replacement(&Lines::new(text), &plain_old, &plain_new);
-        return Err(Refusal::new(Reason::NoMatch, "the old text is not in the file", hint));
+        return Err(EditError::new(ErrorKind::NoMatch, "the old text is not in the file", hint));
     };
     let next_overlapping = |&at: &usize| finder.find(&searched[at + 1..]).map(|gap| at + 1 + gap);
     if !all && next_overlapping(&first).is_some() {
@@ -46,7 +49,7 @@ pub fn substitute(text: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<(Vec
     let mut out = Vec::with_capacity(text.len());
     for at in finder.find_iter(&searched) {
         out.extend_from_slice(source.advance_to(at + head));
-        let crlf = !literal && source.line_ending() == Ending::CrLf;
+        let crlf = !literal && source.line_ending() == LineEnding::CrLf;
         for &byte in &new[head..new.len() - tail] {
             if crlf && byte == b'\n' {
                 out.push(b'\r');
@@ -67,7 +70,7 @@ struct Source<'a> {
     /// `at`, as an offset into the searched text.
     passed: usize,
     /// Remembered so that many matches on one long line do not each scan it.
-    line_end: Option<(usize, Ending)>,
+    line_end: Option<(usize, LineEnding)>,
 }
 
 impl<'a> Source<'a> {
@@ -85,13 +88,13 @@ impl<'a> Source<'a> {
     }
 
     /// The ending of the current line, or of the one before if it has none.
-    fn line_ending(&mut self) -> Ending {
+    fn line_ending(&mut self) -> LineEnding {
         if let Some((_, ending)) = self.line_end.filter(|&(end, _)| self.at <= end) {
             return ending;
         }
         let next = memchr(b'\n', &self.text[self.at..]).map(|gap| self.at + gap);
         let newline = next.or_else(|| memrchr(b'\n', self.text));
-        let ending = newline.map_or(Ending::Lf, |at| Ending::of(&self.text[..=at]));
+        let ending = newline.map_or(LineEnding::Lf, |at| LineEnding::of(&self.text[..=at]));
         self.line_end = Some((next.unwrap_or(self.text.len()), ending));
         ending
     }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
-use crate::server::config::Post;
-use crate::system::tree::{self, Snapshot};
-use crate::system::{self, Doing};
+use crate::server::config::ServerConfig;
+use crate::system::tree::{self, ProcessTable};
+use crate::system::{self, Context};
 use cofferdam_protocol::{GRACE_MS, MAGIC};
 
 /// Holds init's exit code once it has left in good order.
@@ -38,7 +38,7 @@ pub fn find(folder: &Path) -> io::Result<i32> {
 pub fn start(folder: &Path) -> io::Result<i32> {
     end_init(folder, Duration::ZERO)?;
     let _ = fs::remove_file(folder.join(EXIT));
-    let post = Post::open(folder)?;
+    let config = ServerConfig::open(folder)?;
     let null = File::options().read(true).write(true).open("/dev/null")?;
     system::fork(|| {
         system::exit_code((|| {
@@ -47,7 +47,7 @@ pub fn start(folder: &Path) -> io::Result<i32> {
             rustix::stdio::dup2_stdin(&null)?;
             rustix::stdio::dup2_stdout(&null)?;
             rustix::stdio::dup2_stderr(&null)?;
-            let code = super::run(post)?;
+            let code = super::run(config)?;
             fs::write(folder.join(EXIT), code.to_string()).map(|()| code)
         })())
     })?;
@@ -64,7 +64,7 @@ pub fn remove(folder: &Path) -> io::Result<i32> {
     end_init(folder, Duration::from_millis(500))?;
     cofferdam_protocol::removal::remove_folder(folder, true)
         .map_err(|stopped| stopped.error)
-        .doing("remove its folder")?;
+        .context("remove its folder")?;
     confirm()
 }
 
@@ -87,10 +87,10 @@ fn end_init(folder: &Path, grace: Duration) -> io::Result<()> {
         } else {
             // Stopped, init adopts orphans but starts no new server; it goes last, so that nothing escapes.
             let _ = kill_process(init, Signal::STOP);
-            let below = Snapshot::take().descendants(init, |_| false);
+            let below = ProcessTable::take().descendants(init, |_| false);
             tree::signal_all(&below, Signal::KILL);
             if tree::count_living(&below) == 0 || began.elapsed() > grace + Duration::from_secs(5) {
-                kill_process(init, Signal::KILL).doing("end the running guest")?;
+                kill_process(init, Signal::KILL).context("end the running guest")?;
             }
         }
         std::thread::sleep(Duration::from_millis(2));

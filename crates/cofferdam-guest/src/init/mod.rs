@@ -16,30 +16,31 @@ use rustix::fs::Mode;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process};
 
 use crate::server;
-use crate::server::config::{Post, connect, listen};
+use crate::server::config::{ServerConfig, connect, listen};
 use crate::system::tree;
-use crate::system::{self, Doing};
+use crate::system::{self, Context};
 use cofferdam_protocol::{GRACE_MS, exit};
 
 pub fn from_folder(folder: &Path) -> io::Result<i32> {
     system::block_signals(true);
-    run(Post::open(folder)?)
+    run(ServerConfig::open(folder)?)
 }
 
-pub fn run(mut post: Post) -> io::Result<i32> {
+pub fn run(mut config: ServerConfig) -> io::Result<i32> {
     system::restore_default_signals();
     system::block_signals(true);
     system::forbid_tracing();
-    rustix::process::set_child_subreaper(Some(getpid())).doing("become a subreaper")?;
+    rustix::process::set_child_subreaper(Some(getpid())).context("become a subreaper")?;
     rustix::process::umask(Mode::from_raw_mode(0o022));
     std::env::set_current_dir("/")?;
-    workspace::prepare(&post.settings);
+    workspace::prepare(&config.settings);
 
-    let expiry = post.settings.ttl_ms.map(|ttl| system::clock_us().saturating_add(ttl.saturating_mul(1_000)));
+    let expiry =
+        config.settings.ttl_ms.map(|ttl| system::clock_us().saturating_add(ttl.saturating_mul(1_000)));
     let mut predecessor = None;
     loop {
         let began = system::clock_us();
-        let server = system::fork(|| system::exit_code(server::run(&post, predecessor.take())))?;
+        let server = system::fork(|| system::exit_code(server::run(&config, predecessor.take())))?;
         let (status, leaving) = watch(server, expiry);
         tree::clear_own_descendants();
         // A server that exits by itself means it; one that was killed is replaced.
@@ -50,8 +51,8 @@ pub fn run(mut post: Post) -> io::Result<i32> {
         eprintln!("cofferdam-guest: {cause}");
         predecessor = Some(cause);
         // The dead server may have left a socket of its own in place of init's.
-        if post.socket_in_folder && connect(&post.folder).is_err() {
-            post.listener = listen(&post.folder)?;
+        if config.socket_in_folder && connect(&config.folder).is_err() {
+            config.listener = listen(&config.folder)?;
         }
         if system::clock_us() - began < 10_000 {
             std::thread::sleep(Duration::from_millis(50));

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::net::{AddressFamily, SocketType};
 
-use crate::system::Doing;
+use crate::system::Context;
 use crate::system::users::read_table;
 
 /// In the guest's folder. Its appearance is the sign to unplug, which set-up may have to precede.
@@ -23,14 +23,14 @@ pub fn unplug(folder: &Path) -> io::Result<i32> {
     }
     for mut interface in interfaces_up()? {
         interface.ifr_ifru.ifru_flags = flags_of(&interface) & !libc::IFF_UP as i16;
-        control(libc::SIOCSIFFLAGS as _, &mut interface).doing("take an interface down")?;
+        control(libc::SIOCSIFFLAGS as _, &mut interface).context("take an interface down")?;
     }
     Ok(0)
 }
 
 /// Gives the sign, and prints `unplugged`; or else `open` with the first address that answers, or `silent`.
 pub fn probe(folder: &Path, addresses: &[&str]) -> io::Result<i32> {
-    std::fs::write(folder.join(SIGN), "").doing("write in its folder")?;
+    std::fs::write(folder.join(SIGN), "").context("write in its folder")?;
     let began = Instant::now();
     while !interfaces_up()?.is_empty() && began.elapsed() < Duration::from_millis(200) {
         std::thread::sleep(Duration::from_millis(5));
@@ -58,11 +58,11 @@ pub fn probe(folder: &Path, addresses: &[&str]) -> io::Result<i32> {
 }
 
 fn interfaces_up() -> io::Result<Vec<libc::ifreq>> {
-    let table = std::fs::read_to_string("/proc/net/dev").doing("list the interfaces")?;
+    let table = std::fs::read_to_string("/proc/net/dev").context("list the interfaces")?;
     let mut found = Vec::new();
     for (name, _) in table.lines().filter_map(|line| line.split_once(':')) {
         let mut interface = named(name.trim());
-        control(libc::SIOCGIFFLAGS as _, &mut interface).doing("look at an interface")?;
+        control(libc::SIOCGIFFLAGS as _, &mut interface).context("look at an interface")?;
         if i32::from(flags_of(&interface)) & (libc::IFF_UP | libc::IFF_LOOPBACK) == libc::IFF_UP {
             found.push(interface);
         }

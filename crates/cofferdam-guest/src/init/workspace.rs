@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
 
-use crate::system::Doing;
+use crate::system::Context;
 use crate::system::users::{User, read_table};
 use cofferdam_protocol::Settings;
 
@@ -23,9 +23,9 @@ pub fn prepare(settings: &Settings) {
 
 /// A new volume belongs to root, and the engine may make it root's again at each start.
 fn give(folder: &Path, user: &User) -> io::Result<()> {
-    fs::create_dir_all(folder).doing(format_args!("make {}", folder.display()))?;
+    fs::create_dir_all(folder).context(format_args!("make {}", folder.display()))?;
     if user.uid != 0 && fs::metadata(folder)?.uid() == 0 {
-        chown(folder, Some(user.uid), Some(user.gid)).doing("give the workspace to the user")?;
+        chown(folder, Some(user.uid), Some(user.gid)).context("give the workspace to the user")?;
     }
     Ok(())
 }
@@ -40,7 +40,7 @@ fn introduce(name: &str, user: &User) -> io::Result<()> {
         let taken = table.lines().any(|row| row.split(':').next() == Some(name));
         let name = if taken { format!("{name}{key}") } else { name.into() };
         let separator = if table.is_empty() || table.ends_with('\n') { "" } else { "\n" };
-        let mut file = fs::File::options().create(true).append(true).open(path).doing("name the user")?;
+        let mut file = fs::File::options().create(true).append(true).open(path).context("name the user")?;
         writeln!(file, "{separator}{}", line(&name))
     };
     let (uid, gid) = (user.uid, user.gid);

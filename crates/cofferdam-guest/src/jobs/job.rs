@@ -10,9 +10,9 @@ use tokio::sync::Notify;
 
 use super::input::InputQueue;
 use super::scope::Scope;
-use super::spool::{Budget, Spool};
+use super::spool::{Spool, SpoolUsage};
 use super::terminal::Terminal;
-use crate::system::tree::{self, Snapshot};
+use crate::system::tree::{self, ProcessTable};
 use cofferdam_protocol::{Ending, Failure, MAX_ORDER, Role, Signalling, Status, wire};
 
 pub enum Phase {
@@ -57,7 +57,7 @@ pub struct State {
     pub followers: u32,
     pub spools: [Spool; 2],
     /// How many streams may still bring output.
-    pub open_taps: u32,
+    pub open_streams: u32,
     /// What the spools' lengths will come to, once the job's last process has gone.
     pub final_lengths: [u64; 2],
     pub terminal: Option<Terminal>,
@@ -81,7 +81,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(id: &str, ticket: u64, role: Role, budget: &Rc<Budget>) -> Rc<Self> {
+    pub fn new(id: &str, ticket: u64, role: Role, usage: &Rc<SpoolUsage>) -> Rc<Self> {
         let state = State {
             phase: Phase::Starting,
             alive: true,
@@ -89,13 +89,13 @@ impl Job {
             cancelled: false,
             chosen_signal: None,
             signalled_by: VecDeque::new(),
-            open_taps: 0,
+            open_streams: 0,
             final_lengths: [0, 0],
             terminal: None,
             new_shell: None,
             collected: false,
             followers: 0,
-            spools: [(); 2].map(|()| Spool::new(budget.clone(), role == Role::Transfer)),
+            spools: [(); 2].map(|()| Spool::new(usage.clone(), role == Role::Transfer)),
             holds: Vec::new(),
             owner: None,
             order: Vec::new(),
@@ -152,7 +152,7 @@ impl Job {
                 Signalling::EndWith(number) => (state.cancelled, state.chosen_signal) = (true, named(number)),
                 Signalling::Only(number) => {
                     if let Some((scope, signal)) = state.scope.as_ref().zip(named(number)) {
-                        tree::signal_all(&scope.processes(&Snapshot::take()), signal);
+                        tree::signal_all(&scope.processes(&ProcessTable::take()), signal);
                     }
                 }
             }

@@ -44,36 +44,37 @@ fn room(state: &State, stream: usize) -> u64 {
 }
 
 /// The reading ends of a job's streams: stdout, and stderr unless it has no pipe of its own.
-pub struct Taps {
+pub struct Readers {
     job: Rc<Job>,
-    taps: Vec<Rc<Tap>>,
+    readers: Vec<Rc<Reader>>,
 }
 
-impl Taps {
+impl Readers {
     /// Reads until every writer has closed its pipe, so that background processes never get SIGPIPE.
     pub fn start(job: &Rc<Job>, pipes: impl IntoIterator<Item = OwnedFd>) -> io::Result<Self> {
-        let mut taps = Vec::new();
+        let mut readers = Vec::new();
         for (stream, pipe) in pipes.into_iter().enumerate() {
             rustix::io::ioctl_fionbio(&pipe, true)?;
-            let tap = Rc::new(Tap { job: job.clone(), stream, pipe: wire::watch(pipe, Interest::READABLE)? });
-            job.update(|state| state.open_taps += 1);
-            tokio::task::spawn_local(tap.clone().pump());
-            taps.push(tap);
+            let reader =
+                Rc::new(Reader { job: job.clone(), stream, pipe: wire::watch(pipe, Interest::READABLE)? });
+            job.update(|state| state.open_streams += 1);
+            tokio::task::spawn_local(reader.clone().pump());
+            readers.push(reader);
         }
-        Ok(Self { job: job.clone(), taps })
+        Ok(Self { job: job.clone(), readers })
     }
 
     /// Gives background writers a moment to close their pipes.
     pub async fn drain(&self) {
         let deadline = Instant::now() + DRAIN;
-        while Instant::now() < deadline && !self.taps.iter().all(|tap| tap.is_closed()) {
+        while Instant::now() < deadline && !self.readers.iter().all(|reader| reader.is_closed()) {
             sleep(Duration::from_millis(1)).await;
         }
     }
 
     /// The streams' lengths, with what is written and not read yet.
     fn written(&self) -> [u64; 2] {
-        [0, 1].map(|stream| self.taps.get(stream).map_or(0, |tap| tap.written()))
+        [0, 1].map(|stream| self.readers.get(stream).map_or(0, |reader| reader.written()))
     }
 
     /// Records how the job's main process ended, unless that is known already.
@@ -101,7 +102,7 @@ impl Taps {
     pub fn hang_up(&mut self) {
         if self.job.state().terminal.is_some() {
             self.written();
-            self.taps.clear();
+            self.readers.clear();
             self.job.update(|state| {
                 state.terminal.iter_mut().for_each(Terminal::close);
                 state.input.close();
@@ -111,7 +112,7 @@ impl Taps {
 }
 
 /// The job's last process has gone.
-impl Drop for Taps {
+impl Drop for Readers {
     fn drop(&mut self) {
         self.hang_up();
         let lengths = self.written();
@@ -119,13 +120,13 @@ impl Drop for Taps {
     }
 }
 
-struct Tap {
+struct Reader {
     job: Rc<Job>,
     stream: usize,
     pipe: AsyncFd<OwnedFd>,
 }
 
-impl Tap {
+impl Reader {
     async fn pump(self: Rc<Self>) {
         let pumping = async {
             while let Ok(mut ready) = self.pipe.readable().await {
@@ -146,7 +147,7 @@ impl Tap {
             () = self.job.until(|state| matches!(state.terminal, Some(Terminal::Closed(_)))), if is_terminal => {}
             () = pumping => {}
         }
-        self.job.update(|state| state.open_taps -= 1);
+        self.job.update(|state| state.open_streams -= 1);
     }
 
     fn read(&self, at_most: u64) -> io::Result<usize> {

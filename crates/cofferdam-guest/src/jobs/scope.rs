@@ -6,21 +6,21 @@ use std::rc::Rc;
 
 use rustix::process::Pid;
 
-use crate::system::tree::{self, Process, Snapshot};
+use crate::system::tree::{self, Process, ProcessTable};
 
 /// The variable by which an orphan shows which command it comes from.
 pub const MARK: &str = "COFFERDAM_COMMAND";
 
 pub enum Scope {
     Keeper(Pid),
-    Shell(Claim),
+    Shell(CommandScope),
 }
 
 impl Scope {
-    pub fn processes(&self, snapshot: &Snapshot) -> Vec<Process> {
+    pub fn processes(&self, table: &ProcessTable) -> Vec<Process> {
         match self {
-            Self::Keeper(keeper) => snapshot.descendants(*keeper, |_| false),
-            Self::Shell(claim) => claim.processes(snapshot),
+            Self::Keeper(keeper) => table.descendants(*keeper, |_| false),
+            Self::Shell(scope) => scope.processes(table),
         }
     }
 
@@ -28,7 +28,7 @@ impl Scope {
     pub fn shell_pid(&self) -> Option<Pid> {
         match self {
             Self::Keeper(_) => None,
-            Self::Shell(claim) => claim.is_current.get().then_some(claim.shell.pid),
+            Self::Shell(scope) => scope.is_current.get().then_some(scope.shell.pid),
         }
     }
 }
@@ -57,14 +57,14 @@ fn mark_of(pid: Pid) -> Option<u64> {
 
 /// One command's share of a shell's descendants.
 #[derive(Clone)]
-pub struct Claim {
+pub struct CommandScope {
     shell: Rc<ShellTree>,
     pub number: u64,
     began: u64,
     is_current: Rc<Cell<bool>>,
 }
 
-impl Claim {
+impl CommandScope {
     pub fn begin(shell: &Rc<ShellTree>) -> Self {
         shell.commands.update(|count| count + 1);
         let (number, began) = (shell.commands.get(), tree::ticks_now());
@@ -72,9 +72,9 @@ impl Claim {
     }
 
     /// What it left, all below that, and while it runs whatever is new and nobody else's.
-    pub fn processes(&self, snapshot: &Snapshot) -> Vec<Process> {
+    pub fn processes(&self, table: &ProcessTable) -> Vec<Process> {
         let (owners, mut inherited) = (self.shell.owners.borrow(), HashMap::new());
-        let mut processes = snapshot.descendants(self.shell.keeper, |_| false);
+        let mut processes = table.descendants(self.shell.keeper, |_| false);
         processes.retain(|process| {
             let is_new = self.is_current.get() && process.started >= self.began;
             let owner = owners.get(&process.identity()).or(inherited.get(&process.parent)).copied();
@@ -89,7 +89,7 @@ impl Claim {
 
     /// Notes which processes are this command's now, and gives how many live.
     pub fn settle(&self) -> u32 {
-        let processes = self.processes(&Snapshot::take());
+        let processes = self.processes(&ProcessTable::take());
         let mut owners = self.shell.owners.borrow_mut();
         owners.retain(|_, owner| *owner != self.number);
         owners.extend(

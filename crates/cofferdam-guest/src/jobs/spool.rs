@@ -24,7 +24,7 @@ pub const TOTAL_BYTES: u64 = 512 << 20;
 
 /// What all spools of a guest hold.
 #[derive(Default)]
-pub struct Budget {
+pub struct SpoolUsage {
     pub folder: PathBuf,
     pub memory: Cell<u64>,
     pub disk: Cell<u64>,
@@ -42,7 +42,7 @@ struct Spill {
 }
 
 pub struct Spool {
-    budget: Rc<Budget>,
+    usage: Rc<SpoolUsage>,
     spill: Option<Spill>,
     store: Store,
     passing: bool,
@@ -56,9 +56,9 @@ pub struct Spool {
 
 impl Spool {
     /// A spool that is `passing` holds only what its reader has yet to take, and stays off the disk.
-    pub fn new(budget: Rc<Budget>, passing: bool) -> Self {
+    pub fn new(usage: Rc<SpoolUsage>, passing: bool) -> Self {
         Self {
-            budget,
+            usage,
             store: Store::Memory(Vec::new()),
             passing,
             spill: None,
@@ -122,7 +122,7 @@ impl Spool {
 
     fn nameless_file(&self) -> rustix::io::Result<File> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
-        rustix::fs::open(&self.budget.folder, flags, Mode::RUSR | Mode::WUSR).map(File::from)
+        rustix::fs::open(&self.usage.folder, flags, Mode::RUSR | Mode::WUSR).map(File::from)
     }
 
     /// Where `offset` is stored, and how many bytes follow it there in a row.
@@ -135,7 +135,7 @@ impl Spool {
     pub fn append(&mut self, mut data: &[u8]) {
         while !data.is_empty() {
             if self.length >= HEAD && self.ring.is_none() {
-                let has_room = self.budget.disk.get() + LARGE_RING <= TOTAL_BYTES;
+                let has_room = self.usage.disk.get() + LARGE_RING <= TOTAL_BYTES;
                 self.ring = Some(if has_room { LARGE_RING } else { SMALL_RING });
             }
             let (position, room) = self.place(self.length);
@@ -231,8 +231,8 @@ impl Spool {
     }
 
     fn charge(&mut self, (memory, disk): (u64, u64)) {
-        self.budget.memory.update(|total| total - self.charged.0 + memory);
-        self.budget.disk.update(|total| total - self.charged.1 + disk);
+        self.usage.memory.update(|total| total - self.charged.0 + memory);
+        self.usage.disk.update(|total| total - self.charged.1 + disk);
         self.charged = (memory, disk);
     }
 }
@@ -248,11 +248,11 @@ mod tests {
     use super::*;
 
     /// Fills a spool, checks every byte that it gives back, and says how many it kept.
-    fn kept(budget: &Rc<Budget>, length: usize) -> u64 {
+    fn kept(usage: &Rc<SpoolUsage>, length: usize) -> u64 {
         let mut random = fastrand::Rng::with_seed(length as u64);
         let mut data = vec![0; length];
         random.fill(&mut data);
-        let mut spool = Spool::new(budget.clone(), false);
+        let mut spool = Spool::new(usage.clone(), false);
         while (spool.len() as usize) < length {
             let rest = &data[spool.len() as usize..];
             spool.append(&rest[..random.usize(1..=rest.len().min(300_000))]);
@@ -270,19 +270,19 @@ mod tests {
     #[test]
     fn it_keeps_head_and_tail_exactly_with_or_without_a_disk() {
         for folder in [std::env::temp_dir(), "/no/such/folder".into()] {
-            let budget = Rc::new(Budget { folder, ..Budget::default() });
+            let usage = Rc::new(SpoolUsage { folder, ..SpoolUsage::default() });
             for length in [0, 1, 8 << 10, (8 << 10) + 1, 512 << 10, 5_000_000] {
-                assert_eq!(kept(&budget, length), length as u64);
+                assert_eq!(kept(&usage, length), length as u64);
             }
-            assert_eq!(kept(&budget, 35_000_000), 16 << 20);
-            assert_eq!((budget.memory.get(), budget.disk.get()), (0, 0));
+            assert_eq!(kept(&usage, 35_000_000), 16 << 20);
+            assert_eq!((usage.memory.get(), usage.disk.get()), (0, 0));
         }
     }
 
     #[test]
     fn what_a_caller_has_yet_to_read_is_spilt_up_to_the_promised_length() {
-        let budget = Rc::new(Budget { folder: std::env::temp_dir(), ..Budget::default() });
-        let (mut spool, wanted) = (Spool::new(budget.clone(), false), 700_000);
+        let usage = Rc::new(SpoolUsage { folder: std::env::temp_dir(), ..SpoolUsage::default() });
+        let (mut spool, wanted) = (Spool::new(usage.clone(), false), 700_000);
         let chunk = |offset: u64| (offset / 100_000).to_le_bytes().repeat(12_500);
         while spool.len() + 100_000 <= spool.spills_until(wanted) {
             spool.spill(wanted, 100_000);
@@ -296,12 +296,12 @@ mod tests {
         }
         assert!(kept == (wanted..spool.len()).step_by(100_000).map(chunk).collect::<Vec<_>>().concat());
         spool.drop_spill();
-        assert_eq!(budget.disk.get(), 16 << 20);
+        assert_eq!(usage.disk.get(), 16 << 20);
     }
 
     #[test]
     fn past_the_total_a_stream_keeps_one_mebibyte() {
-        let budget = Rc::new(Budget { disk: TOTAL_BYTES.into(), ..Budget::default() });
-        assert_eq!(kept(&budget, 3_000_000), 1 << 20);
+        let usage = Rc::new(SpoolUsage { disk: TOTAL_BYTES.into(), ..SpoolUsage::default() });
+        assert_eq!(kept(&usage, 3_000_000), 1 << 20);
     }
 }

@@ -11,11 +11,11 @@ use tokio::io::unix::AsyncFd;
 use tokio::task::spawn_local;
 
 use super::job::Job;
-use super::output::Taps;
-use super::terminal::{Live, Terminal};
+use super::output::Readers;
+use super::terminal::{Pty, Terminal};
 use cofferdam_protocol::{MAX_PAYLOAD, Size, wire};
 
-pub fn connect_pipes(job: &Rc<Job>, open_stdin: bool, merge: bool) -> io::Result<([OwnedFd; 3], Taps)> {
+pub fn connect_pipes(job: &Rc<Job>, open_stdin: bool, merge: bool) -> io::Result<([OwnedFd; 3], Readers)> {
     let stdin = if open_stdin {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
         spawn_local(feed(job, writer)?);
@@ -26,19 +26,19 @@ pub fn connect_pipes(job: &Rc<Job>, open_stdin: bool, merge: bool) -> io::Result
     };
     let stdout = pipe_with(PipeFlags::CLOEXEC)?;
     if merge {
-        return Ok(([stdin, stdout.1.try_clone()?, stdout.1], Taps::start(job, [stdout.0])?));
+        return Ok(([stdin, stdout.1.try_clone()?, stdout.1], Readers::start(job, [stdout.0])?));
     }
     let stderr = pipe_with(PipeFlags::CLOEXEC)?;
-    Ok(([stdin, stdout.1, stderr.1], Taps::start(job, [stdout.0, stderr.0])?))
+    Ok(([stdin, stdout.1, stderr.1], Readers::start(job, [stdout.0, stderr.0])?))
 }
 
 /// Gives the terminal's other end.
-pub fn connect_terminal(job: &Rc<Job>, size: Size) -> io::Result<(OwnedFd, Taps)> {
-    let terminal = Live::open(size)?;
+pub fn connect_terminal(job: &Rc<Job>, size: Size) -> io::Result<(OwnedFd, Readers)> {
+    let terminal = Pty::open(size)?;
     let (slave, reader) = (terminal.open_slave()?, terminal.master.try_clone()?);
     spawn_local(feed(job, terminal.master.try_clone()?)?);
     job.update(|state| state.terminal = Some(Terminal::Live(terminal.into())));
-    Ok((slave, Taps::start(job, [reader])?))
+    Ok((slave, Readers::start(job, [reader])?))
 }
 
 /// The future that writes the queue to `pipe`, until the input ends or the job stops reading.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use minicbor::{Decode, Encode};
 
-use super::table::Jobs;
+use super::table::JobTable;
 use crate::jobs::job::{Job, Phase};
 use cofferdam_protocol::{Decoder, Ending, MAX_PAYLOAD, Role, Status, encode};
 
@@ -35,7 +35,7 @@ enum Saved {
     },
 }
 
-pub fn store(jobs: &Jobs, folder: &Path) -> io::Result<()> {
+pub fn store(jobs: &JobTable, folder: &Path) -> io::Result<()> {
     let waiting = jobs.select(|job| !job.state().collected && matches!(job.state().phase, Phase::Ended(_)));
     if waiting.is_empty() {
         return Ok(());
@@ -67,7 +67,7 @@ pub fn store(jobs: &Jobs, folder: &Path) -> io::Result<()> {
 }
 
 /// Reads as much of the file as is whole, and deletes it.
-pub fn load(jobs: &Jobs, folder: &Path) {
+pub fn load(jobs: &JobTable, folder: &Path) {
     let Ok(mut file) = File::open(folder.join(FILE)) else { return };
     let _ = fs::remove_file(folder.join(FILE));
     let (mut decoder, mut loaded) = (Decoder::default(), Vec::new());
@@ -77,7 +77,7 @@ pub fn load(jobs: &Jobs, folder: &Path) {
         while let Ok(Some((saved, payload))) = decoder.take() {
             match (saved, loaded.last()) {
                 (Saved::Job { id, ticket, ending, new_shell }, _) => {
-                    let job = Job::new(&id, ticket, Role::Command, &jobs.budget);
+                    let job = Job::new(&id, ticket, Role::Command, &jobs.usage);
                     job.update(|state| state.new_shell = new_shell);
                     loaded.push((job, ending));
                 }

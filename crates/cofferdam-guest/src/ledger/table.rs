@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 
 use super::{Entry, Ledger};
 use crate::jobs::job::{Job, Phase};
-use crate::jobs::spool::{Budget, TOTAL_BYTES};
+use crate::jobs::spool::{SpoolUsage, TOTAL_BYTES};
 use crate::system;
 use cofferdam_protocol::{Failure, Open, Reason, Refusal, Role, Start};
 
@@ -17,8 +17,8 @@ const MAX_COLLECTED_MEMORY: u64 = 1 << 20;
 const MAX_UNCOLLECTED: usize = 4_096;
 const MAX_FORGOTTEN: usize = 14_000;
 
-pub struct Jobs {
-    pub budget: Rc<Budget>,
+pub struct JobTable {
+    pub usage: Rc<SpoolUsage>,
     ledger: RefCell<Ledger<Rc<Job>>>,
     living: Cell<usize>,
     /// Jobs with no process left whose results the host has, oldest first.
@@ -26,10 +26,10 @@ pub struct Jobs {
     uncollected: RefCell<HashSet<String>>,
 }
 
-impl Jobs {
-    pub fn new(boot: u64, budget: Budget) -> Self {
+impl JobTable {
+    pub fn new(boot: u64, usage: SpoolUsage) -> Self {
         Self {
-            budget: Rc::new(budget),
+            usage: Rc::new(usage),
             ledger: Ledger::new(boot, MAX_FORGOTTEN).into(),
             living: Cell::new(0),
             collected: RefCell::default(),
@@ -43,7 +43,7 @@ impl Jobs {
     }
 
     pub fn create(&self, open: &Open, start: &Start) -> Rc<Job> {
-        let job = Job::new(&open.job, start.ticket, start.role, &self.budget);
+        let job = Job::new(&open.job, start.ticket, start.role, &self.usage);
         job.update(|state| state.owner = Some(open.caller));
         if start.launch.terminal.is_some() {
             job.update(|state| state.input.use_terminal());
@@ -128,8 +128,8 @@ impl Jobs {
         let mut held = Vec::new();
         while collected.len() > 1
             && (collected.len() > MAX_COLLECTED
-                || self.budget.memory.get() > MAX_COLLECTED_MEMORY
-                || self.budget.disk.get() > TOTAL_BYTES / 4 * 3)
+                || self.usage.memory.get() > MAX_COLLECTED_MEMORY
+                || self.usage.disk.get() > TOTAL_BYTES / 4 * 3)
         {
             match collected.pop_front().and_then(|job| job.upgrade()) {
                 // A caller whose link broke is coming back for the rest of it.

@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::system::Doing;
+use crate::system::Context;
 use cofferdam_protocol::{Settings, names};
 
 pub const SOCKET: &str = "private/socket";
 
 /// What every server of one init starts from. Init holds the listening ends, so that a caller who comes
 /// between two servers waits for the second instead of being refused.
-pub struct Post {
+pub struct ServerConfig {
     pub settings: Settings,
     pub folder: PathBuf,
     pub listener: UnixListener,
@@ -25,10 +25,10 @@ pub struct Post {
     pub doorbell: Option<File>,
 }
 
-impl Post {
+impl ServerConfig {
     pub fn open(folder: &Path) -> io::Result<Self> {
         let settings = cofferdam_protocol::from_bytes(
-            &fs::read(folder.join(names::SETTINGS)).doing("read its settings")?,
+            &fs::read(folder.join(names::SETTINGS)).context("read its settings")?,
         )?;
         let listener = listen(folder)?;
         // Opened for writing too, so that it never reads as end-of-file.
@@ -42,7 +42,7 @@ impl Post {
 pub fn listen(folder: &Path) -> io::Result<UnixListener> {
     make_private(folder)?;
     let _ = fs::remove_file(folder.join(SOCKET));
-    at_socket(folder, UnixListener::bind).doing("listen")
+    at_socket(folder, UnixListener::bind).context("listen")
 }
 
 pub fn connect(folder: &Path) -> io::Result<UnixStream> {
@@ -60,6 +60,6 @@ fn at_socket<T>(folder: &Path, open: fn(PathBuf) -> io::Result<T>) -> io::Result
 
 pub fn make_private(folder: &Path) -> io::Result<()> {
     let private = folder.join(names::PRIVATE);
-    fs::create_dir_all(&private).doing("make its folder")?;
-    fs::set_permissions(private, fs::Permissions::from_mode(0o700)).doing("protect its folder")
+    fs::create_dir_all(&private).context("make its folder")?;
+    fs::set_permissions(private, fs::Permissions::from_mode(0o700)).context("protect its folder")
 }

@@ -14,38 +14,38 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
-use self::config::Post;
+use self::config::ServerConfig;
 use crate::ledger::saved;
 use crate::session::{self, state::Server};
 use crate::system::{self, tree};
 use cofferdam_protocol::{GRACE_MS, names};
 
-pub fn run(post: &Post, predecessor: Option<String>) -> io::Result<i32> {
+pub fn run(config: &ServerConfig, predecessor: Option<String>) -> io::Result<i32> {
     system::adopt_orphans()?;
     // With init gone nobody would end the jobs, so leave in good order.
     rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    LocalSet::new().block_on(&runtime, serve(post, predecessor))
+    LocalSet::new().block_on(&runtime, serve(config, predecessor))
 }
 
-async fn serve(post: &Post, predecessor: Option<String>) -> io::Result<i32> {
+async fn serve(config: &ServerConfig, predecessor: Option<String>) -> io::Result<i32> {
     let mut terminate = signal(SignalKind::terminate())?;
     // Init left every signal blocked. SIGPIPE gets a handler, so that a closed pipe is an error and no more.
     let _pipe = signal(SignalKind::pipe())?;
     system::block_signals(false);
-    let private = post.folder.join(names::PRIVATE);
-    let server = Rc::new(Server::new(post.settings.clone(), post.folder.clone(), predecessor));
-    let _ = std::fs::remove_dir_all(post.folder.join("shells"));
-    let results = post.settings.results_folder.as_deref().map_or(&*private, Path::new);
+    let private = config.folder.join(names::PRIVATE);
+    let server = Rc::new(Server::new(config.settings.clone(), config.folder.clone(), predecessor));
+    let _ = std::fs::remove_dir_all(config.folder.join("shells"));
+    let results = config.settings.results_folder.as_deref().map_or(&*private, Path::new);
     saved::load(&server.jobs, results);
 
-    let listener = register(&post.listener)?;
-    let doorbell = post.doorbell.as_ref().map(File::try_clone).transpose()?;
+    let listener = register(&config.listener)?;
+    let doorbell = config.doorbell.as_ref().map(File::try_clone).transpose()?;
     let code = tokio::select! {
         _ = terminate.recv() => 0,
         code = server.watch_lifetime() => code,
-        code = accept(&server, listener, post.socket_in_folder.then_some(&post.folder)) => code,
-        code = answer_doorbell(&server, doorbell, post.folder.join(names::LINK)) => code,
+        code = accept(&server, listener, config.socket_in_folder.then_some(&config.folder)) => code,
+        code = answer_doorbell(&server, doorbell, config.folder.join(names::LINK)) => code,
     };
     // Results are saved as they stand: a job that the stop cuts short is lost, not cancelled by its caller.
     if let Err(error) = saved::store(&server.jobs, results) {
@@ -60,9 +60,9 @@ async fn serve(post: &Post, predecessor: Option<String>) -> io::Result<i32> {
 fn end_jobs() {
     let deadline = Instant::now() + Duration::from_millis(GRACE_MS);
     let commands = || -> Vec<_> {
-        let snapshot = tree::Snapshot::take();
-        let keepers = snapshot.children(getpid()).into_iter();
-        keepers.flat_map(|keeper| snapshot.descendants(keeper.pid, |_| false)).collect()
+        let table = tree::ProcessTable::take();
+        let keepers = table.children(getpid()).into_iter();
+        keepers.flat_map(|keeper| table.descendants(keeper.pid, |_| false)).collect()
     };
     tree::signal_all(&commands(), Signal::TERM);
     while tree::count_living(&commands()) > 0 && Instant::now() < deadline {

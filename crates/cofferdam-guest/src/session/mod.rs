@@ -21,7 +21,7 @@ use self::channel::Channel;
 use self::state::Server;
 use crate::jobs::job::{Job, Phase};
 use crate::system;
-use crate::system::tree::{self, Snapshot};
+use crate::system::tree::{self, ProcessTable};
 use cofferdam_protocol::wire::{Inbox, Outbox};
 use cofferdam_protocol::{
     Answer, Decoder, Event, Failure, LivingJob, MAGIC, Order, Question, Role, ToGuest, ToHost,
@@ -118,9 +118,9 @@ impl Session<'_> {
     fn answer(&self, question: Option<Question>) -> Result<Answer, Failure> {
         match question.ok_or_else(Failure::guest_too_old)? {
             Question::Living => {
-                let snapshot = Snapshot::take();
+                let table = ProcessTable::take();
                 let living = self.server.jobs.select(|job| job.role != Role::Transfer && job.state().alive);
-                Ok(Answer::Living(living.iter().map(|job| describe(job, &snapshot)).collect()))
+                Ok(Answer::Living(living.iter().map(|job| describe(job, &table)).collect()))
             }
             Question::Screen { job } => Ok(Answer::Screen(
                 self.server.jobs.find(&job).and_then(|job| Some(job.state().terminal.as_ref()?.screen())),
@@ -137,12 +137,12 @@ impl Session<'_> {
     }
 }
 
-fn describe(job: &Job, snapshot: &Snapshot) -> LivingJob {
+fn describe(job: &Job, table: &ProcessTable) -> LivingJob {
     let state = job.state();
     LivingJob {
         id: job.id.clone(),
         elapsed_us: job.elapsed_us(),
-        processes: state.scope.as_ref().map_or(0, |scope| tree::count_living(&scope.processes(snapshot))),
+        processes: state.scope.as_ref().map_or(0, |scope| tree::count_living(&scope.processes(table))),
         ending: if let Phase::Ended(ending) = &state.phase { Some(ending.clone()) } else { None },
     }
 }

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use crate::jobs::job::Job;
-use crate::jobs::spool::Budget;
-use crate::ledger::table::Jobs;
+use crate::jobs::spool::SpoolUsage;
+use crate::ledger::table::JobTable;
 use crate::system::{self, oom::OomCounter};
-use crate::workers::keeper::Keepers;
+use crate::workers::keeper::KeeperPool;
 use crate::workers::shell::Shells;
 use crate::workers::{Resources, runner};
 use cofferdam_protocol::{EDITION, Hello, Open, Refusal, Role, Settings, VERSION, exit, names};
@@ -19,7 +19,7 @@ const DIRECT_OWNER_GRACE: Duration = Duration::from_secs(3);
 
 pub struct Server {
     pub resources: Rc<Resources>,
-    pub jobs: Jobs,
+    pub jobs: JobTable,
     shells: Shells,
     /// Whether its owner has let go of it.
     pub is_kept: Cell<bool>,
@@ -33,9 +33,12 @@ pub struct Server {
 
 impl Server {
     pub fn new(settings: Settings, folder: PathBuf, predecessor: Option<String>) -> Self {
-        let (boot, keepers) = (system::random(), Keepers::new(&settings));
+        let (boot, keepers) = (system::random(), KeeperPool::new(&settings));
         Self {
-            jobs: Jobs::new(boot, Budget { folder: folder.join(names::PRIVATE), ..Budget::default() }),
+            jobs: JobTable::new(
+                boot,
+                SpoolUsage { folder: folder.join(names::PRIVATE), ..SpoolUsage::default() },
+            ),
             resources: Rc::new(Resources { settings, folder, keepers, oom: OomCounter::open() }),
             shells: Shells::default(),
             is_kept: Cell::new(false),

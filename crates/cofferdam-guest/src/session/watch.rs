@@ -2,7 +2,7 @@
 
 use crate::jobs::job::Job;
 use crate::jobs::terminal::{self, Terminal};
-use crate::system::tree::Snapshot;
+use crate::system::tree::ProcessTable;
 use crate::workers::ports;
 use cofferdam_protocol::{Milestone, Open};
 
@@ -37,7 +37,11 @@ impl Watch {
         };
         let (length, scope) = (state.spools[0].len(), state.scope.as_ref()?);
         let readers = || {
-            scope.processes(&Snapshot::take()).into_iter().map(|process| process.pid).chain(scope.shell_pid())
+            scope
+                .processes(&ProcessTable::take())
+                .into_iter()
+                .map(|process| process.pid)
+                .chain(scope.shell_pid())
         };
         let is_waiting =
             length == self.steady.0 && state.input.is_empty() && terminal::is_being_read(live, readers());

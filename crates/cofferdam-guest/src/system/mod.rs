@@ -127,12 +127,12 @@ pub fn unshare(flags: rustix::thread::UnshareFlags) -> rustix::io::Result<()> {
 }
 
 /// Names the action in an error.
-pub trait Doing<T> {
-    fn doing(self, action: impl std::fmt::Display) -> io::Result<T>;
+pub trait Context<T> {
+    fn context(self, action: impl std::fmt::Display) -> io::Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Doing<T> for Result<T, E> {
-    fn doing(self, action: impl std::fmt::Display) -> io::Result<T> {
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context(self, action: impl std::fmt::Display) -> io::Result<T> {
         self.map_err(|error| {
             let error = error.into();
             io::Error::new(error.kind(), format!("could not {action}: {error}"))

@@ -36,7 +36,7 @@ pub fn ticks_now() -> u64 {
 
 /// Who is whose parent. Where the kernel lists each process's children, it is asked as needed, so that a
 /// look at one job costs the same however many others there are; elsewhere all processes are read at once.
-pub struct Snapshot(Option<HashMap<i32, Vec<Process>>>);
+pub struct ProcessTable(Option<HashMap<i32, Vec<Process>>>);
 
 fn all_processes() -> impl Iterator<Item = Process> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -50,7 +50,7 @@ pub fn topmost(wanted: impl Fn(Pid) -> bool) -> Option<Pid> {
     all_processes().find(is_top).map(|process| process.pid)
 }
 
-impl Snapshot {
+impl ProcessTable {
     pub fn take() -> Self {
         if Path::new("/proc/thread-self/children").exists() { Self(None) } else { Self::of_all() }
     }
@@ -129,7 +129,7 @@ pub fn clear_own_descendants() {
         match rustix::process::wait(WaitOptions::NOHANG) {
             Ok(Some(_)) => {}
             Ok(None) => {
-                signal_all(&Snapshot::take().descendants(getpid(), |_| false), Signal::KILL);
+                signal_all(&ProcessTable::take().descendants(getpid(), |_| false), Signal::KILL);
                 std::thread::sleep(Duration::from_millis(1));
             }
             Err(_) => return,
@@ -167,8 +167,8 @@ mod tests {
             .spawn()
             .unwrap();
         shell.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-        let [asked, scanned] = [Snapshot::take(), Snapshot::of_all()].map(|snapshot| {
-            snapshot
+        let [asked, scanned] = [ProcessTable::take(), ProcessTable::of_all()].map(|table| {
+            table
                 .descendants(Pid::from_child(&shell), |_| false)
                 .iter()
                 .map(Process::identity)

@@ -7,7 +7,7 @@ pub mod shell;
 
 use std::path::PathBuf;
 
-use self::keeper::Keepers;
+use self::keeper::KeeperPool;
 use crate::system::oom::OomCounter;
 use cofferdam_protocol::Settings;
 
@@ -15,6 +15,6 @@ use cofferdam_protocol::Settings;
 pub struct Resources {
     pub settings: Settings,
     pub folder: PathBuf,
-    pub keepers: Keepers,
+    pub keepers: KeeperPool,
     pub oom: OomCounter,
 }

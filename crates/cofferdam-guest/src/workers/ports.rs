@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown};
 use std::rc::Rc;
 
 use crate::jobs::job::{Job, Phase};
-use crate::jobs::output::Taps;
+use crate::jobs::output::Readers;
 use crate::jobs::stdio;
 use cofferdam_protocol::{Failure, Reason, Status};
 
@@ -29,22 +29,22 @@ pub async fn connect(job: &Rc<Job>, port: u16) -> Result<(), Failure> {
     let socket = tokio::net::TcpStream::connect(&addresses[..]).await.map_err(refused)?;
     let wired = socket.into_std().and_then(|socket| {
         socket.set_nodelay(true)?;
-        let taps = Taps::start(job, [socket.try_clone()?.into()])?;
-        Ok((stdio::feed(job, socket.try_clone()?.into())?, taps, socket))
+        let readers = Readers::start(job, [socket.try_clone()?.into()])?;
+        Ok((stdio::feed(job, socket.try_clone()?.into())?, readers, socket))
     });
-    let (feeding, taps, socket) = wired.map_err(|error| Failure::system("connect", error))?;
+    let (feeding, readers, socket) = wired.map_err(|error| Failure::system("connect", error))?;
     job.update(|state| state.phase = Phase::Running);
     let inward = async {
         feeding.await;
         let _ = socket.shutdown(Shutdown::Write);
     };
     let outward = async {
-        job.until(|state| state.open_taps == 0).await;
-        taps.end(Status::Exited(0), 0);
+        job.until(|state| state.open_streams == 0).await;
+        readers.end(Status::Exited(0), 0);
     };
     tokio::select! {
         _ = async { tokio::join!(inward, outward) } => {}
-        () = job.until(|state| state.cancelled) => taps.end(Status::Cancelled, 0),
+        () = job.until(|state| state.cancelled) => readers.end(Status::Cancelled, 0),
     }
     let _ = socket.shutdown(Shutdown::Both);
     Ok(())

@@ -11,17 +11,17 @@ use super::keeper::{Keeper, Report};
 use super::shell::{self, Shells};
 use super::{Resources, ports};
 use crate::jobs::job::{Job, Phase};
-use crate::jobs::output::Taps;
+use crate::jobs::output::Readers;
 use crate::jobs::scope::Scope;
 use crate::jobs::stdio::{connect_pipes, connect_terminal};
-use crate::system::tree::{self, Process, Snapshot, UNKILLABLE};
+use crate::system::tree::{self, Process, ProcessTable, UNKILLABLE};
 use cofferdam_protocol::{Failure, GRACE_MS, Program, Start, Status};
 
 struct Run<'a> {
     resources: &'a Resources,
     job: &'a Job,
     keeper: Keeper,
-    taps: Taps,
+    readers: Readers,
     main: Option<Pid>,
     oom_kills: Option<u64>,
 }
@@ -45,15 +45,15 @@ pub async fn run(
     }
     let wired = match start.launch.terminal {
         Some(size) => connect_terminal(job, size)
-            .and_then(|(slave, taps)| Ok(([slave.try_clone()?, slave.try_clone()?, slave], taps))),
+            .and_then(|(slave, readers)| Ok(([slave.try_clone()?, slave.try_clone()?, slave], readers))),
         None => connect_pipes(job, start.open_stdin, start.launch.merge == Some(true)),
     };
-    let (stdio, taps) = wired.map_err(|error| Failure::system("make pipes or a terminal", error))?;
+    let (stdio, readers) = wired.map_err(|error| Failure::system("make pipes or a terminal", error))?;
     let oom_kills = resources.oom.read();
     let keeper = resources.keepers.launch(start.launch, stdio.each_ref().map(AsFd::as_fd)).await?;
     drop(stdio);
     job.update(|state| state.scope = Some(Scope::Keeper(keeper.pid)));
-    let mut run = Run { resources, job, keeper, taps, main: None, oom_kills };
+    let mut run = Run { resources, job, keeper, readers, main: None, oom_kills };
     match run.follow(deadline).await {
         Ok(result) => {
             resources.keepers.put_back(run.keeper);
@@ -61,7 +61,8 @@ pub async fn run(
         }
         Err(KeeperDied) => {
             let status = resources.keepers.clear_after(&run.keeper, run.main).await;
-            run.taps.end(status.map_or(Status::Unknown, |status| resources.oom.blame(status, oom_kills)), 0);
+            run.readers
+                .end(status.map_or(Status::Unknown, |status| resources.oom.blame(status, oom_kills)), 0);
             Ok(())
         }
     }
@@ -82,11 +83,11 @@ impl Run<'_> {
                     Report::Exited { status, alone } => {
                         let status = self.resources.oom.blame(status, self.oom_kills);
                         if alone {
-                            self.taps.end(status, 0);
+                            self.readers.end(status, 0);
                             return Ok(Ok(()));
                         }
-                        self.taps.drain().await;
-                        self.taps.end(status, tree::count_living(&self.processes()));
+                        self.readers.drain().await;
+                        self.readers.end(status, tree::count_living(&self.processes()));
                         // What the command left in the background is not bound by its timeout.
                         deadline = None;
                         continue;
@@ -101,14 +102,14 @@ impl Run<'_> {
                 status = status.or(self.resources.keepers.clear_after(&self.keeper, self.main).await);
             }
             if !matches!(ended, Ok(Err(_))) {
-                self.taps.end(status.unwrap_or(Status::Unknown), 0);
+                self.readers.end(status.unwrap_or(Status::Unknown), 0);
             }
             return ended;
         }
     }
 
     fn processes(&self) -> Vec<Process> {
-        Snapshot::take().descendants(self.keeper.pid, |_| false)
+        ProcessTable::take().descendants(self.keeper.pid, |_| false)
     }
 
     /// The signal, then KILL, until the keeper reports that nothing is left. Fills in `status` if it is open.
@@ -142,7 +143,7 @@ impl Run<'_> {
                     tree::signal_all(&processes, Signal::KILL);
                     let stuck = began.elapsed() > UNKILLABLE;
                     if stuck {
-                        self.taps.end(status.unwrap_or(Status::Cancelled), tree::count_living(&processes));
+                        self.readers.end(status.unwrap_or(Status::Cancelled), tree::count_living(&processes));
                         self.job.update(|state| state.cancelled = false);
                     }
                     next_kill = Instant::now() + Duration::from_millis(if stuck { 1_000 } else { 5 });

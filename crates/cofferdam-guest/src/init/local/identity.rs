@@ -12,7 +12,7 @@ use rustix::process::{Gid, Uid, WaitOptions, getegid, geteuid};
 use rustix::thread::{CapabilitySet, LinkNameSpaceType, UnshareFlags};
 
 use crate::system::users::keep_capabilities;
-use crate::system::{self, Doing};
+use crate::system::{self, Context};
 
 /// Above the ranges that `useradd` and systemd hand out.
 pub const FIRST_HOST_ID: u32 = 0x7000_0000;
@@ -46,7 +46,7 @@ impl Identity {
             }
             File::open(format!("/proc/{helper}/ns/user"))
         };
-        let namespace = map_ids().doing("make a user namespace");
+        let namespace = map_ids().context("make a user namespace");
         let _ = ours.write_all(&[0]);
         rustix::process::waitpid(Some(helper), WaitOptions::empty())?;
         Ok(Self::Shifted { namespace: namespace? })
@@ -62,17 +62,17 @@ impl Identity {
     pub fn enter(&self) -> io::Result<()> {
         let Some(namespace) = self.shifted() else {
             let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
-            system::unshare(UnshareFlags::NEWUSER).doing("make a user namespace")?;
+            system::unshare(UnshareFlags::NEWUSER).context("make a user namespace")?;
             return fs::write("/proc/self/setgroups", "deny")
                 .and_then(|()| fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")))
                 .and_then(|()| fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")))
-                .doing("map the user");
+                .context("map the user");
         };
         rustix::thread::move_into_link_name_space(namespace, Some(LinkNameSpaceType::User))
             .and_then(|()| rustix::thread::set_thread_groups(&[]))
             .and_then(|()| rustix::thread::set_thread_gid(Gid::ROOT))
             .and_then(|()| rustix::thread::set_thread_uid(Uid::ROOT))
-            .doing("enter the user namespace")
+            .context("enter the user namespace")
     }
 
     /// Keeps what root needs to run commands as other users, and for anyone else nothing.
@@ -86,6 +86,8 @@ impl Identity {
             // It fails only for numbers past the kernel's last capability.
             let _ = rustix::thread::remove_capability_from_bounding_set(capability);
         }
-        keep_capabilities(kept).and_then(|()| rustix::thread::set_no_new_privs(true)).doing("drop privileges")
+        keep_capabilities(kept)
+            .and_then(|()| rustix::thread::set_no_new_privs(true))
+            .context("drop privileges")
     }
 }

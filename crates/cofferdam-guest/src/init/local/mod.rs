@@ -20,8 +20,8 @@ use rustix::thread::UnshareFlags;
 
 use self::identity::Identity;
 use super::network;
-use crate::server::config::{self, Post};
-use crate::system::{self, Doing};
+use crate::server::config::{self, ServerConfig};
+use crate::system::{self, Context};
 use cofferdam_protocol::{FOLDER, Failure, LocalPlan, MAGIC, Origin, Reason, local_names};
 
 /// Prints the magic once the sandbox is built, or else a `Failure`.
@@ -55,13 +55,13 @@ fn monitor(plan: LocalPlan) -> io::Result<i32> {
     system::restore_default_signals();
     system::block_signals(true);
     // Relative names keep the socket's path within the kernel's 108 bytes.
-    std::env::set_current_dir(&plan.folder).doing("enter the sandbox's folder")?;
+    std::env::set_current_dir(&plan.folder).context("enter the sandbox's folder")?;
     let mut status = File::options().create(true).append(true).open(local_names::STATUS)?;
-    rustix::fs::fcntl_lock(&status, FlockOperation::NonBlockingLockExclusive).doing("lock the sandbox")?;
+    rustix::fs::fcntl_lock(&status, FlockOperation::NonBlockingLockExclusive).context("lock the sandbox")?;
     status.set_len(0)?;
     let log = File::create(local_names::LOG)?;
     let _ = fs::remove_file(local_names::SOCKET);
-    let listener = UnixListener::bind(local_names::SOCKET).doing("listen")?;
+    let listener = UnixListener::bind(local_names::SOCKET).context("listen")?;
     std::env::set_current_dir("/")?;
 
     let identity = Identity::prepare()?;
@@ -72,7 +72,7 @@ fn monitor(plan: LocalPlan) -> io::Result<i32> {
         UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS;
     namespaces |= UnshareFlags::NEWCGROUP;
     namespaces.set(UnshareFlags::NEWNET, !plan.share_network);
-    system::unshare(namespaces).doing("make namespaces")?;
+    system::unshare(namespaces).context("make namespaces")?;
 
     let status_descriptor = std::os::fd::AsRawFd::as_raw_fd(&status);
     let init = system::fork(|| {
@@ -86,8 +86,8 @@ fn monitor(plan: LocalPlan) -> io::Result<i32> {
         }
         let _ = rustix::io::write(rustix::stdio::stdout(), MAGIC);
         let (settings, folder) = (plan.settings, FOLDER.into());
-        let post = Post { settings, folder, listener, socket_in_folder: false, doorbell: None };
-        system::exit_code(redirect_output(&log).and_then(|()| super::run(post)))
+        let config = ServerConfig { settings, folder, listener, socket_in_folder: false, doorbell: None };
+        system::exit_code(redirect_output(&log).and_then(|()| super::run(config)))
     })?;
     redirect_output(&log)?;
     write!(status, "{}", supervise(init))?;
@@ -102,9 +102,9 @@ fn redirect_output(log: &File) -> io::Result<()> {
 fn confine(plan: &LocalPlan, trees: mounts::Trees, identity: Identity) -> io::Result<()> {
     mounts::build_root(plan, trees)?;
     config::make_private(Path::new(FOLDER))?;
-    rustix::system::sethostname(plan.hostname.as_bytes()).doing("set the host name")?;
+    rustix::system::sethostname(plan.hostname.as_bytes()).context("set the host name")?;
     if !plan.share_network {
-        network::raise_loopback().doing("raise the loopback interface")?;
+        network::raise_loopback().context("raise the loopback interface")?;
     }
     // The kernel counts this limit for each user namespace apart.
     let allowed = rustix::process::getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX);
@@ -113,7 +113,7 @@ fn confine(plan: &LocalPlan, trees: mounts::Trees, identity: Identity) -> io::Re
     let writes_as_root = identity.shifted().is_some()
         && plan.binds.iter().any(|bind| bind.origin == Origin::User && bind.writable);
     identity.drop_privileges()?;
-    seccomp::install(writes_as_root).doing("install the seccomp filter")?;
+    seccomp::install(writes_as_root).context("install the seccomp filter")?;
     Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
 }
 

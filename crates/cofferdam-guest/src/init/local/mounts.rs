@@ -16,7 +16,7 @@ use rustix::mount::{
 };
 
 use super::identity::FIRST_HOST_ID;
-use crate::system::Doing;
+use crate::system::Context;
 use cofferdam_protocol::{Bind, LocalPlan, Origin};
 
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -55,9 +55,9 @@ fn set_attributes(tree: &OwnedFd, flags: MountAttrFlags, ids: Option<BorrowedFd>
 fn open_tree(source: &str, flags: MountAttrFlags) -> io::Result<OwnedFd> {
     let copy =
         OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
-    let tree = mount::open_tree(CWD, source, copy).doing(format_args!("mount {source}"))?;
+    let tree = mount::open_tree(CWD, source, copy).context(format_args!("mount {source}"))?;
     set_attributes(&tree, flags | MountAttrFlags::MOUNT_ATTR_NOSUID, None)
-        .doing(format_args!("restrict {source}"))?;
+        .context(format_args!("restrict {source}"))?;
     Ok(tree)
 }
 
@@ -97,7 +97,7 @@ pub fn open_trees(plan: &LocalPlan, shifted_ids: Option<BorrowedFd>) -> io::Resu
 fn mount_new(kind: &str, target: &str, flags: MountFlags, options: &str) -> io::Result<()> {
     fs::create_dir_all(target)?;
     mount::mount(kind, target, kind, flags, CString::new(options)?.as_c_str())
-        .doing(format_args!("mount {kind}"))
+        .context(format_args!("mount {kind}"))
 }
 
 fn make_parent(path: &str) -> io::Result<()> {
@@ -131,13 +131,13 @@ fn cover(target: &str) -> io::Result<()> {
 pub fn build_root(plan: &LocalPlan, trees: Trees) -> io::Result<()> {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-        .doing("detach mounts")?;
+        .context("detach mounts")?;
     mount_new("tmpfs", "/tmp", NO_SETUID_OR_DEVICES, "mode=755,size=1m")?;
     std::env::set_current_dir("/tmp")?;
     // The kernel allows a new proc only while the host's is still in sight.
     mount_new("proc", "proc", NO_SETUID_OR_DEVICES | MountFlags::NOEXEC, "")?;
-    rustix::process::pivot_root(".", ".").doing("change the root")?;
-    mount::unmount(".", UnmountFlags::DETACH).doing("detach the host's root")?;
+    rustix::process::pivot_root(".", ".").context("change the root")?;
+    mount::unmount(".", UnmountFlags::DETACH).context("detach the host's root")?;
     std::env::set_current_dir("/")?;
 
     for path in ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"] {
@@ -157,14 +157,14 @@ pub fn build_root(plan: &LocalPlan, trees: Trees) -> io::Result<()> {
     mount_new("tmpfs", "/dev/shm", NO_SETUID_OR_DEVICES, &format!("mode=1777,size={}", plan.shm_bytes))?;
     mount_new("tmpfs", "/run", NO_SETUID_OR_DEVICES, "mode=755,size=64m")?;
     for (path, target) in &plan.links {
-        make_parent(path).and_then(|()| symlink(target, path)).doing(format_args!("link {path}"))?;
+        make_parent(path).and_then(|()| symlink(target, path)).context(format_args!("link {path}"))?;
     }
     for (path, content) in &plan.files {
-        make_parent(path).and_then(|()| fs::write(path, content)).doing(format_args!("write {path}"))?;
+        make_parent(path).and_then(|()| fs::write(path, content)).context(format_args!("write {path}"))?;
     }
     for (target, tree) in trees.binds {
         tree.map_or_else(|| cover(&target), |tree| attach(&target, tree))?;
     }
     mount::mount_remount("/", MountFlags::BIND | MountFlags::RDONLY | NO_SETUID_OR_DEVICES, "")
-        .doing("seal the root")
+        .context("seal the root")
 }

@@ -19,19 +19,19 @@ const QUERIES: [(&str, &str); 4] =
     [(CURSOR_QUERY, ""), ("\x1b[5n", "\x1b[0n"), ("\x1b[c", "\x1b[?1;2c"), ("\x1b[0c", "\x1b[?1;2c")];
 
 pub enum Terminal {
-    Live(Box<Live>),
+    Live(Box<Pty>),
     /// Its last screen, which costs far less to keep.
     Closed(Screen),
 }
 
-pub struct Live {
+pub struct Pty {
     pub master: OwnedFd,
     emulator: avt::Terminal,
     /// The start of a character or a query that the next read completes.
     unfinished: Vec<u8>,
 }
 
-impl Live {
+impl Pty {
     pub fn open(size: Size) -> io::Result<Self> {
         let master = rustix::pty::openpt(FLAGS)?;
         rustix::pty::unlockpt(&master)?;
@@ -100,7 +100,7 @@ impl Live {
 }
 
 impl Terminal {
-    pub fn live(&mut self) -> Option<&mut Live> {
+    pub fn live(&mut self) -> Option<&mut Pty> {
         match self {
             Self::Live(live) => Some(live),
             Self::Closed(_) => None,
@@ -136,7 +136,7 @@ mod tests {
     fn characters_and_queries_may_be_split_anywhere() {
         let output = "é🦀\r\nab\x1b[6nc".as_bytes();
         for split in 0..output.len() {
-            let mut live = Live::open((20, 5)).unwrap();
+            let mut live = Pty::open((20, 5)).unwrap();
             let slave = live.open_slave().unwrap();
             let mut modes = rustix::termios::tcgetattr(&slave).unwrap();
             modes.make_raw();

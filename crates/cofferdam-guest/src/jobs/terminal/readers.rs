@@ -7,14 +7,14 @@ use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-use super::Live;
+use super::Pty;
 use crate::system::tree::as_owner_of;
 
 /// `/dev/tty`, as major and minor number.
 const OWN_TERMINAL: (u32, u32) = (5, 0);
 const MAX_WATCHED: u64 = 1_024;
 
-pub fn is_being_read(terminal: &Live, processes: impl IntoIterator<Item = Pid>) -> bool {
+pub fn is_being_read(terminal: &Pty, processes: impl IntoIterator<Item = Pid>) -> bool {
     let Ok(slave) = terminal.open_slave() else { return false };
     let Ok(device) = rustix::fs::fstat(&slave).map(|stat| stat.st_rdev) else { return false };
     if rustix::io::ioctl_fionread(&slave) != Ok(0) || rustix::io::ioctl_fionbio(&slave, true).is_err() {

@@ -13,7 +13,7 @@ pub const SCHEME: &[u8] = b"MIT-MAGIC-COOKIE-1";
 const ANY_HOST: u16 = 0xffff;
 const MAX_FROM_ONE_FILE: usize = 4;
 
-struct Entry<'a> {
+struct AuthEntry<'a> {
     family: u16,
     host: &'a [u8],
     number: &'a [u8],
@@ -21,7 +21,7 @@ struct Entry<'a> {
 }
 
 /// x11rb reads only the file that this process's own environment names.
-fn entries(mut bytes: &[u8]) -> Vec<Entry<'_>> {
+fn entries(mut bytes: &[u8]) -> Vec<AuthEntry<'_>> {
     fn short(bytes: &mut &[u8]) -> Option<u16> {
         Some(u16::from_be_bytes(bytes.split_off(..2)?.try_into().ok()?))
     }
@@ -32,7 +32,7 @@ fn entries(mut bytes: &[u8]) -> Vec<Entry<'_>> {
     let next = || {
         let (family, host, number) = (short(&mut bytes)?, field(&mut bytes)?, field(&mut bytes)?);
         let (scheme, cookie) = (field(&mut bytes)?, field(&mut bytes)?);
-        Some((scheme == SCHEME).then_some(Entry { family, host, number, cookie }))
+        Some((scheme == SCHEME).then_some(AuthEntry { family, host, number, cookie }))
     };
     std::iter::from_fn(next).flatten().collect()
 }
@@ -64,7 +64,7 @@ pub fn cookies(users_file: &Path, address: Address, peer: Option<Peer>) -> Vec<V
         None => rustix::system::uname().nodename().to_bytes().to_vec(),
     };
     let number = address.number.to_string();
-    let is_for_it = |entry: &Entry| {
+    let is_for_it = |entry: &AuthEntry| {
         (entry.family == ANY_HOST || entry.host == host) && [b"", number.as_bytes()].contains(&entry.number)
     };
     let (users, servers) = (read(users_file, |_| true), peer.and_then(servers_file).unwrap_or_default());

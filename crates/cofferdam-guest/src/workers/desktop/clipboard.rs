@@ -12,7 +12,7 @@ use x11rb::wrapper::ConnectionExt as _;
 use x11rb::{CURRENT_TIME, NONE};
 
 use super::display::{Display, text_of};
-use super::error::{Fault, Result};
+use super::error::{DesktopError, Result};
 use crate::system;
 use cofferdam_protocol::{Failure, MAX_CLIPBOARD, Reason};
 
@@ -65,15 +65,15 @@ pub fn read(display: &Display) -> Result<String> {
 fn from_owner<T>(display: &Display, wanted: impl Fn(Event) -> Option<T>) -> Result<T> {
     display.x.flush()?;
     loop {
-        match display.x.wait_for_event().map(&wanted).map_err(Fault::from) {
+        match display.x.wait_for_event().map(&wanted).map_err(DesktopError::from) {
             Ok(None) => {}
             Ok(Some(found)) => return Ok(found),
-            Err(fault) if fault.is_silence() => {
+            Err(error) if error.is_silence() => {
                 let failure =
                     Failure::new(Reason::DisplayUnavailable, "the clipboard's owner does not answer");
                 return Err(failure.hint("Try again, or copy the text anew.").into());
             }
-            Err(fault) => return Err(fault),
+            Err(error) => return Err(error),
         }
     }
 }

@@ -10,7 +10,7 @@ use x11rb::rust_connection::RustConnection;
 
 use super::authority;
 use super::display::Display;
-use super::error::{Fault, Result};
+use super::error::{DesktopError, Result};
 use super::socket::{Address, FOLDER, Peer, Socket};
 use crate::system::users::read_table;
 use cofferdam_protocol::{Failure, FoundDisplay, MAX_DISPLAYS, Reason};
@@ -19,7 +19,7 @@ use cofferdam_protocol::{Failure, FoundDisplay, MAX_DISPLAYS, Reason};
 const SILENCE_IN_A_LIST: Duration = Duration::from_secs(1);
 const START_ONE: &str = "Start an X server with a command, such as `Xvfb :0 -screen 0 1280x800x24 -noreset`, and leave it running.";
 
-pub struct Surroundings {
+pub struct DisplayFinder {
     named: Option<String>,
     authority: PathBuf,
     silence: Duration,
@@ -48,7 +48,7 @@ fn is_own(peer: Option<Peer>) -> bool {
     peer.is_some_and(|peer| user == 0 || [0, user].contains(&peer.uid))
 }
 
-impl Surroundings {
+impl DisplayFinder {
     pub fn new(display: Option<&str>, env: &BTreeMap<String, String>, silence: Duration) -> Self {
         let variable = |name| env.get(name).map(String::as_str).filter(|value| !value.is_empty());
         let in_home = || Path::new(variable("HOME").unwrap_or("/")).join(".Xauthority");
@@ -81,9 +81,9 @@ impl Surroundings {
             match self.connect(address, self.silence, is_own) {
                 Ok(Some(display)) => return Ok(display),
                 Ok(None) => {}
-                Err(Fault::Refused(failure)) => refusal = refusal.or(Some(failure)),
+                Err(DesktopError::Refused(failure)) => refusal = refusal.or(Some(failure)),
                 // Going on would send the input for a frozen desktop to another.
-                Err(fault) => return Err(fault),
+                Err(error) => return Err(error),
             }
         }
         Err(refusal.unwrap_or_else(|| unavailable("there is no display".into()).hint(START_ONE)).into())
@@ -99,7 +99,7 @@ impl Surroundings {
             let silence = silence.clamp(Duration::from_millis(1), SILENCE_IN_A_LIST);
             let size = match self.connect(address, silence, |peer| Some(address) == named || is_own(peer)) {
                 Ok(display) => Some(display?.size),
-                Err(fault) if fault.is_silence() => None,
+                Err(error) if error.is_silence() => None,
                 Err(_) => return None,
             };
             Some(FoundDisplay { name: address.to_string(), size })
@@ -119,7 +119,7 @@ impl Surroundings {
             let socket = match Socket::connect(address, silence) {
                 Ok(socket) if wanted(socket.peer) => socket,
                 Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                    return Err(Fault::Connection(error));
+                    return Err(DesktopError::Connection(error));
                 }
                 _ => return Ok(None),
             };
@@ -133,7 +133,7 @@ impl Surroundings {
                 Err(ConnectError::IoError(_)) if began.elapsed() < silence => {
                     std::thread::sleep(Duration::from_millis(10))
                 }
-                Err(ConnectError::IoError(error)) => return Err(Fault::Connection(error)),
+                Err(ConnectError::IoError(error)) => return Err(DesktopError::Connection(error)),
                 Err(error) => {
                     let hint = "Set XAUTHORITY to a file with its cookie, or act as the user who started it.";
                     let failure = unavailable(format!("the display {address} refuses this user"));

@@ -8,7 +8,7 @@ use x11rb::connection::Connection;
 use x11rb::protocol::xproto::{Atom, AtomEnum, ConnectionExt, GetPropertyReply, Window, WindowClass};
 use x11rb::rust_connection::RustConnection;
 
-use super::error::{Fault, Result};
+use super::error::{DesktopError, Result};
 use super::socket::{Address, Socket};
 use crate::system::tree;
 use cofferdam_protocol::{Extent, Failure, Point, Reason};
@@ -23,21 +23,22 @@ pub struct Display {
 }
 
 /// The right to send input, so that the keys of two calls do not mix. It ends with its process, however that ends.
-pub struct Turn {
+pub struct InputLock {
     _name: UnixDatagram,
 }
 
 /// For a request about a window, which may close at any time.
 pub fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(Fault::Rejected(_)) => Ok(None),
+        Err(DesktopError::Rejected(_)) => Ok(None),
         other => other.map(Some),
     }
 }
 
 impl Display {
     pub fn new(x: RustConnection<Socket>, address: Address) -> Result<Self> {
-        let screen = x.setup().roots.get(address.screen).ok_or(Fault::Rejected("no such screen".into()))?;
+        let screen =
+            x.setup().roots.get(address.screen).ok_or(DesktopError::Rejected("no such screen".into()))?;
         let (root, size) = (screen.root, (screen.width_in_pixels.into(), screen.height_in_pixels.into()));
         let process = x.stream().peer.and_then(|peer| tree::read_stat(peer.pid));
         let process = process.map(|process| (process.pid.as_raw_pid(), process.started));
@@ -78,11 +79,11 @@ impl Display {
         Ok(window)
     }
 
-    pub fn take_turn(&self, wait: Duration) -> Result<Turn> {
+    pub fn lock_input(&self, wait: Duration) -> Result<InputLock> {
         let (name, began) = (format!("cofferdam-input-{}", self.identity), Instant::now());
         loop {
             match SocketAddr::from_abstract_name(&name).and_then(|name| UnixDatagram::bind_addr(&name)) {
-                Ok(name) => return Ok(Turn { _name: name }),
+                Ok(name) => return Ok(InputLock { _name: name }),
                 Err(error) if error.kind() != std::io::ErrorKind::AddrInUse => {
                     return Err(Failure::system("wait for other input", error).into());
                 }

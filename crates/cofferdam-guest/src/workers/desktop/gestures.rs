@@ -8,7 +8,7 @@ use x11rb::protocol::xtest;
 use xkeysym::Keysym;
 
 use super::devices::{Control, Devices};
-use super::display::{Display, Turn};
+use super::display::{Display, InputLock};
 use super::error::Result;
 use super::key_names;
 use super::keyboard::{Keyboard, Locks};
@@ -21,7 +21,7 @@ const BETWEEN_CLICKS: Duration = Duration::from_millis(10);
 const DRAG: Duration = Duration::from_millis(200);
 const DRAG_STEP: Duration = Duration::from_millis(10);
 
-pub struct Plan<'a> {
+pub struct GesturePlan<'a> {
     gesture: &'a Gesture,
     at: Option<Point>,
     to: Option<Point>,
@@ -29,7 +29,7 @@ pub struct Plan<'a> {
     chords: Vec<Vec<Keysym>>,
     /// Read only for a gesture that has keys.
     keyboard: Option<Keyboard>,
-    _turn: Turn,
+    _lock: InputLock,
 }
 
 fn locate(view: &View, point: Point) -> std::result::Result<Point, Failure> {
@@ -45,7 +45,12 @@ fn locate(view: &View, point: Point) -> std::result::Result<Point, Failure> {
     })
 }
 
-pub fn plan<'a>(display: &Display, gesture: &'a Gesture, view: &View, wait: Duration) -> Result<Plan<'a>> {
+pub fn plan<'a>(
+    display: &Display,
+    gesture: &'a Gesture,
+    view: &View,
+    wait: Duration,
+) -> Result<GesturePlan<'a>> {
     let at = gesture.at.map(|at| locate(view, at)).transpose()?;
     let holding = gesture.holding.as_deref().map(key_names::chord).transpose()?.unwrap_or_default();
     let (to, chords) = match &gesture.motion {
@@ -63,15 +68,15 @@ pub fn plan<'a>(display: &Display, gesture: &'a Gesture, view: &View, wait: Dura
         let failure = Failure::new(Reason::InvalidArgument, format!("there is no button {}", gesture.button));
         return Err(failure.hint("Use left, middle or right.").into());
     }
-    let turn = display.take_turn(wait)?;
+    let lock = display.lock_input(wait)?;
     let keyboard = (holding.len() + chords.len() > 0).then(|| Keyboard::read(display)).transpose()?;
     if let Some(keyboard) = &keyboard {
         chords.iter().chain([&holding]).try_for_each(|chord| keyboard.check(chord))?;
     }
-    Ok(Plan { gesture, at, to, holding, chords, keyboard, _turn: turn })
+    Ok(GesturePlan { gesture, at, to, holding, chords, keyboard, _lock: lock })
 }
 
-impl Plan<'_> {
+impl GesturePlan<'_> {
     pub fn perform(mut self, display: &Display) -> Result<()> {
         Devices::with(display, |devices| {
             self.at.map_or(Ok(()), |at| devices.move_to(at))?;

@@ -20,9 +20,9 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use self::discovery::Surroundings;
+use self::discovery::DisplayFinder;
 use self::display::Display;
-use self::error::{Fault, Result};
+use self::error::{DesktopError, Result};
 use crate::system;
 use cofferdam_protocol::{DesktopCall, DesktopTask, Failure, Reason, View};
 
@@ -30,10 +30,10 @@ use cofferdam_protocol::{DesktopCall, DesktopTask, Failure, Reason, View};
 const SILENCE: Duration = Duration::from_secs(5);
 
 /// What is left of a call once nothing can refuse it. Gives what the transcript says of it.
-type Rest<'a> = Box<dyn FnOnce() -> Result<String> + 'a>;
+type Action<'a> = Box<dyn FnOnce() -> Result<String> + 'a>;
 
 /// A call that has passed its checks, and has changed nothing yet.
-pub struct Admitted<'a>(Rest<'a>);
+pub struct Admitted<'a>(Action<'a>);
 
 pub fn admit<'a>(
     call: &'a DesktopCall,
@@ -43,8 +43,8 @@ pub fn admit<'a>(
     let task = call.task.as_ref().ok_or_else(Failure::guest_too_old)?;
     // The refusal has to reach the host while it still waits.
     let wait = Duration::from_millis(call.patience_ms / 2);
-    let surroundings = Surroundings::new(call.display.as_deref(), env, wait.min(SILENCE));
-    prepare(task, call, &surroundings, wait).map(Admitted).map_err(Fault::into_failure)
+    let finder = DisplayFinder::new(call.display.as_deref(), env, wait.min(SILENCE));
+    prepare(task, call, &finder, wait).map(Admitted).map_err(DesktopError::into_failure)
 }
 
 impl Admitted<'_> {
@@ -52,7 +52,7 @@ impl Admitted<'_> {
     pub fn perform(self) -> io::Result<i32> {
         let (account, code) = match self.0() {
             Ok(account) => (account, 0),
-            Err(fault) => (fault.into_failure().message, 1),
+            Err(error) => (error.into_failure().message, 1),
         };
         io::stderr().write_all(format!("{account}\n").as_bytes())?;
         Ok(code)
@@ -62,16 +62,16 @@ impl Admitted<'_> {
 fn prepare<'a>(
     task: &'a DesktopTask,
     call: &DesktopCall,
-    surroundings: &Surroundings,
+    finder: &DisplayFinder,
     wait: Duration,
-) -> Result<Rest<'a>> {
+) -> Result<Action<'a>> {
     let open = || -> Result<(Display, View)> {
-        let display = surroundings.open()?;
+        let display = finder.open()?;
         let view = view_for(call, &display, task.is_input())?;
         Ok((display, view))
     };
     Ok(match task {
-        DesktopTask::Displays => found(surroundings.list(), "done".into()),
+        DesktopTask::Displays => found(finder.list(), "done".into()),
         DesktopTask::Screenshot(framing) => {
             let capture = screenshot::capture(&open()?.0, framing)?;
             Box::new(move || {
@@ -101,8 +101,8 @@ fn prepare<'a>(
         }
         DesktopTask::Focus(id) => {
             let (display, _) = open()?;
-            let (window, turn) = (windows::find(&display, *id)?, display.take_turn(wait)?);
-            Box::new(move || windows::focus(&display, &window, turn).map(|()| "done".into()))
+            let (window, lock) = (windows::find(&display, *id)?, display.lock_input(wait)?);
+            Box::new(move || windows::focus(&display, &window, lock).map(|()| "done".into()))
         }
         DesktopTask::Gesture(gesture) => {
             let (display, view) = open()?;
@@ -112,7 +112,7 @@ fn prepare<'a>(
     })
 }
 
-fn found<'a>(finding: impl minicbor::Encode<()> + 'a, account: String) -> Rest<'a> {
+fn found<'a>(finding: impl minicbor::Encode<()> + 'a, account: String) -> Action<'a> {
     Box::new(move || {
         let stdout = io::stdout().as_fd().try_clone_to_owned();
         let written =

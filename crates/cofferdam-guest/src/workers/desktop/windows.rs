@@ -8,7 +8,7 @@ use x11rb::protocol::xproto::{
 };
 use x11rb::{CURRENT_TIME, NONE};
 
-use super::display::{Display, Turn, text_of, unless_gone};
+use super::display::{Display, InputLock, text_of, unless_gone};
 use super::error::Result;
 use cofferdam_protocol::{Failure, FoundWindow, MAX_TITLE, MAX_WINDOWS, Reason, View};
 
@@ -93,7 +93,7 @@ pub fn find(display: &Display, id: Window) -> Result<FoundWindow> {
 }
 
 /// Also raises it. A window manager is asked first, since it has to restore a window that it has hidden.
-pub fn focus(display: &Display, window: &FoundWindow, _turn: Turn) -> Result<()> {
+pub fn focus(display: &Display, window: &FoundWindow, _lock: InputLock) -> Result<()> {
     let (x, id) = (&display.x, window.id);
     let [manager, activate] = display.atoms(["_NET_SUPPORTING_WM_CHECK", "_NET_ACTIVE_WINDOW"])?;
     let within_its_turn = |is_done: &dyn Fn() -> Result<bool>| -> Result<bool> {

@@ -11,15 +11,15 @@ pub type Output = Sender<File>;
 /// Lets one call at a time change a file, so that concurrent edits lose no update.
 ///
 /// The lock is on the guest's program, which every worker has and no other process locks.
-pub struct Turn(File);
+pub struct WriteLock(File);
 
-impl Turn {
+impl WriteLock {
     /// While the process may still read the program, before it becomes the user.
     pub fn open() -> io::Result<Self> {
         File::open("/proc/self/exe").map(Self)
     }
 
-    pub fn take<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn hold<T>(&self, work: impl FnOnce() -> T) -> T {
         let _ = self.0.lock();
         let result = work();
         let _ = self.0.unlock();

@@ -1,18 +1,18 @@
-//! An edit reads, changes and writes a file within one turn.
+//! An edit reads, changes and writes a file under the lock.
 
 use std::path::Path;
 
-use super::call::{Input, Turn};
+use super::call::{Input, WriteLock};
 use super::patching::{self, refused};
 use super::reading::load;
 use super::writing::Staged;
-use crate::edit::{self, Edited, Patch, Refusal};
+use crate::edit::{self, EditError, Edited, Patch};
 use cofferdam_protocol::{Failure, MAX_EDIT, Reason, Summary};
 
-pub fn patch(path: &Path, workspace: &Path, turn: &Turn, input: &mut Input) -> Result<Summary, Failure> {
+pub fn patch(path: &Path, workspace: &Path, lock: &WriteLock, input: &mut Input) -> Result<Summary, Failure> {
     let mut text = receive(input)?;
     let patch = Patch::parse(&mut text);
-    turn.take(|| {
+    lock.hold(|| {
         let is_for_another = patch.enveloped_name().map(patching::as_path).is_some_and(|name| {
             let other = workspace.join(name).canonicalize().ok();
             !path.ends_with(name) && other.is_some() && other != path.canonicalize().ok()
@@ -29,10 +29,10 @@ pub fn patch(path: &Path, workspace: &Path, turn: &Turn, input: &mut Input) -> R
     })
 }
 
-pub fn replace(path: &Path, all: bool, turn: &Turn, input: &mut Input) -> Result<Summary, Failure> {
+pub fn replace(path: &Path, all: bool, lock: &WriteLock, input: &mut Input) -> Result<Summary, Failure> {
     let (old, new) = (receive(input)?, receive(input)?);
     let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));
-    turn.take(|| {
+    lock.hold(|| {
         let content = load(path)?;
         store(path, &content, edit::replace(&content, &old, &new, all))
     })
@@ -47,7 +47,7 @@ fn receive(input: &mut Input) -> Result<Vec<u8>, Failure> {
     Ok(text)
 }
 
-fn store(path: &Path, before: &[u8], edited: Result<Edited, Refusal>) -> Result<Summary, Failure> {
+fn store(path: &Path, before: &[u8], edited: Result<Edited, EditError>) -> Result<Summary, Failure> {
     let Edited { content, hunks } =
         edit::in_one_encoding(before, edited).map_err(|refusal| refused(path, refusal))?;
     let mut staged = Staged::begin(path)?;

@@ -16,7 +16,7 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-pub use self::call::Turn;
+pub use self::call::WriteLock;
 use self::call::{Input, Output, count};
 pub use self::folders::NewFolders;
 use self::writing::Staged;
@@ -24,11 +24,11 @@ use cofferdam_protocol::transfer::{self, Receiver, Sender};
 use cofferdam_protocol::{Entry, Failure, FileCall, Piece, Reason, Summary};
 
 /// Gives the worker's exit code.
-pub fn serve(call: &FileCall, workspace: &Path, turn: &Turn) -> io::Result<i32> {
+pub fn serve(call: &FileCall, workspace: &Path, lock: &WriteLock) -> io::Result<i32> {
     crate::system::ignore_signal(libc::SIGXFSZ);
     let mut input = Receiver::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
     let mut output = Sender::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
-    let (last, account, code) = match perform(call, workspace, turn, &mut input, &mut output) {
+    let (last, account, code) = match perform(call, workspace, lock, &mut input, &mut output) {
         Ok((summary, account)) => (Piece::Done(summary), account, 0),
         Err(failure) => (Piece::Failed(failure.clone()), failure.message, 1),
     };
@@ -40,7 +40,7 @@ pub fn serve(call: &FileCall, workspace: &Path, turn: &Turn) -> io::Result<i32> 
 fn perform(
     call: &FileCall,
     workspace: &Path,
-    turn: &Turn,
+    lock: &WriteLock,
     input: &mut Input,
     output: &mut Output,
 ) -> Result<(Summary, String), Failure> {
@@ -54,13 +54,13 @@ fn perform(
             let mut staged = Staged::begin(Path::new(path))?;
             let checksum = input.receive_content(|data| staged.write(data))?.checksum();
             staged.flush()?;
-            turn.take(|| staged.commit(None)).map(|done| told(Summary { checksum, ..done }, describe_change))
+            lock.hold(|| staged.commit(None)).map(|done| told(Summary { checksum, ..done }, describe_change))
         }
         FileCall::Patch { path } => {
-            editing::patch(Path::new(path), workspace, turn, input).map(|done| told(done, describe_change))
+            editing::patch(Path::new(path), workspace, lock, input).map(|done| told(done, describe_change))
         }
         FileCall::Replace { path, all } => {
-            editing::replace(Path::new(path), *all, turn, input).map(|done| told(done, describe_change))
+            editing::replace(Path::new(path), *all, lock, input).map(|done| told(done, describe_change))
         }
         FileCall::Stat { path } => {
             let path = Path::new(path);
@@ -69,16 +69,16 @@ fn perform(
             output.send(&Piece::Entry(Entry::describe(b"", path, &metadata)), &[])?;
             Ok((Summary::default(), format!("{} bytes", metadata.len())))
         }
-        FileCall::MakeFolder { path } => turn.take(|| naming::make_folder(Path::new(path))).map(plain),
+        FileCall::MakeFolder { path } => lock.hold(|| naming::make_folder(Path::new(path))).map(plain),
         FileCall::Rename { from, to } => {
-            turn.take(|| naming::rename(Path::new(from), Path::new(to))).map(plain)
+            lock.hold(|| naming::rename(Path::new(from), Path::new(to))).map(plain)
         }
         FileCall::Remove { path, recursive } => naming::remove(Path::new(path), *recursive).map(plain),
         FileCall::Download { path, exclude } => {
             transfer::pack(Path::new(path), exclude, output).map(|done| told(done, describe_tree))
         }
         FileCall::Upload { path, name } => {
-            unpack::unpack(path, name.as_deref().map(Vec::as_slice), turn, input)
+            unpack::unpack(path, name.as_deref().map(Vec::as_slice), lock, input)
                 .map(|done| told(done, describe_tree))
         }
         FileCall::List(search) => search::list(search, output).map(|done| told(done, describe_search)),

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use super::folders::{NewFolders, sync_names, unsynced};
 use super::reading::load;
-use super::writing::{Scratch, Staged, follow};
-use crate::edit::{self, Diff, Patch, Refusal};
+use super::writing::{Staged, TempPath, follow};
+use crate::edit::{self, Diff, EditError, Patch};
 use crate::system;
 use cofferdam_protocol::{Failure, Patched, Reason, Summary};
 
@@ -28,7 +28,7 @@ struct Change {
     mode: Option<u32>,
 }
 
-struct Plan<'a> {
+struct PatchPlan<'a> {
     workspace: &'a Path,
     base: PathBuf,
     changes: Vec<Change>,
@@ -41,7 +41,8 @@ pub fn apply(path: &Path, workspace: &Path, patch: Patch) -> Result<Summary, Fai
         return Err(Failure::new(Reason::InvalidArgument, "the diff is one line").hint(edit::BARE_RETURNS));
     }
     let diffs = patch.diffs.map_err(|refusal| refused(path, refusal))?;
-    let mut plan = Plan { workspace, base: base_of(path, workspace, &diffs)?, changes: Vec::new(), hunks: 0 };
+    let mut plan =
+        PatchPlan { workspace, base: base_of(path, workspace, &diffs)?, changes: Vec::new(), hunks: 0 };
     diffs.iter().try_for_each(|diff| plan.add(diff))?;
     plan.changes.retain(|change| change.before != change.after || change.mode.is_some());
     if plan.changes.is_empty() {
@@ -60,11 +61,11 @@ pub fn apply(path: &Path, workspace: &Path, patch: Patch) -> Result<Summary, Fai
     })
 }
 
-pub fn refused(path: &Path, refusal: Refusal) -> Failure {
+pub fn refused(path: &Path, refusal: EditError) -> Failure {
     let reason = match refusal.reason {
-        edit::Reason::NoMatch => Reason::EditNoMatch,
-        edit::Reason::Ambiguous => Reason::EditAmbiguous,
-        edit::Reason::Invalid => Reason::InvalidArgument,
+        edit::ErrorKind::NoMatch => Reason::EditNoMatch,
+        edit::ErrorKind::Ambiguous => Reason::EditAmbiguous,
+        edit::ErrorKind::Invalid => Reason::InvalidArgument,
     };
     Failure::new(reason, format!("{}: {}", path.display(), refusal.message)).hint(refusal.hint)
 }
@@ -110,7 +111,7 @@ fn base_of(path: &Path, workspace: &Path, diffs: &[Diff]) -> Result<PathBuf, Fai
     })
 }
 
-impl Plan<'_> {
+impl PatchPlan<'_> {
     fn add(&mut self, diff: &Diff) -> Result<(), Failure> {
         let target = self.find(diff.name.as_deref().unwrap_or_default())?;
         let source = diff.moved_from.as_ref().map_or(Ok(target), |name| self.find(name))?;
@@ -175,7 +176,7 @@ impl Plan<'_> {
 /// What a change needs to be taken back. Dropping it makes a deletion final.
 enum Undo {
     Written(NewFolders),
-    SetAside(Scratch),
+    SetAside(TempPath),
 }
 
 impl Change {
@@ -189,7 +190,7 @@ impl Change {
     /// Also says whether it was made in place.
     fn make(&self, staged: Option<Staged>) -> Result<(Undo, bool), Failure> {
         let Some(staged) = staged else {
-            let aside = Scratch::beside(&self.path);
+            let aside = TempPath::beside(&self.path);
             fs::rename(&self.path, &aside.0).map_err(|error| Failure::file("remove", &self.path, error))?;
             return Ok((Undo::SetAside(aside), false));
         };

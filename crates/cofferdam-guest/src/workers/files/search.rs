@@ -7,7 +7,7 @@ use regex::bytes::Regex;
 
 use super::call::Output;
 use super::reading::{as_text, open_regular};
-use super::walk::{Found, Walk};
+use super::walk::{Walk, WalkEntry};
 use cofferdam_protocol::{Entry, Failure, PassedOver, Piece, Reason, Search, Summary};
 
 /// How much of a line is sent.
@@ -35,7 +35,7 @@ impl Results<'_> {
 fn search_with(
     search: &Search,
     output: &mut Output,
-    mut visit: impl FnMut(&Found, &mut Results) -> Result<(), Failure>,
+    mut visit: impl FnMut(&WalkEntry, &mut Results) -> Result<(), Failure>,
 ) -> Result<Summary, Failure> {
     let mut walk = Walk::new(search)?;
     let mut results = Results { output, limit: search.limit, binary: 0, summary: Summary::default() };
@@ -77,7 +77,7 @@ pub fn grep(
 }
 
 fn grep_file(
-    found: &Found,
+    found: &WalkEntry,
     pattern: &Regex,
     (before, after): (u32, u32),
     results: &mut Results,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD};
 
-use super::call::{Input, Turn, count};
+use super::call::{Input, WriteLock, count};
 use super::folders::{NewFolders, unsynced};
 use super::writing::{Staged, make_like};
 use cofferdam_protocol::transfer::{MAX_DEPTH, sync_tree, unexpected};
@@ -17,7 +17,7 @@ use cofferdam_protocol::{Entry, Failure, Kind, Piece, Summary};
 pub fn unpack(
     destination: &str,
     name: Option<&[u8]>,
-    turn: &Turn,
+    lock: &WriteLock,
     input: &mut Input,
 ) -> Result<Summary, Failure> {
     let root = input.receive_entry()?.ok_or_else(|| unexpected(Piece::EndOfFolder))?;
@@ -25,7 +25,7 @@ pub fn unpack(
     let goes_inside = path.is_dir() || (destination.ends_with('/') && root.kind != Kind::Folder);
     path.extend(name.filter(|_| goes_inside).map(OsStr::from_bytes));
     let parents = NewFolders::above(&path).map_err(|error| Failure::file("write", &path, error))?;
-    let mut unpacker = Unpacker { turn, input, summary: Summary::default() };
+    let mut unpacker = Unpacker { lock, input, summary: Summary::default() };
     match (unpacker.write(&path, &root, 0), unpacker.summary) {
         (Ok(()), summary) => {
             parents.keep();
@@ -37,7 +37,7 @@ pub fn unpack(
 }
 
 struct Unpacker<'a> {
-    turn: &'a Turn,
+    lock: &'a WriteLock,
     input: &'a mut Input,
     summary: Summary,
 }
@@ -49,7 +49,7 @@ impl Unpacker<'_> {
             (Kind::File, _) => {
                 let mut staged = Staged::in_tree(path)?;
                 self.summary.bytes += self.input.receive_content(|data| staged.write(data))?.length;
-                self.summary.in_place |= self.turn.take(|| staged.commit(Some(entry)))?.in_place;
+                self.summary.in_place |= self.lock.hold(|| staged.commit(Some(entry)))?.in_place;
                 self.summary.files += 1;
             }
             (Kind::Link, Some(target)) => {

@@ -15,7 +15,7 @@ use cofferdam_protocol::{Failure, PassedOver, Reason, Search};
 
 const MAX_IGNORE_FILE: u64 = 4 << 20;
 
-pub struct Found {
+pub struct WalkEntry {
     pub path: PathBuf,
     pub kind: FileType,
     /// 0 for a root that is no folder.
@@ -30,7 +30,7 @@ pub struct Walk<'a> {
     search: &'a Search,
     globs: Override,
     /// The next is last.
-    pending: Vec<Found>,
+    pending: Vec<WalkEntry>,
     pub unreadable: u64,
     pub passed_over: PassedOver,
 }
@@ -54,7 +54,7 @@ impl<'a> Walk<'a> {
         let mut walk =
             Self { search, globs, pending: Vec::new(), unreadable: 0, passed_over: PassedOver::default() };
         let kind = root.metadata().map_err(unreadable)?.file_type();
-        let mut top = Found { path: root.into(), kind, depth: 0, rules: Vec::new() };
+        let mut top = WalkEntry { path: root.into(), kind, depth: 0, rules: Vec::new() };
         if kind.is_dir() {
             // The rules above a folder do not depend on the links by which it was reached.
             top.path = root.canonicalize().map_err(unreadable)?;
@@ -80,7 +80,7 @@ impl<'a> Walk<'a> {
         rules
     }
 
-    fn enter(&mut self, folder: &Found) -> std::io::Result<()> {
+    fn enter(&mut self, folder: &WalkEntry) -> std::io::Result<()> {
         if self.search.depth.is_some_and(|most| folder.depth >= most) {
             return Ok(());
         }
@@ -88,7 +88,7 @@ impl<'a> Walk<'a> {
         for entry in fs::read_dir(&folder.path)? {
             match entry.and_then(|entry| Ok((entry.path(), entry.file_type()?))) {
                 Ok((path, kind)) => {
-                    self.pending.push(Found { path, kind, depth: folder.depth + 1, rules: rules.clone() })
+                    self.pending.push(WalkEntry { path, kind, depth: folder.depth + 1, rules: rules.clone() })
                 }
                 Err(_) => self.unreadable += 1,
             }
@@ -108,9 +108,9 @@ impl<'a> Walk<'a> {
 }
 
 impl Iterator for Walk<'_> {
-    type Item = Found;
+    type Item = WalkEntry;
 
-    fn next(&mut self) -> Option<Found> {
+    fn next(&mut self) -> Option<WalkEntry> {
         while let Some(found) = self.pending.pop() {
             let (below, is_folder) = (found.below(), found.kind.is_dir());
             let by_globs = self.globs.matched(&below, is_folder);
@@ -138,7 +138,7 @@ impl Iterator for Walk<'_> {
     }
 }
 
-impl Found {
+impl WalkEntry {
     /// Its path below the root.
     pub fn below(&self) -> PathBuf {
         let names = self.path.components();

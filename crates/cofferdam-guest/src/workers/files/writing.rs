@@ -33,15 +33,15 @@ enum Place {
     /// In the target's folder, or the nearest above it that exists, with no name, so that a killed writer leaves nothing.
     Nameless,
     /// There too, on a file system that has no nameless files.
-    Named(Scratch),
+    Named(TempPath),
     /// The folder is not writable.
     Elsewhere,
 }
 
 /// A temporary name, deleted unless it has been renamed.
-pub struct Scratch(pub PathBuf);
+pub struct TempPath(pub PathBuf);
 
-impl Scratch {
+impl TempPath {
     pub fn inside(folder: &Path) -> Self {
         Self(folder.join(format!(".cofferdam-{:016x}", system::random())))
     }
@@ -51,7 +51,7 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for TempPath {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
     }
@@ -106,7 +106,7 @@ impl Staged {
     fn stage(folder: &Path, exists: bool) -> io::Result<(File, Place)> {
         let mode = if exists { 0o600 } else { 0o666 };
         let beside = nameless_in(folder, mode).map(|file| (file, Place::Nameless)).or_else(|_| {
-            let scratch = Scratch::inside(folder);
+            let scratch = TempPath::inside(folder);
             Ok((
                 File::options().read(true).write(true).create_new(true).mode(mode).open(&scratch.0)?,
                 Place::Named(scratch),
@@ -187,7 +187,7 @@ impl Staged {
         if old.is_none() && link(&self.target).is_ok() {
             return Ok(true);
         }
-        let scratch = Scratch::beside(&self.target);
+        let scratch = TempPath::beside(&self.target);
         link(&scratch.0)?;
         fs::rename(&scratch.0, &self.target).map(|()| true)
     }

@@ -16,12 +16,12 @@ use super::script::{self, DEFAULT_PATH};
 use crate::system;
 use crate::system::users::{FALLBACK_HOME, User};
 use crate::workers::desktop;
-use crate::workers::files::{self, NewFolders, Turn};
+use crate::workers::files::{self, NewFolders, WriteLock};
 use cofferdam_protocol::{DesktopCall, Failure, FileCall, Launch, Program, Reason, Settings};
 
 enum Work<'a> {
     Execute(Exec),
-    Serve(FileCall, Turn),
+    Serve(FileCall, WriteLock),
     Desktop(&'a DesktopCall, BTreeMap<String, String>),
 }
 
@@ -44,7 +44,7 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
         Program::File(call) => {
             let mut call = call.clone();
             call.paths_mut().into_iter().for_each(|path| *path = full(path).to_string_lossy().into());
-            Work::Serve(call, Turn::open().map_err(|error| Failure::system("open a lock", error))?)
+            Work::Serve(call, WriteLock::open().map_err(|error| Failure::system("open a lock", error))?)
         }
         Program::Desktop(call) => Work::Desktop(call, environment(settings, launch, &user, &cwd)),
         Program::InShell(_) | Program::Connect(_) => {
@@ -76,9 +76,9 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
         let Err(failure) = match (ready, work) {
             (Err(failure), _) => Err(failure),
             (Ok(()), Work::Execute(exec)) => enter(&cwd, launch.make_cwd).and_then(|_made| exec.run()),
-            (Ok(()), Work::Serve(call, turn)) => {
+            (Ok(()), Work::Serve(call, lock)) => {
                 drop(failure_writer);
-                return system::exit_code(files::serve(&call, Path::new(&settings.workspace), &turn));
+                return system::exit_code(files::serve(&call, Path::new(&settings.workspace), &lock));
             }
             (Ok(()), Work::Desktop(call, env)) => match desktop::admit(call, &env) {
                 Err(failure) => Err(failure),

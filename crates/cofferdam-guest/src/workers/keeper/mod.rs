@@ -17,7 +17,7 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 
 pub use launch::{environment, full_path, missing_directory};
-pub use pool::{Keeper, Keepers};
+pub use pool::{Keeper, KeeperPool};
 pub use script::find_bash;
 
 use crate::system;

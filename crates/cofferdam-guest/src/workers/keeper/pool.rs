@@ -16,7 +16,7 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 use super::{Report, Task, status_of};
-use crate::system::tree::{self, Snapshot};
+use crate::system::tree::{self, ProcessTable};
 use cofferdam_protocol::wire::Inbox;
 use cofferdam_protocol::{Decoder, Failure, Launch, Settings, Status, encode, names};
 
@@ -48,13 +48,13 @@ impl Keeper {
     }
 }
 
-pub struct Keepers {
+pub struct KeeperPool {
     configuration: Vec<u8>,
     all: RefCell<HashSet<Pid>>,
     spare: RefCell<Vec<(Keeper, Instant)>>,
 }
 
-impl Keepers {
+impl KeeperPool {
     /// Also lifts the server's limit of open files, since each job costs several. Commands keep the old one.
     pub fn new(settings: &Settings) -> Self {
         let limit = rustix::process::getrlimit(Resource::Nofile);
@@ -130,7 +130,7 @@ impl Keepers {
         self.retire(keeper);
         let mut status = None;
         for _ in 0..1_000 {
-            let strays = Snapshot::take().descendants(getpid(), |pid| self.all.borrow().contains(&pid));
+            let strays = ProcessTable::take().descendants(getpid(), |pid| self.all.borrow().contains(&pid));
             if strays.is_empty() {
                 break;
             }

@@ -4,8 +4,8 @@
 //! own. Its status comes back on the shell's own stdout, which the command does not have, under a random
 //! word. So nothing that a command prints or sets can pass for its end.
 
+mod command;
 mod process;
-mod stage;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -15,12 +15,12 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep, timeout};
 
+use self::command::CommandFiles;
 use self::process::{Shell, new_word};
-use self::stage::Stage;
 use super::Resources;
 use crate::jobs::job::{Job, Phase};
-use crate::jobs::scope::{Claim, Scope};
-use crate::system::tree::{self, Snapshot, UNKILLABLE};
+use crate::jobs::scope::{CommandScope, Scope};
+use crate::system::tree::{self, ProcessTable, UNKILLABLE};
 use crate::system::users::User;
 use cofferdam_protocol::{Failure, GRACE_MS, Reason, ShellCall, Start, Status};
 
@@ -40,16 +40,20 @@ struct Slot {
 pub struct Shells(RefCell<HashMap<String, Slot>>);
 
 /// The right to use a shell, until it is dropped.
-struct Turn<'a>(&'a Shells, &'a str);
+struct ShellGuard<'a>(&'a Shells, &'a str);
 
-impl Drop for Turn<'_> {
+impl Drop for ShellGuard<'_> {
     fn drop(&mut self) {
         self.0.0.borrow_mut().entry(self.1.into()).or_default().busy_with = None;
     }
 }
 
 impl Shells {
-    fn take_turn<'a>(&'a self, name: &'a str, job: &Job) -> Result<(Turn<'a>, Option<Rc<Shell>>), Failure> {
+    fn acquire<'a>(
+        &'a self,
+        name: &'a str,
+        job: &Job,
+    ) -> Result<(ShellGuard<'a>, Option<Rc<Shell>>), Failure> {
         let mut slots = self.0.borrow_mut();
         if slots.len() >= MAX_SHELLS && !slots.contains_key(name) {
             slots.retain(|_, slot| {
@@ -74,7 +78,7 @@ impl Shells {
             )));
         }
         slot.busy_with = Some(job.id.clone());
-        Ok((Turn(self, name), slot.shell.clone()))
+        Ok((ShellGuard(self, name), slot.shell.clone()))
     }
 }
 
@@ -86,11 +90,11 @@ pub async fn run(
     start: &Start,
     deadline: Option<Instant>,
 ) -> Result<(), Failure> {
-    let (turn, known) = shells.take_turn(&call.name, job)?;
+    let (guard, known) = shells.acquire(&call.name, job)?;
     let living = known.as_ref().filter(|shell| shell.ended().is_none());
     let wanted = || User::find(start.launch.user.as_ref().unwrap_or(&resources.settings.user));
     let user = living.map_or_else(wanted, |shell| Ok(shell.user.clone()))?;
-    let preamble = stage::preamble(&resources.settings, &start.launch, &user)?;
+    let preamble = command::preamble(&resources.settings, &start.launch, &user)?;
     let shell = match known.as_ref().map(|shell| (shell, shell.ended())) {
         Some((shell, None)) => shell.clone(),
         last => {
@@ -104,8 +108,8 @@ pub async fn run(
     };
     shell.check_user(start.launch.user.as_deref())?;
     let unready = |error| Failure::file("prepare", &shell.folder, error);
-    let (claim, word, oom_kills) = (Claim::begin(&shell.tree), new_word(), resources.oom.read());
-    let stage = Stage::set(
+    let (scope, word, oom_kills) = (CommandScope::begin(&shell.tree), new_word(), resources.oom.read());
+    let files = CommandFiles::create(
         &shell,
         job,
         &shell.complete(&word, &(preamble + &call.script)),
@@ -113,41 +117,41 @@ pub async fn run(
         &resources.settings.workspace,
     )
     .map_err(unready)?;
-    job.update(|state| (state.phase, state.scope) = (Phase::Running, Some(Scope::Shell(claim.clone()))));
+    job.update(|state| (state.phase, state.scope) = (Phase::Running, Some(Scope::Shell(scope.clone()))));
 
-    let finishing = shell.perform(&claim, word, &stage.prologue, &stage.command);
+    let finishing = shell.perform(&scope, word, &files.prologue, &files.command);
     let status = tokio::select! {
         biased;
         status = finishing => resources.oom.blame(status, oom_kills),
         (reason, signal) = job.until_stopped(deadline) => {
-            let own = abort(&shell, &claim, signal).await;
+            let own = abort(&shell, &scope, signal).await;
             reason.unwrap_or(own)
         }
     };
-    let mut taps = stage.strike();
-    let mut left_running = claim.settle();
+    let mut readers = files.into_output();
+    let mut left_running = scope.settle();
     if left_running > 0 {
-        taps.drain().await;
-        left_running = claim.settle();
+        readers.drain().await;
+        left_running = scope.settle();
     }
-    claim.finish();
-    taps.end(status, left_running);
-    taps.hang_up();
+    scope.finish();
+    readers.end(status, left_running);
+    readers.hang_up();
     job.update(|state| {
         state.cancelled &= left_running > 0;
         if let Phase::Ended(ending) = &mut state.phase {
             ending.ended_shell = shell.ended().map(|_| true);
         }
     });
-    drop(turn);
+    drop(guard);
     if left_running > 0 {
-        watch_leftovers(job, &claim).await;
+        watch_leftovers(job, &scope).await;
     }
     Ok(())
 }
 
 /// Ends the command's processes and makes the shell drop the rest of it. A shell that will not is killed.
-async fn abort(shell: &Shell, claim: &Claim, signal: Signal) -> Status {
+async fn abort(shell: &Shell, scope: &CommandScope, signal: Signal) -> Status {
     shell.interrupt();
     let recovering = async {
         let status = shell.ask_status().await;
@@ -164,7 +168,7 @@ async fn abort(shell: &Shell, claim: &Claim, signal: Signal) -> Status {
     // The shell may start one more process before it heeds the interrupt, and then waits for that one.
     let ending = async {
         while !is_decided.get() {
-            end_processes(claim, signal).await;
+            end_processes(scope, signal).await;
             sleep(Duration::from_millis(10)).await;
         }
     };
@@ -174,17 +178,17 @@ async fn abort(shell: &Shell, claim: &Claim, signal: Signal) -> Status {
         Err(_) => shell.kill().await,
     };
     // It may have started another before it stopped.
-    end_processes(claim, Signal::KILL).await;
+    end_processes(scope, Signal::KILL).await;
     status
 }
 
-async fn end_processes(claim: &Claim, signal: Signal) {
+async fn end_processes(scope: &CommandScope, signal: Signal) {
     let began = Instant::now();
-    let mut processes = claim.processes(&Snapshot::take());
+    let mut processes = scope.processes(&ProcessTable::take());
     tree::ask_to_end(&processes, signal);
     while tree::count_living(&processes) > 0 && began.elapsed() < UNKILLABLE / 2 {
         sleep((began.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(20))).await;
-        processes = claim.processes(&Snapshot::take());
+        processes = scope.processes(&ProcessTable::take());
         if began.elapsed() > GRACE {
             tree::signal_all(&processes, Signal::KILL);
         }
@@ -192,10 +196,10 @@ async fn end_processes(claim: &Claim, signal: Signal) {
 }
 
 /// They are the shell's children, so no keeper reports their end.
-async fn watch_leftovers(job: &Job, claim: &Claim) {
-    while claim.has_living() {
+async fn watch_leftovers(job: &Job, scope: &CommandScope) {
+    while scope.has_living() {
         if let Ok((_, signal)) = timeout(Duration::from_millis(250), job.until_stopped(None)).await {
-            end_processes(claim, signal).await;
+            end_processes(scope, signal).await;
             job.update(|state| state.cancelled = false);
         }
     }

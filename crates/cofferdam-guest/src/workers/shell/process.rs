@@ -18,9 +18,9 @@ use tokio::net::unix::pipe;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::jobs::scope::{Claim, MARK, ShellTree};
+use crate::jobs::scope::{CommandScope, MARK, ShellTree};
 use crate::system;
-use crate::system::tree::{self, Snapshot, UNKILLABLE};
+use crate::system::tree::{self, ProcessTable, UNKILLABLE};
 use crate::system::users::User;
 use crate::workers::Resources;
 use crate::workers::keeper::{Keeper, Report};
@@ -76,7 +76,7 @@ impl Shell {
         }
         // The keeper of one that has ended may have another job by now.
         if shell.ended().is_none() {
-            tree::signal_all(&Snapshot::take().descendants(shell.tree.keeper, |_| false), Signal::KILL);
+            tree::signal_all(&ProcessTable::take().descendants(shell.tree.keeper, |_| false), Signal::KILL);
         }
         Self::start(resources, call, launch).await.inspect(|shell| shell.note.set(Some(START_UP_FAILED)))
     }
@@ -216,14 +216,14 @@ impl Shell {
     }
 
     /// Runs `command`, and gives its status, or the shell's own if it ended with it.
-    pub async fn perform(&self, claim: &Claim, word: String, prologue: &str, command: &str) -> Status {
+    pub async fn perform(&self, scope: &CommandScope, word: String, prologue: &str, command: &str) -> Status {
         // Gives `$?` its last value back, in a way that `set -e` lets pass.
         let restore = match self.last_code.get() {
             0 => String::new(),
             code => format!("(\\exit {code}) && \\:; "),
         };
         let before =
-            format!("{TRAPS}; \\command export {MARK}={}; {prologue}{restore}{command}; ", claim.number);
+            format!("{TRAPS}; \\command export {MARK}={}; {prologue}{restore}{command}; ", scope.number);
         let status = self.await_status(word, &before, 1).await;
         self.last_code.set(if let Status::Exited(code) = status { code } else { 0 });
         status

@@ -13,7 +13,7 @@ use rustix::process::{Gid, Uid};
 
 use super::process::Shell;
 use crate::jobs::job::Job;
-use crate::jobs::output::Taps;
+use crate::jobs::output::Readers;
 use crate::jobs::stdio::{connect_terminal, feed};
 use crate::system::users::User;
 use crate::workers::keeper::{full_path, missing_directory};
@@ -62,9 +62,9 @@ fn reentry(workspace: &str, stderr: &str) -> String {
 
 /// Paths that are deleted when it is dropped.
 #[derive(Default)]
-struct Props(Vec<PathBuf>);
+struct TempFiles(Vec<PathBuf>);
 
-impl Drop for Props {
+impl Drop for TempFiles {
     fn drop(&mut self) {
         for path in &self.0 {
             let _ = fs::remove_file(path);
@@ -72,18 +72,18 @@ impl Drop for Props {
     }
 }
 
-pub struct Stage {
+pub struct CommandFiles {
     /// What the shell is to read: first what sets it right, then the command.
     pub prologue: String,
     pub command: String,
-    taps: Taps,
+    readers: Readers,
     /// Writing ends, held so that the streams do not end before the shell has opened them.
     _writers: Vec<OwnedFd>,
-    _props: Props,
+    _temp_files: TempFiles,
 }
 
-impl Stage {
-    pub fn set(
+impl CommandFiles {
+    pub fn create(
         shell: &Shell,
         job: &Rc<Job>,
         script: &str,
@@ -91,9 +91,9 @@ impl Stage {
         workspace: &str,
     ) -> io::Result<Self> {
         shell.make_folder()?;
-        let mut props = Props::default();
-        let mut prop = |name| {
-            props.0.push(shell.folder.join(name));
+        let mut temp_files = TempFiles::default();
+        let mut temp_path = |name| {
+            temp_files.0.push(shell.folder.join(name));
             shell.folder.join(name)
         };
         // A guest that is not root can only be the user already.
@@ -101,25 +101,25 @@ impl Stage {
         let give = |file: &OwnedFd| rustix::fs::fchown(file, Some(uid), Some(gid)).unwrap_or_default();
         let quoted = |path: &Path| quote(&path.to_string_lossy());
 
-        let text = prop("command");
+        let text = temp_path("command");
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&text)?;
         file.write_all(script.as_bytes())?;
         give(&file.into());
 
-        let (redirections, notes, taps, writers) = if let Some(size) = start.launch.terminal {
-            let (slave, taps) = connect_terminal(job, size)?;
+        let (redirections, notes, readers, writers) = if let Some(size) = start.launch.terminal {
+            let (slave, readers) = connect_terminal(job, size)?;
             give(&slave);
             let path = fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&slave)))?;
-            (format!("<>{} >&0 2>&0", quoted(&path)), path, taps, vec![slave])
+            (format!("<>{} >&0 2>&0", quoted(&path)), path, readers, vec![slave])
         } else {
             let fifo = |path: &Path| {
                 rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR)?;
                 open_fifo(path, OFlags::RDONLY).inspect(give)
             };
-            let (stdout, stderr) = (prop("stdout"), prop("stderr"));
-            let readers = [fifo(&stdout)?, fifo(&stderr)?];
+            let (stdout, stderr) = (temp_path("stdout"), temp_path("stderr"));
+            let pipes = [fifo(&stdout)?, fifo(&stderr)?];
             let writers = vec![open_fifo(&stdout, OFlags::WRONLY)?, open_fifo(&stderr, OFlags::WRONLY)?];
-            let stdin = if start.open_stdin { prop("stdin") } else { "/dev/null".into() };
+            let stdin = if start.open_stdin { temp_path("stdin") } else { "/dev/null".into() };
             if start.open_stdin {
                 drop(fifo(&stdin)?);
                 tokio::task::spawn_local(feed_once_opened(job.clone(), stdin.clone()));
@@ -128,7 +128,7 @@ impl Stage {
             }
             let stderr = if start.launch.merge == Some(true) { stdout.clone() } else { stderr };
             let redirections = format!("<{} >|{} 2>|{}", quoted(&stdin), quoted(&stdout), quoted(&stderr));
-            (redirections, stderr, Taps::start(job, readers)?, writers)
+            (redirections, stderr, Readers::start(job, pipes)?, writers)
         };
         let mut prologue =
             if start.launch.cwd.is_none() { reentry(workspace, &quoted(&notes)) } else { String::new() };
@@ -138,15 +138,15 @@ impl Stage {
         Ok(Self {
             prologue,
             command: format!("\\. {} {redirections}", quoted(&text)),
-            taps,
+            readers,
             _writers: writers,
-            _props: props,
+            _temp_files: temp_files,
         })
     }
 
     /// Deletes the files, so that the next command can have their names.
-    pub fn strike(self) -> Taps {
-        self.taps
+    pub fn into_output(self) -> Readers {
+        self.readers
     }
 }
 
