@@ -100,6 +100,10 @@ impl Failure {
         Self::new(Reason::NotRegularFile, format!("{} is a device, a socket or a FIFO", path.display()))
     }
 
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(Reason::InvalidArgument, message)
+    }
+
     pub fn too_deep() -> Self {
         Self::new(Reason::LimitExceeded, format!("the tree is over {MAX_DEPTH} folders deep"))
             .hint("Leave the deep part out with --exclude.")

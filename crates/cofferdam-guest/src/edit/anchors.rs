@@ -8,7 +8,7 @@ use memchr::memmem;
 use super::budget::StepBudget;
 use super::hunk::Hunk;
 use super::lines::{self, Lines};
-use super::outcome::EditError;
+use super::outcome::Error;
 
 pub struct Anchors<'a> {
     file: &'a Lines<'a>,
@@ -19,7 +19,7 @@ pub struct Anchors<'a> {
 struct Matches {
     as_whole_line: Vec<u32>,
     /// Searched only on demand, as it takes a pass over the file for each anchor.
-    as_part_of_line: OnceCell<Result<Vec<u32>, EditError>>,
+    as_part_of_line: OnceCell<Result<Vec<u32>, Error>>,
 }
 
 impl<'a> Anchors<'a> {
@@ -35,7 +35,7 @@ impl<'a> Anchors<'a> {
     }
 
     /// The ascending lines that equal `anchor` but for indentation or, failing that, contain it.
-    pub fn lines(&self, anchor: &[u8], budget: &StepBudget) -> Result<&[u32], EditError> {
+    pub fn lines(&self, anchor: &[u8], budget: &StepBudget) -> Result<&[u32], Error> {
         let Some(found) = self.found.get(anchor) else { return Ok(&[]) };
         if !found.as_whole_line.is_empty() {
             return Ok(&found.as_whole_line);
@@ -52,6 +52,6 @@ impl<'a> Anchors<'a> {
             }
             Ok(lines)
         };
-        found.as_part_of_line.get_or_init(search).as_deref().map_err(EditError::clone)
+        found.as_part_of_line.get_or_init(search).as_deref().map_err(Error::clone)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::outcome::{EditError, ErrorKind};
+use super::outcome::{Error, Reason};
 
 /// Counted in steps that each cost about one binary search.
 pub struct StepBudget(Cell<usize>);
@@ -15,10 +15,10 @@ impl StepBudget {
         Self(Cell::new(1 << 26))
     }
 
-    pub fn spend(&self, steps: usize) -> Result<(), EditError> {
+    pub fn spend(&self, steps: usize) -> Result<(), Error> {
         let left = self.0.get().checked_sub(steps).ok_or_else(|| {
-            EditError::new(
-                ErrorKind::Ambiguous,
+            Error::new(
+                Reason::Ambiguous,
                 "the hunks resemble too many places in the file to search them all",
                 "Give exact line numbers and context, or send fewer hunks at a time.",
             )
@@ -27,7 +27,7 @@ impl StepBudget {
         Ok(())
     }
 
-    pub fn spend_on_scan(&self, bytes: usize) -> Result<(), EditError> {
+    pub fn spend_on_scan(&self, bytes: usize) -> Result<(), Error> {
         self.spend(1 + bytes / BYTES_PER_STEP)
     }
 }

@@ -4,12 +4,12 @@
 
 use super::headers::{first_marker, is_body, is_change, is_surely_change, starts_with_any};
 use super::lines::Line;
-use super::outcome::EditError;
+use super::outcome::Error;
 
 type Block<'l, 'a> = &'l [Line<'a>];
 
 /// The runs of lines that make up the diff.
-pub fn diff_blocks<'l, 'a>(lines: Block<'l, 'a>) -> Result<Vec<Block<'l, 'a>>, EditError> {
+pub fn diff_blocks<'l, 'a>(lines: Block<'l, 'a>) -> Result<Vec<Block<'l, 'a>>, Error> {
     let first_fence = lines.iter().position(|line| fence(line.text).is_some());
     if first_fence.is_none_or(|at| began_unfenced(&lines[..at], lines[at].text)) {
         return Ok(vec![without_preamble(without_last_fence(lines))]);
@@ -40,7 +40,7 @@ pub fn diff_blocks<'l, 'a>(lines: Block<'l, 'a>) -> Result<Vec<Block<'l, 'a>>, E
         let runs_on = prose.iter().take_while(|line| !line.text.is_empty() && is_body(line.text));
         let is_bullets = runs_on.clone().all(|line| line.text.starts_with(b"- "));
         if holds_diff(prose) || !is_bullets && runs_on.clone().any(|line| is_change(line.text)) {
-            return Err(EditError::invalid(
+            return Err(Error::invalid(
                 "the diff continues outside its Markdown fence",
                 "Send the diff alone. A fence that belongs to the file needs a leading space, `+` or `-`.",
             ));

@@ -6,7 +6,7 @@ use memchr::memmem;
 
 use super::hunk::{Hunk, HunkLine, Kind};
 use super::lines::{self, Lines, count_newlines, with_lf};
-use super::outcome::{EditError, ErrorKind};
+use super::outcome::{Error, Reason};
 use super::similar;
 
 const MAX_PLACES: usize = 10;
@@ -45,12 +45,7 @@ fn only_place(text: &[u8], wanted: &[u8]) -> Option<usize> {
 }
 
 /// The refusal for a `subject` that matches at each of the zero-based lines in `places`.
-pub fn ambiguous(
-    file: &Lines,
-    subject: &str,
-    places: impl Iterator<Item = usize>,
-    remedy: &str,
-) -> EditError {
+pub fn ambiguous(file: &Lines, subject: &str, places: impl Iterator<Item = usize>, remedy: &str) -> Error {
     let mut places: Vec<usize> = places.take(MAX_PLACES + 1).collect();
     let more = if places.len() > MAX_PLACES { " and more" } else { "" };
     places.truncate(MAX_PLACES);
@@ -62,11 +57,7 @@ pub fn ambiguous(
         hint += &numbered(file, line.saturating_sub(1).max(shown)..line + 2, b"");
         shown = line + 2;
     }
-    EditError::new(
-        ErrorKind::Ambiguous,
-        format!("{subject} matches several places: lines {numbers}{more}"),
-        hint,
-    )
+    Error::new(Reason::Ambiguous, format!("{subject} matches several places: lines {numbers}{more}"), hint)
 }
 
 /// The numbered lines around the zero-based `line`.

@@ -9,7 +9,7 @@ use super::hint;
 use super::hunk::{Hunk, Kind};
 use super::lines::{self, Lines};
 use super::occurrences::Occurrences;
-use super::outcome::{EditError, ErrorKind};
+use super::outcome::{Error, Reason};
 
 /// A hunk and the zero-based lines `start..end` that its old lines match.
 pub struct Placed<'a> {
@@ -20,7 +20,7 @@ pub struct Placed<'a> {
 }
 
 /// Places every hunk that changes something, in file order and without overlap.
-pub fn locate<'a>(file: &'a Lines<'a>, hunks: &'a [Hunk<'a>]) -> Result<Vec<Placed<'a>>, EditError> {
+pub fn locate<'a>(file: &'a Lines<'a>, hunks: &'a [Hunk<'a>]) -> Result<Vec<Placed<'a>>, Error> {
     let (exact, loose, anchors) = Default::default();
     let locator = Locator { file, hunks, exact, loose, anchors, budget: StepBudget::new() };
     let mut placed = Vec::with_capacity(hunks.len());
@@ -29,8 +29,7 @@ pub fn locate<'a>(file: &'a Lines<'a>, hunks: &'a [Hunk<'a>]) -> Result<Vec<Plac
         let start = if length == 0 { locator.place_insertion(index) } else { locator.place(index, length) };
         match start {
             // A hunk of context alone has to be in the file, but it does not matter where.
-            Ok(_) | Err(EditError { reason: ErrorKind::Ambiguous, .. })
-                if length > 0 && !hunk.has_changes() => {}
+            Ok(_) | Err(Error { reason: Reason::Ambiguous, .. }) if length > 0 && !hunk.has_changes() => {}
             Ok(start) => placed.push(Placed { hunk, start, end: start + length, index }),
             Err(refusal) => return Err(refusal),
         }
@@ -41,14 +40,14 @@ pub fn locate<'a>(file: &'a Lines<'a>, hunks: &'a [Hunk<'a>]) -> Result<Vec<Plac
     if numbered().any(|place| place.start < place.end && place.hunk.stated_line() != Some(place.start))
         && let Some(blind) = numbered().find(|place| place.start == place.end)
     {
-        return Err(locator.unplaced(blind.index, ErrorKind::Ambiguous, "the diff's line numbers are off"));
+        return Err(locator.unplaced(blind.index, Reason::Ambiguous, "the diff's line numbers are off"));
     }
 
     placed.sort_by_key(|place| (place.start, place.end));
     for [first, second] in placed.array_windows() {
         if second.start < first.end || second.end == first.start {
             let (a, b) = (first.index.min(second.index) + 1, first.index.max(second.index) + 1);
-            return Err(EditError::invalid(
+            return Err(Error::invalid(
                 format!("hunks {a} and {b} overlap at line {}", second.start + 1),
                 format!("Merge them into one hunk.\n{}", hint::around(file, second.start)),
             ));
@@ -74,10 +73,10 @@ struct Locator<'a> {
     budget: StepBudget,
 }
 
-type Search = Result<Option<usize>, EditError>;
+type Search = Result<Option<usize>, Error>;
 
 impl Locator<'_> {
-    fn place(&self, index: usize, length: usize) -> Result<usize, EditError> {
+    fn place(&self, index: usize, length: usize) -> Result<usize, Error> {
         let hunk = &self.hunks[index];
         if let Some(line) = hunk.stated_line().filter(|&line| self.fits_exactly_at(hunk, line))
             && (!hunk.at_end_of_file || line + length == self.file.count)
@@ -101,7 +100,7 @@ impl Locator<'_> {
             });
         }
         let message = format!("{} does not match the file", self.name(index));
-        Err(EditError::new(ErrorKind::NoMatch, message, hint::for_hunk(self.file, hunk)))
+        Err(Error::new(Reason::NoMatch, message, hint::for_hunk(self.file, hunk)))
     }
 
     /// Picks one of several equal matches, if the hunk gives grounds to.
@@ -134,35 +133,29 @@ impl Locator<'_> {
     }
 
     /// Places a hunk that has neither context nor removed lines.
-    fn place_insertion(&self, index: usize) -> Result<usize, EditError> {
+    fn place_insertion(&self, index: usize) -> Result<usize, Error> {
         let hunk = &self.hunks[index];
         match hunk.numbers {
             _ if self.file.count == 0 => Ok(0),
             Some(numbers) if numbers.old_count == 0 && numbers.start <= self.file.count => Ok(numbers.start),
             _ if hunk.at_end_of_file => Ok(self.file.count),
             Some(numbers) if numbers.old_count == 0 => {
-                Err(self.unplaced(index, ErrorKind::NoMatch, "its line is past the end of the file"))
+                Err(self.unplaced(index, Reason::NoMatch, "its line is past the end of the file"))
             }
-            Some(_) => {
-                Err(self.unplaced(index, ErrorKind::Ambiguous, "its header counts lines that it lacks"))
-            }
+            Some(_) => Err(self.unplaced(index, Reason::Ambiguous, "its header counts lines that it lacks")),
             None => match self.follow_anchors(hunk, &|line| Ok(Some(line + 1)))?[..] {
                 [line] => Ok(line),
                 [] if hunk.anchors.is_empty() => {
-                    Err(self.unplaced(index, ErrorKind::Ambiguous, "no line number"))
+                    Err(self.unplaced(index, Reason::Ambiguous, "no line number"))
                 }
-                [] => Err(self.unplaced(index, ErrorKind::NoMatch, "its `@@` line is not in the file")),
-                _ => Err(self.unplaced(index, ErrorKind::Ambiguous, "its `@@` line is in several places")),
+                [] => Err(self.unplaced(index, Reason::NoMatch, "its `@@` line is not in the file")),
+                _ => Err(self.unplaced(index, Reason::Ambiguous, "its `@@` line is in several places")),
             },
         }
     }
 
     /// Up to two different places that `place_from` finds from the lines which the anchors name.
-    fn follow_anchors(
-        &self,
-        hunk: &Hunk,
-        place_from: &dyn Fn(usize) -> Search,
-    ) -> Result<Vec<usize>, EditError> {
+    fn follow_anchors(&self, hunk: &Hunk, place_from: &dyn Fn(usize) -> Search) -> Result<Vec<usize>, Error> {
         let mut places = Vec::new();
         let Some((outermost, inner)) = hunk.anchors.split_first() else { return Ok(places) };
         let anchors = self.anchors.get_or_init(|| Anchors::new(self.file, self.hunks));
@@ -206,7 +199,7 @@ impl Locator<'_> {
     }
 
     /// The index for `fit`, with one look-up paid for.
-    fn occurrences(&self, index: usize, fit: Fit) -> Result<&Occurrences, EditError> {
+    fn occurrences(&self, index: usize, fit: Fit) -> Result<&Occurrences, Error> {
         let build = |key| Occurrences::new(self.file.text, self.hunks, key);
         let occurrences = match fit {
             Fit::Exact => self.exact.get_or_init(|| build(|line| line)),
@@ -217,7 +210,7 @@ impl Locator<'_> {
     }
 
     /// The loose index trims every line, but removed lines still have to match exactly.
-    fn confirm(&self, index: usize, fit: Fit, start: usize) -> Result<bool, EditError> {
+    fn confirm(&self, index: usize, fit: Fit, start: usize) -> Result<bool, Error> {
         if let Fit::Loose = fit {
             let mut found = lines::split(self.file.text_from(start));
             for wanted in &self.hunks[index].lines {
@@ -243,9 +236,9 @@ impl Locator<'_> {
         })
     }
 
-    fn unplaced(&self, index: usize, reason: ErrorKind, cause: &str) -> EditError {
+    fn unplaced(&self, index: usize, reason: Reason, cause: &str) -> Error {
         let near = self.hunks[index].stated_line().unwrap_or(0);
-        EditError::new(
+        Error::new(
             reason,
             format!("{} has no context, and {cause}", self.name(index)),
             format!("Add unchanged lines around the added ones.\n{}", hint::around(self.file, near)),

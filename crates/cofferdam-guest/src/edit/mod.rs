@@ -26,14 +26,14 @@ use self::encoding::{Decoded, UTF8_BOM};
 use self::hunk::Hunk;
 use self::lines::Lines;
 use self::outcome::check_size;
-pub use self::outcome::{EditError, Edited, ErrorKind};
+pub use self::outcome::{Edited, Error, Reason};
 pub use self::parse::{Diff, changes_nothing};
 
 /// Replaces the only occurrence of `old` with `new`, or every occurrence if `all`.
 ///
 /// LF and CRLF match each other and new lines follow the file, unless `old` and `new` differ in
 /// nothing but their line endings.
-pub fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result<Edited, EditError> {
+pub fn replace(content: &[u8], old: &str, new: &str, all: bool) -> Result<Edited, Error> {
     check_size(content.len())?;
     let (old, new) = (old.as_bytes(), new.as_bytes());
     let file = Decoded::new(content, old.starts_with(UTF8_BOM))?;
@@ -45,7 +45,7 @@ pub const BARE_RETURNS: &str = "The diff's lines end in a bare CR. End them in L
 
 /// A parsed diff of any number of files. A malformed one is refused only when it is applied.
 pub struct Patch<'a> {
-    pub diffs: Result<Vec<Diff<'a>>, EditError>,
+    pub diffs: Result<Vec<Diff<'a>>, Error>,
     /// By `--- /dev/null` or `*** Add File:`.
     pub creates_file: bool,
     pub has_bare_returns: bool,
@@ -74,26 +74,26 @@ impl<'a> Patch<'a> {
         self.single().ok().filter(|diff| diff.is_enveloped && !diff.creates)?.name.as_deref()
     }
 
-    fn single(&self) -> Result<&Diff<'_>, EditError> {
-        let diff = parse::only_one(self.diffs.as_ref().map_err(EditError::clone)?)?;
+    fn single(&self) -> Result<&Diff<'_>, Error> {
+        let diff = parse::only_one(self.diffs.as_ref().map_err(Error::clone)?)?;
         (diff.creates || diff.hunks.iter().any(Hunk::has_changes)).then_some(diff).ok_or_else(changes_nothing)
     }
 
     /// Applies a diff of one file. `content` is `None` if there is no such file.
-    pub fn apply(&self, content: Option<&[u8]>) -> Result<Edited, EditError> {
+    pub fn apply(&self, content: Option<&[u8]>) -> Result<Edited, Error> {
         let edited = self.single().and_then(|diff| match apply(content, diff)? {
             edited if !diff.creates && Some(&edited.content[..]) == content => Err(changes_nothing()),
             edited => Ok(edited),
         });
         edited.map_err(|refusal| match self.has_bare_returns {
-            true => EditError { hint: BARE_RETURNS.into(), ..refusal },
+            true => Error { hint: BARE_RETURNS.into(), ..refusal },
             false => refusal,
         })
     }
 }
 
 #[cfg(any(test, fuzzing))]
-pub fn patch(content: Option<&[u8]>, diff: &[u8]) -> Result<Edited, EditError> {
+pub fn patch(content: Option<&[u8]>, diff: &[u8]) -> Result<Edited, Error> {
     Patch::parse(&mut diff.to_vec()).apply(content)
 }
 
@@ -113,17 +113,17 @@ pub fn first_changed_line(before: &[u8], after: &[u8]) -> u64 {
 }
 
 /// Applies one file's part of a diff.
-pub fn apply(content: Option<&[u8]>, diff: &Diff) -> Result<Edited, EditError> {
+pub fn apply(content: Option<&[u8]>, diff: &Diff) -> Result<Edited, Error> {
     let bytes = content.unwrap_or_default();
     check_size(bytes.len())?;
     if diff.creates && !bytes.is_empty() {
-        return Err(EditError::invalid(
+        return Err(Error::invalid(
             "the diff creates the file, but it already exists",
             "Send a diff against its present content, or write the whole file.",
         ));
     }
     if !diff.creates && content.is_none() {
-        return Err(EditError::invalid(
+        return Err(Error::invalid(
             "the file does not exist",
             "To create it, start the diff with `--- /dev/null` or `*** Add File:`.",
         ));

@@ -3,7 +3,7 @@
 use super::headers::{self, NO_FILE, file_name, file_names, starts_with_any, unquoted};
 use super::hunk::{Hunk, HunkLine, Kind, Numbers};
 use super::lines::{self, Line, LineEnding};
-use super::outcome::EditError;
+use super::outcome::Error;
 use super::{fences, hint};
 
 /// What a diff does to one file.
@@ -20,7 +20,7 @@ pub struct Diff<'a> {
 }
 
 /// Also says whether the last file is created, which is known even of a malformed diff.
-pub fn parse(text: &[u8]) -> (Result<Vec<Diff<'_>>, EditError>, bool) {
+pub fn parse(text: &[u8]) -> (Result<Vec<Diff<'_>>, Error>, bool) {
     let mut parser = Parser::default();
     let (read, creates) = (parser.read(text), parser.diff.creates);
     let diffs = read.and_then(|()| {
@@ -33,18 +33,18 @@ pub fn parse(text: &[u8]) -> (Result<Vec<Diff<'_>>, EditError>, bool) {
     (diffs, creates)
 }
 
-pub fn only_one<'a>(diffs: &'a [Diff]) -> Result<&'a Diff<'a>, EditError> {
+pub fn only_one<'a>(diffs: &'a [Diff]) -> Result<&'a Diff<'a>, Error> {
     let what = match diffs {
         [Diff { deletes: true, .. }] => "deletes a file",
         [Diff { moved_from: Some(_), .. }] => "renames a file",
         [diff] => return Ok(diff),
         _ => "covers several files",
     };
-    Err(EditError::invalid(format!("the diff {what}"), "Apply it to the folder at which its names start."))
+    Err(Error::invalid(format!("the diff {what}"), "Apply it to the folder at which its names start."))
 }
 
-pub fn changes_nothing() -> EditError {
-    EditError::invalid(
+pub fn changes_nothing() -> Error {
+    Error::invalid(
         "the diff changes nothing",
         "Start lines to remove with `-`, lines to add with `+` and unchanged lines with a space.",
     )
@@ -66,7 +66,7 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn read(&mut self, text: &'a [u8]) -> Result<(), EditError> {
+    fn read(&mut self, text: &'a [u8]) -> Result<(), Error> {
         let lines = diff_lines(text);
         for mut block in fences::diff_blocks(&lines)? {
             self.after_end_patch = false;
@@ -79,7 +79,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads from the start of `lines` and returns how many it took.
-    fn step(&mut self, lines: &[Line<'a>]) -> Result<usize, EditError> {
+    fn step(&mut self, lines: &[Line<'a>]) -> Result<usize, Error> {
         let text = lines[0].text;
         if self.after_end_patch && !headers::starts_with_marker(lines) && !headers::is_surely_change(text) {
             return Ok(1);
@@ -148,7 +148,7 @@ impl<'a> Parser<'a> {
         (self.has_header, self.command) = (false, None);
     }
 
-    fn read_directive(&mut self, text: &'a [u8]) -> Result<(), EditError> {
+    fn read_directive(&mut self, text: &'a [u8]) -> Result<(), Error> {
         const IGNORED: &[&str] =
             &["*** Begin Patch", "index ", "old mode ", "similarity index ", "dissimilarity index "];
         let after = |prefix: &str| text.strip_prefix(prefix.as_bytes()).map(<[u8]>::trim_ascii);
@@ -170,7 +170,7 @@ impl<'a> Parser<'a> {
             after("new file mode ").or(after("new mode ")).filter(|_| self.open.is_none())
         {
             if matches!(mode, b"120000" | b"160000") {
-                return Err(EditError::invalid(
+                return Err(Error::invalid(
                     "the diff makes a link or a submodule",
                     "Run `git apply` instead.",
                 ));
@@ -179,9 +179,9 @@ impl<'a> Parser<'a> {
             self.diff.mode = str::from_utf8(mode).ok().and_then(|mode| u32::from_str_radix(mode, 8).ok());
         } else if text.starts_with(b"copy from ") {
             let remedy = "Copy it with a command, then send a diff of its content alone.";
-            return Err(EditError::invalid("the diff copies a file", remedy));
+            return Err(Error::invalid("the diff copies a file", remedy));
         } else if starts_with_any(text, &["Binary files ", "GIT binary patch"]) {
-            return Err(EditError::invalid("the diff is binary", "Write the whole file instead."));
+            return Err(Error::invalid("the diff is binary", "Write the whole file instead."));
         } else if starts_with_any(text, &["diff ", "Index: "]) {
             if self.command.map_or(!self.at_top(), |earlier| earlier != text) {
                 self.next_file();
@@ -195,7 +195,7 @@ impl<'a> Parser<'a> {
         } else if text.starts_with(b"*** End Patch") {
             self.after_end_patch = true;
         } else if !(self.open.is_none() && (starts_with_any(text, IGNORED) || text.starts_with(b"===="))) {
-            return Err(EditError::invalid(
+            return Err(Error::invalid(
                 format!("this line is not part of a diff: {}", hint::clip(text, 0)),
                 "Start every line of a hunk with a space (unchanged), `-` (removed) or `+` (added).",
             ));
@@ -315,14 +315,14 @@ fn is_mail_signature(lines: &[Line]) -> bool {
     matches!(lines, [dashes, version, ..] if dashes.text == b"-- " && matches!(version.text, [b'0'..=b'9', ..]))
 }
 
-fn whole_file(hunks: Vec<Hunk>) -> Result<Hunk, EditError> {
+fn whole_file(hunks: Vec<Hunk>) -> Result<Hunk, Error> {
     let mut lines: Vec<HunkLine> = hunks.into_iter().flat_map(|hunk| hunk.lines).collect();
     for line in &mut lines {
         match (line.kind, line.text) {
             (Kind::Added, _) | (Kind::Context, []) => line.kind = Kind::Added,
             _ => {
                 let message = "the diff creates a file but has unchanged or removed lines";
-                return Err(EditError::invalid(message, "Start every line of a new file with `+`."));
+                return Err(Error::invalid(message, "Start every line of a new file with `+`."));
             }
         }
     }

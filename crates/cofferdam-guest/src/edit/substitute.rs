@@ -6,19 +6,16 @@ use memchr::{memchr, memmem, memrchr};
 
 use super::hint;
 use super::lines::{LineEnding, Lines, with_lf};
-use super::outcome::{EditError, ErrorKind, check_size};
+use super::outcome::{Error, Reason, check_size};
 
 /// Returns the new text and the number of places replaced.
-pub fn substitute(text: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<(Vec<u8>, u32), EditError> {
+pub fn substitute(text: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<(Vec<u8>, u32), Error> {
     if old.is_empty() {
         let remedy = "Give the text to replace. To insert, repeat a neighbouring line in both old and new.";
-        return Err(EditError::invalid("the old text is empty", remedy));
+        return Err(Error::invalid("the old text is empty", remedy));
     }
     if old == new {
-        return Err(EditError::invalid(
-            "the old and new texts are the same",
-            "Give a new text that differs.",
-        ));
+        return Err(Error::invalid("the old and new texts are the same", "Give a new text that differs."));
     }
     let (plain_old, plain_new) = (with_lf(old), with_lf(new));
     // An edit of the endings themselves takes them literally; a file of one line has none to follow.
@@ -29,7 +26,7 @@ pub fn substitute(text: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<(Vec
     let finder = memmem::Finder::new(old);
     let Some(first) = finder.find(&searched) else {
         let hint = hint::for_replacement(&Lines::new(text), &plain_old, &plain_new);
-        return Err(EditError::new(ErrorKind::NoMatch, "the old text is not in the file", hint));
+        return Err(Error::new(Reason::NoMatch, "the old text is not in the file", hint));
     };
     let next_overlapping = |&at: &usize| finder.find(&searched[at + 1..]).map(|gap| at + 1 + gap);
     if !all && next_overlapping(&first).is_some() {

@@ -1,8 +1,8 @@
 //! An input is a file and the parts of an edit, with `|` between them.
 
-use crate::edit::{EditError, Edited, ErrorKind, creates_file, patch, replace};
+use crate::edit::{Edited, Error, Reason, creates_file, patch, replace};
 
-type Outcome = Result<Edited, EditError>;
+type Outcome = Result<Edited, Error>;
 
 const MAX_REFUSAL: usize = 16 << 10;
 
@@ -53,20 +53,20 @@ pub fn replacements(input: &[u8]) -> bool {
     is_accepted
 }
 
-fn naive_replace(text: &str, old: &str, new: &str, all: bool) -> Result<String, ErrorKind> {
+fn naive_replace(text: &str, old: &str, new: &str, all: bool) -> Result<String, Reason> {
     match text.char_indices().filter(|(at, _)| text[*at..].starts_with(old)).count() {
-        _ if old.is_empty() || old == new => Err(ErrorKind::Invalid),
-        0 => Err(ErrorKind::NoMatch),
-        2.. if !all => Err(ErrorKind::Ambiguous),
+        _ if old.is_empty() || old == new => Err(Reason::Invalid),
+        0 => Err(Reason::NoMatch),
+        2.. if !all => Err(Reason::Ambiguous),
         _ => Ok(text.replace(old, new)),
     }
 }
 
-fn content(outcome: &Outcome) -> Result<Vec<u8>, ErrorKind> {
+fn content(outcome: &Outcome) -> Result<Vec<u8>, Reason> {
     outcome.as_ref().map(|edited| edited.content.clone()).map_err(|refusal| refusal.reason)
 }
 
-fn is_helpful(EditError { message, hint, .. }: &EditError) {
+fn is_helpful(Error { message, hint, .. }: &Error) {
     assert!(!message.is_empty() && !hint.is_empty() && message.len() + hint.len() <= MAX_REFUSAL);
 }
 

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use crate::server::config::ServerConfig;
-use crate::system::tree::{self, ProcessTable};
-use crate::system::{self, Context};
+use crate::system::{self, Context, tree};
 use cofferdam_protocol::{GRACE_MS, MAGIC};
 
 /// Holds init's exit code once it has left in good order.
@@ -87,7 +86,7 @@ fn end_init(folder: &Path, grace: Duration) -> io::Result<()> {
         } else {
             // Stopped, init adopts orphans but starts no new server; it goes last, so that nothing escapes.
             let _ = kill_process(init, Signal::STOP);
-            let below = ProcessTable::take().descendants(init, |_| false);
+            let below = tree::descendants(init);
             tree::signal_all(&below, Signal::KILL);
             if tree::count_living(&below) == 0 || began.elapsed() > grace + Duration::from_secs(5) {
                 kill_process(init, Signal::KILL).context("end the running guest")?;

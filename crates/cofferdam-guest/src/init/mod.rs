@@ -17,8 +17,7 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process
 
 use crate::server;
 use crate::server::config::{ServerConfig, connect, listen};
-use crate::system::tree;
-use crate::system::{self, Context};
+use crate::system::{self, Context, tree};
 use cofferdam_protocol::{GRACE_MS, exit};
 
 pub fn from_folder(folder: &Path) -> io::Result<i32> {

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::net::{AddressFamily, SocketType};
 
-use crate::system::Context;
-use crate::system::users::read_table;
+use crate::system::{Context, read_table};
 
 /// In the guest's folder. Its appearance is the sign to unplug, which set-up may have to precede.
 const SIGN: &str = "unplug";

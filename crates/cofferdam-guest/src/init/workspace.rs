@@ -5,8 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
 
-use crate::system::Context;
-use crate::system::users::{User, read_table};
+use crate::system::{Context, User, read_table};
 use cofferdam_protocol::Settings;
 
 pub fn prepare(settings: &Settings) {

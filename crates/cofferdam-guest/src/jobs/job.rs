@@ -12,7 +12,7 @@ use super::input::InputQueue;
 use super::scope::Scope;
 use super::spool::{Spool, SpoolUsage};
 use super::terminal::Terminal;
-use crate::system::tree::{self, ProcessTable};
+use crate::system::{ProcessTable, tree};
 use cofferdam_protocol::{Ending, Failure, MAX_ORDER, Role, Signalling, Status, wire};
 
 pub enum Phase {

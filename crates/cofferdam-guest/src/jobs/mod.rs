@@ -1,7 +1,14 @@
-pub mod input;
-pub mod job;
-pub mod output;
-pub mod scope;
-pub mod spool;
-pub mod stdio;
-pub mod terminal;
+mod input;
+mod job;
+mod output;
+mod scope;
+mod spool;
+mod stdio;
+mod terminal;
+
+pub use self::job::{Hold, Job, Phase, Presence, State};
+pub use self::output::Readers;
+pub use self::scope::{CommandScope, MARK, Scope, ShellTree};
+pub use self::spool::{Spool, SpoolUsage, TOTAL_BYTES};
+pub use self::stdio::{connect_pipes, connect_terminal, feed};
+pub use self::terminal::{Terminal, is_being_read};

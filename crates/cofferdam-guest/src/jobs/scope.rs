@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use rustix::process::Pid;
 
-use crate::system::tree::{self, Process, ProcessTable};
+use crate::system::{Process, ProcessTable, tree};
 
 /// The variable by which an orphan shows which command it comes from.
 pub const MARK: &str = "COFFERDAM_COMMAND";

@@ -7,7 +7,7 @@ use std::path::Path;
 use minicbor::{Decode, Encode};
 
 use super::table::JobTable;
-use crate::jobs::job::{Job, Phase};
+use crate::jobs::{Job, Phase};
 use cofferdam_protocol::{Decoder, Ending, MAX_PAYLOAD, Role, Status, encode};
 
 const FILE: &str = "results";

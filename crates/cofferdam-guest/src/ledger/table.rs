@@ -5,8 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use std::rc::{Rc, Weak};
 
 use super::{Entry, Ledger};
-use crate::jobs::job::{Job, Phase};
-use crate::jobs::spool::{SpoolUsage, TOTAL_BYTES};
+use crate::jobs::{Job, Phase, SpoolUsage, TOTAL_BYTES};
 use crate::system;
 use cofferdam_protocol::{Failure, Open, Reason, Refusal, Role, Start};
 

@@ -11,9 +11,7 @@ use tokio::time::Instant;
 
 use super::state::Server;
 use super::watch::Watch;
-use crate::jobs::job::{Hold, Job, Phase, Presence, State};
-use crate::jobs::spool::Spool;
-use crate::jobs::terminal::Terminal;
+use crate::jobs::{Hold, Job, Phase, Presence, Spool, State, Terminal};
 use crate::system;
 use cofferdam_protocol::wire::{self, Outbox};
 use cofferdam_protocol::{

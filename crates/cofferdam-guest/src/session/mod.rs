@@ -19,9 +19,8 @@ use tokio::time::Instant;
 
 use self::channel::Channel;
 use self::state::Server;
-use crate::jobs::job::{Job, Phase};
-use crate::system;
-use crate::system::tree::{self, ProcessTable};
+use crate::jobs::{Job, Phase};
+use crate::system::{self, ProcessTable, tree};
 use cofferdam_protocol::wire::{Inbox, Outbox};
 use cofferdam_protocol::{
     Answer, Decoder, Event, Failure, LivingJob, MAGIC, Order, Question, Role, ToGuest, ToHost,

@@ -1,6 +1,6 @@
 //! What commands here find around them.
 
-use crate::system::users::{User, read_table};
+use crate::system::{User, read_table};
 use crate::workers::keeper::{environment, find_bash};
 use cofferdam_protocol::{Failure, Launch, Platform, Settings};
 

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crate::jobs::job::Job;
-use crate::jobs::spool::SpoolUsage;
+use crate::jobs::{Job, SpoolUsage};
 use crate::ledger::table::JobTable;
-use crate::system::{self, oom::OomCounter};
+use crate::system::{self, OomCounter};
 use crate::workers::keeper::KeeperPool;
 use crate::workers::shell::Shells;
 use crate::workers::{Resources, runner};
@@ -34,11 +33,9 @@ pub struct Server {
 impl Server {
     pub fn new(settings: Settings, folder: PathBuf, predecessor: Option<String>) -> Self {
         let (boot, keepers) = (system::random(), KeeperPool::new(&settings));
+        let usage = SpoolUsage { folder: folder.join(names::PRIVATE), ..SpoolUsage::default() };
         Self {
-            jobs: JobTable::new(
-                boot,
-                SpoolUsage { folder: folder.join(names::PRIVATE), ..SpoolUsage::default() },
-            ),
+            jobs: JobTable::new(boot, usage),
             resources: Rc::new(Resources { settings, folder, keepers, oom: OomCounter::open() }),
             shells: Shells::default(),
             is_kept: Cell::new(false),

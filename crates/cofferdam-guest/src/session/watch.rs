@@ -1,8 +1,7 @@
 //! What a caller can wait for that no event announces: a listening port, or a terminal being read.
 
-use crate::jobs::job::Job;
-use crate::jobs::terminal::{self, Terminal};
-use crate::system::tree::ProcessTable;
+use crate::jobs::{Job, Terminal, is_being_read};
+use crate::system::ProcessTable;
 use crate::workers::ports;
 use cofferdam_protocol::{Milestone, Open};
 
@@ -43,8 +42,7 @@ impl Watch {
                 .map(|process| process.pid)
                 .chain(scope.shell_pid())
         };
-        let is_waiting =
-            length == self.steady.0 && state.input.is_empty() && terminal::is_being_read(live, readers());
+        let is_waiting = length == self.steady.0 && state.input.is_empty() && is_being_read(live, readers());
         self.steady = (length, if is_waiting { self.steady.1 + 1 } else { 0 });
         (self.steady.1 >= STEADY_LOOKS).then(|| Milestone::WaitingForInput(terminal.screen()))
     }

@@ -1,8 +1,8 @@
 //! The few system calls that have no safe wrapper, and small conveniences over the rest.
 
-pub mod oom;
+mod oom;
 pub mod tree;
-pub mod users;
+mod users;
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -10,6 +10,10 @@ use std::time::Duration;
 
 use rustix::process::{DumpableBehavior, Pid, WaitStatus};
 use rustix::time::{ClockId, clock_gettime};
+
+pub use self::oom::OomCounter;
+pub use self::tree::{Process, ProcessTable};
+pub use self::users::{FALLBACK_HOME, User, keep_capabilities, read_table};
 
 /// Microseconds on a clock that goes on while the sandbox is paused or the machine sleeps.
 pub fn clock_us() -> u64 {

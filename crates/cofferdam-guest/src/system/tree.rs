@@ -92,6 +92,10 @@ impl ProcessTable {
     }
 }
 
+pub fn descendants(root: Pid) -> Vec<Process> {
+    ProcessTable::take().descendants(root, |_| false)
+}
+
 pub fn read_stat(pid: i32) -> Option<Process> {
     let mut buffer = [0; 512];
     let length = std::fs::File::open(format!("/proc/{pid}/stat")).ok()?.read(&mut buffer).ok()?;
@@ -129,7 +133,7 @@ pub fn clear_own_descendants() {
         match rustix::process::wait(WaitOptions::NOHANG) {
             Ok(Some(_)) => {}
             Ok(None) => {
-                signal_all(&ProcessTable::take().descendants(getpid(), |_| false), Signal::KILL);
+                signal_all(&descendants(getpid()), Signal::KILL);
                 std::thread::sleep(Duration::from_millis(1));
             }
             Err(_) => return,

@@ -8,7 +8,7 @@ pub mod shell;
 use std::path::PathBuf;
 
 use self::keeper::KeeperPool;
-use crate::system::oom::OomCounter;
+use crate::system::OomCounter;
 use cofferdam_protocol::Settings;
 
 /// What all jobs of one server draw on.

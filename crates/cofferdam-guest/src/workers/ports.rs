@@ -3,9 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown};
 use std::rc::Rc;
 
-use crate::jobs::job::{Job, Phase};
-use crate::jobs::output::Readers;
-use crate::jobs::stdio;
+use crate::jobs::{Job, Phase, Readers, feed};
 use cofferdam_protocol::{Failure, Reason, Status};
 
 pub fn is_listening(port: u16) -> bool {
@@ -30,7 +28,7 @@ pub async fn connect(job: &Rc<Job>, port: u16) -> Result<(), Failure> {
     let wired = socket.into_std().and_then(|socket| {
         socket.set_nodelay(true)?;
         let readers = Readers::start(job, [socket.try_clone()?.into()])?;
-        Ok((stdio::feed(job, socket.try_clone()?.into())?, readers, socket))
+        Ok((feed(job, socket.try_clone()?.into())?, readers, socket))
     });
     let (feeding, readers, socket) = wired.map_err(|error| Failure::system("connect", error))?;
     job.update(|state| state.phase = Phase::Running);

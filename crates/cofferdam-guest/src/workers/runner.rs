@@ -10,11 +10,8 @@ use tokio::time::{Instant, sleep_until};
 use super::keeper::{Keeper, Report};
 use super::shell::{self, Shells};
 use super::{Resources, ports};
-use crate::jobs::job::{Job, Phase};
-use crate::jobs::output::Readers;
-use crate::jobs::scope::Scope;
-use crate::jobs::stdio::{connect_pipes, connect_terminal};
-use crate::system::tree::{self, Process, ProcessTable, UNKILLABLE};
+use crate::jobs::{Job, Phase, Readers, Scope, connect_pipes, connect_terminal};
+use crate::system::{Process, tree};
 use cofferdam_protocol::{Failure, GRACE_MS, Program, Start, Status};
 
 struct Run<'a> {
@@ -109,7 +106,7 @@ impl Run<'_> {
     }
 
     fn processes(&self) -> Vec<Process> {
-        ProcessTable::take().descendants(self.keeper.pid, |_| false)
+        tree::descendants(self.keeper.pid)
     }
 
     /// The signal, then KILL, until the keeper reports that nothing is left. Fills in `status` if it is open.
@@ -141,7 +138,7 @@ impl Run<'_> {
                 () = sleep_until(next_kill) => {
                     let processes = self.processes();
                     tree::signal_all(&processes, Signal::KILL);
-                    let stuck = began.elapsed() > UNKILLABLE;
+                    let stuck = began.elapsed() > tree::UNKILLABLE;
                     if stuck {
                         self.readers.end(status.unwrap_or(Status::Cancelled), tree::count_living(&processes));
                         self.job.update(|state| state.cancelled = false);

@@ -1,4 +1,4 @@
-use super::{ErrorKind, assert_content, assert_patches, patch, replace};
+use super::{Reason, assert_content, assert_patches, patch, replace};
 
 #[test]
 fn line_endings_and_bom() {
@@ -36,6 +36,6 @@ fn utf16_is_edited_in_its_encoding() {
         assert_content(patch(Some(&file), "-é\n+ü\n+🦀\n".as_bytes()), &expected, "patch");
         assert_content(patch(Some(&file), &encode("\u{feff}-é\r\n+ü\r\n+🦀")), &expected, "UTF-16 diff");
         assert_content(replace(&file, "é", "ü\n🦀", false), &expected, "replace");
-        assert_eq!(patch(Some(&file), b"@@ -0,0 +1 @@\n+\xE9\n").unwrap_err().reason, ErrorKind::Invalid);
+        assert_eq!(patch(Some(&file), b"@@ -0,0 +1 @@\n+\xE9\n").unwrap_err().reason, Reason::Invalid);
     }
 }

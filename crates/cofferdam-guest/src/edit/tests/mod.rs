@@ -4,10 +4,10 @@ mod properties;
 mod refusals;
 mod replacing;
 
-use super::{EditError, Edited, ErrorKind, creates_file, patch, replace};
+use super::{Edited, Error, Reason, creates_file, patch, replace};
 
 #[track_caller]
-fn assert_content(result: Result<Edited, EditError>, expected: &[u8], case: &str) {
+fn assert_content(result: Result<Edited, Error>, expected: &[u8], case: &str) {
     let content = result.unwrap_or_else(|refusal| panic!("{case}: {refusal:?}")).content;
     assert_eq!(content.escape_ascii().to_string(), expected.escape_ascii().to_string(), "{case}");
 }

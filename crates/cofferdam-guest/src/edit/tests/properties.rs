@@ -3,7 +3,7 @@ use std::process::Command;
 
 use fastrand::Rng;
 
-use super::{ErrorKind, assert_content, creates_file, patch, replace};
+use super::{Reason, assert_content, creates_file, patch, replace};
 
 const ROUNDS: u64 = 60;
 const TOOLS: [&[&str]; 4] = [
@@ -137,9 +137,9 @@ fn unnumbered_hunks_agree_with_a_naive_search() {
         let find = |lines: &[&str]| (0..file.len()).filter(|&at| file[at..].starts_with(lines)).collect();
         let [first, second, places]: [Vec<usize>; 3] = [find(&context[0]), find(&context[1]), find(&removed)];
         let expected = match places[..] {
-            _ if first.is_empty() || second.is_empty() || places.is_empty() => Err(ErrorKind::NoMatch),
+            _ if first.is_empty() || second.is_empty() || places.is_empty() => Err(Reason::NoMatch),
             [at] => Ok((file[..at].concat() + &file[at + removed.len()..].concat()).into_bytes()),
-            _ => Err(ErrorKind::Ambiguous),
+            _ => Err(Reason::Ambiguous),
         };
         let result = patch(Some(file.concat().as_bytes()), diff.as_bytes());
         assert_eq!(result.map(|edited| edited.content).map_err(|refusal| refusal.reason), expected, "{seed}");

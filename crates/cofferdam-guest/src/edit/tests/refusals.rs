@@ -1,7 +1,7 @@
-use super::ErrorKind::{Ambiguous, Invalid, NoMatch};
-use super::{EditError, patch};
+use super::Reason::{Ambiguous, Invalid, NoMatch};
+use super::{Error, patch};
 
-fn refuse(file: &str, diff: &str) -> EditError {
+fn refuse(file: &str, diff: &str) -> Error {
     patch(Some(file.as_bytes()), diff.as_bytes()).expect_err(diff)
 }
 
@@ -57,7 +57,7 @@ fn hints_show_the_nearest_lines_and_claim_only_what_is_so() {
         ("port = 81", false, true),
     ] {
         for diff in ["-port = 80\n+port = 81\n", "@@ -1,2 +1,2 @@\n [server]\n-port = 80\n+port = 81\n"] {
-            let EditError { reason, hint, .. } = refuse(&file(line), diff);
+            let Error { reason, hint, .. } = refuse(&file(line), diff);
             assert!(reason == NoMatch && hint.contains(&format!("\n52: {line}\n")), "{hint}");
             assert!(hint.contains("Line 52 was expected to read: port = 80"), "{hint}");
             assert_eq!(

@@ -1,4 +1,4 @@
-use super::{ErrorKind, assert_content, replace};
+use super::{Reason, assert_content, replace};
 
 #[test]
 fn replaces_the_only_match() {
@@ -32,14 +32,14 @@ fn replaces_all() {
 #[test]
 fn refusals_say_why() {
     for (file, old, new, reason, hint) in [
-        ("a", "", "b", ErrorKind::Invalid, "To insert"),
-        ("a", "a", "a", ErrorKind::Invalid, "differs"),
-        ("x\r\ny\r\nx\r\n", "x", "z", ErrorKind::Ambiguous, "lines 1, 3:"),
-        ("aaa", "aa", "b", ErrorKind::Ambiguous, "lines 1, 1:"),
-        ("a\n\n\tif x {\n", "  if x {", "if y {", ErrorKind::NoMatch, "line 3 differs only in whitespace"),
-        ("a\nport = 81\n", "a\nport = 80", "a\nport = 81", ErrorKind::NoMatch, "applied already"),
-        ("a\nport = 99\n", "port = 80", "port = 81", ErrorKind::NoMatch, "2: port = 99"),
-        ("", "a", "b", ErrorKind::NoMatch, "empty"),
+        ("a", "", "b", Reason::Invalid, "To insert"),
+        ("a", "a", "a", Reason::Invalid, "differs"),
+        ("x\r\ny\r\nx\r\n", "x", "z", Reason::Ambiguous, "lines 1, 3:"),
+        ("aaa", "aa", "b", Reason::Ambiguous, "lines 1, 1:"),
+        ("a\n\n\tif x {\n", "  if x {", "if y {", Reason::NoMatch, "line 3 differs only in whitespace"),
+        ("a\nport = 81\n", "a\nport = 80", "a\nport = 81", Reason::NoMatch, "applied already"),
+        ("a\nport = 99\n", "port = 80", "port = 81", Reason::NoMatch, "2: port = 99"),
+        ("", "a", "b", Reason::NoMatch, "empty"),
     ] {
         let refusal = replace(file.as_bytes(), old, new, false).unwrap_err();
         assert!(refusal.reason == reason && refusal.hint.contains(hint), "{file:?}: {refusal:?}");
@@ -66,8 +66,5 @@ fn a_long_line_is_shown_where_it_differs() {
 
 #[test]
 fn a_huge_result_is_refused() {
-    assert_eq!(
-        replace(&[b'a'; 1000], "a", &"b".repeat(300_000), true).unwrap_err().reason,
-        ErrorKind::Invalid
-    );
+    assert_eq!(replace(&[b'a'; 1000], "a", &"b".repeat(300_000), true).unwrap_err().reason, Reason::Invalid);
 }

@@ -11,8 +11,7 @@ use std::os::unix::net::UnixStream;
 use rustix::process::{Gid, Uid, WaitOptions, getegid, geteuid};
 use rustix::thread::{CapabilitySet, LinkNameSpaceType, UnshareFlags};
 
-use crate::system::users::keep_capabilities;
-use crate::system::{self, Context};
+use crate::system::{self, Context, keep_capabilities};
 
 /// Above the ranges that `useradd` and systemd hand out.
 pub const FIRST_HOST_ID: u32 = 0x7000_0000;

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::Pty;
-use crate::system::tree::as_owner_of;
+use crate::system::tree;
 
 /// `/dev/tty`, as major and minor number.
 const OWN_TERMINAL: (u32, u32) = (5, 0);
@@ -22,7 +22,9 @@ pub fn is_being_read(terminal: &Pty, processes: impl IntoIterator<Item = Pid>) -
     }
     // One reader at a time holds a terminal's lock, so even an empty read fails while another blocks in one.
     rustix::io::read(&slave, &mut [0_u8; 0][..]) == Err(Errno::AGAIN)
-        || processes.into_iter().any(|pid| as_owner_of(pid, || polls(pid, device).then_some(())).is_some())
+        || processes
+            .into_iter()
+            .any(|pid| tree::as_owner_of(pid, || polls(pid, device).then_some(())).is_some())
 }
 
 fn polls(pid: Pid, device: u64) -> bool {

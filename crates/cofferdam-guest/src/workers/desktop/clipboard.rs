@@ -12,7 +12,7 @@ use x11rb::wrapper::ConnectionExt as _;
 use x11rb::{CURRENT_TIME, NONE};
 
 use super::display::{Display, text_of};
-use super::error::{DesktopError, Result};
+use super::error::{Error, Result};
 use crate::system;
 use cofferdam_protocol::{Failure, MAX_CLIPBOARD, Reason};
 
@@ -65,7 +65,7 @@ pub fn read(display: &Display) -> Result<String> {
 fn from_owner<T>(display: &Display, wanted: impl Fn(Event) -> Option<T>) -> Result<T> {
     display.x.flush()?;
     loop {
-        match display.x.wait_for_event().map(&wanted).map_err(DesktopError::from) {
+        match display.x.wait_for_event().map(&wanted).map_err(Error::from) {
             Ok(None) => {}
             Ok(Some(found)) => return Ok(found),
             Err(error) if error.is_silence() => {

@@ -7,7 +7,7 @@ use x11rb::protocol::xproto::{self, ConnectionExt as _};
 use x11rb::protocol::xtest::ConnectionExt as _;
 
 use super::display::Display;
-use super::error::{DesktopError, Result};
+use super::error::{Error, Result};
 use crate::system;
 use cofferdam_protocol::Point;
 
@@ -29,7 +29,7 @@ impl<'a> Devices<'a> {
         let mut devices = Self { display, held: Vec::new() };
         let result = devices.release_stuck().and_then(|()| devices.pause(Duration::ZERO));
         let result = result.and_then(|()| work(&mut devices));
-        if result.as_ref().is_err_and(DesktopError::is_silence) {
+        if result.as_ref().is_err_and(Error::is_silence) {
             return devices.release_on_waking().and(result);
         }
         result.and(devices.release_to(0).and_then(|()| display.sync()))
@@ -104,7 +104,7 @@ impl<'a> Devices<'a> {
         let began = Instant::now();
         loop {
             match system::next_signal(duration.saturating_sub(began.elapsed())) {
-                Some(libc::SIGTERM | libc::SIGINT | libc::SIGHUP) => return Err(DesktopError::Cancelled),
+                Some(libc::SIGTERM | libc::SIGINT | libc::SIGHUP) => return Err(Error::Cancelled),
                 None if began.elapsed() >= duration => return Ok(()),
                 _ => {}
             }

@@ -10,9 +10,9 @@ use x11rb::rust_connection::RustConnection;
 
 use super::authority;
 use super::display::Display;
-use super::error::{DesktopError, Result};
+use super::error::{Error, Result};
 use super::socket::{Address, FOLDER, Peer, Socket};
-use crate::system::users::read_table;
+use crate::system::read_table;
 use cofferdam_protocol::{Failure, FoundDisplay, MAX_DISPLAYS, Reason};
 
 /// A list is wanted quickly, and names a silent display all the same.
@@ -81,7 +81,7 @@ impl DisplayFinder {
             match self.connect(address, self.silence, is_own) {
                 Ok(Some(display)) => return Ok(display),
                 Ok(None) => {}
-                Err(DesktopError::Refused(failure)) => refusal = refusal.or(Some(failure)),
+                Err(Error::Refused(failure)) => refusal = refusal.or(Some(failure)),
                 // Going on would send the input for a frozen desktop to another.
                 Err(error) => return Err(error),
             }
@@ -119,7 +119,7 @@ impl DisplayFinder {
             let socket = match Socket::connect(address, silence) {
                 Ok(socket) if wanted(socket.peer) => socket,
                 Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                    return Err(DesktopError::Connection(error));
+                    return Err(Error::Connection(error));
                 }
                 _ => return Ok(None),
             };
@@ -133,7 +133,7 @@ impl DisplayFinder {
                 Err(ConnectError::IoError(_)) if began.elapsed() < silence => {
                     std::thread::sleep(Duration::from_millis(10))
                 }
-                Err(ConnectError::IoError(error)) => return Err(DesktopError::Connection(error)),
+                Err(ConnectError::IoError(error)) => return Err(Error::Connection(error)),
                 Err(error) => {
                     let hint = "Set XAUTHORITY to a file with its cookie, or act as the user who started it.";
                     let failure = unavailable(format!("the display {address} refuses this user"));

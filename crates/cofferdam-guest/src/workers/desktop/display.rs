@@ -8,7 +8,7 @@ use x11rb::connection::Connection;
 use x11rb::protocol::xproto::{Atom, AtomEnum, ConnectionExt, GetPropertyReply, Window, WindowClass};
 use x11rb::rust_connection::RustConnection;
 
-use super::error::{DesktopError, Result};
+use super::error::{Error, Result};
 use super::socket::{Address, Socket};
 use crate::system::tree;
 use cofferdam_protocol::{Extent, Failure, Point, Reason};
@@ -30,15 +30,14 @@ pub struct InputLock {
 /// For a request about a window, which may close at any time.
 pub fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(DesktopError::Rejected(_)) => Ok(None),
+        Err(Error::Rejected(_)) => Ok(None),
         other => other.map(Some),
     }
 }
 
 impl Display {
     pub fn new(x: RustConnection<Socket>, address: Address) -> Result<Self> {
-        let screen =
-            x.setup().roots.get(address.screen).ok_or(DesktopError::Rejected("no such screen".into()))?;
+        let screen = x.setup().roots.get(address.screen).ok_or(Error::Rejected("no such screen".into()))?;
         let (root, size) = (screen.root, (screen.width_in_pixels.into(), screen.height_in_pixels.into()));
         let process = x.stream().peer.and_then(|peer| tree::read_stat(peer.pid));
         let process = process.map(|process| (process.pid.as_raw_pid(), process.started));

@@ -4,7 +4,7 @@ use x11rb::errors::{ConnectionError, ReplyError, ReplyOrIdError};
 
 use cofferdam_protocol::{Failure, Reason};
 
-pub enum DesktopError {
+pub enum Error {
     Refused(Failure),
     /// The server is frozen or gone.
     Connection(io::Error),
@@ -13,15 +13,15 @@ pub enum DesktopError {
     Cancelled,
 }
 
-pub type Result<T> = std::result::Result<T, DesktopError>;
+pub type Result<T> = std::result::Result<T, Error>;
 
-impl From<Failure> for DesktopError {
+impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         Self::Refused(failure)
     }
 }
 
-impl From<ConnectionError> for DesktopError {
+impl From<ConnectionError> for Error {
     fn from(error: ConnectionError) -> Self {
         Self::Connection(match error {
             ConnectionError::IoError(error) => error,
@@ -30,7 +30,7 @@ impl From<ConnectionError> for DesktopError {
     }
 }
 
-impl From<ReplyError> for DesktopError {
+impl From<ReplyError> for Error {
     fn from(error: ReplyError) -> Self {
         match error {
             ReplyError::ConnectionError(error) => error.into(),
@@ -39,7 +39,7 @@ impl From<ReplyError> for DesktopError {
     }
 }
 
-impl From<ReplyOrIdError> for DesktopError {
+impl From<ReplyOrIdError> for Error {
     fn from(error: ReplyOrIdError) -> Self {
         match error {
             ReplyOrIdError::ConnectionError(error) => error.into(),
@@ -49,7 +49,7 @@ impl From<ReplyOrIdError> for DesktopError {
     }
 }
 
-impl DesktopError {
+impl Error {
     pub fn is_silence(&self) -> bool {
         matches!(self, Self::Connection(error) if error.kind() == io::ErrorKind::TimedOut)
     }

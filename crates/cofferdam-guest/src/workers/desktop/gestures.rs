@@ -21,7 +21,7 @@ const BETWEEN_CLICKS: Duration = Duration::from_millis(10);
 const DRAG: Duration = Duration::from_millis(200);
 const DRAG_STEP: Duration = Duration::from_millis(10);
 
-pub struct GesturePlan<'a> {
+pub struct Plan<'a> {
     gesture: &'a Gesture,
     at: Option<Point>,
     to: Option<Point>,
@@ -38,19 +38,14 @@ fn locate(view: &View, point: Point) -> std::result::Result<Point, Failure> {
         let (what, (width, height)) =
             (if is_whole { "the screen" } else { "the last screenshot" }, view.image);
         let message = format!("{},{} is outside {what}, which is {width}x{height}", point.0, point.1);
-        Failure::new(Reason::InvalidArgument, message).hint(match is_whole {
+        Failure::invalid(message).hint(match is_whole {
             true => "Coordinates count from 0,0 at the top left.",
             false => "Use coordinates in that image, or take a screenshot of the whole screen.",
         })
     })
 }
 
-pub fn plan<'a>(
-    display: &Display,
-    gesture: &'a Gesture,
-    view: &View,
-    wait: Duration,
-) -> Result<GesturePlan<'a>> {
+pub fn plan<'a>(display: &Display, gesture: &'a Gesture, view: &View, wait: Duration) -> Result<Plan<'a>> {
     let at = gesture.at.map(|at| locate(view, at)).transpose()?;
     let holding = gesture.holding.as_deref().map(key_names::chord).transpose()?.unwrap_or_default();
     let (to, chords) = match &gesture.motion {
@@ -65,7 +60,7 @@ pub fn plan<'a>(
     }
     if gesture.button > 3 && usize::from(gesture.button) > display.x.get_pointer_mapping()?.reply()?.map.len()
     {
-        let failure = Failure::new(Reason::InvalidArgument, format!("there is no button {}", gesture.button));
+        let failure = Failure::invalid(format!("there is no button {}", gesture.button));
         return Err(failure.hint("Use left, middle or right.").into());
     }
     let lock = display.lock_input(wait)?;
@@ -73,10 +68,10 @@ pub fn plan<'a>(
     if let Some(keyboard) = &keyboard {
         chords.iter().chain([&holding]).try_for_each(|chord| keyboard.check(chord))?;
     }
-    Ok(GesturePlan { gesture, at, to, holding, chords, keyboard, _lock: lock })
+    Ok(Plan { gesture, at, to, holding, chords, keyboard, _lock: lock })
 }
 
-impl GesturePlan<'_> {
+impl Plan<'_> {
     pub fn perform(mut self, display: &Display) -> Result<()> {
         Devices::with(display, |devices| {
             self.at.map_or(Ok(()), |at| devices.move_to(at))?;

@@ -2,7 +2,7 @@
 
 use xkeysym::Keysym;
 
-use cofferdam_protocol::{Failure, Reason};
+use cofferdam_protocol::Failure;
 
 /// What people and other toolsets call the keys. X's own names hold too.
 const COMMON_NAMES: &[(&[&str], Keysym)] = &[
@@ -26,7 +26,7 @@ const COMMON_NAMES: &[(&[&str], Keysym)] = &[
 const UNICODE: u32 = 0x0100_0000;
 
 fn invalid(message: String) -> Failure {
-    Failure::new(Reason::InvalidArgument, message)
+    Failure::invalid(message)
 }
 
 fn of_character(character: char) -> Option<Keysym> {
@@ -98,6 +98,7 @@ pub fn chords(chords: &str) -> Result<Vec<Vec<Keysym>>, Failure> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use cofferdam_protocol::Reason;
 
     #[test]
     fn keys_are_found_as_people_write_them() {

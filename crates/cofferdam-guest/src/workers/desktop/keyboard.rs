@@ -17,7 +17,7 @@ use super::devices::{Control, Devices};
 use super::display::{Display, unless_gone};
 use super::error::Result;
 use super::windows;
-use crate::system::users::read_table;
+use crate::system::read_table;
 use cofferdam_protocol::{Failure, Reason};
 
 /// On the root window: the borrowed keys and their keysyms, for later calls.

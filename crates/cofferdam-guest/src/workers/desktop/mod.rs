@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use self::discovery::DisplayFinder;
 use self::display::Display;
-use self::error::{DesktopError, Result};
+use self::error::{Error, Result};
 use crate::system;
 use cofferdam_protocol::{DesktopCall, DesktopTask, Failure, Reason, View};
 
@@ -44,7 +44,7 @@ pub fn admit<'a>(
     // The refusal has to reach the host while it still waits.
     let wait = Duration::from_millis(call.patience_ms / 2);
     let finder = DisplayFinder::new(call.display.as_deref(), env, wait.min(SILENCE));
-    prepare(task, call, &finder, wait).map(Admitted).map_err(DesktopError::into_failure)
+    prepare(task, call, &finder, wait).map(Admitted).map_err(Error::into_failure)
 }
 
 impl Admitted<'_> {

@@ -44,7 +44,7 @@ fn frame(display: &Display, framing: &Framing) -> Result<View> {
     if !fits(origin.0, region.0, screen.0) || !fits(origin.1, region.1, screen.1) {
         let message = format!("the region is not within the screen, which is {}x{}", screen.0, screen.1);
         let hint = "A region is x, y, width and height, in the screen's own pixels.";
-        return Err(Failure::new(Reason::InvalidArgument, message).hint(hint).into());
+        return Err(Failure::invalid(message).hint(hint).into());
     }
     let to_fit =
         framing.max_size.map_or(f64::MAX, |most| f64::from(most) / f64::from(region.0.max(region.1)));

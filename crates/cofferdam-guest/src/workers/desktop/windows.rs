@@ -10,7 +10,7 @@ use x11rb::{CURRENT_TIME, NONE};
 
 use super::display::{Display, InputLock, text_of, unless_gone};
 use super::error::Result;
-use cofferdam_protocol::{Failure, FoundWindow, MAX_TITLE, MAX_WINDOWS, Reason, View};
+use cofferdam_protocol::{Failure, FoundWindow, MAX_TITLE, MAX_WINDOWS, View};
 
 /// How far below the root a window manager may have put a program's window.
 const FRAME_DEPTH: u32 = 3;
@@ -87,7 +87,7 @@ pub fn list(display: &Display, view: &View) -> Result<Vec<FoundWindow>> {
 pub fn find(display: &Display, id: Window) -> Result<FoundWindow> {
     let windows = list(display, &View::whole(display.identity, display.size))?;
     windows.into_iter().find(|window| window.id == id).ok_or_else(|| {
-        let failure = Failure::new(Reason::InvalidArgument, format!("there is no window {id}"));
+        let failure = Failure::invalid(format!("there is no window {id}"));
         failure.hint("List the windows, and use an id from there.").into()
     })
 }

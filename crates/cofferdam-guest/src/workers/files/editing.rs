@@ -6,7 +6,7 @@ use super::call::{Input, WriteLock};
 use super::patching::{self, refused};
 use super::reading::load;
 use super::writing::Staged;
-use crate::edit::{self, EditError, Edited, Patch};
+use crate::edit::{self, Edited, Patch};
 use cofferdam_protocol::{Failure, MAX_EDIT, Reason, Summary};
 
 pub fn patch(path: &Path, workspace: &Path, lock: &WriteLock, input: &mut Input) -> Result<Summary, Failure> {
@@ -47,7 +47,7 @@ fn receive(input: &mut Input) -> Result<Vec<u8>, Failure> {
     Ok(text)
 }
 
-fn store(path: &Path, before: &[u8], edited: Result<Edited, EditError>) -> Result<Summary, Failure> {
+fn store(path: &Path, before: &[u8], edited: Result<Edited, edit::Error>) -> Result<Summary, Failure> {
     let Edited { content, hunks } =
         edit::in_one_encoding(before, edited).map_err(|refusal| refused(path, refusal))?;
     let mut staged = Staged::begin(path)?;

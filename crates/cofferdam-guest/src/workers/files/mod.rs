@@ -21,7 +21,7 @@ use self::call::{Input, Output, count};
 pub use self::folders::NewFolders;
 use self::writing::Staged;
 use cofferdam_protocol::transfer::{self, Receiver, Sender};
-use cofferdam_protocol::{Entry, Failure, FileCall, Piece, Reason, Summary};
+use cofferdam_protocol::{Entry, Failure, FileCall, Piece, Summary};
 
 /// Gives the worker's exit code.
 pub fn serve(call: &FileCall, workspace: &Path, lock: &WriteLock) -> io::Result<i32> {
@@ -89,10 +89,8 @@ fn perform(
                 .multi_line(true)
                 .crlf(true)
                 .build();
-            let invalid = |error| {
-                Failure::new(Reason::InvalidArgument, "the pattern is not a valid regular expression")
-                    .cause(error)
-            };
+            let invalid =
+                |error| Failure::invalid("the pattern is not a valid regular expression").cause(error);
             let regex = regex.map_err(|error| {
                 invalid(error).hint(
                     "Escape its special characters, or pass --fixed-strings. For look-around, run `grep -P`.",

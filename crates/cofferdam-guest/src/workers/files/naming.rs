@@ -7,8 +7,8 @@ use rustix::fs::{Access, AtFlags, CWD};
 
 use super::call::count;
 use super::folders::{NewFolders, sync_names, unsynced};
+use cofferdam_protocol::Failure;
 use cofferdam_protocol::removal::{Stopped, remove_folder};
-use cofferdam_protocol::{Failure, Reason};
 
 pub fn make_folder(path: &Path) -> Result<(), Failure> {
     let made = NewFolders::make(path).map_err(|error| Failure::file("make", path, error))?;
@@ -48,7 +48,7 @@ fn own_name(action: &str, path: &Path) -> Result<(PathBuf, bool), Failure> {
     let found = fs::symlink_metadata(&name).map_err(|error| Failure::file(action, path, error))?;
     let refusal = |why, hint: String| {
         let message = format!("could not {action} {}: {why}", path.display());
-        Err(Failure::new(Reason::InvalidArgument, message).hint(hint))
+        Err(Failure::invalid(message).hint(hint))
     };
     let Some((parent, last)) = name.parent().zip(name.file_name()) else {
         return refusal("it is no folder's own name", "Name the folder without `..`.".into());

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::folders::{NewFolders, sync_names, unsynced};
 use super::reading::load;
 use super::writing::{Staged, TempPath, follow};
-use crate::edit::{self, Diff, EditError, Patch};
+use crate::edit::{self, Diff, Patch};
 use crate::system;
 use cofferdam_protocol::{Failure, Patched, Reason, Summary};
 
@@ -38,7 +38,7 @@ struct PatchPlan<'a> {
 /// `path` is the folder at which the diff's names start, or one of the files that it names.
 pub fn apply(path: &Path, workspace: &Path, patch: Patch) -> Result<Summary, Failure> {
     if patch.has_bare_returns {
-        return Err(Failure::new(Reason::InvalidArgument, "the diff is one line").hint(edit::BARE_RETURNS));
+        return Err(Failure::invalid("the diff is one line").hint(edit::BARE_RETURNS));
     }
     let diffs = patch.diffs.map_err(|refusal| refused(path, refusal))?;
     let mut plan =
@@ -61,11 +61,11 @@ pub fn apply(path: &Path, workspace: &Path, patch: Patch) -> Result<Summary, Fai
     })
 }
 
-pub fn refused(path: &Path, refusal: EditError) -> Failure {
+pub fn refused(path: &Path, refusal: edit::Error) -> Failure {
     let reason = match refusal.reason {
-        edit::ErrorKind::NoMatch => Reason::EditNoMatch,
-        edit::ErrorKind::Ambiguous => Reason::EditAmbiguous,
-        edit::ErrorKind::Invalid => Reason::InvalidArgument,
+        edit::Reason::NoMatch => Reason::EditNoMatch,
+        edit::Reason::Ambiguous => Reason::EditAmbiguous,
+        edit::Reason::Invalid => Reason::InvalidArgument,
     };
     Failure::new(reason, format!("{}: {}", path.display(), refusal.message)).hint(refusal.hint)
 }
@@ -77,14 +77,14 @@ pub fn as_path(name: &[u8]) -> &Path {
 fn base_of(path: &Path, workspace: &Path, diffs: &[Diff]) -> Result<PathBuf, Failure> {
     if diffs.iter().any(|diff| diff.name.is_none()) {
         let message = format!("the diff does not name each of its files in {}", path.display());
-        return Err(Failure::new(Reason::InvalidArgument, message).hint(
+        return Err(Failure::invalid(message).hint(
             "Put `--- a/NAME` and `+++ b/NAME` before each file's hunks, or give the one file's path.",
         ));
     }
     let names =
         diffs.iter().flat_map(|diff| [&diff.name, &diff.moved_from]).flatten().map(|name| as_path(name));
     let refusal = |message| {
-        Err(Failure::new(Reason::InvalidArgument, message)
+        Err(Failure::invalid(message)
             .hint("Give \".\" as the path, and each name in full or from the workspace."))
     };
     if let Some(name) = names.clone().find(|name| name.starts_with("~")) {
@@ -103,11 +103,8 @@ fn base_of(path: &Path, workspace: &Path, diffs: &[Diff]) -> Result<PathBuf, Fai
     let longest = names.filter(|name| path.ends_with(name)).map(|name| name.components().count()).max();
     let base = if path.is_dir() { Some(path) } else { longest.and_then(|count| path.ancestors().nth(count)) };
     base.map(PathBuf::from).ok_or_else(|| {
-        Failure::new(
-            Reason::InvalidArgument,
-            format!("{} is none of the files that the diff names", path.display()),
-        )
-        .hint("Give the folder at which its names start; the workspace is \".\".")
+        Failure::invalid(format!("{} is none of the files that the diff names", path.display()))
+            .hint("Give the folder at which its names start; the workspace is \".\".")
     })
 }
 

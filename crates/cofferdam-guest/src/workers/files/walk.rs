@@ -11,7 +11,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use ignore::overrides::{Override, OverrideBuilder};
 
 use super::reading::{as_text, open_regular};
-use cofferdam_protocol::{Failure, PassedOver, Reason, Search};
+use cofferdam_protocol::{Failure, PassedOver, Search};
 
 const MAX_IGNORE_FILE: u64 = 4 << 20;
 
@@ -40,9 +40,7 @@ impl<'a> Walk<'a> {
         let root = Path::new(&search.path);
         let unreadable = |error| Failure::file("read", root, error);
         let invalid = |error| {
-            Failure::new(Reason::InvalidArgument, "a glob is not valid")
-                .hint("Write it as '*.py' or 'src/**/*.rs'.")
-                .cause(error)
+            Failure::invalid("a glob is not valid").hint("Write it as '*.py' or 'src/**/*.rs'.").cause(error)
         };
         let mut globs = OverrideBuilder::new(root);
         for glob in &search.globs {

@@ -23,8 +23,7 @@ impl Exec {
         argv: &[String],
         env: BTreeMap<String, String>,
     ) -> Result<Self, Failure> {
-        let invalid =
-            || Failure::new(Reason::InvalidArgument, "a command needs a program, and can hold no NUL byte");
+        let invalid = || Failure::invalid("a command needs a program, and can hold no NUL byte");
         let c_string = |text: String| CString::new(text).map_err(|_| invalid());
         Ok(Self {
             program: program.or_else(|| argv.first().cloned()).ok_or_else(invalid)?,

@@ -16,7 +16,7 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 use super::{Report, Task, status_of};
-use crate::system::tree::{self, ProcessTable};
+use crate::system::{ProcessTable, tree};
 use cofferdam_protocol::wire::Inbox;
 use cofferdam_protocol::{Decoder, Failure, Launch, Settings, Status, encode, names};
 

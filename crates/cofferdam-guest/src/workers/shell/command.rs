@@ -12,12 +12,10 @@ use rustix::fs::{CWD, Mode, OFlags};
 use rustix::process::{Gid, Uid};
 
 use super::process::Shell;
-use crate::jobs::job::Job;
-use crate::jobs::output::Readers;
-use crate::jobs::stdio::{connect_terminal, feed};
-use crate::system::users::User;
+use crate::jobs::{Job, Readers, connect_terminal, feed};
+use crate::system::User;
 use crate::workers::keeper::{full_path, missing_directory};
-use cofferdam_protocol::{Failure, Launch, Reason, Settings, Start};
+use cofferdam_protocol::{Failure, Launch, Settings, Start};
 
 /// Between single quotes a shell gives no character a meaning.
 fn quote(text: &str) -> String {
@@ -41,11 +39,8 @@ pub fn preamble(settings: &Settings, launch: &Launch, user: &User) -> Result<Str
         if name.starts_with(|c: char| c.is_ascii_digit())
             || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         {
-            return Err(Failure::new(
-                Reason::InvalidArgument,
-                format!("a shell cannot have a variable named {name:?}"),
-            )
-            .hint("Use letters, digits and underscores."));
+            return Err(Failure::invalid(format!("a shell cannot have a variable named {name:?}"))
+                .hint("Use letters, digits and underscores."));
         }
         preamble += &format!("\\export {name}={}; ", quote(value));
     }

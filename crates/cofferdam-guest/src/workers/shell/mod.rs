@@ -18,10 +18,8 @@ use tokio::time::{Instant, sleep, timeout};
 use self::command::CommandFiles;
 use self::process::{Shell, new_word};
 use super::Resources;
-use crate::jobs::job::{Job, Phase};
-use crate::jobs::scope::{CommandScope, Scope};
-use crate::system::tree::{self, ProcessTable, UNKILLABLE};
-use crate::system::users::User;
+use crate::jobs::{CommandScope, Job, Phase, Scope};
+use crate::system::{ProcessTable, User, tree};
 use cofferdam_protocol::{Failure, GRACE_MS, Reason, ShellCall, Start, Status};
 
 const MAX_SHELLS: usize = 64;
@@ -186,7 +184,7 @@ async fn end_processes(scope: &CommandScope, signal: Signal) {
     let began = Instant::now();
     let mut processes = scope.processes(&ProcessTable::take());
     tree::ask_to_end(&processes, signal);
-    while tree::count_living(&processes) > 0 && began.elapsed() < UNKILLABLE / 2 {
+    while tree::count_living(&processes) > 0 && began.elapsed() < tree::UNKILLABLE / 2 {
         sleep((began.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(20))).await;
         processes = scope.processes(&ProcessTable::take());
         if began.elapsed() > GRACE {

@@ -18,13 +18,11 @@ use tokio::net::unix::pipe;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::jobs::scope::{CommandScope, MARK, ShellTree};
-use crate::system;
-use crate::system::tree::{self, ProcessTable, UNKILLABLE};
-use crate::system::users::User;
+use crate::jobs::{CommandScope, MARK, ShellTree};
+use crate::system::{self, User, tree};
 use crate::workers::Resources;
 use crate::workers::keeper::{Keeper, Report};
-use cofferdam_protocol::{Failure, Launch, Program, Reason, ShellCall, Status};
+use cofferdam_protocol::{Failure, Launch, Program, ShellCall, Status};
 
 /// Keeps bash from saving or expanding history, and BusyBox from taking an interrupted read for the end of its input.
 /// That option harms dash, which is told by its lack of `source`.
@@ -76,7 +74,7 @@ impl Shell {
         }
         // The keeper of one that has ended may have another job by now.
         if shell.ended().is_none() {
-            tree::signal_all(&ProcessTable::take().descendants(shell.tree.keeper, |_| false), Signal::KILL);
+            tree::signal_all(&tree::descendants(shell.tree.keeper), Signal::KILL);
         }
         Self::start(resources, call, launch).await.inspect(|shell| shell.note.set(Some(START_UP_FAILED)))
     }
@@ -98,7 +96,7 @@ impl Shell {
         let ((their_stdin, stdin), (stdout, their_stdout), null) = pipes().map_err(failed)?;
         let stdout = pipe::Receiver::from_owned_fd(stdout).map_err(failed)?;
         rustix::io::ioctl_fionbio(&stdin, true).map_err(|error| failed(error.into()))?;
-        let mut failure = Failure::new(Reason::InvalidArgument, "no shell was named");
+        let mut failure = Failure::invalid("no shell was named");
         for argv in &call.shells {
             let launch = Launch {
                 program: Some(Program::Argv(argv.clone())),
@@ -149,11 +147,10 @@ impl Shell {
 
     pub fn check_user(&self, wanted: Option<&str>) -> Result<(), Failure> {
         match wanted.map(User::find).transpose()? {
-            Some(user) if user.uid != self.user.uid => Err(Failure::new(
-                Reason::InvalidArgument,
-                format!("this shell belongs to user {}", self.user.uid),
-            )
-            .hint("Use a shell of another name for another user.")),
+            Some(user) if user.uid != self.user.uid => {
+                Err(Failure::invalid(format!("this shell belongs to user {}", self.user.uid))
+                    .hint("Use a shell of another name for another user."))
+            }
             _ => Ok(()),
         }
     }
@@ -282,7 +279,7 @@ impl Shell {
                 self.changed.notified().await;
             }
         };
-        let _ = timeout(UNKILLABLE / 5, dying).await;
+        let _ = timeout(tree::UNKILLABLE / 5, dying).await;
         self.ended.set(self.ended().or(Some(Status::Signaled(9))));
         self.ended().unwrap_or(Status::Unknown)
     }
