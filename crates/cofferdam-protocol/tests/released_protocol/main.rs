@@ -78,8 +78,8 @@ fn every_sample_is_recorded() {
 /// `Samples::kinds` refuses an enum of which a variant is left out.
 #[test]
 fn every_kind_of_message_has_a_sample() {
-    let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/protocol").read_dir().unwrap();
-    let source: String = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").read_dir().unwrap();
+    let source: String = files.flat_map(|file| std::fs::read_to_string(file.unwrap().path())).collect();
     let declared = source.lines().filter_map(|line| line.strip_prefix("pub enum ")?.strip_suffix(" {"));
     assert_eq!(declared.collect::<BTreeSet<_>>(), samples().enums);
 }
