@@ -1,5 +1,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    cofferdam::fuzzing::spec_files(input);
+    cofferdam::api::spec::fuzzing::spec_files(input);
 });

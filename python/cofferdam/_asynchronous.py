@@ -11,7 +11,7 @@ from ._enterable import enterable
 from ._handles import BaseForward, BaseJob, BaseSandbox, BaseStream, Exchange, Handle, describe
 from ._options import Command, RepairPolicy, SandboxOption, Seconds, StartOptions, Texts
 from ._results import Chunk, Receipt, Status
-from ._transport import Message, Request
+from ._messages import Message, Request
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -155,7 +155,8 @@ class AsyncSandbox(BaseSandbox):
     ) -> Self:
         """A sandbox that exists. It is not contacted until the first call."""
         self = cls._blank(url, token, sandbox=name, patience=patience, repair=repair)
-        return self._named(await _perform(self, requests.open()))
+        await _perform(self, requests.open())
+        return self._named(name)
 
     @classmethod
     async def list(
@@ -186,6 +187,7 @@ class AsyncSandbox(BaseSandbox):
     screenshot = _method(requests.screenshot)
     desktop = _method(requests.desktop)
     status = _method(requests.status)
+    update = _method(requests.update)
     transcript = _method(requests.transcript)
     stop = _method(requests.stop)
 

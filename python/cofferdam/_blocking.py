@@ -10,7 +10,7 @@ from . import _requests as requests
 from ._handles import BaseForward, BaseJob, BaseSandbox, BaseStream, Exchange, Handle, describe
 from ._options import Command, RepairPolicy, SandboxOption, Seconds, StartOptions, Texts
 from ._results import Chunk, Receipt, Status
-from ._transport import Message, Request
+from ._messages import Message, Request
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -155,7 +155,8 @@ class Sandbox(BaseSandbox):
     ) -> Self:
         """A sandbox that exists. It is not contacted until the first call."""
         self = cls._blank(url, token, sandbox=name, patience=patience, repair=repair)
-        return self._named(_perform(self, requests.open()))
+        _perform(self, requests.open())
+        return self._named(name)
 
     @classmethod
     def list(
@@ -186,6 +187,7 @@ class Sandbox(BaseSandbox):
     screenshot = _method(requests.screenshot)
     desktop = _method(requests.desktop)
     status = _method(requests.status)
+    update = _method(requests.update)
     transcript = _method(requests.transcript)
     stop = _method(requests.stop)
 

@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable
 from typing import Any, Generic, Literal, Self, TypeVar, cast, get_args
 
-from ._choice import choose
 from ._errors import CofferdamError
+from ._messages import Message, Request
 from ._reading import conclude, note
 from ._results import Chunk, Receipt
-from ._transport import Call, Message, Request, Transport
+from ._transport import Call, Transport
 
 T = TypeVar("T")
 M = TypeVar("M", bound=Callable[..., Any])
@@ -78,7 +78,7 @@ class BaseSandbox(Handle):
     @classmethod
     def _blank(cls, url: str | None, token: str | None, **arguments: Any) -> Self:
         self = cls.__new__(cls)
-        Handle.__init__(self, choose(url, token), arguments)
+        Handle.__init__(self, Transport(url, token), arguments)
         self._owner, self._forwards = None, set()
         return self
 
@@ -111,12 +111,12 @@ class BaseSandbox(Handle):
 
 class BaseJob(Handle):
     def __init__(self, sandbox: BaseSandbox, id: str) -> None:
-        super().__init__(sandbox._transport, sandbox._arguments | {"id": id})
+        super().__init__(sandbox._transport, sandbox._arguments | {"job": id})
 
     @property
     def id(self) -> str:
         """The id in its receipt."""
-        return str(self._arguments["id"])
+        return str(self._arguments["job"])
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id} in {self._arguments['sandbox']}>"

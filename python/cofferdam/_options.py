@@ -102,16 +102,12 @@ class DesktopOptions(ChangeOptions, total=False):
 
 def checked(options: Mapping[str, Any], known: Any) -> dict[str, Any]:
     """Refuses a keyword that the `TypedDict` does not have, as Python would refuse any other."""
-    given = {}
-    for name, value in options.items():
+    for name in options:
         if name not in known.__optional_keys__:
             raise TypeError(
                 f"unexpected keyword argument {name!r}. {_suggest(name, known.__optional_keys__)}"
             )
-        # None is the default, but for a timeout, which it lifts.
-        if value is not None or name == "timeout":
-            given[name] = value
-    return given
+    return dict(options)
 
 
 def _suggest(name: str, known: frozenset[str]) -> str:

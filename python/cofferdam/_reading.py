@@ -17,14 +17,13 @@ from ._results import (
     JobStatus,
     Match,
     Output,
-    Platform,
     PublishedPort,
     Receipt,
     Repair,
     Window,
     Written,
 )
-from ._transport import Message, Request
+from ._messages import Message, Request
 
 T = TypeVar("T")
 
@@ -86,18 +85,12 @@ def edited(message: Message) -> Written:
     return load(Written, message.value | {"files": _each(Changed)(message.value.get("files", ()))})
 
 
-def platform(message: Message) -> Platform:
-    message.value.pop("text", None)
-    return load(Platform, message.value)
-
-
 def image(message: Message) -> bytes:
     return binascii.a2b_base64(message.value["image"])
 
 
 def desktop(message: Message) -> DesktopResult:
     value = message.value
-    value.pop("text", None)
     if "cursor" in value:
         value["cursor"] = value["cursor"]["x"], value["cursor"]["y"]
     if "windows" in value:
@@ -118,7 +111,7 @@ def events(message: Message) -> list[Event]:
 
 
 def jobs(message: Message) -> list[JobStatus]:
-    return [load(JobStatus, {"labels": {}} | value) for value in message.value]
+    return [load(JobStatus, {"labels": {}} | value) for value in message.value["jobs"]]
 
 
 def any_receipt(message: Message) -> Receipt:

@@ -46,47 +46,59 @@ from ._results import (
     Status,
     Written,
 )
-from ._transport import Request
+from ._messages import Request
 
 Since = Receipt | tuple[int, int] | None
 
 
 def create(options: Mapping[str, SandboxOption]) -> Request[str]:
-    return Request("home.create", spec(options), read.name)
+    return Request("create", spec(options), read.name)
 
 
 def up(recreate: bool, options: Mapping[str, SandboxOption]) -> Request[str]:
-    return Request("home.up", spec(options) | {"recreate": recreate}, read.name)
+    return Request("up", spec(options) | {"recreate": recreate}, read.name)
 
 
-def open() -> Request[str]:
-    return Request("home.open", {}, read.name)
+def open() -> Request[None]:
+    return Request("describe", {}, read.nothing)
 
 
 def list_sandboxes(label: Texts | Mapping[str, str] | None) -> Request[list[Status]]:
-    return Request("home.list", {"label": to_labels(label)}, read.many(Status))
+    return Request("list", {"label": to_labels(label)}, read.many(Status))
 
 
 def forward(port: int, local_port: int) -> Request[None]:
-    return Request("sandbox.forward", {"port": port, "local_port": local_port}, read.nothing)
+    return Request("forward", {"port": port, "local_port": local_port}, read.nothing)
 
 
 def status() -> Request[Status]:
     """Looks at the sandbox, and repairs nothing."""
-    return Request("sandbox.status", {}, read.one(Status))
+    return Request("status", {}, read.one(Status))
+
+
+def update(
+    *,
+    ttl: Seconds | str | None = None,
+    idle: Seconds | str | None = None,
+    label: Mapping[str, str] | None = None,
+    remove_label: Texts | None = None,
+) -> Request[Status]:
+    """Changes a living sandbox, and ends no process. A new `ttl` counts from now, and `"none"` lifts a limit."""
+    arguments = {"ttl": ttl, "idle": idle, "label": label, "remove_label": to_list(remove_label)}
+    return Request("update", arguments, read.one(Status))
 
 
 def stop() -> Request[None]:
     """Ends its processes and keeps its files. The next call starts it again."""
-    return Request("sandbox.stop", {}, read.nothing)
+    return Request("stop", {}, read.nothing)
 
 
 def remove() -> Request[None]:
-    return Request("sandbox.remove", {}, read.nothing)
+    return Request("remove", {}, read.nothing)
 
 
 def keep() -> Request[None]:
-    return Request("sandbox.keep", {}, read.nothing)
+    return Request("keep", {}, read.nothing)
 
 
 def transcript(
@@ -102,13 +114,13 @@ def transcript(
     that have it.
     """
     arguments = {"after": after, "since": since and max(since.timestamp(), 0), "label": to_labels(label)}
-    return Request("home.transcript", arguments | {"tail": tail}, read.events)
+    return Request("transcript", arguments | {"tail": tail}, read.events)
 
 
 def _command(command: Command, arguments: dict[str, Any]) -> Request[Receipt]:
     arguments["command" if isinstance(command, str) else "argv"] = command
     given = arguments.pop("input", None)
-    return Request("command.exec", arguments, read.receipt, None if given is None else to_bytes(given))
+    return Request("exec", arguments, read.receipt, None if given is None else to_bytes(given))
 
 
 def exec(command: Command, **options: Unpack[ExecOptions]) -> Request[Receipt]:
@@ -146,7 +158,7 @@ def stream(command: Command, **options: Unpack[ExecOptions]) -> Request[Receipt]
 
 def jobs() -> Request[list[JobStatus]]:
     """The jobs that have a living process, and those that ended with no caller to see how."""
-    return Request("sandbox.jobs", {}, read.jobs)
+    return Request("jobs", {}, read.jobs)
 
 
 def _at(path: Path, options: Mapping[str, Any], known: Any, **more: Any) -> dict[str, Any]:
@@ -167,15 +179,15 @@ def read_file(
 
     More than `max_bytes` is refused, and not cut. A relative path starts at the workspace.
     """
-    arguments = _at(
-        path, options, CallOptions, offset=offset, length=length, lines=lines, max_bytes=max_bytes
-    )
-    return Request("file.read", arguments, read.content)
+    first, last = lines or (None, None)
+    part = {"offset": offset or None, "length": length, "first_line": first, "last_line": last}
+    arguments = _at(path, options, CallOptions, max_bytes=max_bytes, **part)
+    return Request("download_file", arguments, read.content)
 
 
 def write_file(path: Path, content: Content, **options: Unpack[ChangeOptions]) -> Request[Written]:
     """Replaces a file's content whole or not at all, and makes missing folders. Text is written as UTF-8."""
-    return Request("file.write", _at(path, options, ChangeOptions), read.one(Written), to_bytes(content))
+    return Request("upload_file", _at(path, options, ChangeOptions), read.one(Written), to_bytes(content))
 
 
 def edit_file(
@@ -193,9 +205,9 @@ def edit_file(
     """
     if diff is None and old is not None and new is not None:
         arguments = _at(path, options, ChangeOptions, old=old, new=new, all=all)
-        return Request("file.replace", arguments, read.one(Written))
+        return Request("edit_file", arguments, read.one(Written))
     if diff is not None and old is None and new is None and not all:
-        return Request("file.patch", _at(path, options, ChangeOptions), read.edited, to_bytes(diff))
+        return Request("edit_file", _at(path, options, ChangeOptions), read.edited, to_bytes(diff))
     raise invalid("an edit is one replacement or one diff", "Give either old and new, or diff.")
 
 
@@ -204,7 +216,7 @@ def list_files(path: Path = ".", **options: Unpack[SearchOptions]) -> Request[Li
 
     `glob` is one pattern or several, as in `.gitignore`. `depth` and `limit` bound it.
     """
-    return Request("file.list", _at(path, options, SearchOptions), read.one(Listing))
+    return Request("list_files", _at(path, options, SearchOptions), read.one(Listing))
 
 
 def grep(
@@ -224,27 +236,27 @@ def grep(
     """
     how = {"pattern": pattern, "ignore_case": ignore_case, "fixed_strings": fixed_strings}
     how |= {"before": context if before is None else before, "after": context if after is None else after}
-    return Request("file.grep", _at(path, options, SearchOptions, **how), read.one(Matches))
+    return Request("grep", _at(path, options, SearchOptions, **how), read.one(Matches))
 
 
 def stat(path: Path, **options: Unpack[CallOptions]) -> Request[Entry]:
     """What is at a path. A link is described, and not followed."""
-    return Request("file.stat", _at(path, options, CallOptions), read.one(Entry))
+    return Request("stat", _at(path, options, CallOptions), read.one(Entry))
 
 
 def mkdir(path: Path, **options: Unpack[ChangeOptions]) -> Request[Done]:
     """Makes a folder and its parents, unless it is there."""
-    return Request("file.mkdir", _at(path, options, ChangeOptions), read.one(Done))
+    return Request("mkdir", _at(path, options, ChangeOptions), read.one(Done))
 
 
 def rename(path: Path, to: Path, **options: Unpack[ChangeOptions]) -> Request[Done]:
     """Renames a path within one file system, replacing a file at `to`."""
-    return Request("file.rename", _at(path, options, ChangeOptions, to=to), read.one(Done))
+    return Request("rename", _at(path, options, ChangeOptions, to=to), read.one(Done))
 
 
 def remove_file(path: Path, *, recursive: bool = False, **options: Unpack[ChangeOptions]) -> Request[Done]:
     """Removes a file, a link or an empty folder; with `recursive`, all that is below it too."""
-    return Request("file.remove", _at(path, options, ChangeOptions, recursive=recursive), read.one(Done))
+    return Request("remove_file", _at(path, options, ChangeOptions, recursive=recursive), read.one(Done))
 
 
 def upload(
@@ -252,7 +264,7 @@ def upload(
 ) -> Request[Copied]:
     """Copies a file or a tree of this machine into the sandbox, as `docker cp` would."""
     arguments = _at(destination, options, ChangeOptions, exclude=exclude)
-    return Request("file.upload", arguments, read.one(Copied), os.fsencode(source))
+    return Request("upload_tree", arguments, read.one(Copied), os.fsencode(source))
 
 
 def download(
@@ -260,12 +272,12 @@ def download(
 ) -> Request[Copied]:
     """Copies a file or a tree out of the sandbox. No link leads a write outside `destination`."""
     arguments = _at(source, options, CallOptions, exclude=exclude)
-    return Request("file.download", arguments, read.one(Copied), os.fsencode(destination))
+    return Request("download_tree", arguments, read.one(Copied), os.fsencode(destination))
 
 
 def platform() -> Request[Platform]:
     """The sandbox's system, user, workspace, network and displays. It needs no program there."""
-    return Request("tool.platform", {}, read.platform)
+    return Request("platform", {}, read.one(Platform))
 
 
 def screenshot(**options: Unpack[ScreenshotOptions]) -> Request[bytes]:
@@ -276,7 +288,7 @@ def screenshot(**options: Unpack[ScreenshotOptions]) -> Request[bytes]:
     display: which one, if there are several.
     unrecorded: keep it out of the transcript, and do not count it as the last screenshot.
     """
-    return Request("tool.screenshot", checked(options, ScreenshotOptions), read.image)
+    return Request("screenshot", checked(options, ScreenshotOptions), read.image)
 
 
 def desktop(action: DesktopAction, **options: Unpack[DesktopOptions]) -> Request[DesktopResult]:
@@ -293,7 +305,9 @@ def desktop(action: DesktopAction, **options: Unpack[DesktopOptions]) -> Request
     `hold` names keys to hold meanwhile, and `duration` is how long it takes. `secret` keeps text out of the
     transcript. With `absolute`, coordinates are the screen's own.
     """
-    return Request("tool.desktop", checked(options, DesktopOptions) | {"action": action}, read.desktop)
+    button = options.get("button")
+    more = {"action": action, "button": None if button is None else str(button)}
+    return Request("desktop", checked(options, DesktopOptions) | more, read.desktop)
 
 
 def _offsets(since: Since) -> tuple[int, int] | None:
@@ -314,17 +328,17 @@ def wait(
     Interrupting this leaves the job running.
     """
     until = {"pattern": pattern, "port": port, "wait": wait}
-    return Request("job.wait", until | {"since": _offsets(since), "max_output": max_output}, read.receipt)
+    return Request("wait", until | {"since": _offsets(since), "max_output": max_output}, read.receipt)
 
 
 def output(*, since: Since = None, max_output: int | None = None) -> Request[Receipt]:
     """A receipt with the output so far, from where the receipt `since` ended."""
-    return Request("job.output", {"since": _offsets(since), "max_output": max_output}, read.receipt)
+    return Request("wait", {"until": "now", "since": _offsets(since), "max_output": max_output}, read.receipt)
 
 
 def follow(*, since: Since = None) -> Request[Receipt]:
     """Streams the job's output until all its processes have ended. Closing the stream leaves it running."""
-    return Request("job.output", {"since": _offsets(since), "follow": True, "stream": True}, read.receipt)
+    return Request("wait", {"until": "all", "since": _offsets(since), "stream": True}, read.receipt)
 
 
 def send(
@@ -340,16 +354,16 @@ def send(
     The job needs `interactive` or `tty`. `secret` keeps the input out of the transcript. Input with the
     same `id` is sent once.
     """
-    arguments = {"key": to_list(key), "eof": eof, "secret": secret, "send_id": id}
-    return Request("job.send", arguments, read.one(Done), None if text is None else to_bytes(text))
+    arguments = {"input": [{"key": name} for name in to_list(key)], "eof": eof, "secret": secret, "id": id}
+    return Request("send", arguments, read.one(Done), None if text is None else to_bytes(text))
 
 
 def screen() -> Request[Screen]:
     """What the job's terminal shows."""
-    return Request("job.screen", {}, read.one(Screen))
+    return Request("screen", {}, read.one(Screen))
 
 
 def kill(signal: int | str | None = None) -> Request[Receipt]:
     """Ends all the job's processes. A `signal` other than INT, QUIT, TERM or KILL is only delivered."""
     name = getattr(signal, "name", None if signal is None else str(signal))
-    return Request("job.kill", {"signal": name}, read.any_receipt)
+    return Request("kill", {"signal": name}, read.any_receipt)

@@ -25,8 +25,8 @@ from inspect_ai.util import (
 from pydantic import BaseModel, ConfigDict
 
 from . import AsyncSandbox, CofferdamError
-from ._choice import server_url
 from ._options import to_labels
+from ._transport import server_url
 
 __all__ = ["CofferdamConfig", "CofferdamSandboxEnvironment"]
 
@@ -181,8 +181,6 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
         return content.decode() if text else content
 
     async def connection(self, *, user: str | None = None) -> SandboxConnection:
-        if self._is_remote:
-            raise NotImplementedError("no command line leads into a server's sandbox; use its console")
         try:
             status = await self.sandbox.status()
         except CofferdamError as error:

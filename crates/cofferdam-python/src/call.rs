@@ -9,9 +9,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use tokio::sync::mpsc;
 
-use crate::bell::Bell;
 use crate::event::{Event, Outcome};
 use crate::runtime::{self, Duty, ProcessBound, lock};
+use crate::wakeup::WakeupFd;
 
 const QUEUED_EVENTS: usize = 16;
 
@@ -96,11 +96,11 @@ type PythonEvent<'py> = (&'static str, String, Vec<Bound<'py, PyBytes>>);
 
 #[pymethods]
 impl Call {
-    /// The next event. If there is none yet, `bell` will wake `waiter` when there is.
-    fn poll<'py>(&self, python: Python<'py>, bell: &Bell, waiter: u64) -> Option<PythonEvent<'py>> {
+    /// The next event. If there is none yet, `wakeup` will wake `waiter` when there is.
+    fn poll<'py>(&self, python: Python<'py>, wakeup: &WakeupFd, waiter: u64) -> Option<PythonEvent<'py>> {
         let polled = self.0.get().map_or_else(
             || Poll::Ready(Some(Event::inherited())),
-            |ends| lock(&ends.events).poll_recv(&mut Context::from_waker(&bell.waker(waiter))),
+            |ends| lock(&ends.events).poll_recv(&mut Context::from_waker(&wakeup.waker(waiter))),
         );
         let Poll::Ready(event) = polled else { return None };
         let Event { kind, json, payloads } = event.unwrap_or_else(Event::vanished);

@@ -4,7 +4,7 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use cofferdam::{Code, Error, Ran, Receipt};
+use cofferdam::{Code, Error, Ran};
 use serde::Serialize;
 use serde_json::json;
 use tokio::io::AsyncWrite;
@@ -35,11 +35,6 @@ impl Event {
 
     pub fn with(self, payloads: Vec<Vec<u8>>) -> Self {
         Self { payloads, ..self }
-    }
-
-    pub fn receipt(mut receipt: Receipt) -> Self {
-        let payloads = [&mut receipt.stdout.data, &mut receipt.stderr.data].map(std::mem::take);
-        Self::result(receipt).with(payloads.into())
     }
 
     pub fn failure(code: Code, ran: Ran, message: &str, hint: &str) -> Self {
@@ -75,7 +70,7 @@ const REPORT_IT: &str = "This is a bug in Cofferdam. Please report it.";
 
 impl From<Error> for Event {
     fn from(error: Error) -> Self {
-        Self::new("error", json!({"repairs": error.repairs(), "error": error}))
+        Self::new("error", cofferdam::api::Failed::from(error))
     }
 }
 

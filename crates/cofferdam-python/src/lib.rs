@@ -3,14 +3,13 @@
 //! No call waits here, and no thread of ours touches the interpreter. Python starts a call, and waits on a
 //! descriptor until it has an event. So Python itself releases the GIL, handles Ctrl-C and ends its threads.
 
-mod arguments;
-mod bell;
 mod call;
 mod event;
+mod handles;
 mod operations;
-mod remote;
 mod runtime;
 mod session;
+mod wakeup;
 
 #[pyo3::pymodule]
 mod _native {
@@ -19,9 +18,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::remote::{check, options_for_server, pack_tree, unpack_tree};
-    #[pymodule_export]
-    use crate::{bell::Bell, call::Call, session::Session};
+    use crate::{call::Call, session::Session, wakeup::WakeupFd};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

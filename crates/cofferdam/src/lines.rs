@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
+use cofferdam_api::{Code, Error, Result};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::CancellationToken;
-use crate::error::{Code, Error, Result};
-use crate::tools::{self, Audience, Call, MAX_REQUEST, Opening, Rights};
+use crate::tools::{self, Audience, MAX_REQUEST, Opening, Rights, ToolCall};
 
 /// More lines wait to be read.
 const MAX_CALLS: usize = 512;
@@ -60,7 +60,7 @@ pub async fn serve(
             },
         };
         if written.is_ok() {
-            let line = crate::text::json_line(&answer);
+            let line = cofferdam_api::text::json_line(&answer);
             written = async { output.write_all(line.as_bytes()).await.and(output.flush().await) }.await;
             if written.is_err() {
                 stop.cancel();
@@ -106,10 +106,13 @@ fn cancel<'a>(calls: impl Iterator<Item = &'a (Value, CancellationToken)>, id: &
 async fn perform(opening: Arc<Opening>, mut request: Value, cancel: CancellationToken) -> Result<Value> {
     let mut keys = request.as_object().into_iter().flat_map(serde_json::Map::keys);
     if let Some(unknown) = keys.find(|key| !["id", "tool", "args", "cancel"].contains(&key.as_str())) {
-        return Err(not_a_request(&format!("a request has no {:?}", crate::text::clip(unknown, 100))));
+        return Err(not_a_request(&format!(
+            "a request has no {:?}",
+            cofferdam_api::text::clip(unknown, 100)
+        )));
     }
     let tool = tools::find(request["tool"].as_str().ok_or_else(|| not_a_request("the line names no tool"))?)?;
-    tool.call(opening.session(), request["args"].take(), &Call::new(RIGHTS, cancel)).await
+    tool.call(opening.session(), request["args"].take(), &ToolCall::new(RIGHTS, cancel)).await
 }
 
 fn answer(id: Value, result: Result<Value>) -> Value {

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use cofferdam_api::spec::Options;
+use cofferdam_api::{Code, Description, Error, Result};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, DiscoverResult, Implementation,
     InitializeRequestParams, InitializeResult, ListToolsResult, PaginatedRequestParams,
@@ -13,10 +15,7 @@ use rmcp::{ErrorData, Peer, RoleServer, ServerHandler};
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
-use crate::Spec;
-use crate::error::{Code, Error, Result};
-use crate::record::Record;
-use crate::tools::{self, Audience, Call, Effect, Progress, Rights, Session, Set, TOOLS, Tool};
+use crate::tools::{self, Audience, Effect, Progress, Rights, Session, Set, TOOLS, Tool, ToolCall};
 
 pub type Context = RequestContext<RoleServer>;
 
@@ -36,11 +35,14 @@ pub trait Source: Send + Sync + 'static {
     /// The session if it comes within moments, so that a pull does not hold up the handshake.
     fn ready(&self, context: &Context) -> impl Future<Output = Option<Arc<Session>>> + Send;
     /// What it is being made from.
-    fn spec(&self) -> Spec;
+    fn spec(&self) -> Options;
     /// What it is busy with, while it is not ready.
     fn activity(&self) -> Option<String>;
+    /// What the model's user has to hand, for hints that no tool can follow.
+    fn door(&self) -> cofferdam_api::Door;
+
     /// Adds what the transport knows of the caller.
-    fn bind(&self, call: Call) -> Call {
+    fn bind(&self, call: ToolCall) -> ToolCall {
         call
     }
     /// Runs one call.
@@ -63,12 +65,12 @@ impl<S: Source> Server<S> {
         let trouble = self.source.activity().filter(|_| session.is_none());
         let trouble = trouble
             .map(|trouble| format!(" It is not ready yet, so this is only what was asked for: {trouble}"));
-        Some(tools::instructions(&self.record(session.as_deref())) + &trouble.unwrap_or_default())
+        Some(tools::instructions(&self.description(session.as_deref()).await) + &trouble.unwrap_or_default())
     }
 
-    fn record(&self, session: Option<&Session>) -> Arc<Record> {
-        let planned = || Record { spec: self.source.spec().0, ..Record::default() }.into();
-        session.map_or_else(planned, |session| session.sandbox.record())
+    async fn description(&self, session: Option<&Session>) -> Description {
+        let described = async { session?.description().await.ok() };
+        described.await.unwrap_or_else(|| Description::planned(&self.source.spec()))
     }
 
     async fn session(&self, context: &Context) -> Result<Arc<Session>> {
@@ -83,16 +85,13 @@ impl<S: Source> Server<S> {
         self.sets.contains(&Set::Standard) && !self.sets.contains(&Set::Desktop)
     }
 
-    /// Many clients list the tools only once, so a sandbox that may bring a display is given a little longer.
-    async fn has_display(&self, context: &Context, mut session: Option<Arc<Session>>) -> bool {
-        let planned = self.record(None);
-        if session.is_none() && (planned.spec.image_entrypoint || !planned.spec.service.is_empty()) {
-            session =
-                tokio::time::timeout(SERVICES, self.source.session(context)).await.ok().and_then(Result::ok);
-        }
-        match session {
-            Some(session) => session.has_display().await,
-            None => tools::promises_display(&planned),
+    /// Many clients list the tools only once, so a sandbox whose services may bring a display is given a little longer.
+    async fn session_to_list(&self, context: &Context) -> Option<Arc<Session>> {
+        match self.source.ready(context).await {
+            None if self.follows_display() && self.description(None).await.has_services => {
+                tokio::time::timeout(SERVICES, self.source.session(context)).await.ok()?.ok()
+            }
+            session => session,
         }
     }
 
@@ -140,19 +139,19 @@ impl<S: Source> ServerHandler for Server<S> {
         _: Option<PaginatedRequestParams>,
         context: Context,
     ) -> Result<ListToolsResult, ErrorData> {
-        let session = self.source.ready(&context).await;
-        let record = self.record(session.as_deref());
-        let asked = async { session.as_ref()?.shell().await };
-        let (shell, adds_desktop) = tokio::join!(asked, async {
-            self.follows_display() && self.has_display(&context, session.clone()).await
-        });
-        let shell = shell.or_else(|| Some(record.spec.interpreter.as_ref()?.join(" ")));
+        let session = self.session_to_list(&context).await;
+        let sandbox = self.description(session.as_deref()).await;
+        let (shell, has_display) = match session {
+            Some(session) => session.look().await,
+            None => (None, sandbox.expects_display),
+        };
+        let (shell, adds_desktop) = (shell.or(sandbox.interpreter), self.follows_display() && has_display);
         let shell = shell.as_deref().unwrap_or(tools::DEFAULT_SHELL);
         let listed = TOOLS
             .iter()
             .filter(|tool| self.sets.contains(&tool.set) || (adds_desktop && tool.set == Set::Desktop));
         let listed = listed.filter(|tool| self.rights.forward || tool.name != "forward");
-        let has_network = tools::network_of(&record) != "none";
+        let has_network = sandbox.network != "none";
         Ok(ListToolsResult::with_all_items(listed.map(|tool| describe(tool, has_network, shell)).collect()))
     }
 
@@ -164,9 +163,12 @@ impl<S: Source> ServerHandler for Server<S> {
         let tool = tools::find(&request.name).map_err(|error| {
             ErrorData::invalid_params(format!("{}. {}", error.message(), error.hint()), None)
         })?;
-        let mut call = self.source.bind(Call::new(self.rights, context.ct.clone()));
+        let mut call = self.source.bind(ToolCall::new(self.rights, context.ct.clone()));
         let progress = context.meta.get_progress_token().map(|_| Arc::<Progress>::default());
-        call.watcher = progress.clone().map(|progress| progress as _);
+        if let Some(progress) = progress.clone() {
+            let streams = call.streams.get_mut().unwrap_or_else(std::sync::PoisonError::into_inner);
+            streams.sinks = progress.streams().sinks;
+        }
         let mut used = None;
         let session = async { self.session(&context).await.inspect(|session| used = Some(session.clone())) };
         let work = tool.call(session, request.arguments.into(), &call);
@@ -178,7 +180,7 @@ impl<S: Source> ServerHandler for Server<S> {
         if let Some(session) = used.filter(|_| self.follows_display() && tool.effect == Effect::Anything) {
             tokio::spawn(announce_display(session, context.peer));
         }
-        Ok(result.map_or_else(|error| failed(&error), succeeded).into())
+        Ok(result.map_or_else(|error| failed(&error.worded(self.source.door())), succeeded).into())
     }
 }
 

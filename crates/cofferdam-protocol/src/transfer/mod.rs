@@ -1,6 +1,10 @@
 //! Contents and trees as a stream of pieces, for both ends of a file call.
 
 mod pack;
+#[cfg(feature = "host")]
+pub mod tar;
+#[cfg(feature = "host")]
+pub mod unpack;
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Read, Write};

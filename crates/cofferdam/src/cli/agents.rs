@@ -3,18 +3,18 @@
 use std::sync::{Arc, Mutex};
 
 use clap::{Args, Subcommand};
+use cofferdam_api::{Error, Result};
+use cofferdam_engine::lock::locked;
 use rmcp::ServiceExt;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use serde_json::Value;
 use tokio::io::{BufReader, stdin, stdout};
 use tokio::sync::RwLock;
 
-use super::Context;
-use super::arguments::SandboxOptions;
-use crate::error::{Error, Result};
-use crate::lock::locked;
+use super::context::Context;
+use super::options::SandboxOptions;
 use crate::tools::{Audience, Format, MAX_REQUEST, Opening, Rights, Session, Set, TOOLS, Tool};
-use crate::{CancellationToken, Spec, lines, mcp};
+use crate::{CancellationToken, lines, mcp};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -132,8 +132,12 @@ impl mcp::Source for Own {
         tokio::time::timeout(mcp::HANDSHAKE, self.opening.outcome()).await.ok()?.ok()
     }
 
-    fn spec(&self) -> Spec {
-        self.opening.spec.clone()
+    fn door(&self) -> cofferdam_api::Door {
+        cofferdam_api::Door::CommandLine
+    }
+
+    fn spec(&self) -> cofferdam_api::spec::Options {
+        self.opening.spec.options().clone()
     }
 
     fn activity(&self) -> Option<String> {

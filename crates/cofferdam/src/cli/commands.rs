@@ -4,14 +4,13 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 
+use cofferdam_api::{Error, Result};
 use rustix::process::Signal;
-use tokio::fs::File;
 
-use super::Context;
-use super::arguments::CommandOptions;
-use super::sink::Sink;
+use super::context::Context;
+use super::options::CommandOptions;
+use super::sink::{Sink, own};
 use super::terminal::Attachment;
-use crate::error::{Error, Result};
 use crate::{Command, Outcome, Receipt, Sandbox, Spec, Streams};
 
 pub async fn run(context: &Context, spec: Spec, options: &CommandOptions) -> Result<u8> {
@@ -25,7 +24,7 @@ pub async fn run(context: &Context, spec: Spec, options: &CommandOptions) -> Res
     context.interrupt.catch_signals();
     let Some(sandbox) = context.interrupt.token.run_until_cancelled(home.create(spec)).await.transpose()?
     else {
-        home.sweep().await;
+        home.settle().await;
         return Ok(context.interrupt.exit_status());
     };
     let status = stream(context, &sandbox, command, options).await;
@@ -52,10 +51,10 @@ async fn stream(
     options: &CommandOptions,
 ) -> Result<u8> {
     let stdio = Stdio::new(context, !options.detach);
-    let skips_start_up = command.shell.is_none();
+    let skips_start_up = command.in_shell.is_none();
     let mut streams = stdio.streams();
     let receipt = if (options.interactive || options.tty) && !options.detach {
-        Attachment::new(context, options.tty, &mut streams)
+        Attachment::new(context.console.json, options.tty, &mut streams)
             .around(sandbox.exec_with(command, streams))
             .await?
     } else {
@@ -72,11 +71,6 @@ async fn stream(
     stdio.conclude(&receipt)
 }
 
-/// Unbuffered, unlike the standard handles.
-pub fn own(stream: impl AsFd) -> Option<File> {
-    stream.as_fd().try_clone_to_owned().ok().map(|descriptor| File::from_std(descriptor.into()))
-}
-
 /// This process's stdout and stderr, as the place for a command's output.
 pub struct Stdio<'a> {
     context: &'a Context,
@@ -90,12 +84,12 @@ impl<'a> Stdio<'a> {
         Self { context, shows_output: shows_output && !context.console.json, failure: Arc::default() }
     }
 
-    fn sink(&self, stream: impl AsFd) -> Option<crate::command::Sink<'static>> {
+    fn sink(&self, stream: impl AsFd) -> Option<cofferdam_api::Sink<'static>> {
         let file = self.shows_output.then(|| own(stream))??;
         Some(Box::new(Sink::new(file, self.failure.clone())))
     }
 
-    pub fn stdout(&self) -> Option<crate::command::Sink<'static>> {
+    pub fn stdout(&self) -> Option<cofferdam_api::Sink<'static>> {
         self.sink(io::stdout())
     }
 

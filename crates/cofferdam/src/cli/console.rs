@@ -5,9 +5,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstyle::{AnsiColor, Style};
+use cofferdam_api::text::{json_line, printable};
 use serde::Serialize;
 
-use crate::text::{json_line, printable};
 use crate::{Code, Error, Notice, Ran, Repair};
 
 pub const BAD: Style = AnsiColor::Red.on_default().bold();

@@ -4,12 +4,12 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use clap::Args;
+use cofferdam_api::{Code, Error, Result};
 
-use super::Context;
-use super::arguments::{NoteOptions, value};
 use super::console::written;
+use super::context::Context;
+use super::options::{NoteOptions, value};
 use crate::builder::apply;
-use crate::error::{Code, Error, Result};
 use crate::{Desktop, Shot};
 
 #[derive(Args)]
@@ -48,7 +48,7 @@ pub async fn screenshot(context: &Context, options: ScreenshotOptions) -> Result
     let shot = value("region", options.region.as_deref(), Shot::parse_region)?.unwrap_or_default();
     let shot = apply(apply(shot, options.scale, Shot::scale), options.max_size, Shot::max_size);
     let shot = if options.unrecorded { shot.unrecorded() } else { shot };
-    let desktop = context.home()?.sandbox(&options.name)?.desktop().with_notes(options.notes.notes()?);
+    let desktop = context.home()?.sandbox(&options.name)?.desktop_with(options.notes.notes()?);
     let desktop = apply(apply(desktop, options.display, Desktop::display), options.user, Desktop::user);
     let work = async {
         let taken = desktop.screenshot(shot).await?;

@@ -5,16 +5,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use clap::{Args, Subcommand};
+use cofferdam_api::text::printable;
+use cofferdam_api::{Error, Result, units};
 use cofferdam_protocol::MAX_EDIT;
 use tokio::io::AsyncReadExt;
 
-use super::Context;
-use super::arguments::{NoteOptions, value};
-use super::commands::{Stdio, own};
+use super::commands::Stdio;
+use super::context::Context;
+use super::options::{NoteOptions, value};
+use super::sink::own;
 use crate::builder::apply;
-use crate::error::{Error, Result};
-use crate::text::printable;
-use crate::{Done, Edit, EntryKind, Files, Grep, Output, Part, Search, Transfer, Written, units};
+use crate::{Done, Edit, EntryKind, Files, Grep, Output, Part, Search, Streams, Transfer, Written};
 
 /// JSON is held in memory, unlike bytes on their way to stdout.
 const MAX_JSON_READ: u64 = 16 << 20;
@@ -169,8 +170,12 @@ pub struct SearchOptions {
 
 impl Caller {
     fn files(&self, context: &Context, name: &str) -> Result<Files> {
-        let files = apply(context.home()?.sandbox(name)?.files(), self.user.as_ref(), Files::user);
-        Ok(apply(files, self.id.as_ref(), Files::id).with_notes(self.notes.notes()?))
+        let files = apply(
+            context.home()?.sandbox(name)?.files_with(self.notes.notes()?),
+            self.user.as_ref(),
+            Files::user,
+        );
+        Ok(apply(files, self.id.as_ref(), Files::id))
     }
 }
 
@@ -209,7 +214,8 @@ async fn dispatch(context: &Context, action: FileAction) -> Result<u8> {
                 .await;
         }
         FileAction::Write { target } => {
-            let done = target.files(context)?.write_from(&target.path, stdin()?).await?;
+            let request = cofferdam_api::WriteFile { path: target.path.clone(), content: None };
+            let done = target.files(context)?.stream(request, Streams::new().stdin(stdin()?)).await?;
             report(context, &done, |written| in_place_note(context, written));
         }
         FileAction::Edit { target, old, new, all } => {
@@ -327,7 +333,7 @@ async fn read(context: &Context, files: &Files, path: &str, part: Part) -> Resul
         context.console.print_json(&done.map(|_| content));
         return Ok(0);
     };
-    let done = files.read_into(path, part, stdout).await;
+    let done = files.stream(part.of(path), Streams::new().stdout(stdout)).await;
     if stdio.check()? {
         return Ok(context.interrupt.exit_status());
     }
@@ -350,7 +356,8 @@ fn line_range(text: &str) -> Result<Part> {
 }
 
 fn in_sandbox(side: &str) -> Option<(&str, &str)> {
-    let (name, path) = side.split_once(':').filter(|(name, _)| crate::spec::check_name(name).is_ok())?;
+    let (name, path) =
+        side.split_once(':').filter(|(name, _)| cofferdam_api::spec::check_name(name).is_ok())?;
     Some((name, if path.is_empty() { "." } else { path }))
 }
 

@@ -3,19 +3,19 @@
 use std::io::{self, IsTerminal};
 
 use clap::{ArgMatches, Args, FromArgMatches, Subcommand};
+use cofferdam_api::text::{clip, printable};
+use cofferdam_api::{DescribeJob, Error, Result, units, verdict};
 use serde_json::json;
 use tokio::io::AsyncReadExt;
 
-use super::Context;
-use super::arguments::value;
-use super::commands::{Stdio, own};
+use super::commands::Stdio;
 use super::console::table;
+use super::context::Context;
+use super::options::value;
+use super::sink::own;
 use super::terminal::Attachment;
 use crate::builder::apply;
-use crate::error::{Error, Result};
-use crate::receipt::verdict;
-use crate::text::{clip, printable};
-use crate::{Input, Job, JobStatus, Wait, units};
+use crate::{Input, Job, JobStatus, Wait};
 
 const MAX_SENT: u64 = 16 << 20;
 
@@ -227,13 +227,12 @@ pub async fn perform(context: &Context, action: JobAction) -> Result<u8> {
             });
         }
         JobAction::Attach { job, reading } => {
-            let (job, mut streams) = (job.job(context)?, stdio.streams());
+            let (sandbox, mut streams) = (context.home()?.sandbox(&job.name)?, stdio.streams());
+            let (called, job) =
+                (sandbox.call(DescribeJob { job: job.id.clone() }).await?, sandbox.job(&job.id));
             let what = reading.apply(Wait::exit())?;
             context.interrupt.catch_signals();
-            // For one who does not own the job, leaving is all that a cancel does.
-            streams.cancel = streams.cancel.child_token();
-            streams.leave = streams.cancel.clone();
-            let attachment = Attachment::new(context, job.call()?.called.tty, &mut streams);
+            let attachment = Attachment::new(context.console.json, called.tty, &mut streams);
             return stdio.conclude(&attachment.around(job.wait_with(what, streams)).await?);
         }
         JobAction::Send { job, typed: Typed(typed), eof, secret, once } => {

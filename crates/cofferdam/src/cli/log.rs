@@ -7,16 +7,15 @@ use std::time::{Duration, SystemTime};
 
 use anstyle::{AnsiColor, Style};
 use clap::Args;
+use cofferdam_api::text::printable;
+use cofferdam_api::{Error, Result, units, verdict};
 use serde_json::json;
 
-use super::Context;
-use super::arguments::value;
 use super::console::{BAD, GOOD, STRONG, WARY};
+use super::context::Context;
+use super::options::value;
 use crate::builder::apply;
-use crate::error::{Error, Result};
-use crate::receipt::verdict;
-use crate::text::printable;
-use crate::{CallKind, Called, Ended, Event, Happening, Outcome, Output, Transcript, units};
+use crate::{CallKind, Called, Ended, Event, Happening, Outcome, Output, Transcript};
 
 const FAINT: Style = Style::new().dimmed();
 const PLACE: Style = AnsiColor::Blue.on_default().bold();
@@ -63,6 +62,7 @@ fn moment(text: &str) -> Result<SystemTime> {
 pub async fn show(context: &Context, options: LogOptions) -> Result<u8> {
     let since = value("since", options.since.as_deref(), moment)?;
     let transcript = apply(context.home()?.transcript(&options.name)?, since, Transcript::since);
+    let transcript = if options.screenshots.is_some() { transcript.with_screenshots() } else { transcript };
     let mut transcript =
         options.label.iter().fold(apply(transcript, options.tail, Transcript::tail), Transcript::label);
     let (console, mut renderer, mut began) = (context.console, Renderer::default(), None);
@@ -133,6 +133,7 @@ impl Renderer {
             Happening::Up => milestone("up"),
             Happening::Stopped => milestone("stopped"),
             Happening::Removed => milestone("removed"),
+            _ => String::new(),
         }
     }
 }

@@ -4,11 +4,13 @@ mod agents;
 mod arguments;
 mod commands;
 mod console;
+mod context;
 mod desktop;
 mod files;
 mod interrupt;
 mod jobs;
 mod log;
+mod options;
 mod sandboxes;
 #[cfg(feature = "serve")]
 mod serve;
@@ -18,54 +20,17 @@ mod terminal;
 use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser};
+use cofferdam_api::{CallOptions, Code, Error, Result, units};
 
-use self::arguments::{Action, Arguments, value};
+use self::arguments::{Action, Arguments};
 use self::console::Console;
+use self::context::Context;
 use self::interrupt::Interrupt;
+use self::options::value;
 use crate::builder::apply;
-use crate::error::{Code, Error, Result};
-use crate::{Home, units};
 
 /// As the main thread has. A debug build keeps several copies of a call's future on it.
 const STACK: usize = 8 << 20;
-
-/// What every command has to hand.
-struct Context {
-    console: Console,
-    interrupt: Interrupt,
-    patience: Option<std::time::Duration>,
-}
-
-impl Context {
-    /// JSON, or else the repairs on stderr and whatever `plainly` prints.
-    fn report(&self, result: &impl serde::Serialize, repairs: &[crate::Repair], plainly: impl FnOnce()) {
-        self.console.clear_progress();
-        if self.console.json {
-            self.console.print_json(result);
-        } else {
-            self.console.repairs(repairs);
-            plainly();
-        }
-    }
-
-    /// Drops `work` at Ctrl-C, and gives what it started a moment to wind down.
-    async fn until_interrupted(&self, work: impl Future<Output = Result<u8>>) -> Result<u8> {
-        self.interrupt.catch_signals();
-        match self.interrupt.token.run_until_cancelled(work).await {
-            Some(result) => result,
-            None => {
-                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-                Ok(self.interrupt.exit_status())
-            }
-        }
-    }
-
-    fn home(&self) -> Result<Home> {
-        let console = self.console;
-        Ok(apply(Home::open()?, self.patience, Home::with_patience)
-            .with_notices(move |notice| console.notice(&notice)))
-    }
-}
 
 /// Runs the program, and gives its exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
@@ -115,16 +80,21 @@ fn refuse(error: &clap::Error, arguments: &[OsString]) -> u8 {
 
 async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
     let patience = value("patience", arguments.patience.as_deref(), units::limit)?;
+    let typed = arguments.url.map(|url| (url, true));
     let context = Context {
         console,
         interrupt: Interrupt::default(),
         patience: patience.map(|limit| limit.unwrap_or(units::LONGEST)),
+        url: typed
+            .or_else(|| Some((std::env::var("COFFERDAM_URL").ok()?, false)))
+            .filter(|(url, _)| !url.trim().is_empty()),
     };
     match arguments.action {
         Action::Run { sandbox, command } => commands::run(&context, sandbox.spec()?, &command).await,
         Action::Exec { name, env, user, repair, notes, command: options } => {
             let mut command = options.command(&env, user.as_deref())?;
-            command.notes = notes.notes()?;
+            command.options =
+                CallOptions { id: command.options.id, user: command.options.user, ..notes.notes()? };
             let repair = value("repair", repair.as_deref(), str::parse)?;
             let sandbox = apply(context.home()?.sandbox(&name)?, repair, crate::Sandbox::with_repair);
             commands::exec(&context, &sandbox, command, &options).await
@@ -134,6 +104,7 @@ async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
         }
         Action::Ls { label } => sandboxes::list(&context, &label).await,
         Action::Status { name } => sandboxes::status(&context, &name).await,
+        Action::Update(options) => sandboxes::update(&context, options).await,
         Action::Stop { name } => sandboxes::stop(&context, &name).await,
         Action::Rm { names, label } => sandboxes::remove(&context, names, &label).await,
         Action::Gc { keep } => {
@@ -145,7 +116,7 @@ async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
         Action::Screenshot(options) => desktop::screenshot(&context, options).await,
         Action::Log(options) => log::show(&context, options).await,
         #[cfg(feature = "serve")]
-        Action::Serve(action) => serve::perform(&context, action).await,
+        Action::Serve(action) => serve::perform(context, action).await,
         Action::Doctor => sandboxes::doctor(&context).await,
         Action::Completions { shell } => {
             let mut script = Vec::new();
@@ -154,8 +125,4 @@ async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
             Ok(0)
         }
     }
-}
-
-fn as_strs(strings: &[String]) -> Vec<&str> {
-    strings.iter().map(String::as_str).collect()
 }

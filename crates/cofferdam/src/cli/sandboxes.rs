@@ -1,12 +1,13 @@
 //! The commands that manage sandboxes.
 
+use clap::Args;
+use cofferdam_api::text::printable;
+use cofferdam_api::{Code, Remove, Removed, Result, Spec, Started, Status, Stop, Update, spec, units};
 use serde::Serialize;
 
 use super::console::{BAD, GOOD, table};
-use super::{Context, as_strs};
-use crate::error::Result;
-use crate::text::printable;
-use crate::{Repair, Spec, Status};
+use super::context::Context;
+use super::options::value;
 
 fn place(status: &Status) -> String {
     let container = status.container.as_ref().map(|id| format!("container {id:.12}"));
@@ -31,88 +32,156 @@ fn labels(status: &Status) -> String {
 }
 
 pub async fn up(context: &Context, name: &str, spec: Spec, recreate: bool) -> Result<u8> {
-    #[derive(Serialize)]
-    struct Up {
-        #[serde(flatten)]
-        status: Status,
-        repairs: Vec<Repair>,
-    }
-    let (home, mut repairs) = (context.home()?, Vec::new());
+    let home = context.home()?;
     context.interrupt.catch_signals();
-    let making = home.up_with_status(name, spec, recreate, &mut repairs);
-    let Some(status) = context.interrupt.token.run_until_cancelled(making).await.transpose()? else {
-        if let Ok(sandbox) = home.sandbox(name) {
-            home.remove_if_unmade(sandbox.key()).await?;
+    let making = home.start(name, spec, recreate);
+    let Some(started) = context.interrupt.token.run_until_cancelled(making).await.transpose()? else {
+        match home.folder() {
+            Some(folder) => folder.abandon_start(name).await?,
+            None => home.settle().await,
         }
         return Ok(context.interrupt.exit_status());
     };
-    context.console.repairs(&repairs);
-    context.console.report(&Up { status, repairs }, |Up { status, .. }| {
+    context.console.repairs(&started.repairs);
+    context.console.report(&started, |Started { status, .. }| {
         let caveat = status.caveat.as_ref().map(|caveat| format!("\n  {caveat}"));
         printable(&(summary(status) + &caveat.unwrap_or_default()))
     });
     Ok(0)
 }
 
+/// A sandbox in a listing. On a server's own state folder, it also has whose it is.
+#[derive(Serialize)]
+struct Row {
+    #[serde(flatten)]
+    status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<String>,
+    /// What the tenant calls it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant_name: Option<String>,
+    /// Whether it waits in a pool.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pooled: bool,
+}
+
 pub async fn list(context: &Context, wanted: &[String]) -> Result<u8> {
-    let statuses = context.home()?.list(&as_strs(wanted)).await?;
-    let row = |status: &Status| {
+    let home = context.home()?;
+    let statuses = home.list(&as_strs(wanted)).await?;
+    #[allow(unused_mut)]
+    let mut rows: Vec<Row> = statuses
+        .into_iter()
+        .map(|status| Row { status, tenant: None, tenant_name: None, pooled: false })
+        .collect();
+    #[cfg(feature = "serve")]
+    if let Some(mut owners) = home.folder().map(crate::serve::Store::owners).transpose()? {
+        for row in &mut rows {
+            let Some(owner) = owners.remove(&row.status.name) else { continue };
+            (row.pooled, (row.tenant, row.tenant_name)) = (owner.is_none(), owner.unzip());
+        }
+    }
+    let cells = |Row { status, tenant, tenant_name, pooled }: &Row| {
+        let tenant = if *pooled { "(pool)".into() } else { tenant.clone().unwrap_or_default() };
+        let (state, generation) = (status.state.to_string(), status.generation.to_string());
         [
             status.name.clone(),
-            status.state.to_string(),
+            tenant,
+            tenant_name.clone().unwrap_or_default(),
+            state,
             place(status),
-            status.generation.to_string(),
+            generation,
             labels(status),
         ]
     };
-    context.console.report(&statuses, |all| {
-        table(["NAME", "STATE", "PLACE", "GENERATION", "LABELS"], all.iter().map(row))
+    context.console.report(&rows, |rows| match rows.iter().any(|row| row.pooled || row.tenant.is_some()) {
+        true => table(
+            ["NAME", "TENANT", "TENANT'S NAME", "STATE", "PLACE", "GENERATION", "LABELS"],
+            rows.iter().map(cells),
+        ),
+        false => {
+            let own = |[name, _, _, state, place, generation, labels]: [String; 7]| {
+                [name, state, place, generation, labels]
+            };
+            table(["NAME", "STATE", "PLACE", "GENERATION", "LABELS"], rows.iter().map(cells).map(own))
+        }
     });
+    Ok(0)
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+pub struct UpdateOptions {
+    /// The sandbox's name
+    name: String,
+    /// Remove it this long from now, or `none`
+    #[arg(long, value_name = "DURATION", group = "change", allow_negative_numbers = true)]
+    ttl: Option<String>,
+    /// Stop it when unused this long, or `none`
+    #[arg(long, value_name = "DURATION", group = "change", allow_negative_numbers = true)]
+    idle: Option<String>,
+    /// Add a label, or give it another value
+    #[arg(short, long, value_name = "KEY[=VALUE]", group = "change")]
+    label: Vec<String>,
+    /// Take a label off
+    #[arg(long, value_name = "KEY", group = "change")]
+    remove_label: Vec<String>,
+}
+
+pub async fn update(context: &Context, options: UpdateOptions) -> Result<u8> {
+    let update = Update {
+        ttl: value("ttl", options.ttl.as_deref(), units::limit)?,
+        idle: value("idle", options.idle.as_deref(), units::limit)?,
+        label: options.label.iter().map(|text| spec::label(text)).collect::<Result<_>>()?,
+        remove_label: options.remove_label,
+    };
+    context.console.report(&context.home()?.sandbox(&options.name)?.update(update).await?, details);
     Ok(0)
 }
 
 pub async fn status(context: &Context, name: &str) -> Result<u8> {
-    context.console.report(&context.home()?.sandbox(name)?.status().await?, |status| {
-        let facts = [
-            ("cause", status.cause.clone()),
-            ("caveat", status.caveat.clone()),
-            ("generation", Some(status.generation.to_string())),
-            ("container", status.container.clone()),
-            ("user", status.user.clone()),
-            ("labels", Some(labels(status)).filter(|labels| !labels.is_empty())),
-            ("created", Some(status.created.clone())),
-            ("expires", status.expires.clone()),
-        ];
-        let lines = facts.into_iter().filter_map(|(fact, value)| Some(format!("\n  {fact:12}{}", value?)));
-        printable(&(summary(status) + &lines.collect::<String>()))
-    });
+    context.console.report(&context.home()?.sandbox(name)?.status().await?, details);
     Ok(0)
 }
 
+fn details(status: &Status) -> String {
+    let facts = [
+        ("cause", status.cause.clone()),
+        ("caveat", status.caveat.clone()),
+        ("generation", Some(status.generation.to_string())),
+        ("container", status.container.clone()),
+        ("user", status.user.clone()),
+        ("labels", Some(labels(status)).filter(|labels| !labels.is_empty())),
+        ("created", Some(status.created.clone())),
+        ("expires", status.expires.clone()),
+    ];
+    let lines = facts.into_iter().filter_map(|(fact, value)| Some(format!("\n  {fact:12}{}", value?)));
+    printable(&(summary(status) + &lines.collect::<String>()))
+}
+
 pub async fn stop(context: &Context, name: &str) -> Result<u8> {
-    let status = context.home()?.sandbox(name)?.stop_reporting().await?;
+    let status = context.home()?.sandbox(name)?.call(Stop {}).await?;
     context.console.report(&status, |status| format!("{} is {}", status.name, status.state));
     Ok(0)
 }
 
 pub async fn remove(context: &Context, mut names: Vec<String>, labels: &[String]) -> Result<u8> {
-    #[derive(Serialize)]
-    struct Removal {
-        name: String,
-        removed: bool,
-    }
     let home = context.home()?;
     if !labels.is_empty() {
-        names = home.labelled(&as_strs(labels))?.into_iter().map(|record| record.name).collect();
+        names = home.names(&as_strs(labels)).await?;
     }
     // One failure does not keep the others from being removed.
-    let removals =
-        names.into_iter().map(async |name| Ok(Removal { removed: home.remove(&name).await?, name }));
+    let removals = names.into_iter().map(async |name| {
+        match async { home.sandbox(&name)?.call(Remove {}).await }.await {
+            Err(error) if error.code() == Code::SandboxNotFound => {
+                if !context.console.json {
+                    context.console.note(format_args!("{}. {}", error.message(), error.hint()));
+                }
+                Ok(Removed { name, removed: false })
+            }
+            removal => removal,
+        }
+    });
     let removals = futures_util::future::join_all(removals).await.into_iter().collect::<Result<Vec<_>>>()?;
-    for absent in removals.iter().filter(|removal| !removal.removed && !context.console.json) {
-        let error = home.not_found(&absent.name);
-        context.console.note(format_args!("{}. {}", error.message(), error.hint()));
-    }
     context.console.report(&removals, |removals| {
         let removed = removals.iter().filter(|removal| removal.removed);
         removed.map(|removal| format!("removed {}", removal.name)).collect::<Vec<_>>().join("\n")
@@ -121,6 +190,7 @@ pub async fn remove(context: &Context, mut names: Vec<String>, labels: &[String]
 }
 
 pub async fn gc(context: &Context, keep: Option<std::time::Duration>) -> Result<u8> {
+    context.refuse_url("gc")?;
     let home = context.home()?;
     let collected = match keep {
         Some(retention) => home.gc_keeping(retention).await?,
@@ -152,5 +222,14 @@ pub async fn doctor(context: &Context) -> Result<u8> {
         });
         lines.collect::<Vec<_>>().join("\n")
     });
-    Ok(if checks.iter().any(crate::Check::found_a_place) { 0 } else { 125 })
+    let works = if context.url.is_some() {
+        checks.iter().all(|check| check.ok)
+    } else {
+        checks.iter().any(crate::Check::found_a_place)
+    };
+    Ok(if works { 0 } else { 125 })
+}
+
+fn as_strs(strings: &[String]) -> Vec<&str> {
+    strings.iter().map(String::as_str).collect()
 }

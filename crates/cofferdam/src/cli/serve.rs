@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Subcommand;
+use cofferdam_api::{Error, Result, units};
+use cofferdam_engine::StateFolder;
 use serde_json::json;
 
-use super::Context;
 use super::console::table;
-use crate::error::{Error, Result};
+use super::context::Context;
+use crate::builder::apply;
 use crate::serve::{DEFAULT_TENANT, Listener, Policy, Service, Store, Token, issue_token};
-use crate::units;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -60,8 +61,16 @@ pub enum TokenAction {
     },
 }
 
-pub async fn perform(context: &Context, action: ServeAction) -> Result<u8> {
-    let (console, home) = (context.console, context.home()?);
+pub async fn perform(context: Context, action: ServeAction) -> Result<u8> {
+    let console = context.console;
+    match (&action, &context.url) {
+        // A shell that is set up for a server may well be the one that starts it.
+        (ServeAction::Serve { .. }, Some((_, false))) => console
+            .note("`cofferdam serve` acts on this machine's state folder, whatever COFFERDAM_URL names"),
+        (ServeAction::Serve { .. }, _) => context.refuse_url("serve")?,
+        (ServeAction::Token(_), _) => context.refuse_url("token")?,
+    }
+    let home = apply(StateFolder::open()?, context.patience, StateFolder::with_patience);
     match action {
         ServeAction::Serve { listen, policy, tls_cert, tls_key, drain } => {
             let drain = units::duration(&drain).map_err(|error| error.at("--drain"))?;
@@ -78,7 +87,7 @@ pub async fn perform(context: &Context, action: ServeAction) -> Result<u8> {
                 let token = token.iter().map(|token| format!("\nYour token, shown this once: {token}"));
                 format!("Listening on {url}{}", token.collect::<String>())
             });
-            service.run(listener, &context.interrupt.token, drain).await;
+            crate::serve::run(service, listener, &context.interrupt.token, drain).await;
         }
         ServeAction::Token(TokenAction::New { tenant }) => {
             let (id, token) = issue_token(&Store::open(&home)?, &tenant)?;

@@ -1,6 +1,7 @@
 //! This process's stdout or stderr, as the place for one stream of output.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
@@ -69,4 +70,9 @@ impl AsyncWrite for Sink {
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.poll_flush(context)
     }
+}
+
+/// Unbuffered, unlike the standard handles.
+pub fn own(stream: impl AsFd) -> Option<File> {
+    stream.as_fd().try_clone_to_owned().ok().map(|descriptor| File::from_std(descriptor.into()))
 }

@@ -5,14 +5,13 @@ use std::pin::Pin;
 use std::sync::Mutex;
 use std::task::{self, Poll, ready};
 
+use cofferdam_engine::lock::locked;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use super::Context;
-use super::commands::own;
-use crate::lock::locked;
+use super::sink::own;
 use crate::{CancellationToken, Outcome, Receipt, Result, Streams};
 
 /// Undoes what a program that was cut short may have left on: colours, a hidden cursor, the other screen,
@@ -44,14 +43,14 @@ fn size() -> Option<(u16, u16)> {
 pub struct Attachment(());
 
 impl Attachment {
-    pub fn new(context: &Context, job_has_terminal: bool, streams: &mut Streams) -> Self {
+    pub fn new(prints_json: bool, job_has_terminal: bool, streams: &mut Streams) -> Self {
         // In the background, touching the terminal would stop this process.
         let is_background =
             rustix::termios::tcgetpgrp(io::stdin()).is_ok_and(|group| group != rustix::process::getpgrp());
         let Some(stdin) = own(io::stdin()).filter(|_| !(is_background && job_has_terminal)) else {
             return Self(());
         };
-        let modes = tcgetattr(io::stdin()).ok().filter(|_| job_has_terminal && !context.console.json);
+        let modes = tcgetattr(io::stdin()).ok().filter(|_| job_has_terminal && !prints_json);
         let Some(mut modes) = modes else {
             streams.stdin = Some(Box::new(stdin));
             return Self(());
@@ -59,7 +58,7 @@ impl Attachment {
         *locked(&SAVED) = Some(modes.clone());
         modes.make_raw();
         let _ = tcsetattr(io::stdin(), OptionalActions::Now, &modes);
-        let (sizes, receiver) = watch::channel(size().unwrap_or(crate::command::DEFAULT_TERMINAL));
+        let (sizes, receiver) = watch::channel(size().unwrap_or(cofferdam_api::DEFAULT_TERMINAL));
         if let Ok(mut changes) = signal(SignalKind::window_change()) {
             tokio::spawn(async move {
                 while changes.recv().await.is_some() {

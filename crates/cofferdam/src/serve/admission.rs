@@ -1,46 +1,14 @@
 //! From a tenant's request to a spec that the policy allows.
 
+use cofferdam_api::spec::file::{self, Setting};
+use cofferdam_api::spec::{DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Kind, Network, Options};
+use cofferdam_api::text::clip;
+use cofferdam_api::units::millis;
+use cofferdam_api::{Code, Error, Result, Update};
 use serde_json::{Map, Value, json};
 
-use super::policy::{Policy, Quota};
+use super::policy::{OPEN, Policy, Quota};
 use super::store::Usage;
-use crate::Spec;
-use crate::error::{Code, Error, Result};
-use crate::spec::file::{self, Setting};
-use crate::spec::{DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Kind, Network, Options};
-use crate::text::clip;
-
-/// The options that reach nothing of the server's and add no privilege. Any other, a later release's too, is closed
-/// until the policy allows it.
-pub const OPEN: &[&str] = &[
-    "image",
-    "kubernetes",
-    "workdir",
-    "no-persist",
-    "env",
-    "user",
-    "memory",
-    "cpus",
-    "pids-limit",
-    "shm-size",
-    "storage-size",
-    "read-only",
-    "cap-drop",
-    "platform",
-    "pull",
-    "label",
-    "network",
-    "setup-network",
-    "interpreter",
-    "setup",
-    "service",
-    "image-entrypoint",
-    "ready",
-    "start-timeout",
-    "repair",
-    "idle",
-    "ttl",
-];
 
 /// The limit that a sandbox has if its spec names none.
 fn unless_given(name: &str, spec: &Options) -> f64 {
@@ -67,7 +35,7 @@ fn choices(allowed: &[impl AsRef<str>]) -> String {
 }
 
 impl Policy {
-    pub fn admit(&self, mut request: Map<String, Value>) -> Result<Spec> {
+    pub fn admit(&self, mut request: Map<String, Value>) -> Result<Options> {
         request.retain(|_, value| !value.is_null());
         let table = serde_json::from_value(request.into()).map_err(|error| {
             Error::invalid("an option has a value of the wrong kind", "Give text, numbers and lists of them.")
@@ -77,18 +45,18 @@ impl Policy {
     }
 
     /// Each setting is judged as text, since applying one may read a file or a variable of the server's.
-    pub(super) fn admit_settings(&self, asked: Vec<Setting>) -> Result<Spec> {
+    pub(super) fn admit_settings(&self, asked: Vec<Setting>) -> Result<Options> {
         asked.iter().try_for_each(|setting| self.check_setting(setting))?;
         let names_a_place = asked.iter().any(|(option, _)| ["container", "ssh"].contains(&option.name));
         let defaults = self
             .defaults
             .iter()
             .filter(|(option, _)| !(names_a_place && ["image", "kubernetes"].contains(&option.name)));
-        let own = file::apply(&asked, &self.folder)?.0;
+        let own = file::apply(&asked, &self.folder)?;
         let labels: Vec<_> =
             self.defaults.iter().filter(|(option, _)| option.name == "label").cloned().collect();
-        let mut spec = file::apply(&defaults.cloned().chain(asked).collect::<Vec<_>>(), &self.folder)?.0;
-        spec.operator_labels = Some(file::apply(&labels, &self.folder)?.0.label);
+        let mut spec = file::apply(&defaults.cloned().chain(asked).collect::<Vec<_>>(), &self.folder)?;
+        spec.operator_labels = Some(file::apply(&labels, &self.folder)?.label);
         spec.check()?;
         self.check_place(&spec)?;
         if let Some(image) =
@@ -96,7 +64,26 @@ impl Policy {
         {
             return Err(forbidden(format!("the image {image}"), choices(&self.images)));
         }
-        self.bound(spec).map(Spec)
+        self.bound(spec)
+    }
+
+    /// The longest time to live counts from when the sandbox was made, or updates could renew it for ever.
+    pub fn admit_update(&self, update: &Update, age_ms: u64) -> Result<()> {
+        let maximum = file::apply(&self.maximum, &self.folder)?;
+        for (name, asked, spent, most) in
+            [("ttl", update.ttl, age_ms, maximum.ttl), ("idle", update.idle, 0, maximum.idle)]
+        {
+            if let Some((asked, most)) = asked.zip(most)
+                && asked.is_none_or(|asked| millis(asked) + spent > most)
+            {
+                let left = most.saturating_sub(spent) / 1_000;
+                return Err(forbidden(
+                    format!("so high a {name}"),
+                    format!("The most that this sandbox can have now is {left}s."),
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn check_setting(&self, (option, text): &Setting) -> Result<()> {
@@ -144,7 +131,7 @@ impl Policy {
     }
 
     pub(super) fn bound(&self, mut spec: Options) -> Result<Options> {
-        let (asked, maximum) = (json!(spec), json!(file::apply(&self.maximum, &self.folder)?.0));
+        let (asked, maximum) = (json!(spec), json!(file::apply(&self.maximum, &self.folder)?));
         for (option, text) in &self.maximum {
             let (name, field) = (option.name, option.name.replace('-', "_"));
             let (asked, most) = (asked[&field].as_f64(), maximum[&field].as_f64().unwrap_or(f64::MAX));

@@ -5,43 +5,43 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use serde_json::Value;
+use cofferdam_api::spec::{Options, check_name};
+use cofferdam_api::text::{random_id, suggest};
+use cofferdam_api::{
+    CallOptions, Code, Error, Hint, Perform, Remove, Removed, Repair, Result, Status, Streams,
+};
+use cofferdam_engine::lock::locked;
+use cofferdam_engine::{Sandbox, StateFolder};
 use tokio::sync::{OwnedMutexGuard, OwnedRwLockReadGuard, RwLock};
 use tokio::time::Instant;
 
-use super::Policy;
+use super::policy::Policy;
 use super::pool::Pool;
 use super::store::{Claim, Store, Usage};
 use super::tenants::Tenant;
-use crate::error::{Code, Error, Result};
-use crate::home::random_id;
-use crate::lock::locked;
-use crate::spec::{Options, check_name};
-use crate::text::suggest;
 use crate::tools::Session;
-use crate::{Home, Repair, Sandbox, Spec, Status};
-
-const NO_SANDBOX: &str = "GET /v1/sandboxes lists yours, and PUT makes one.";
 
 type Queue = tokio::sync::Mutex<()>;
-/// Held by whoever makes or changes the sandbox of a name.
+/// SandboxEntry by whoever makes or changes the sandbox of a name.
 type Turn = OwnedMutexGuard<()>;
 
 pub struct Fleet {
-    pub home: Home,
+    pub home: StateFolder,
     pub store: Arc<Store>,
     pub pools: Vec<Pool>,
     /// Left in pools by a server that was killed.
     pub strays: Vec<String>,
     /// By place.
-    held: Mutex<HashMap<String, Arc<Held>>>,
+    held: Mutex<HashMap<String, Arc<SandboxEntry>>>,
     /// By tenant and name.
     turns: Mutex<HashMap<(String, String), Weak<Queue>>>,
 }
 
 /// A sandbox whose link the server keeps.
-pub struct Held {
+pub struct SandboxEntry {
     pub claim: Claim,
+    /// Under the tenant's name for it.
+    pub sandbox: Sandbox,
     pub session: Arc<Session>,
     /// Shared by calls, and taken alone to stop the sandbox for being idle.
     pub activity: Arc<RwLock<()>>,
@@ -55,7 +55,7 @@ pub struct Held {
 
 /// Keeps a sandbox from being idle.
 pub struct Use {
-    held: Arc<Held>,
+    held: Arc<SandboxEntry>,
     _activity: OwnedRwLockReadGuard<()>,
 }
 
@@ -65,42 +65,33 @@ impl Drop for Use {
     }
 }
 
-impl Held {
+impl SandboxEntry {
     pub async fn begin_use(self: &Arc<Self>) -> Use {
         Use { held: self.clone(), _activity: self.activity.clone().read_owned().await }
     }
 
     pub async fn status(&self) -> Result<Status> {
-        let status = self.session.sandbox.status().await.map_err(|error| self.claim.rename_in(error))?;
-        Ok(Status { name: self.claim.name.clone(), ..status })
+        self.sandbox.status().await.map_err(|error| self.sandbox.under_alias(error))
+    }
+
+    /// Gives the sandbox a lease of this length from now on.
+    pub async fn lease(&self, lease_ms: u64) -> Result<()> {
+        self.unrenewed.store(0, Ordering::Relaxed);
+        self.sandbox
+            .amend(|record| record.lease_ms = Some(lease_ms))
+            .await
+            .map_err(|error| self.sandbox.under_alias(error))
     }
 }
 
 impl Claim {
-    /// Puts the tenant's name for the sandbox where its place is named.
-    pub fn rename_in(&self, error: Error) -> Error {
-        // Its hint could name a sandbox of anyone's.
-        let error = if error.code() == Code::SandboxNotFound {
-            error.with_hint(NO_SANDBOX)
-        } else {
-            super::reply::for_tenant(error)
-        };
-        let renamed = serde_json::json!(error).to_string().replace(&self.place, &self.name);
-        serde_json::from_str::<Error>(&renamed)
-            .map_or(error.clone(), |renamed| renamed.after(error.repairs().into()))
-    }
-
-    pub fn publish(&self, result: Result<Value>) -> Result<Value> {
-        let mut result = result.map_err(|error| self.rename_in(error))?;
-        if let Some(name) = result.get_mut("sandbox") {
-            *name = self.name.clone().into();
-        }
-        Ok(result)
+    fn rename_in(&self, error: Error) -> Error {
+        error.renaming(&self.place, &self.name)
     }
 }
 
 impl Fleet {
-    pub fn open(home: Home, store: Arc<Store>, policy: &Policy) -> Result<Self> {
+    pub fn open(home: StateFolder, store: Arc<Store>, policy: &Policy) -> Result<Self> {
         let pools = policy.pools.iter().map(|(name, size, settings)| {
             Ok(Pool::new(name, *size, policy.admit_settings(settings.clone())?))
         });
@@ -111,18 +102,21 @@ impl Fleet {
     pub fn not_found(&self, tenant: &str, name: &str) -> Error {
         let own = self.store.living(Some(tenant)).unwrap_or_default();
         let others = own.iter().map(|claim| claim.name.as_str()).filter(|other| *other != name);
-        let hint = suggest(name, others, NO_SANDBOX);
-        Error::new(Code::SandboxNotFound, format!("there is no sandbox {:?}", crate::text::clip(name, 100)))
-            .with_hint(hint)
+        let hint = suggest(name, others, Hint::ListSandboxes.text());
+        Error::new(
+            Code::SandboxNotFound,
+            format!("there is no sandbox {:?}", cofferdam_api::text::clip(name, 100)),
+        )
+        .with_hint(hint)
     }
 
-    pub fn find(&self, tenant: &str, name: &str) -> Result<Arc<Held>> {
+    pub fn find(&self, tenant: &str, name: &str) -> Result<Arc<SandboxEntry>> {
         let claim = self.store.find(tenant, name)?.ok_or_else(|| self.not_found(tenant, name))?;
         self.hold(claim)?.ok_or_else(|| self.not_found(tenant, name))
     }
 
     /// `None` if the journal has no such sandbox, yet or any more.
-    pub fn hold(&self, claim: Claim) -> Result<Option<Arc<Held>>> {
+    pub fn hold(&self, claim: Claim) -> Result<Option<Arc<SandboxEntry>>> {
         if let Some(held) = locked(&self.held).get(&claim.place) {
             return Ok(Some(held.clone()));
         }
@@ -132,12 +126,18 @@ impl Fleet {
         }
     }
 
-    fn keep(&self, claim: Claim, sandbox: Sandbox) -> Arc<Held> {
-        let (session, last_used) = (Session::new(sandbox).into(), Some(Instant::now()).into());
+    fn keep(&self, claim: Claim, sandbox: Sandbox) -> Arc<SandboxEntry> {
+        let sandbox = sandbox
+            .with_alias(&claim.name)
+            .with_notifier(self.home.notifier.clone())
+            .with_patience(self.home.patience);
+        let (session, last_used) =
+            (Session::new(crate::Sandbox::local(sandbox.clone())).into(), Some(Instant::now()).into());
         let mut all = locked(&self.held);
         let activity = all.get(&claim.place).map(|held| held.activity.clone()).unwrap_or_default();
-        let held = Arc::new(Held {
+        let held = Arc::new(SandboxEntry {
             claim,
+            sandbox,
             session,
             activity,
             last_used,
@@ -162,26 +162,33 @@ impl Fleet {
     /// Makes the sandbox or brings it back. Gives true if it is new. With no spec, one that exists is taken as it is.
     pub async fn up(
         &self,
+        home: &StateFolder,
         tenant: &Tenant,
         name: &str,
-        Order { spec, is_blank, recreate }: Order,
+        Order { spec, is_blank, recreate, exclusive, lazy }: Order,
         repairs: &mut Vec<Repair>,
-    ) -> Result<(Arc<Held>, bool)> {
+    ) -> Result<(Arc<SandboxEntry>, bool)> {
         check_name(name)?;
         let turn = self.turn(&tenant.name, name).lock_owned().await;
         let Some(held) = self.living(tenant, name, &turn).await? else {
-            return Ok((self.make(tenant, name, spec?, &turn).await?, true));
+            return Ok((self.make(home, tenant, name, spec?, &turn).await?, true));
         };
+        if exclusive {
+            return Err(Error::name_taken(name));
+        }
         let (claim, _use) = (&held.claim, held.begin_use().await);
         // If the sandbox is removed meanwhile, `up` makes it from this spec. So it is a whole one, and booked.
-        let own = self.home.load(held.session.sandbox.key())?.spec;
-        let spec = if is_blank { Spec(own.clone()) } else { spec? };
-        let (before, after) = (Usage::of(&own), Usage::of(&spec.0));
+        let own = self.home.load(held.sandbox.key())?.spec;
+        let spec = if is_blank { own.clone() } else { spec? };
+        let (before, after) = (Usage::of(&own), Usage::of(&spec));
         if after != before {
-            tenant.quota.check_limited(&spec.0)?;
+            tenant.quota.check_limited(&spec)?;
             self.store.claim(claim, before.larger(after), |total| tenant.quota.allow(total))?;
         }
-        let made = Box::pin(self.home.up_reporting(&claim.place, spec, recreate, repairs)).await;
+        let made = match lazy && !recreate {
+            true => Box::pin(home.find_or_up(&claim.place, spec)).await,
+            false => Box::pin(home.up_reporting(&claim.place, spec, recreate, repairs)).await,
+        };
         if !self.end_if_removed(claim, &turn)? && after != before {
             self.store.claim(
                 claim,
@@ -190,13 +197,13 @@ impl Fleet {
             )?;
         }
         match made.map_err(|error| claim.rename_in(error))? {
-            same if !recreate && same.key() == held.session.sandbox.key() => Ok((held.clone(), false)),
+            same if !recreate && same.key() == held.sandbox.key() => Ok((held.clone(), false)),
             other => Ok((self.keep(claim.clone(), other), false)),
         }
     }
 
     /// The sandbox of this name, after finishing off one that is on its way out.
-    async fn living(&self, tenant: &Tenant, name: &str, turn: &Turn) -> Result<Option<Arc<Held>>> {
+    async fn living(&self, tenant: &Tenant, name: &str, turn: &Turn) -> Result<Option<Arc<SandboxEntry>>> {
         let Some(claim) = self.store.find(&tenant.name, name)? else { return Ok(None) };
         if self.home.journal.find(&claim.place)?.is_some_and(|record| record.is_due_for_removal()) {
             Box::pin(self.home.remove(&claim.place)).await.map_err(|error| claim.rename_in(error))?;
@@ -204,26 +211,33 @@ impl Fleet {
         if self.end_if_removed(&claim, turn)? { Ok(None) } else { self.hold(claim) }
     }
 
-    async fn make(&self, tenant: &Tenant, name: &str, spec: Spec, turn: &Turn) -> Result<Arc<Held>> {
-        tenant.quota.check_limited(&spec.0)?;
+    async fn make(
+        &self,
+        home: &StateFolder,
+        tenant: &Tenant,
+        name: &str,
+        spec: Options,
+        turn: &Turn,
+    ) -> Result<Arc<SandboxEntry>> {
+        tenant.quota.check_limited(&spec)?;
         let pool = self.pools.iter().find(|pool| pool.fits(&spec));
         let ready = pool.and_then(Pool::take);
         let fresh = || format!("{:.20}.{name:.28}.{}", tenant.name, &random_id()[..12]);
         let place = ready.as_ref().map_or_else(fresh, |sandbox| sandbox.name().into());
         let claim = Claim { place, tenant: tenant.name.clone(), name: name.into() };
-        if let Err(error) = self.store.claim(&claim, Usage::of(&spec.0), |total| tenant.quota.allow(total)) {
+        if let Err(error) = self.store.claim(&claim, Usage::of(&spec), |total| tenant.quota.allow(total)) {
             pool.zip(ready).into_iter().for_each(|(pool, sandbox)| pool.put(sandbox));
             return Err(error);
         }
         let making = async {
             if let Some(sandbox) = ready {
-                self.hand_over(&sandbox, spec.0.clone()).await?;
+                self.hand_over(&sandbox, spec.clone()).await?;
                 // One that has broken while it waited is mended below, before it is anyone's.
                 if sandbox.is_linked() {
                     return Ok(sandbox);
                 }
             }
-            Box::pin(self.home.up(&claim.place, spec)).await
+            Box::pin(home.up_reporting(&claim.place, spec, false, &mut Vec::new())).await
         };
         match making.await {
             Ok(sandbox) => Ok(self.keep(claim, sandbox)),
@@ -236,21 +250,21 @@ impl Fleet {
             let own = &mut record.spec;
             (own.label, own.idle, own.ttl, own.repair) = (spec.label, spec.idle, spec.ttl, spec.repair);
             own.start_timeout = spec.start_timeout;
-            record.created_ms = crate::units::now_ms();
+            record.created_ms = cofferdam_api::units::now_ms();
         });
         amending.await.map(drop)
     }
 
-    /// Gives the sandbox a lease of this length from now on, or none.
-    pub async fn set_lease(&self, held: &Held, lease_ms: Option<u64>) -> Result<()> {
-        held.unrenewed.store(0, Ordering::Relaxed);
-        let amending = self.home.amend(held.session.sandbox.key(), |record| record.lease_ms = lease_ms);
-        amending.await.map(drop).map_err(|error| held.claim.rename_in(error))
+    /// Cleans up after an `up` that was dropped.
+    pub async fn abandon_start(&self, tenant: &str, name: &str) -> Result<()> {
+        let Some(claim) = self.store.find(tenant, name)? else { return Ok(()) };
+        self.home.abandon_start(&claim.place).await.map_err(|error| claim.rename_in(error))?;
+        self.release(&claim)
     }
 
-    pub async fn remove(&self, held: &Held) -> Result<()> {
-        held.session.sandbox.remove().await.map_err(|error| held.claim.rename_in(error))?;
-        self.release(&held.claim)
+    pub async fn remove(&self, held: &SandboxEntry, options: CallOptions) -> Result<Removed> {
+        let removed = held.sandbox.perform(Remove {}, options, Streams::new()).await?;
+        self.release(&held.claim).map(|()| removed)
     }
 
     /// Frees the name and the quota of a sandbox that the journal no longer has, unless it is being made.
@@ -275,7 +289,9 @@ impl Fleet {
 /// What a tenant asks `up` for.
 pub struct Order {
     /// Or why the policy refuses it, which does not matter if it is blank and the sandbox exists.
-    pub spec: Result<Spec>,
+    pub spec: Result<Options>,
     pub is_blank: bool,
     pub recreate: bool,
+    pub exclusive: bool,
+    pub lazy: bool,
 }

@@ -5,26 +5,34 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use cofferdam_api::Result;
+use cofferdam_api::text::random_id;
+use cofferdam_engine::Sandbox;
+use cofferdam_engine::lock::locked;
+use cofferdam_engine::record::{Life, Record};
 use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::pool::Pool;
+use super::service::Service;
 use super::store::Claim;
-use super::{Service, pool};
-use crate::error::Result;
-use crate::lock::locked;
-use crate::record::{Life, Record};
 use crate::{RepairPolicy, State};
 
 const ROUND: Duration = Duration::from_secs(1);
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(200);
 const GC_EVERY: Duration = Duration::from_secs(3_600);
 
+/// Making the next one must not compete with the first call on the one just handed over.
+const BREATH: Duration = Duration::from_millis(100);
+
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+
 pub async fn run(service: Arc<Service>) {
     let mut chores = JoinSet::new();
     for place in service.fleet.strays.clone() {
         let service = service.clone();
-        chores.spawn(async move { pool::discard(&service, &place).await });
+        chores.spawn(async move { discard(&service, &place).await });
     }
     service
         .draining
@@ -75,16 +83,16 @@ async fn tend(service: &Service, claim: &Claim) -> Result<()> {
     };
     let note = |event| service.log.write(event, json!({"tenant": claim.tenant, "sandbox": claim.name}));
     if record.is_due_for_removal() {
-        fleet.remove(&held).await?;
+        fleet.remove(&held, Default::default()).await?;
         record.has_expired().then(|| note("expired"));
         return Ok(());
     }
     if let Some(lease_ms) = record.lease_ms
         && ROUND * held.unrenewed.fetch_add(1, Ordering::Relaxed) >= Duration::from_millis(lease_ms)
     {
-        return fleet.remove(&held).await.map(|()| note("lease_ended"));
+        return fleet.remove(&held, Default::default()).await.map(|_| note("lease_ended"));
     }
-    let sandbox = held.session.sandbox.clone().with_repair(RepairPolicy::None);
+    let sandbox = held.sandbox.clone().with_repair(RepairPolicy::None);
     // A call under way records its own result.
     let Ok(alone) = held.activity.try_write() else { return Ok(()) };
     drop(alone);
@@ -100,14 +108,19 @@ async fn tend(service: &Service, claim: &Claim) -> Result<()> {
     }
     let Ok(_alone) = held.activity.try_write() else { return Ok(()) };
     if sandbox.status().await?.state == State::Running {
-        if sandbox.jobs().await?.iter().any(|job| job.processes > 0 && !job.call.id.starts_with('@')) {
+        if crate::Sandbox::local(sandbox.clone())
+            .jobs()
+            .await?
+            .iter()
+            .any(|job| job.processes > 0 && !job.call.id.starts_with('@'))
+        {
             *locked(&held.last_used) = Some(Instant::now());
             return Ok(());
         }
         let mark = |record: &mut Record| {
             (record.stopped_because, record.was_idle) = (Some("the sandbox had been idle".into()), true)
         };
-        fleet.home.amend(sandbox.key(), mark).await?;
+        sandbox.amend(mark).await?;
         sandbox.stop().await?;
         note("idle");
     }
@@ -144,5 +157,49 @@ async fn collect_garbage(service: &Service) {
             forgotten.collect::<Vec<_>>().iter().try_for_each(|place| fleet.store.forget(place))
         };
         report(service, None, collected.await);
+    }
+}
+
+/// Until the server drains. Then what is left in the pool is removed.
+pub async fn keep_filled(service: Arc<Service>, index: usize) {
+    let pool = &service.fleet.pools[index];
+    let mut unfinished = None;
+    let filling = async {
+        let mut retry = Duration::from_secs(1);
+        loop {
+            while pool.ready() >= pool.size {
+                pool.taken.notified().await;
+                tokio::time::sleep(BREATH).await;
+            }
+            let place = unfinished.get_or_insert_with(|| format!("pool.{}", random_id()));
+            match make(&service, pool, place).await {
+                Ok(sandbox) => {
+                    pool.put(sandbox);
+                    (unfinished, retry) = (None, Duration::from_secs(1));
+                }
+                Err(error) => {
+                    let fields = json!({"pool": pool.name, "code": error.code(), "message": error.message()});
+                    service.log.write("pool_failed", fields);
+                    tokio::time::sleep(retry).await;
+                    retry = (retry * 2).min(LONGEST_RETRY);
+                }
+            }
+        }
+    };
+    service.draining.run_until_cancelled(filling).await;
+    let left: Vec<String> =
+        pool.drain().into_iter().map(|sandbox| sandbox.name().into()).chain(unfinished).collect();
+    futures_util::future::join_all(left.iter().map(|place| discard(&service, place))).await;
+}
+
+async fn make(service: &Service, pool: &Pool, place: &str) -> Result<Sandbox> {
+    service.fleet.store.add_pooled(place)?;
+    service.fleet.home.up_reporting(place, pool.spec.clone(), false, &mut Vec::new()).await
+}
+
+/// One that cannot be removed now is a stray at the next start.
+pub async fn discard(service: &Service, place: &str) {
+    if service.fleet.home.remove(place).await.is_ok() {
+        let _ = service.fleet.store.forget(place);
     }
 }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
+use cofferdam_api::{Code, Error, Result};
 use hyper::service::Service as _;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -21,7 +22,6 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::TaskTracker;
 
 use crate::CancellationToken;
-use crate::error::{Code, Error, Result};
 
 /// For a TLS handshake, for a request's head, and between requests.
 const HEAD_WITHIN: Duration = Duration::from_secs(30);

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use cofferdam_api::text::json_line;
+use cofferdam_api::units::{now_ms, timestamp};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
-
-use crate::text::json_line;
-use crate::units::{now_ms, timestamp};
 
 /// A reader that falls further behind loses lines, and holds up no request.
 const BACKLOG: usize = 10_000;

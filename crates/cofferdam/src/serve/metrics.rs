@@ -4,23 +4,22 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use cofferdam_api::Result;
+use cofferdam_api::text::name_of;
+use cofferdam_engine::StateFolder;
+use cofferdam_engine::lock::locked;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use serde_json::Value;
 
 use super::fleet::Fleet;
-use crate::Home;
-use crate::error::Result;
-use crate::lock::locked;
-use crate::receipt::name_of;
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
 pub struct Metrics {
-    home: Home,
+    home: StateFolder,
     requests: Family<Labels<3>, Counter>,
     calls: Family<Labels<2>, Counter>,
     durations: Family<Labels<1>, Histogram>,
@@ -30,7 +29,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(home: &Home) -> Result<Self> {
+    pub fn new(home: &StateFolder) -> Result<Self> {
         Ok(Self {
             home: home.clone(),
             requests: Family::default(),
@@ -51,12 +50,15 @@ impl Metrics {
             .inc();
     }
 
-    pub fn count_call(&self, tool: &str, result: &Result<Value>, took: Duration) {
-        let outcome = match result {
-            Ok(result) => result["outcome"].as_str().unwrap_or("ok"),
-            Err(error) => error.code().as_str(),
-        };
-        self.calls.get_or_create(&[("tool", tool.into()), ("outcome", outcome.into())]).inc();
+    pub fn count_call(
+        &self,
+        tool: &str,
+        outcome: Result<Option<String>, &cofferdam_api::Error>,
+        took: Duration,
+    ) {
+        let outcome =
+            outcome.map_or_else(|error| error.code().to_string(), |outcome| outcome.unwrap_or("ok".into()));
+        self.calls.get_or_create(&[("tool", tool.into()), ("outcome", outcome)]).inc();
         self.durations.get_or_create(&[("tool", tool.into())]).observe(took.as_secs_f64());
     }
 

@@ -3,13 +3,45 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use cofferdam_api::parse::choose;
+use cofferdam_api::spec::OPTIONS;
+use cofferdam_api::spec::file::{self, Setting};
+use cofferdam_api::text::suggest;
+use cofferdam_api::units;
+use cofferdam_api::{Error, Result};
 use toml::{Table, Value};
 
-use crate::error::{Error, Result};
-use crate::spec::OPTIONS;
-use crate::spec::file::{self, Setting};
-use crate::text::{choose, suggest};
-use crate::units;
+/// The options that reach nothing of the server's and add no privilege. Any other, a later release's too, is closed
+/// until the policy allows it.
+pub const OPEN: &[&str] = &[
+    "image",
+    "kubernetes",
+    "workdir",
+    "no-persist",
+    "env",
+    "user",
+    "memory",
+    "cpus",
+    "pids-limit",
+    "shm-size",
+    "storage-size",
+    "read-only",
+    "cap-drop",
+    "platform",
+    "pull",
+    "label",
+    "network",
+    "setup-network",
+    "interpreter",
+    "setup",
+    "service",
+    "image-entrypoint",
+    "ready",
+    "start-timeout",
+    "repair",
+    "idle",
+    "ttl",
+];
 
 const BACKENDS: &[(&str, &str)] =
     &[("local", "local"), ("docker", "docker"), ("podman", "docker"), ("kubernetes", "kubernetes")];
@@ -131,8 +163,7 @@ impl Policy {
     }
 
     fn take_allowed(&mut self, table: &Table) -> Result<()> {
-        let closed =
-            OPTIONS.iter().map(|option| option.name).filter(|name| !super::admission::OPEN.contains(name));
+        let closed = OPTIONS.iter().map(|option| option.name).filter(|name| !OPEN.contains(name));
         each(table, &closed.chain(["forward"]).collect::<Vec<_>>(), |name, value| {
             match (name, value) {
                 ("forward", Value::Boolean(is_allowed)) => self.forward = *is_allowed,
@@ -167,7 +198,7 @@ impl Policy {
 
     /// The operator hears of a mistake at the start, and not from a tenant.
     fn check(&self) -> Result<()> {
-        let defaults = file::apply(&self.defaults, &self.folder).and_then(|spec| self.bound(spec.0));
+        let defaults = file::apply(&self.defaults, &self.folder).and_then(|spec| self.bound(spec));
         defaults.map_err(|error| Error::invalid(error.message(), error.hint()).at("defaults"))?;
         self.pools.iter().try_for_each(|(name, _, settings)| {
             let admitted = self.admit_settings(settings.clone()).map(drop);

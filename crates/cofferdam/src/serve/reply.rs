@@ -3,10 +3,30 @@
 use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-
-use crate::error::{Code, Error};
+use cofferdam_api::text::json_line;
+use cofferdam_api::{Code, Door, Error};
 
 pub type Reply = Result<Response, Refusal>;
+
+/// A result, ready to be sent.
+pub struct Success {
+    status: StatusCode,
+    pub json: String,
+}
+
+impl Success {
+    pub fn new(status: StatusCode, result: &impl serde::Serialize) -> Self {
+        let mut json = json_line(result);
+        json.pop();
+        Self { status, json }
+    }
+}
+
+impl IntoResponse for Success {
+    fn into_response(self) -> Response {
+        (self.status, typed("application/json", self.json)).into_response()
+    }
+}
 
 pub struct Refusal {
     pub status: StatusCode,
@@ -14,6 +34,23 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// In the words of the routes or, where those are a model's, of the tools.
+    pub fn body(&self, door: Door) -> serde_json::Value {
+        let error = self.error.clone().worded(Door::Http);
+        let mut failure = crate::tools::failure(&error);
+        failure["error"]["hint"] = error.worded(door).hint().into();
+        failure
+    }
+
+    pub fn respond(self, door: Door) -> Response {
+        let extra = match self.status {
+            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "1")]),
+            _ => None,
+        };
+        (self.status, extra, json(&self.body(door))).into_response()
+    }
+
     pub fn too_many(quota: String) -> Self {
         let error = Error::new(Code::LimitExceeded, format!("this would pass your quota of {quota}"));
         Self {
@@ -51,36 +88,10 @@ impl From<Error> for Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let extra = match self.status {
-            StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
-            StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "1")]),
-            _ => None,
-        };
-        (self.status, extra, json(&crate::tools::failure(&self.error))).into_response()
-    }
-}
-
 pub fn json(value: &impl serde::Serialize) -> Response {
     typed("application/json", serde_json::to_vec(value).unwrap_or_default())
 }
 
 pub fn typed(media_type: &'static str, body: impl Into<Body>) -> Response {
     ([(header::CONTENT_TYPE, media_type)], body.into()).into_response()
-}
-
-/// A tenant has routes, and no command line.
-pub fn for_tenant(error: Error) -> Error {
-    const REWORDINGS: &[(&str, &str)] = &[
-        ("`cofferdam up`", "a PUT of the sandbox"),
-        ("`cofferdam stop`", "a POST to its /stop"),
-        ("`cofferdam help up`", "GET /openapi.json"),
-        ("`cofferdam doctor`", "On the server, `cofferdam doctor`"),
-        ("Pass --recreate", "Add \"recreate\": true"),
-        ("--patience", "patience"),
-        ("--start-timeout", "start_timeout"),
-    ];
-    let hint = crate::tools::reworded(&error, REWORDINGS);
-    error.with_hint(hint)
 }

@@ -1,115 +1,120 @@
-//! The one table of routes, from which both the router and the API's description are made.
+//! The table of routes: one for each typed operation, and the few that are none.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::Router;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::routing::{MethodFilter, get, on};
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use cofferdam_api::http::{CALL_PATH, Control, InputPiece, InputTaken};
+use cofferdam_api::{
+    Code, Error, Flow, Leases, ListSandboxes, Operation, ReadTranscript, Remove, Up, Update,
+    sandbox_operations,
+};
+use cofferdam_engine::Execute;
+use schemars::{JsonSchema, SchemaGenerator};
+use serde_json::Value;
 
-use super::api::{calls, files, mcp, ports, sandboxes, transcript};
-use super::gate::{self, Asked, Handler};
+use super::api::events::EVENTS;
+use super::api::{calls, mcp, ports, sandboxes, tools, transcript, typed};
+use super::gate::{self, Handler, RequestContext};
 use super::reply::{self, Refusal, Reply};
-use super::{Service, assets, openapi};
-use crate::Status;
-use crate::error::{Code, Error};
+use super::route::{Content, Describe, Route};
+use super::service::Service;
+use super::{assets, openapi};
 
-pub type Describe = fn(&mut SchemaGenerator) -> Schema;
-
-#[derive(Clone, Copy)]
-pub enum Content {
-    Nothing,
-    Json(Describe),
-    /// Of each tool in turn.
-    Tool,
-    /// As MCP has it, for errors too.
-    Mcp,
-    Other(&'static str),
-}
-
-pub struct Route {
-    pub method: &'static str,
-    pub path: &'static str,
-    pub id: &'static str,
-    pub summary: &'static str,
-    pub query: Option<Describe>,
-    pub takes: Content,
-    pub gives: Content,
-    handler: Handler,
-}
-
-macro_rules! routes {
-    ($($method:literal $path:literal $id:literal $summary:literal $(? $query:ty)?, $takes:expr => $gives:expr, $handler:path;)*) => {
-        pub fn all() -> Vec<Route> {
-            use Content::*;
-            vec![$(Route {
-                method: $method,
-                path: $path,
-                id: $id,
-                summary: $summary,
-                query: None$(.or(Some(<$query>::json_schema as Describe)))?,
-                takes: $takes,
-                gives: $gives,
-                handler: |asked| Box::pin($handler(asked)),
-            }),*]
-        }
-    };
-}
-
-pub const EVENTS: &str = "text/event-stream";
-pub const BYTES: &str = "application/octet-stream";
 const METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 fn json<T: JsonSchema>() -> Content {
     Content::Json(SchemaGenerator::subschema_for::<T>)
 }
 
-routes! {
-    "GET" "/v1/sandboxes" "list" "List your sandboxes" ? sandboxes::Filter,
-        Nothing => json::<Vec<Status>>(), sandboxes::list;
-    "PUT" "/v1/sandboxes/{name}" "up" "Make a sandbox, or bring it back. Safe to repeat",
-        Json(sandboxes::options_schema) => json::<sandboxes::Up>(), sandboxes::up;
-    "GET" "/v1/sandboxes/{name}" "status" "Look at a sandbox, and repair nothing",
-        Nothing => json::<Status>(), sandboxes::status;
-    "DELETE" "/v1/sandboxes/{name}" "remove" "Remove a sandbox. Its transcript stays",
-        Nothing => json::<sandboxes::Removed>(), sandboxes::remove;
-    "POST" "/v1/sandboxes/{name}/stop" "stop" "End its processes and keep its files. The next call wakes it",
-        Nothing => json::<Status>(), sandboxes::stop;
-    "DELETE" "/v1/sandboxes/{name}/lease" "keep" "Let a leased sandbox stay until it is removed",
-        Nothing => json::<Status>(), sandboxes::keep;
-    "POST" "/v1/leases" "renew" "Renew the leases of these sandboxes. The answer names those that exist",
-        json::<sandboxes::Leases>() => json::<sandboxes::Leases>(), sandboxes::renew;
-    "POST" "/v1/sandboxes/{name}/tools/{tool}" "tool" "Call a tool",
-        Tool => Tool, calls::tool;
-    "GET" "/v1/sandboxes/{name}/jobs/{id}/output" "job_output" "Follow a job's output" ? calls::Following,
-        Nothing => Other(EVENTS), calls::output;
-    "GET" "/v1/sandboxes/{name}/log" "log" "Follow the transcript" ? transcript::Selection,
-        Nothing => Other(EVENTS), transcript::follow;
-    "GET" "/v1/sandboxes/{name}/files" "download_file" "Read a file, of any size" ? files::Reading,
-        Nothing => Other(BYTES), files::read;
-    "PUT" "/v1/sandboxes/{name}/files" "upload_file" "Replace a file, whole or not at all" ? files::Target,
-        Other(BYTES) => json::<crate::Done<crate::Written>>(), files::write;
-    "GET" "/v1/sandboxes/{name}/tree" "download_tree" "Copy a tree out, for Cofferdam's own clients" ? files::Download,
-        Nothing => Other(BYTES), files::download;
-    "PUT" "/v1/sandboxes/{name}/tree" "upload_tree" "Copy a tree in, for Cofferdam's own clients" ? files::Upload,
-        Other(BYTES) => json::<crate::Done<crate::Copied>>(), files::upload;
-    "GET" "/v1/sandboxes/{name}/ports/{port}" "connect" "With `Upgrade: tcp`, become a connection to a port in the sandbox",
-        Nothing => Nothing, ports::connect;
-    "POST" "/mcp" "mcp" "MCP, over streamable HTTP" ? mcp::Choice,
-        json::<serde_json::Value>() => Mcp, mcp::serve;
-    "GET" "/metrics" "metrics" "Prometheus metrics",
-        Nothing => Other(METRICS), metrics;
-    "GET" "/openapi.json" "openapi" "This description",
-        Nothing => json::<serde_json::Value>(), description;
+fn operation<O: Operation>(handler: Handler) -> Route {
+    let cofferdam_api::Route { name: id, summary, method, path, kind, flow } = O::ROUTE;
+    let takes = match flow {
+        Flow::Upload(media_type) => Content::Other(media_type),
+        _ if O::ROUTE.has_query() => Content::Nothing,
+        _ => Content::Json(O::json_schema),
+    };
+    let gives =
+        if let Flow::Download(media_type) = flow { Content::Other(media_type) } else { json::<O::Output>() };
+    let query = O::ROUTE.has_query().then_some(O::json_schema as Describe);
+    Route { method, path, id, summary, query, options: kind.options(), flow, takes, gives, handler }
 }
 
-async fn metrics(asked: Asked) -> Reply {
+fn passed_on<O: Execute>() -> Route {
+    operation::<O>(|asked| Box::pin(typed::handle(asked, typed::pass_on::<O>)))
+}
+
+macro_rules! operations {
+    ($($request:ident => $handler:path,)*) => {
+        vec![$(operation::<$request>(|asked| Box::pin(typed::handle(asked, $handler))),)*]
+    };
+}
+
+macro_rules! routes {
+    ($($method:literal $path:expr, $id:literal $summary:literal $(? $query:ty)?, $takes:expr => $gives:expr, $handler:path;)*) => {
+        [$(Route {
+            method: $method,
+            path: $path,
+            id: $id,
+            summary: $summary,
+            query: None$(.or(Some(<$query>::json_schema as Describe)))?,
+            options: &[],
+            flow: Flow::Plain,
+            takes: $takes,
+            gives: $gives,
+            handler: |asked| Box::pin($handler(asked)),
+        }),*]
+    };
+}
+
+fn all() -> Vec<Route> {
+    use Content::*;
+    // These concern a tenant's names, quotas or policy. Any other goes to the sandbox as it is.
+    let mut all = operations! {
+        ListSandboxes => sandboxes::list,
+        Up => sandboxes::up,
+        Update => sandboxes::update,
+        Remove => sandboxes::remove,
+        Leases => sandboxes::renew,
+        ReadTranscript => transcript::read,
+    };
+    for route in sandbox_operations!(passed_on) {
+        if all.iter().all(|own| own.id != route.id) {
+            all.push(route);
+        }
+    }
+    all.extend(routes! {
+        "POST" "/v1/sandboxes/{name}/tools/{tool}", "tool" "Call a tool",
+            Tool => Tool, tools::call;
+        "GET" "/v1/sandboxes/{name}/jobs/{id}/output", "job_output" "Follow a job's output" ? tools::Following,
+            Nothing => Other(EVENTS), tools::output;
+        "GET" "/v1/sandboxes/{name}/log", "log" "Follow the transcript" ? transcript::Selection,
+            Nothing => Other(EVENTS), transcript::follow;
+        "GET" "/v1/sandboxes/{name}/ports/{port}", "connect" "With `Upgrade: tcp`, become a connection to a port in the sandbox",
+            Nothing => Nothing, ports::connect;
+        "POST" CALL_PATH, "steer" "Cancel, leave or resize a call that has an attachment",
+            Json(Control::json_schema) => json::<cofferdam_api::Empty>(), calls::steer;
+        "PUT" CALL_PATH, "feed" "Give input to a call that has an attachment" ? InputPiece,
+            Other("application/octet-stream") => json::<InputTaken>(), calls::feed;
+        "POST" "/mcp", "mcp" "MCP, over streamable HTTP" ? mcp::Choice,
+            json::<Value>() => Mcp, mcp::serve;
+        "GET" "/metrics", "metrics" "Prometheus metrics",
+            Nothing => Other(METRICS), metrics;
+        "GET" "/openapi.json", "openapi" "This description",
+            Nothing => json::<Value>(), description;
+    });
+    all
+}
+
+async fn description(_: RequestContext) -> Reply {
+    static DOCUMENT: LazyLock<Value> = LazyLock::new(|| openapi::document(all()));
+    Ok(reply::json(&*DOCUMENT))
+}
+
+async fn metrics(asked: RequestContext) -> Reply {
     Ok(reply::typed(METRICS, asked.service.metrics.render(&asked.service.fleet)?))
-}
-
-async fn description(_: Asked) -> Reply {
-    Ok(reply::json(&*openapi::DOCUMENT))
 }
 
 async fn refuse(status: StatusCode) -> Reply {

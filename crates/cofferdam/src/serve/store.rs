@@ -5,15 +5,14 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use cofferdam_api::spec::Options;
+use cofferdam_api::units::{now_ms, timestamp};
+use cofferdam_api::{Code, Error, Result};
+use cofferdam_engine::StateFolder;
+use cofferdam_engine::lock::locked;
+use cofferdam_engine::offload;
 use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior, params};
 use serde::Serialize;
-
-use crate::Home;
-use crate::error::{Code, Error, Result};
-use crate::lock::locked;
-use crate::offload;
-use crate::spec::Options;
-use crate::units::{now_ms, timestamp};
 
 const VERSION: i64 = 1;
 const SCHEMA: &str = "
@@ -68,7 +67,7 @@ impl Usage {
 }
 
 impl Store {
-    pub fn open(home: &Home) -> Result<Self> {
+    pub fn open(home: &StateFolder) -> Result<Self> {
         let path = home.path.join("serve.db");
         let _ = std::fs::File::options().create_new(true).append(true).mode(0o600).open(&path);
         let connection = Connection::open(&path)
@@ -95,6 +94,17 @@ impl Store {
                 .with_hint("A newer Cofferdam wrote it. Upgrade."));
         }
         Ok(store)
+    }
+
+    /// By place, a sandbox's tenant and the tenant's name for it, or nothing if it waits in a pool.
+    pub fn owners(home: &StateFolder) -> Result<std::collections::HashMap<String, Option<(String, String)>>> {
+        if !home.path.join("serve.db").exists() {
+            return Ok(Default::default());
+        }
+        let query = "SELECT place, tenant, name FROM sandboxes WHERE live";
+        let rows = Self::open(home)?
+            .select(query, [], |row| Ok((row.get(0)?, row.get::<_, Option<_>>(1)?.zip(row.get(2)?))))?;
+        Ok(rows.into_iter().collect())
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {

@@ -4,16 +4,17 @@ use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::{Arc, Mutex};
 
+use cofferdam_api::text::digest;
+use cofferdam_api::{Code, Error, Result};
+use cofferdam_engine::lock::locked;
 use governor::{DefaultDirectRateLimiter, RateLimiter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::Store;
+use super::controls::Controls;
 use super::policy::{Policy, Quota};
 use super::reply::Refusal;
+use super::store::Store;
 use crate::CancellationToken;
-use crate::error::{Code, Error, Result};
-use crate::lock::locked;
-use crate::text::digest;
 
 pub const DEFAULT_TENANT: &str = "default";
 /// The id of the token in `COFFERDAM_TOKEN`, which is kept in memory alone.
@@ -26,12 +27,13 @@ const LARGE_RESULTS: usize = 32;
 
 /// Gives the token's id, and the token. Only its hash is kept, which is enough for 256 random bits.
 pub fn issue_token(store: &Store, tenant: &str) -> Result<(String, String)> {
-    crate::spec::check_name(tenant)
+    cofferdam_api::spec::check_name(tenant)
         .map_err(|error| Error::invalid(format!("{tenant:?} cannot be a tenant's name"), error.hint()))?;
     let mut random = [0; 32];
     let drawn = super::listener::cryptography().secure_random.fill(&mut random);
     drawn.map_err(|_| Error::new(Code::IoError, "the system gave no random numbers"))?;
-    let (id, token) = (crate::home::random_id()[..8].to_owned(), format!("cofferdam_{}", digest(&random)));
+    let (id, token) =
+        (cofferdam_api::text::random_id()[..8].to_owned(), format!("cofferdam_{}", digest(&random)));
     store.add_token(&id, tenant, &digest(token.as_bytes())).map(|()| (id, token))
 }
 
@@ -60,6 +62,7 @@ pub struct Tenant {
     pub name: String,
     pub quota: Quota,
     pub large_results: Arc<Semaphore>,
+    pub controls: Arc<Controls>,
     rate: DefaultDirectRateLimiter,
     calls: Arc<Semaphore>,
     streams: Arc<Semaphore>,
@@ -144,6 +147,7 @@ impl Tenant {
             streams,
             bodies,
             large_results,
+            controls: Arc::default(),
         }
     }
 

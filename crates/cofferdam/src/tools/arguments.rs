@@ -6,16 +6,18 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use cofferdam_api::{CallOptions, Code, Error, Result, units};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Audience, Call, Session};
+use super::call::{Audience, ToolCall};
+use super::output::ToolOutput;
+use super::session::Session;
 use crate::builder::apply;
-use crate::command::Notes;
-use crate::error::{Code, Error, Result};
-use crate::{Files, Sandbox, units};
+use crate::{Files, Sandbox};
 
 pub const DEFAULT_MAX_OUTPUT: u64 = 32 << 10;
 pub const DEFAULT_WAIT: Duration = Duration::from_secs(45);
@@ -48,16 +50,16 @@ impl Common {
 
 pub struct Scope<'a> {
     pub session: &'a Session,
-    pub call: &'a Call,
+    pub call: &'a ToolCall,
     /// With this call's patience and policy.
     pub sandbox: Sandbox,
-    pub notes: Notes,
+    notes: CallOptions,
     pub raw: bool,
     large_result: OnceLock<OwnedSemaphorePermit>,
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(session: &'a Session, call: &'a Call, common: Common) -> Result<Self> {
+    pub fn new(session: &'a Session, call: &'a ToolCall, common: Common) -> Result<Self> {
         let Common { message, label, patience, repair, raw } = common;
         let sandbox = apply(session.sandbox.clone(), patience.map(seconds), Sandbox::with_patience);
         let sandbox = apply(sandbox, repair.map(|policy| policy.parse()).transpose()?, Sandbox::with_repair);
@@ -65,21 +67,28 @@ impl<'a> Scope<'a> {
             session,
             call,
             sandbox,
-            notes: Notes { labels: label, message, key_is_for_retries: call.key_is_for_retries },
+            notes: CallOptions {
+                label,
+                message,
+                id_is_for_retries: call.key_is_for_retries,
+                ..CallOptions::default()
+            },
             raw,
             large_result: OnceLock::new(),
         })
     }
 
     /// Root may become anyone. Where the operator chose less, an argument cannot undo that.
-    pub fn user(&self, wanted: Option<String>) -> Result<Option<String>> {
+    async fn user(&self, wanted: Option<String>) -> Result<Option<String>> {
         let Some(wanted) = wanted else { return Ok(None) };
-        let layout = &self.sandbox.record().layout;
+        if self.call.rights.any_user {
+            return Ok(Some(wanted));
+        }
+        let layout = self.session.description().await?;
         let own = layout.user.split(':').next().unwrap_or_default();
-        if self.call.rights.any_user || ["", "0", "root"].contains(&own) {
+        if ["", "0", "root"].contains(&own) {
             Ok(Some(wanted))
-        } else if [own, &layout.user].contains(&wanted.as_str()) || layout.user_name.as_ref() == Some(&wanted)
-        {
+        } else if [own, &layout.user, &layout.user_name].contains(&wanted.as_str()) {
             Ok(None)
         } else {
             Err(Error::new(Code::Forbidden, format!("calls in this sandbox run as {own} alone"))
@@ -88,7 +97,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The call's idempotency key, from its arguments or from beside them.
-    pub fn key(&self, id: Option<String>) -> Result<Option<String>> {
+    fn key(&self, id: Option<String>) -> Result<Option<String>> {
         match (id, &self.call.key) {
             (Some(id), Some(key)) if id != *key => {
                 Err(Error::invalid("id and Idempotency-Key differ", "Give one of the two."))
@@ -109,32 +118,28 @@ impl<'a> Scope<'a> {
             .with_hint("Lower max_output."));
         }
         if let Some(places) =
-            self.call.large_results.clone().filter(|_| wanted > crate::command::DEFAULT_MAX_OUTPUT)
+            self.call.large_results.as_ref().filter(|_| wanted > cofferdam_api::DEFAULT_MAX_OUTPUT)
         {
-            let place = places.try_acquire_owned().map_err(|_| {
-                let error = Error::new(
-                    Code::LimitExceeded,
-                    "too many calls with a max_output over 1 MiB are under way",
-                );
-                error.with_hint("Lower max_output, or try again.").transient()
-            })?;
-            let _ = self.large_result.set(place);
+            let _ = self.large_result.set(reserve_large_result(places)?);
         }
         Ok(wanted)
     }
 
-    pub fn files(&self, user: Option<String>, id: Option<String>) -> Result<Files> {
-        let files = apply(self.sandbox.files(), self.user(user)?, Files::user);
-        Ok(apply(files, self.key(id)?, Files::id).with_notes(self.notes.clone()))
+    pub async fn options(&self, user: Option<String>, id: Option<String>) -> Result<CallOptions> {
+        Ok(CallOptions { user: self.user(user).await?, id: self.key(id)?, ..self.notes.clone() })
+    }
+
+    pub async fn files(&self, user: Option<String>, id: Option<String>) -> Result<Files> {
+        Ok(self.sandbox.files_with(self.options(user, id).await?))
     }
 }
 
-impl Call {
-    /// For work that changes nothing, and so can be dropped.
-    pub(super) async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let cancelled = || Err(Error::new(Code::Cancelled, "the call was cancelled"));
-        self.cancel.run_until_cancelled(work).await.unwrap_or_else(cancelled)
-    }
+pub fn reserve_large_result(places: &std::sync::Arc<tokio::sync::Semaphore>) -> Result<OwnedSemaphorePermit> {
+    places.clone().try_acquire_owned().map_err(|_| {
+        let error =
+            Error::new(Code::LimitExceeded, "too many calls with a max_output over 1 MiB are under way");
+        error.with_hint("Lower max_output, or try again.").transient()
+    })
 }
 
 pub fn seconds(number: f64) -> Duration {
@@ -145,12 +150,19 @@ pub fn seconds(number: f64) -> Duration {
 pub fn bytes(text: Option<String>, base64: Option<String>) -> Result<Option<Vec<u8>>> {
     match (text, base64) {
         (text, None) => Ok(text.map(String::into_bytes)),
-        (None, Some(base64)) => {
-            crate::offload::if_large(base64.len(), || STANDARD.decode(base64)).map(Some).map_err(|error| {
+        (None, Some(base64)) => cofferdam_engine::offload::if_large(base64.len(), || STANDARD.decode(base64))
+            .map(Some)
+            .map_err(|error| {
                 Error::invalid("base64 is not valid", "Use the standard alphabet, with padding.")
                     .with_cause(error)
-            })
-        }
+            }),
         (Some(_), Some(_)) => Err(Error::invalid("the bytes are given as text and in base64", "Give one.")),
     }
+}
+
+/// A tool's arguments. Their documentation is what the model reads.
+pub(super) trait Arguments: DeserializeOwned + JsonSchema + Send {
+    type Result: Serialize + JsonSchema;
+
+    fn run(self, scope: &Scope) -> impl Future<Output = Result<ToolOutput<Self::Result>>> + Send;
 }

@@ -2,17 +2,18 @@
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use cofferdam_api::text::{clip, suggest};
+use cofferdam_api::{Error, Result};
 use futures_util::future::BoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::arguments::{Common, Scope};
-use super::schema::{self, Audience};
-use super::{Call, Session, Told, desktop, exec, files, job, lenient, pentagi, platform, read, search};
-use crate::error::{Error, Result};
-use crate::text::{clip, suggest};
+use super::arguments::{Arguments, Common, Scope};
+use super::call::{Audience, ToolCall};
+use super::output::ToolOutput;
+use super::session::Session;
+use super::{desktop, exec, files, job, lenient, pentagi, platform, read, schema, search};
 
 pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
     use Effect::*;
@@ -34,13 +35,6 @@ pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
         Tool::new::<files::Path>("path", "Look at, make, rename or remove a path", Paths, Changes),
     ]
 });
-
-/// A tool's arguments. Their documentation is what the model reads.
-pub(super) trait Arguments: DeserializeOwned + JsonSchema + Send {
-    type Result: Serialize + JsonSchema;
-
-    fn run(self, scope: &Scope) -> impl Future<Output = Result<Told<Self::Result>>> + Send;
-}
 
 /// Tools are listed by the set, and accepted whichever is listed.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -102,12 +96,6 @@ pub fn find(name: &str) -> Result<&'static Tool> {
     })
 }
 
-/// Reads arguments that are no tool's, as leniently.
-#[cfg(feature = "serve")]
-pub fn fit<A: DeserializeOwned + JsonSchema>(owner: &str, arguments: Value) -> Result<A> {
-    typed(lenient::read(owner, &schema::of_query(A::json_schema), Audience::Program, arguments)?.into())
-}
-
 fn typed<A: DeserializeOwned>(arguments: Value) -> Result<A> {
     serde_json::from_value(arguments).map_err(|error| {
         Error::invalid("the arguments do not fit the tool", "See its schema.").with_cause(error)
@@ -124,10 +112,10 @@ impl Tool {
         let handler: Handler = |scope, arguments| {
             Box::pin(async move {
                 let told = typed::<A>(arguments)?.run(scope).await?;
-                Ok(crate::offload::if_large(told.text.len(), move || json!(told)))
+                Ok(cofferdam_engine::offload::if_large(told.text.len(), move || json!(told)))
             })
         };
-        let (arguments, result) = (A::json_schema, Told::<A::Result>::json_schema);
+        let (arguments, result) = (A::json_schema, ToolOutput::<A::Result>::json_schema);
         Self { name, title, set, effect, arguments, result, annotated: OnceLock::new(), handler }
     }
 
@@ -168,7 +156,7 @@ impl Tool {
         &self,
         session: impl Future<Output = Result<Arc<Session>>>,
         arguments: Value,
-        call: &Call,
+        call: &ToolCall,
     ) -> Result<Value> {
         let mut arguments = lenient::read(self.name, self.annotated(), call.rights.audience, arguments)?;
         let common = typed::<Common>(Common::take_from(&mut arguments))?;

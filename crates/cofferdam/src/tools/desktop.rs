@@ -1,26 +1,16 @@
 //! The tools that see and drive a desktop.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use cofferdam_api::text::clip;
+use cofferdam_api::{
+    DesktopAction, DesktopResult, Done, Image, Perform, Region, Result, Shot, UseDesktop, Window,
+};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::Told;
-use super::arguments::{DEFAULT_MAX_OUTPUT, Scope, seconds};
-use super::catalog::Arguments;
+use super::arguments::{Arguments, DEFAULT_MAX_OUTPUT, Scope};
+use super::output::{Tell, ToolOutput};
 use super::prose::count;
 use crate::builder::apply;
-use crate::error::{Error, Result};
-use crate::text::clip;
-use crate::{Button, Done, Gesture, Point, Region, Shot, Window};
-
-const NOTCHES: i32 = 3;
-
-fn desktop(scope: &Scope, display: Option<String>, user: Option<String>) -> Result<crate::Desktop> {
-    let desktop = apply(scope.sandbox.desktop(), display, crate::Desktop::display);
-    let desktop = apply(desktop, scope.user(user)?, crate::Desktop::user);
-    Ok(desktop.with_notes(scope.notes.clone()).cancel_on(scope.call.cancel.clone()))
-}
 
 /// See the sandbox's screen. The desktop tool then takes coordinates in this image, also if it is scaled or a region.
 #[derive(Deserialize, JsonSchema)]
@@ -45,24 +35,15 @@ pub struct Screenshot {
     unrecorded: bool,
 }
 
-#[derive(Serialize, JsonSchema)]
-#[schemars(rename = "Image")]
-pub struct Image {
-    #[serde(flatten)]
-    screenshot: crate::Screenshot,
-    /// The PNG, in base64.
-    image: String,
-}
-
 impl Arguments for Screenshot {
     type Result = Done<Image>;
 
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Self::Result>> {
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Self::Result>> {
         let shot = self.region.map_or(Ok(Shot::whole()), |numbers| Shot::parse_region(&numbers.join(",")))?;
         let shot = apply(apply(shot, self.scale, Shot::scale), self.max_size, Shot::max_size);
         let shot = if self.unrecorded { shot.unrecorded() } else { shot };
-        let taken = desktop(scope, self.display, self.user)?.screenshot(shot).await?;
-        let taken = taken.map(|screenshot| Image { image: STANDARD.encode(&screenshot.png), screenshot });
+        let options = scope.options(self.user, None).await?;
+        let taken = scope.sandbox.perform(shot.of(self.display), options, scope.call.take_streams()).await?;
         Ok(taken.tell(|image| caption(&image.screenshot)))
     }
 }
@@ -84,183 +65,57 @@ fn caption(shot: &crate::Screenshot) -> String {
 /// screenshot. Take another to see the effect.
 #[derive(Deserialize, JsonSchema)]
 pub struct Desktop {
-    /// What to do. cursor tells where the pointer is; windows lists them, and focus raises one.
-    action: Action,
-    /// Where the pointer goes first; for drag, the start. Without x and y it stays where it is.
-    #[schemars(range(min = -65535, max = 65535))]
-    x: Option<i32>,
-    /// With x.
-    #[schemars(range(min = -65535, max = 65535))]
-    y: Option<i32>,
-    /// drag: the end.
-    #[schemars(range(min = -65535, max = 65535))]
-    to_x: Option<i32>,
-    /// With to_x.
-    #[schemars(range(min = -65535, max = 65535))]
-    to_y: Option<i32>,
-    /// type, set_clipboard: any text. A newline presses Enter.
-    #[schemars(extend("x-kind" = "text"))]
-    text: Option<String>,
-    /// key: a key or chord, such as Enter or ctrl+shift+t; or several, with spaces between.
-    key: Option<String>,
-    /// click, drag: left (the default), right, middle, back or forward.
-    button: Option<String>,
-    /// click, key: how many times.
-    #[schemars(range(min = 1, max = 100))]
-    count: Option<u32>,
-    /// scroll: which way; down by default.
-    direction: Option<Direction>,
-    /// scroll: notches of the wheel; 3 by default.
-    #[schemars(range(min = 1, max = 100))]
-    amount: Option<i32>,
-    /// Keys to hold down meanwhile, such as shift or ctrl+alt.
-    hold: Option<String>,
-    /// Seconds that a drag takes, or that a click or key is held.
-    #[schemars(range(min = 0, max = 60), extend("x-kind" = "seconds"))]
-    duration: Option<f64>,
-    /// focus: the window's id.
-    #[schemars(range(min = 0, max = 4294967295_u32))]
-    window: Option<u32>,
-    /// Keep the text out of the transcript.
-    #[serde(default)]
-    secret: bool,
-    /// Which display, such as :1, if there are several.
-    display: Option<String>,
+    #[serde(flatten)]
+    request: UseDesktop,
     /// A key that makes a repeat of the call harmless.
     id: Option<String>,
-    /// Coordinates are the screen's own pixels, whatever the last screenshot showed.
-    #[serde(default)]
-    #[schemars(extend("x-program" = true))]
-    absolute: bool,
     /// Connect to the display as this user.
     #[schemars(extend("x-program" = true))]
     user: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Action {
-    Click,
-    DoubleClick,
-    Move,
-    Drag,
-    Scroll,
-    Type,
-    Key,
-    Windows,
-    Focus,
-    Cursor,
-    GetClipboard,
-    SetClipboard,
-}
+impl Arguments for Desktop {
+    type Result = Done<DesktopResult>;
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Direction {
-    Up,
-    Down,
-    Left,
-    Right,
-}
-
-#[derive(Default, Serialize, JsonSchema)]
-#[schemars(rename = "Desktop")]
-pub struct Found {
-    /// Of windows, the topmost first.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    windows: Option<Vec<Window>>,
-    /// Of cursor.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cursor: Option<Point>,
-    /// Of get_clipboard.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    clipboard: Option<String>,
-}
-
-fn needed<T>(value: Option<T>, names: &str) -> Result<T> {
-    value.ok_or_else(|| Error::invalid(format!("this action needs {names}"), format!("Give {names}.")))
-}
-
-impl Desktop {
-    /// Also gives what to say once it is done.
-    fn gesture(&self) -> Result<(Gesture, String)> {
-        let at = self.x.or(self.y).map(|_| needed(self.x.zip(self.y), "both x and y")).transpose()?;
-        let place = at.map(|(x, y)| format!(" at {x},{y}")).unwrap_or_default();
-        let (gesture, told) = match self.action {
-            Action::Move => {
-                let (x, y) = needed(at, "x and y")?;
-                (Gesture::move_to(x, y), format!("Moved to {x},{y}."))
-            }
-            Action::Drag => {
-                let (x, y) = needed(self.to_x.zip(self.to_y), "to_x and to_y")?;
-                (Gesture::drag_to(x, y), format!("Dragged to {x},{y}."))
-            }
-            Action::Scroll => {
-                let amount = self.amount.unwrap_or(NOTCHES);
-                let (way, right, down) = match self.direction.unwrap_or(Direction::Down) {
-                    Direction::Up => ("up", 0, -amount),
-                    Direction::Down => ("down", 0, amount),
-                    Direction::Left => ("left", -amount, 0),
-                    Direction::Right => ("right", amount, 0),
-                };
-                (Gesture::scroll(right, down), format!("Scrolled {way} by {amount}{place}."))
-            }
-            Action::Type => {
-                let text = needed(self.text.as_ref(), "text")?;
-                (Gesture::text(text), format!("Typed {}.", count(text.chars().count() as u64, "character")))
-            }
-            // Other toolsets name the keys in text.
-            Action::Key => {
-                let keys = needed(self.key.as_ref().or(self.text.as_ref()), "key")?;
-                (Gesture::keys(keys), format!("Pressed {}.", if self.secret { "the keys" } else { keys }))
-            }
-            Action::DoubleClick => (Gesture::click(), format!("Double-clicked{place}.")),
-            _ => (Gesture::click(), format!("Clicked{place}.")),
-        };
-        let button = self.button.as_deref().map(str::parse::<Button>).transpose()?;
-        let count = if self.action == Action::DoubleClick { Some(2) } else { self.count };
-        let gesture = apply(gesture, at, |gesture, (x, y)| gesture.at(x, y));
-        let gesture = apply(apply(gesture, button, Gesture::button), count, Gesture::count);
-        let gesture = apply(gesture, self.hold.as_ref(), Gesture::holding);
-        Ok((apply(gesture, self.duration.map(seconds), Gesture::duration), told))
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Self::Result>> {
+        let options = scope.options(self.user, self.id).await?;
+        let done = scope.sandbox.perform(self.request.clone(), options, scope.call.take_streams()).await?;
+        Ok(done.tell(|found| account(&self.request, found)))
     }
 }
 
-impl Arguments for Desktop {
-    type Result = Done<Found>;
-
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Self::Result>> {
-        let desktop = desktop(scope, self.display.clone(), self.user.clone())?;
-        let desktop = apply(desktop, scope.key(self.id.clone())?, crate::Desktop::id);
-        let desktop = if self.absolute { desktop.absolute() } else { desktop };
-        let desktop = if self.secret { desktop.secret() } else { desktop };
-        let mut found = Found::default();
-        let done = match self.action {
-            Action::Windows => desktop.windows().await?.map(|windows| list(found.windows.insert(windows))),
-            Action::Cursor => desktop.cursor().await?.map(|at| {
-                found.cursor = Some(at);
-                format!("The pointer is at {},{}.", at.x, at.y)
-            }),
-            Action::GetClipboard => {
-                desktop.clipboard().await?.map(|text| match found.clipboard.insert(text) {
-                    text if text.is_empty() => "The clipboard holds no text.".into(),
-                    text => format!("The clipboard holds:\n{}", clip(text, DEFAULT_MAX_OUTPUT as usize)),
-                })
+fn account(asked: &UseDesktop, found: &DesktopResult) -> String {
+    let point =
+        |x: Option<i32>, y: Option<i32>| x.zip(y).map(|(x, y)| format!("{x},{y}")).unwrap_or_default();
+    let place = asked.x.map(|_| format!(" at {}", point(asked.x, asked.y))).unwrap_or_default();
+    let text = asked.text.as_deref().unwrap_or_default();
+    match asked.action {
+        DesktopAction::Click => format!("Clicked{place}."),
+        DesktopAction::DoubleClick => format!("Double-clicked{place}."),
+        DesktopAction::Move => format!("Moved to {}.", point(asked.x, asked.y)),
+        DesktopAction::Drag => format!("Dragged to {}.", point(asked.to_x, asked.to_y)),
+        DesktopAction::Scroll => match asked.notches() {
+            (0, down) => {
+                format!("Scrolled {} by {}{place}.", if down < 0 { "up" } else { "down" }, down.abs())
             }
-            Action::SetClipboard => desktop
-                .set_clipboard(needed(self.text, "text")?)
-                .await?
-                .map(|()| "The clipboard holds it.".into()),
-            Action::Focus => {
-                let window = needed(self.window, "window")?;
-                desktop.focus(window).await?.map(|()| format!("Focused window {window}."))
+            (right, 0) => {
+                format!("Scrolled {} by {}{place}.", if right < 0 { "left" } else { "right" }, right.abs())
             }
-            _ => {
-                let (gesture, told) = self.gesture()?;
-                desktop.perform(gesture).await?.map(|()| told)
-            }
-        };
-        Ok(done.tell(String::clone).map(|done| done.map(|_| found)))
+            (right, down) => format!("Scrolled by {right},{down}{place}."),
+        },
+        DesktopAction::Type => format!("Typed {}.", count(text.chars().count() as u64, "character")),
+        DesktopAction::Key if asked.secret => "Pressed the keys.".into(),
+        DesktopAction::Key => format!("Pressed {}.", asked.key.as_deref().unwrap_or(text)),
+        DesktopAction::Windows => list(found.windows.as_deref().unwrap_or_default()),
+        DesktopAction::Focus => format!("Focused window {}.", asked.window.unwrap_or_default()),
+        DesktopAction::Cursor => {
+            found.cursor.iter().map(|at| format!("The pointer is at {},{}.", at.x, at.y)).collect()
+        }
+        DesktopAction::GetClipboard => match found.clipboard.as_deref().unwrap_or_default() {
+            "" => "The clipboard holds no text.".into(),
+            text => format!("The clipboard holds:\n{}", clip(text, DEFAULT_MAX_OUTPUT as usize)),
+        },
+        DesktopAction::SetClipboard => "The clipboard holds it.".into(),
     }
 }
 

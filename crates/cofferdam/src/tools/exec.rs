@@ -2,17 +2,16 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use cofferdam_api::{DEFAULT_TERMINAL, Error, Result, units};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::arguments::{DEFAULT_WAIT, Scope, bytes, seconds};
-use super::catalog::Arguments;
+use super::arguments::{Arguments, DEFAULT_WAIT, Scope, bytes, seconds};
+use super::call::Audience;
+use super::output::ToolOutput;
 use super::prose::{self, Reader};
-use super::{Audience, Told};
 use crate::builder::apply;
-use crate::command::DEFAULT_TERMINAL;
-use crate::error::{Error, Result};
-use crate::{Command, Receipt, Sandbox, units};
+use crate::{Command, Receipt};
 
 /// Run a command in the sandbox, and get its exit code and output. Scripts run in bash, or in sh where there is no
 /// bash. Each call starts afresh in the workspace, unless in_shell is given. One that outlasts wait goes on as a job;
@@ -86,7 +85,7 @@ pub struct Commanded {
 impl Arguments for Exec {
     type Result = Commanded;
 
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Commanded>> {
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Commanded>> {
         let mut command = match (self.command, self.argv) {
             (Some(script), None) => Command::script(script),
             (None, Some(argv)) => Command::argv(argv),
@@ -96,15 +95,15 @@ impl Arguments for Exec {
             }
         };
         (command.cwd, command.mkdir, command.env) = (self.cwd, self.mkdir, self.env);
-        (command.user, command.id) = (scope.user(self.user)?, scope.key(self.id)?);
-        (command.shell, command.detach) = (self.in_shell, self.detach);
+        command.options = scope.options(self.user, self.id).await?;
+        (command.in_shell, command.detach) = (self.in_shell, self.detach);
         command.merge = self.merge.unwrap_or(scope.call.rights.audience == Audience::Model);
         command.wait = self.wait.map(seconds).or((!self.detach).then_some(DEFAULT_WAIT));
-        command.max_output = scope.max_output(self.max_output)?;
+        command.max_output = Some(scope.max_output(self.max_output)?);
         // A model types on after its input. A program's input ends, as it does in the library.
-        command.open_stdin = self.interactive || (self.tty && self.base64.is_none());
+        command.interactive = self.interactive || (self.tty && self.base64.is_none());
         let size = (self.columns.unwrap_or(DEFAULT_TERMINAL.0), self.rows.unwrap_or(DEFAULT_TERMINAL.1));
-        command.terminal = self.tty.then_some(size);
+        command.size = self.tty.then_some(size);
         command = apply(command, bytes(self.input, self.base64)?, Command::input);
         // Models that must fill in every argument write 0 for the default.
         let timeout = self.timeout.filter(|timeout| *timeout > 0.0).map(seconds);
@@ -117,36 +116,29 @@ impl Arguments for Exec {
     }
 }
 
-pub async fn run(scope: &Scope<'_>, mut command: Command, has_job_tool: bool) -> Result<Told<Commanded>> {
+pub async fn run(
+    scope: &Scope<'_>,
+    mut command: Command,
+    has_job_tool: bool,
+) -> Result<ToolOutput<Commanded>> {
     let reader = Reader {
-        on_terminal: command.terminal.is_some(),
+        on_terminal: command.terminal().is_some(),
         has_job_tool,
-        in_shell: command.shell.is_some(),
+        in_shell: command.in_shell.is_some(),
         has_output: false,
     };
-    command.notes = scope.notes.clone();
-    if scope.call.rights.audience == Audience::Model {
-        command.name = Some(short_name(&scope.sandbox)?);
-    }
-    Ok(tell(scope, scope.sandbox.exec_with(command, scope.call.streams()).await?, reader))
+    (command.short_id, command.collapse_redraws) = (scope.call.rights.audience == Audience::Model, true);
+    Ok(tell(scope, scope.sandbox.exec_with(command, scope.call.take_streams()).await?, reader))
 }
 
-/// A model has to read a job's id and type it again.
-fn short_name(sandbox: &Sandbox) -> Result<String> {
-    const LETTERS: &[u8] = b"23456789abcdefghjkmnpqrstuvwxyz";
-    let mut name = String::from("j");
-    while name.len() < 7 || sandbox.home().journal.call(sandbox.key(), &name)?.is_some() {
-        name.extend(fastrand::choice(LETTERS).map(|letter| char::from(*letter)));
-    }
-    Ok(name)
-}
-
-pub fn tell(scope: &Scope, receipt: Receipt, reader: Reader) -> Told<Commanded> {
-    crate::offload::if_large(receipt.stdout.data.len() + receipt.stderr.data.len(), || {
+pub fn tell(scope: &Scope, mut receipt: Receipt, reader: Reader) -> ToolOutput<Commanded> {
+    cofferdam_engine::offload::if_large(receipt.stdout.data.len() + receipt.stderr.data.len(), || {
         let (text, repairs, replayed) =
             (prose::receipt(&receipt, reader), receipt.repairs.clone(), receipt.replayed);
+        receipt.redrawn = Default::default();
         let [stdout_base64, stderr_base64] = [&receipt.stdout.data, &receipt.stderr.data]
             .map(|data| (scope.raw && str::from_utf8(data).is_err()).then(|| STANDARD.encode(data)));
-        Told::new(Commanded { receipt, stdout_base64, stderr_base64 }, &repairs, text).replaying(replayed)
+        ToolOutput::new(Commanded { receipt, stdout_base64, stderr_base64 }, &repairs, text)
+            .replaying(replayed)
     })
 }

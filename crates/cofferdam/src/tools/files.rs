@@ -1,13 +1,12 @@
 //! The tools that change files. A cancel does not stop them: they are brief, and their result is worth having.
 
+use cofferdam_api::{Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Told;
-use super::arguments::Scope;
-use super::catalog::Arguments;
+use super::arguments::{Arguments, Scope};
+use super::output::{Tell, ToolOutput};
 use super::prose::count;
-use crate::error::{Error, Result};
 use crate::{Done, Edit, Entry, Files, Written};
 
 /// Create a file or replace its whole content. Missing folders are made. If it fails, the old content stays.
@@ -29,12 +28,12 @@ pub struct WriteFile {
 impl Arguments for WriteFile {
     type Result = Done<Written>;
 
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Self::Result>> {
-        write(&scope.files(self.user, self.id)?, &self.path, &self.content).await
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Self::Result>> {
+        write(&scope.files(self.user, self.id).await?, &self.path, &self.content).await
     }
 }
 
-pub async fn write(files: &Files, path: &str, content: &str) -> Result<Told<Done<Written>>> {
+pub async fn write(files: &Files, path: &str, content: &str) -> Result<ToolOutput<Done<Written>>> {
     Ok(files.write(path, content).await?.tell(|written| match written.size_before {
         None => format!("Created {path} with {}.", count(written.size_after, "byte")),
         Some(before) => format!("Replaced {path}: {}, from {before}.", count(written.size_after, "byte")),
@@ -68,7 +67,7 @@ pub struct EditFile {
 impl Arguments for EditFile {
     type Result = Done<Written>;
 
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Self::Result>> {
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Self::Result>> {
         let missing =
             || Error::invalid("edit_file needs path", "Only a diff that names its files does without.");
         let path = self.path.or_else(|| self.diff.as_ref().map(|_| ".".into())).ok_or_else(missing)?;
@@ -81,11 +80,11 @@ impl Arguments for EditFile {
                 return Err(Error::invalid("edit_file needs old and new, or diff", hint));
             }
         };
-        edit(&scope.files(self.user, self.id)?, &path, change).await
+        edit(&scope.files(self.user, self.id).await?, &path, change).await
     }
 }
 
-pub async fn edit(files: &Files, path: &str, change: Edit) -> Result<Told<Done<Written>>> {
+pub async fn edit(files: &Files, path: &str, change: Edit) -> Result<ToolOutput<Done<Written>>> {
     Ok(files.edit(path, change).await?.tell(|edited| {
         let (changes, before) = (count(edited.hunks.unwrap_or(0).into(), "change"), edited.size_before);
         if !edited.files.is_empty() {
@@ -139,8 +138,8 @@ pub struct Found {
 impl Arguments for Path {
     type Result = Done<Found>;
 
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Self::Result>> {
-        let (files, path) = (scope.files(self.user, self.id)?, &self.path);
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Self::Result>> {
+        let (files, path) = (scope.files(self.user, self.id).await?, &self.path);
         let (done, verb) = match (self.action, &self.to) {
             (Action::Stat, _) => {
                 let found = files.stat(path).await?.map(|entry| Found { entry: Some(entry) });

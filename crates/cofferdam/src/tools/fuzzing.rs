@@ -1,8 +1,8 @@
+use cofferdam_api::Code;
 use serde_json::{Map, Value};
 
 use super::arguments::{Common, seconds};
 use super::{Audience, TOOLS, lenient, parse};
-use crate::error::Code;
 
 /// An input is JSON, which every tool is given as its arguments.
 pub fn tool_arguments(input: &[u8]) -> bool {
@@ -53,4 +53,13 @@ fn fits(fitted: &Map<String, Value>, schema: &Map<String, Value>, audience: Audi
             assert_eq!(value, &given[name], "text was changed");
         }
     }
+}
+
+#[cfg(test)]
+#[path = "../../../../.fuzz/replay.rs"]
+mod replay;
+
+#[test]
+fn it_holds_on_its_seeds() {
+    replay::replay("tool_arguments", tool_arguments);
 }

@@ -1,16 +1,15 @@
-use std::pin::pin;
-
+use cofferdam_api::text::clip;
+use cofferdam_api::{DescribeJob, Error, Kill, Result, Sent, verdict};
+use cofferdam_engine::lock::locked;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::arguments::{DEFAULT_WAIT, Scope, bytes, seconds};
-use super::catalog::Arguments;
+use super::arguments::{Arguments, DEFAULT_WAIT, Scope, bytes, seconds};
+use super::call::Audience;
+use super::exec;
+use super::output::{Tell, ToolOutput};
 use super::prose::{Reader, count};
-use super::{Audience, Told, exec};
 use crate::builder::apply;
-use crate::error::{Error, Result};
-use crate::receipt::verdict;
-use crate::text::clip;
 use crate::{Done, Input, JobStatus, Wait};
 
 /// How many jobs a listing's text names.
@@ -87,11 +86,6 @@ pub enum Answer {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Sent {
-    bytes: u64,
-}
-
-#[derive(Serialize, JsonSchema)]
 pub struct Shown {
     screen: String,
     columns: u16,
@@ -103,40 +97,39 @@ pub struct Shown {
 impl Arguments for Job {
     type Result = Answer;
 
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Answer>> {
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Answer>> {
         if self.action == Action::List {
             let jobs = scope.call.unless_cancelled(scope.sandbox.jobs()).await?;
             let text = listing(&jobs);
-            return Ok(Told::new(Answer::Jobs { jobs }, &[], text));
+            return Ok(ToolOutput::new(Answer::Jobs { jobs }, &[], text));
         }
         let missing = || Error::invalid("this action needs id", "Action list shows the jobs and their ids.");
-        let job = scope.sandbox.job(self.id.as_deref().ok_or_else(missing)?);
-        let (called, max_output) = (job.call()?.called, scope.max_output(self.max_output)?);
-        let is_streamed = scope.call.watcher.is_some() && scope.call.rights.audience == Audience::Program;
+        let id = self.id.clone().ok_or_else(missing)?;
+        let (job, called) =
+            (scope.sandbox.job(&id), scope.sandbox.call(DescribeJob { job: id.clone() }).await?);
+        let max_output = scope.max_output(self.max_output)?;
+        let is_streamed =
+            locked(&scope.call.streams).sinks[0].is_some() && scope.call.rights.audience == Audience::Program;
         let reader = Reader {
             on_terminal: called.tty,
             in_shell: called.shell.is_some(),
             has_job_tool: true,
             has_output: is_streamed && max_output == 0,
         };
-        let reading = |wait: Wait| wait.since(self.since, self.since_stderr).max_output(max_output);
+        let (since, max_output) = ([self.since, self.since_stderr], Some(max_output));
         let receipt = match self.action {
             Action::Send => return self.send(scope, &job).await,
             Action::Screen => return screen(scope, &job).await,
-            Action::Kill => job.end(self.signal.as_deref(), reading(Wait::all_processes())).await?,
+            Action::Kill => {
+                let signal = self.signal.clone();
+                scope
+                    .sandbox
+                    .call(Kill { job: id, signal, since, max_output, collapse_redraws: true })
+                    .await?
+            }
             _ => {
-                // For one who only waits for a job, a cancel is how to leave.
-                let stop = scope.call.cancel.child_token();
-                let mut waiting = pin!(
-                    job.wait_with(reading(self.awaited()?), scope.call.streams().cancel_on(stop.clone()))
-                );
-                match scope.call.leave.run_until_cancelled(waiting.as_mut()).await {
-                    Some(receipt) => receipt?,
-                    None => {
-                        stop.cancel();
-                        waiting.await?
-                    }
-                }
+                let wait = Wait { since, max_output, collapse_redraws: true, ..self.awaited()? };
+                job.wait_with(wait, scope.call.take_streams()).await?
             }
         };
         let is_running = receipt.outcome == crate::Outcome::Running;
@@ -176,7 +169,7 @@ impl Job {
         Ok(wait.at_most(self.wait.map_or(DEFAULT_WAIT, seconds)))
     }
 
-    async fn send(self, scope: &Scope<'_>, job: &crate::Job) -> Result<Told<Answer>> {
+    async fn send(self, scope: &Scope<'_>, job: &crate::Job) -> Result<ToolOutput<Answer>> {
         let text = bytes(self.text, self.base64)?;
         if text.is_none() && self.key.is_empty() && !self.eof {
             return Err(Error::invalid("there is nothing to send", "Give text, key or eof."));
@@ -184,16 +177,15 @@ impl Job {
         let mut input = self.key.into_iter().fold(apply(Input::new(), text, Input::text), Input::key);
         input = if self.eof { input.eof() } else { input };
         input = if self.secret { input.secret() } else { input };
-        input.key_is_for_retries = scope.call.key_is_for_retries;
-        let sent =
-            job.send(apply(input, scope.call.key.clone(), Input::id)).await?.map(|bytes| Sent { bytes });
+        input.options = scope.options(None, None).await?;
+        let sent = job.send(input).await?.map(|bytes| Sent { bytes });
         let text =
             |sent: &Sent| format!("Sent {}. Action wait shows what follows.", count(sent.bytes, "byte"));
         Ok(sent.tell(text).map(Answer::Sent))
     }
 }
 
-async fn screen(scope: &Scope<'_>, job: &crate::Job) -> Result<Told<Answer>> {
+async fn screen(scope: &Scope<'_>, job: &crate::Job) -> Result<ToolOutput<Answer>> {
     let shown = scope.call.unless_cancelled(job.screen()).await?.map(|screen| {
         let crate::Screen { text, columns, rows, cursor_column, cursor_row, .. } = screen;
         Shown { screen: text, columns, rows, cursor_column, cursor_row }

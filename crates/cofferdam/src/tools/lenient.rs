@@ -3,12 +3,13 @@
 //! A property's `x-kind` says more than its type: `text` is kept exactly, even if empty; `path` loses a pair of
 //! quotes; `seconds` and `bytes` may have a unit. What could mean two things is refused.
 
+use cofferdam_api::parse::choose;
+use cofferdam_api::text::{clip, suggest};
+use cofferdam_api::units;
+use cofferdam_api::{Error, Result};
 use serde_json::{Map, Value};
 
-use super::schema::Audience;
-use crate::error::{Error, Result};
-use crate::text::{choose, clip, suggest};
-use crate::units;
+use super::call::Audience;
 
 /// What other toolsets call the same argument.
 const SYNONYMS: &[(&str, &str)] = &[

@@ -2,12 +2,12 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use cofferdam_api::{Code, Error, Result};
+use cofferdam_engine::lock::locked;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::Session;
-use crate::error::{Code, Error, Result};
-use crate::lock::locked;
+use super::session::Session;
 use crate::{Home, Sandbox, Spec};
 
 pub struct Opening {
@@ -32,7 +32,7 @@ impl Attempt {
         let task = tokio::spawn(async move {
             let opened = open(&home, name.as_deref(), spec).await;
             if let Err(error) = &opened {
-                home.notifier.say(format!("{error}. {}", error.hint()));
+                home.notifier().say(format!("{error}. {}", error.hint()));
             }
             report.send_replace(Some(opened.map(|sandbox| Session::new(sandbox).into())));
         });
@@ -42,7 +42,7 @@ impl Attempt {
 
 async fn open(home: &Home, name: Option<&str>, spec: Spec) -> Result<Sandbox> {
     let Some(name) = name else { return home.create(spec).await };
-    home.find_or_up(name, spec).await.map_err(|error| match error.code() {
+    home.up_as(name, spec, cofferdam_api::Up { lazy: true, ..Default::default() }).await.map_err(|error| match error.code() {
         Code::SpecConflict => error.with_hint(format!(
             "To apply the new options on the same workspace, run `cofferdam up {name} --recreate` with all that it should have."
         )),
@@ -52,8 +52,9 @@ async fn open(home: &Home, name: Option<&str>, spec: Spec) -> Result<Sandbox> {
 
 impl Opening {
     pub fn begin(home: Home, name: Option<String>, spec: Spec) -> Result<Self> {
-        name.as_deref().map(crate::spec::check_name).transpose()?;
-        spec.0.check()?;
+        name.as_deref().map(cofferdam_api::spec::check_name).transpose()?;
+        // A server's paths are its own to check.
+        home.folder().map(|_| spec.options().check()).transpose()?;
         let attempt = Attempt::begin(&home, name.as_deref(), &spec).into();
         Ok(Self { home, name, spec, attempt })
     }
@@ -90,11 +91,11 @@ impl Opening {
             Ok(session) => {
                 if let Err(error) = session.sandbox.remove().await {
                     self.home
-                        .notifier
+                        .notifier()
                         .say(format!("{} is left for `cofferdam gc`: {error}", session.sandbox.name()));
                 }
             }
-            Err(_) => self.home.sweep().await,
+            Err(_) => self.home.settle().await,
         }
         outcome.err().is_none_or(|error| error.code() == Code::Cancelled)
     }

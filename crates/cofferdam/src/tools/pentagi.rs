@@ -3,17 +3,16 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use cofferdam_api::{Code, DEFAULT_TIMEOUT, Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::arguments::{DEFAULT_MAX_OUTPUT, Scope, seconds};
-use super::catalog::Arguments;
+use super::arguments::{Arguments, DEFAULT_MAX_OUTPUT, Scope, seconds};
 use super::exec::Commanded;
+use super::output::{Tell, ToolOutput};
 use super::read::{Content, read};
 use super::search::entry_line;
-use super::{Told, exec, files};
-use crate::command::DEFAULT_TIMEOUT;
-use crate::error::{Code, Error, Result};
+use super::{exec, files};
 use crate::{Command, Done, Edit, EntryKind, Files, Listing, Search, Written};
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3 * 3_600);
@@ -41,14 +40,15 @@ pub struct Terminal {
 impl Arguments for Terminal {
     type Result = Commanded;
 
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Commanded>> {
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Commanded>> {
         let timeout = self.timeout.map(seconds).filter(|time| !time.is_zero() && *time <= LONGEST_TIMEOUT);
         let command = Command::script(self.input).tty().max_output(DEFAULT_MAX_OUTPUT);
         let mut command = match self.detach {
             true => command.timeout(timeout).wait(EARLY_FAILURE),
             false => command.timeout(timeout.unwrap_or(DEFAULT_TIMEOUT)).input(""),
         };
-        (command.cwd, command.id, command.open_stdin) = (self.cwd, scope.key(None)?, self.detach);
+        (command.cwd, command.interactive) = (self.cwd, self.detach);
+        command.options = scope.options(None, None).await?;
         exec::run(scope, command, false).await
     }
 }
@@ -90,8 +90,8 @@ pub enum Answer {
 impl Arguments for File {
     type Result = Answer;
 
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Answer>> {
-        let (files, path) = (scope.files(None, None)?, &self.path);
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Answer>> {
+        let (files, path) = (scope.files(None, None).await?, &self.path);
         // Empty content alone is a filled-in blank, and must not empty the file.
         let implied = match (&self.diff, self.content.as_deref()) {
             (Some(_), _) => Action::Edit,
@@ -112,7 +112,7 @@ impl Arguments for File {
     }
 }
 
-async fn read_any(files: &Files, path: &str) -> Result<Told<Answer>> {
+async fn read_any(files: &Files, path: &str) -> Result<ToolOutput<Answer>> {
     let refusal = match read(files, path, 1, None, DEFAULT_MAX_OUTPUT).await {
         Err(error) if error.code() == Code::IsDirectory => error,
         read => return Ok(read?.tell(|content| content.describe(false)).map(Answer::Read)),

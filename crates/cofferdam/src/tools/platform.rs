@@ -2,15 +2,13 @@
 
 use std::collections::hash_map::Entry;
 
+use cofferdam_api::{Code, Description, Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Told;
-use super::arguments::Scope;
-use super::catalog::Arguments;
+use super::arguments::{Arguments, Scope};
+use super::output::{Tell, ToolOutput};
 use crate::Done;
-use crate::error::{Code, Error, Result};
-use crate::record::Record;
 
 const MAX_FORWARDS: usize = 64;
 /// As exec's description has it.
@@ -23,7 +21,7 @@ pub struct Platform {}
 impl Arguments for Platform {
     type Result = Done<crate::Platform>;
 
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Self::Result>> {
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Self::Result>> {
         Ok(scope.call.unless_cancelled(scope.sandbox.platform()).await?.tell(|platform| {
             let crate::Platform { distribution, architecture, kernel, user, uid, home, shell, workspace, .. } = platform;
             format!(
@@ -53,29 +51,11 @@ fn network(name: &str) -> String {
     }
 }
 
-pub fn network_of(record: &Record) -> &str {
-    if record.layout.network.is_empty() { record.spec.network.name() } else { &record.layout.network }
-}
-
-/// What a model should know before its first call. The record's layout is empty while an image is being pulled.
-pub fn instructions(record: &Record) -> String {
-    let (spec, layout) = (&record.spec, &record.layout);
-    let is_planned = !layout.workspace.is_empty();
-    let workspace = Some(layout.workspace.as_str()).filter(|_| is_planned).or(spec.workdir.as_deref());
-    let user = match (is_planned, layout.user.as_str(), &layout.user_name, spec.user.as_deref()) {
-        (true, _, Some(name), _) => name,
-        (true, "", ..) if spec.image.is_some() || spec.container.is_some() => "root",
-        (true, "", ..) => "the sandbox's own user",
-        (true, user, ..) => user,
-        _ if spec.runs_as_caller() => "the user who started this server",
-        (false, .., user) => user.unwrap_or("the image's user"),
-    };
-    let mounts = spec.volume.iter().map(|mount| {
-        format!(
-            " {} is mounted from outside{}.",
-            mount.target,
-            if mount.read_only { ", read-only" } else { "" }
-        )
+/// What a model should know before its first call.
+pub fn instructions(sandbox: &Description) -> String {
+    let (workspace, user) = (sandbox.workspace.as_deref(), &sandbox.user_name);
+    let mounts = sandbox.mounts.iter().map(|(target, is_read_only)| {
+        format!(" {target} is mounted from outside{}.", if *is_read_only { ", read-only" } else { "" })
     });
     format!(
         "These tools work in a Linux sandbox. The workspace is {}: commands start there, relative paths do too, and \
@@ -83,7 +63,7 @@ pub fn instructions(record: &Record) -> String {
          says what was lost; no command is ever run twice for you.",
         workspace.unwrap_or("the image's working directory, or else /workspace"),
         mounts.collect::<String>(),
-        network(network_of(record)),
+        network(&sandbox.network),
     )
 }
 
@@ -108,7 +88,7 @@ pub struct Forwarded {
 impl Arguments for Forward {
     type Result = Forwarded;
 
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Forwarded>> {
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Forwarded>> {
         if !scope.call.rights.forward {
             return Err(Error::new(Code::Forbidden, "this server opens no ports for sandboxes")
                 .with_hint("Reach the port with a command inside the sandbox."));
@@ -129,6 +109,10 @@ impl Arguments for Forward {
                 .address(),
         };
         let text = format!("{address} on the user's machine leads to port {port}, until this session ends.");
-        Ok(Told::new(Forwarded { address: address.to_string(), local_port: address.port(), port }, &[], text))
+        Ok(ToolOutput::new(
+            Forwarded { address: address.to_string(), local_port: address.port(), port },
+            &[],
+            text,
+        ))
     }
 }

@@ -2,12 +2,11 @@
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use cofferdam_engine::lock::locked;
 use tokio::io::AsyncWrite;
 use tokio_util::io::InspectWriter;
 
-use super::Watcher;
 use crate::Streams;
-use crate::lock::locked;
 
 const KEPT: usize = 200;
 
@@ -32,10 +31,8 @@ impl Progress {
             tail.drain(..excess);
         })
     }
-}
 
-impl Watcher for Progress {
-    fn attach(self: Arc<Self>, streams: Streams<'static>) -> Streams<'static> {
-        streams.stdout(self.clone().sink()).stderr(self.sink())
+    pub fn streams(self: Arc<Self>) -> Streams<'static> {
+        Streams::new().stdout(self.clone().sink()).stderr(self.sink())
     }
 }

@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use cofferdam_api::Redrawn;
 use serde_json::json;
 
-use crate::call::{FEW, RETURNS};
-use crate::receipt::Redrawn;
 use crate::{Outcome, Output, Receipt, Repair};
 
 pub const REPLAYED: &str =
@@ -90,11 +89,9 @@ fn outcome(receipt: &Receipt) -> String {
         Outcome::TimedOut => format!("Timed out after {seconds:.1} s; all its processes were ended."),
         Outcome::Cancelled => "Cancelled; all its processes were ended.".into(),
         Outcome::OomKilled => "Killed at the sandbox's memory limit.".into(),
-        Outcome::Lost => {
-            "Lost: the sandbox failed under this command. It may have run, wholly or in part, and \
+        _ => "Lost: the sandbox failed under this command. It may have run, wholly or in part, and \
                           was not run again. Check its effects before you repeat it."
-                .into()
-        }
+            .into(),
     };
     if receipt.shell_ended {
         text += " Its shell ended too; the next command there gets a new one.";
@@ -138,7 +135,10 @@ fn shown(
 fn readable(bytes: &[u8], reader: Reader) -> Cow<'_, str> {
     let mut text = String::from_utf8_lossy(bytes);
     if reader.on_terminal {
-        text = RETURNS[1..].iter().fold(text.into_owned(), |text, other| text.replace(other, "\r")).into();
+        text = Redrawn::RETURNS[1..]
+            .iter()
+            .fold(text.into_owned(), |text, other| text.replace(other, "\r"))
+            .into();
     }
     let plain =
         if reader.on_terminal { anstream::adapter::strip_str(&text).to_string().into() } else { text };
@@ -147,8 +147,10 @@ fn readable(bytes: &[u8], reader: Reader) -> Cow<'_, str> {
     }
     let last_state = |line: &'_ str| {
         let whole = line.trim_end_matches('\r');
-        let ends = RETURNS.iter().flat_map(|one| whole.match_indices(one)).map(|(at, one)| at + one.len());
-        let start = ends.clone().max().filter(|_| reader.on_terminal || ends.count() > FEW).unwrap_or(0);
+        let ends =
+            Redrawn::RETURNS.iter().flat_map(|one| whole.match_indices(one)).map(|(at, one)| at + one.len());
+        let start =
+            ends.clone().max().filter(|_| reader.on_terminal || ends.count() > Redrawn::FEW).unwrap_or(0);
         // Off a terminal, the `\r` of a CRLF is the output's own.
         (if reader.on_terminal { &whole[start..] } else { &line[start..] }).to_owned()
     };

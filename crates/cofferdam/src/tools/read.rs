@@ -1,12 +1,11 @@
+use cofferdam_api::{Code, Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio_util::io::InspectWriter;
 
-use super::Told;
-use super::arguments::Scope;
-use super::catalog::Arguments;
+use super::arguments::{Arguments, Scope};
 use super::image::{self, Picture};
-use crate::error::{Code, Error, Result};
+use super::output::{Tell, ToolOutput};
 use crate::{Done, Files, Part};
 
 /// Lines further down can only be asked for whole, so this bounds what is carried and dropped.
@@ -56,8 +55,8 @@ pub struct Content {
 impl Arguments for ReadFile {
     type Result = Done<Content>;
 
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Self::Result>> {
-        let (files, first) = (scope.files(self.user, None)?, self.offset.unwrap_or(1).max(1));
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Self::Result>> {
+        let (files, first) = (scope.files(self.user, None).await?, self.offset.unwrap_or(1).max(1));
         let (limit, room) =
             (self.limit.filter(|limit| *limit > 0), self.max_output.filter(|bytes| *bytes > 0));
         let reading = async {
@@ -104,8 +103,8 @@ pub async fn read(
     };
     let mut head = Vec::<u8>::new();
     let keep = |bytes: &[u8]| head.extend(&bytes[..bytes.len().min(room as usize + 1 - head.len())]);
-    let done =
-        files.read_measuring(path, part.of_text(), InspectWriter::new(tokio::io::sink(), keep)).await?;
+    let streams = crate::Streams::new().stdout(InspectWriter::new(tokio::io::sink(), keep));
+    let done = files.stream(cofferdam_api::ReadFile { as_text: true, ..part.of(path) }, streams).await?;
     let (mut end, mut lines) = (0, 0);
     for line in head.split_inclusive(|byte| *byte == b'\n') {
         if end + line.len() > room as usize || Some(lines) == limit {
@@ -121,7 +120,7 @@ pub async fn read(
     let content = String::from_utf8_lossy(&head[..end]);
     let (lossy, next_offset) =
         (content.as_bytes() != &head[..end], (truncated && lines > 0).then_some(first + lines));
-    Ok(done.map(|(size, lines)| Content {
+    Ok(done.map(|cofferdam_api::FileSize { size, lines }| Content {
         lines,
         picture: None,
         format: image::format_of(&head).filter(|_| first == 1),

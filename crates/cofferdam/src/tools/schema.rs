@@ -6,24 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::arguments::Common;
-
-/// Who writes the arguments.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Audience {
-    Model,
-    /// It also has the arguments marked `x-program`, and is shown those marked `x-unlisted`.
-    Program,
-}
-
-impl Audience {
-    pub(super) fn has(self, property: &Value) -> bool {
-        self == Self::Program || property.get("x-program").is_none()
-    }
-
-    pub(super) fn sees(self, property: &Value) -> bool {
-        self.has(property) && (self == Self::Program || property.get("x-unlisted").is_none())
-    }
-}
+use super::call::Audience;
 
 fn generate(
     settings: SchemaSettings,
@@ -36,7 +19,7 @@ fn generate(
     std::mem::take(schema.ensure_object())
 }
 
-pub fn of_query(describe: fn(&mut SchemaGenerator) -> Schema) -> Map<String, Value> {
+fn of_query(describe: fn(&mut SchemaGenerator) -> Schema) -> Map<String, Value> {
     let mut schema = generate(SchemaSettings::draft2020_12(), describe, simplify);
     schema.entry("properties").or_insert(json!({}));
     schema

@@ -1,11 +1,10 @@
+use cofferdam_api::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Told;
-use super::arguments::{DEFAULT_MAX_OUTPUT, Scope};
-use super::catalog::Arguments;
+use super::arguments::{Arguments, DEFAULT_MAX_OUTPUT, Scope};
+use super::output::{Tell, ToolOutput};
 use crate::builder::apply;
-use crate::error::Result;
 use crate::{Done, Entry, EntryKind, Listing, Matches, Search};
 
 /// List the files and folders below a path, but for .git and what .gitignore names.
@@ -78,9 +77,9 @@ impl Within {
 impl Arguments for ListFiles {
     type Result = Done<Listing>;
 
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Self::Result>> {
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Self::Result>> {
         let (files, search) =
-            (scope.files(self.within.user.clone(), None)?, self.within.search(self.limit, 500));
+            (scope.files(self.within.user.clone(), None).await?, self.within.search(self.limit, 500));
         let listed = scope.call.unless_cancelled(files.list(self.within.path(), search)).await?;
         Ok(listed.tell(|listing| {
             let by_globs =
@@ -89,7 +88,7 @@ impl Arguments for ListFiles {
                 listing.entries.iter().map(|entry| (entry_line(entry), true)),
                 "No files.",
                 listing.truncated,
-            ) + &if by_globs { format!("\n[{}]", crate::files::GLOBS) } else { String::new() }
+            ) + &if by_globs { format!("\n[{}]", cofferdam_api::GLOBS) } else { String::new() }
                 + &left_out(listing.skipped, listing.ignored)
         }))
     }
@@ -98,9 +97,9 @@ impl Arguments for ListFiles {
 impl Arguments for Grep {
     type Result = Done<Matches>;
 
-    async fn run(self, scope: &Scope<'_>) -> Result<Told<Self::Result>> {
+    async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Self::Result>> {
         let (files, search) =
-            (scope.files(self.within.user.clone(), None)?, self.within.search(self.limit, 100));
+            (scope.files(self.within.user.clone(), None).await?, self.within.search(self.limit, 100));
         let grep = if self.fixed_strings { crate::Grep::literal } else { crate::Grep::regex }(self.pattern);
         let grep = if self.ignore_case { grep.ignore_case() } else { grep };
         let [before, after] = [self.before, self.after]

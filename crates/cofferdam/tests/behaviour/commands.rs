@@ -97,7 +97,8 @@ fn output_is_byte_exact(world: &World) {
     let script = r"printf 'a\377\000b'; echo e >/dev/stderr; exit 4";
     let streamed = world.exec(&[], script);
     assert_eq!((streamed.status, &streamed.stdout[..], &streamed.stderr[..]), (4, &b"a\xff\0b"[..], "e\n"));
-    let expected = json!({"text": "a\u{fffd}\0b", "bytes": 4, "omitted": 0, "lossy": true});
+    let expected =
+        json!({"text": "a\u{fffd}\0b", "bytes": 4, "omitted": 0, "lossy": true, "base64": "Yf8AYg=="});
     assert_eq!(world.receipt(&[], script)["stdout"], expected);
 }
 

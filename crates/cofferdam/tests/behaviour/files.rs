@@ -58,7 +58,7 @@ fn ranges_are_read(world: &World) {
         assert_eq!((finished.status, &finished.stdout[..]), (0, expected), "{options:?}");
     }
     let read = world.call("read", &["f", "--lines", "4"], "").json();
-    let expected = json!({"text": "fo\u{fffd}r", "bytes": 4, "omitted": 0, "lossy": true, "size": 19, "replayed": false, "generation": 1, "repairs": []});
+    let expected = json!({"text": "fo\u{fffd}r", "bytes": 4, "omitted": 0, "lossy": true, "base64": "Zm//cg==", "size": 19, "replayed": false, "generation": 1, "repairs": []});
     assert_eq!(read, expected);
     world.call("read", &["f", "--lines", "3:2"], "").error("invalid_argument");
     world.call("read", &["/proc/self/status", "--max-bytes", "10"], "").error("limit_exceeded");

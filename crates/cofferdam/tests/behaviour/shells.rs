@@ -129,6 +129,10 @@ fn text_arrives_unchanged_and_bad_syntax_fails_at_once(world: &World) {
             assert!(result[0].as_u64().unwrap() > 0 && result[2] != "", "{broken}: {result}");
             assert_eq!(said(world, "echo $x"), json!([0, "kept\n", ""]));
         }
+        // After this error, bash 5.2.15 writes outside a heap block at each later quote, unless its parser is reset.
+        said(world, "echo $(");
+        let nested = (0..30).fold("$x".to_owned(), |inner, _| format!("\"$(echo {inner})\""));
+        assert_eq!(said(world, &format!(": {nested}; echo $x")), json!([0, "kept\n", ""]));
     });
 }
 

@@ -1,139 +1,110 @@
-//! Server-sent events, and a command's output as such.
+//! What a call says while it runs, and the forms in which that is sent.
 
 use std::io;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::body::Body;
+use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use cofferdam_api::http::{FRAMES, Frame, FrameKind};
+use cofferdam_api::text::{json_line, whole_characters};
+use cofferdam_api::{Door, Notice};
+use futures_util::{Stream, StreamExt, stream};
 use serde_json::json;
-use tokio::sync::mpsc;
-use tokio_util::io::{CopyToBytes, SinkWriter};
 
-use crate::command::{Position, Sink};
-use crate::lock::locked;
-use crate::text::whole_characters;
-use crate::tools::Watcher;
-use crate::{CancellationToken, Streams};
+use crate::serve::reply::{self, Refusal, Success};
 
-/// A reader slows its command down. One that takes nothing for this long is dropped, and can resume.
-const STALLED: Duration = Duration::from_secs(10);
+pub const EVENTS: &str = "text/event-stream";
+/// Proxies that buffer would hold events back.
+const UNBUFFERED: [(&str, &str); 1] = [("x-accel-buffering", "no")];
 
-#[derive(Clone)]
-pub struct Events {
-    sender: mpsc::Sender<Event>,
-    stalled: CancellationToken,
+pub enum Event {
+    Begun,
+    Output { stream: usize, offset: u64, bytes: Bytes },
+    Notice(Notice),
+    End(Result<Success, Refusal>),
 }
 
-impl Events {
-    pub fn open() -> (Self, Response) {
-        let (sender, mut receiver) = mpsc::channel(2);
-        let events = futures_util::stream::poll_fn(move |context| {
-            receiver.poll_recv(context).map(|event| event.map(Ok::<Event, io::Error>))
-        });
-        // Proxies that buffer would hold events back.
-        let response = ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default()));
-        (Self { sender, stalled: CancellationToken::new() }, response.into_response())
-    }
-
-    /// False once the client has gone or stalled. Nothing is sent after that, so what it has is whole.
-    pub async fn send(&self, name: &str, id: Option<String>, data: &impl serde::Serialize) -> bool {
-        self.send_sized(name, id, data, 0).await
-    }
-
-    /// For data of about `size` bytes, which may be many.
-    pub async fn send_sized(
-        &self,
-        name: &str,
-        id: Option<String>,
-        data: &impl serde::Serialize,
-        size: usize,
-    ) -> bool {
-        let event = crate::builder::apply(Event::default().event(name), id, Event::id);
-        let event = crate::offload::if_large(size, || event.data(crate::text::json_line(data).trim_end()));
-        if self.stalled.is_cancelled() || self.sender.send_timeout(event, STALLED).await.is_err() {
-            self.stalled.cancel();
-        }
-        !self.stalled.is_cancelled()
-    }
-
-    pub async fn given_up(&self) {
-        self.stalled.run_until_cancelled(self.sender.closed()).await;
-    }
-}
-
-pub struct Relay {
-    events: Events,
-    position: Position,
-    /// For each stream: the offset of what comes next, and the start of a character that is not whole yet.
-    streams: Mutex<[(u64, Vec<u8>); 2]>,
-}
-
-impl Relay {
-    pub fn new(events: Events, since: [u64; 2]) -> Self {
-        Self {
-            events,
-            position: Position::default(),
-            streams: since.map(|offset| (offset, Vec::new())).into(),
-        }
-    }
-
-    pub async fn given_up(&self) {
-        self.events.given_up().await;
-    }
-
-    pub async fn finish(&self) {
-        for stream in 0..2 {
-            self.pass(stream, None, &[]).await;
-        }
-    }
-
-    /// With no `start`, it also sends what it has held back.
-    async fn pass(&self, stream: usize, start: Option<u64>, bytes: &[u8]) {
-        let (offset, data, id) = {
-            let mut streams = locked(&self.streams);
-            let (next, held) = &mut streams[stream];
-            let expected = next.saturating_add(held.len() as u64);
-            // The sandbox may have dropped output that nobody was reading.
-            if let Some(start) = start.filter(|start| *start > expected) {
-                (*next, *held) = (start, Vec::new());
+/// For Cofferdam's own client.
+pub fn as_frames(events: impl Stream<Item = Event> + Send + 'static) -> Response {
+    let parts = events.flat_map(|event| {
+        let (kind, offset, bytes) = match event {
+            Event::Begun => (FrameKind::Begun, 0, Bytes::new()),
+            Event::Output { stream, offset, bytes } => {
+                ([FrameKind::Stdout, FrameKind::Stderr][stream], offset, bytes)
             }
-            // A repeated call gives its output from the beginning, which a client that resumes has.
-            let known = expected.saturating_sub(start.unwrap_or(expected)).min(bytes.len() as u64);
-            held.extend(&bytes[known as usize..]);
-            let rest = held.split_off(if start.is_some() { whole_characters(held) } else { held.len() });
-            let (offset, data) = (*next, std::mem::replace(held, rest));
-            *next += data.len() as u64;
-            (offset, data, format!("{},{}", streams[0].0, streams[1].0))
+            Event::Notice(notice) => (FrameKind::Notice, 0, json!(notice).to_string().into()),
+            Event::End(Ok(success)) => (FrameKind::Result, 0, success.json.into()),
+            Event::End(Err(refusal)) => (FrameKind::Error, 0, refusal.body(Door::Http).to_string().into()),
         };
-        let mut event = json!({"offset": offset, "text": String::from_utf8_lossy(&data)});
-        if str::from_utf8(&data).is_err() {
-            event["base64"] = STANDARD.encode(&data).into();
-        }
-        if !data.is_empty() {
-            self.events.send_sized(["stdout", "stderr"][stream], Some(id), &event, data.len()).await;
-        }
-    }
-
-    /// It never fails, since that would cancel the command.
-    fn sink(self: Arc<Self>, stream: usize) -> Sink<'static> {
-        let sink = futures_util::sink::unfold(self, move |relay, bytes: bytes::Bytes| {
-            let start = relay.position.load(Ordering::Relaxed);
-            async move {
-                relay.pass(stream, Some(start), &bytes).await;
-                Ok::<_, io::Error>(relay)
-            }
-        });
-        Box::new(SinkWriter::new(CopyToBytes::new(Box::pin(sink))))
-    }
+        let frame = Frame { kind, offset, bytes };
+        stream::iter([frame.head(), frame.bytes].map(io::Result::Ok))
+    });
+    (UNBUFFERED, reply::typed(FRAMES, Body::from_stream(parts))).into_response()
 }
 
-impl Watcher for Relay {
-    fn attach(self: Arc<Self>, streams: Streams<'static>) -> Streams<'static> {
-        let position = Some(self.position.clone());
-        Streams { sinks: [0, 1].map(|stream| Some(self.clone().sink(stream))), position, ..streams }
+/// A failure breaks the response off, so that no part passes for the whole.
+pub fn as_bytes(events: impl Stream<Item = Event> + Send + 'static, media_type: &'static str) -> Response {
+    let chunks = events.filter_map(async |event| match event {
+        Event::Output { bytes, .. } => Some(Ok(bytes)),
+        Event::End(Err(refusal)) => Some(Err(io::Error::other(refusal.error))),
+        _ => None,
+    });
+    ([("content-disposition", "attachment")], reply::typed(media_type, Body::from_stream(chunks)))
+        .into_response()
+}
+
+/// Server-sent events. `since` is where each stream begins.
+pub fn as_text(events: impl Stream<Item = Event> + Send + 'static, since: [u64; 2], door: Door) -> Response {
+    let mut texts = Texts(since.map(|offset| (offset, Vec::new())));
+    server_sent(events.flat_map(move |event| {
+        let mut sent = Vec::new();
+        match event {
+            Event::Output { stream, offset, bytes } => sent.extend(texts.pass(stream, Some(offset), &bytes)),
+            Event::End(end) => {
+                sent.extend([0, 1].into_iter().filter_map(|stream| texts.pass(stream, None, &[])));
+                sent.push(match end {
+                    Ok(success) => sse::Event::default().event("result").data(success.json),
+                    Err(refusal) => named("error", &refusal.body(door)),
+                });
+            }
+            Event::Begun | Event::Notice(_) => {}
+        }
+        stream::iter(sent)
+    }))
+}
+
+pub fn server_sent(events: impl Stream<Item = sse::Event> + Send + 'static) -> Response {
+    (UNBUFFERED, Sse::new(events.map(io::Result::Ok)).keep_alive(KeepAlive::default())).into_response()
+}
+
+pub fn named(name: &str, data: &impl serde::Serialize) -> sse::Event {
+    sse::Event::default().event(name).data(json_line(data).trim_end())
+}
+
+/// For each stream: the offset of what comes next, and the start of a character that is not whole yet.
+struct Texts([(u64, Vec<u8>); 2]);
+
+impl Texts {
+    /// With no `start`, it also sends what it has held back.
+    fn pass(&mut self, stream: usize, start: Option<u64>, bytes: &[u8]) -> Option<sse::Event> {
+        let (next, held) = &mut self.0[stream];
+        // The sandbox may have dropped output that nobody was reading.
+        if let Some(start) = start.filter(|start| *start > next.saturating_add(held.len() as u64)) {
+            (*next, *held) = (start, Vec::new());
+        }
+        held.extend(bytes);
+        let rest = held.split_off(if start.is_some() { whole_characters(held) } else { held.len() });
+        let (offset, data) = (*next, std::mem::replace(held, rest));
+        *next += data.len() as u64;
+        let event = cofferdam_engine::offload::if_large(data.len(), || {
+            let mut event = json!({"offset": offset, "text": String::from_utf8_lossy(&data)});
+            if str::from_utf8(&data).is_err() {
+                event["base64"] = BASE64_STANDARD.encode(&data).into();
+            }
+            named(["stdout", "stderr"][stream], &event)
+        });
+        (!data.is_empty()).then(|| event.id(format!("{},{}", self.0[0].0, self.0[1].0)))
     }
 }

@@ -7,21 +7,23 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{StatusCode, header};
+use cofferdam_api::spec::Options;
+use cofferdam_api::{Code, Error, Result};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::error::{Code, Error, Result};
 use crate::mcp::{Context, HANDSHAKE, Server, Source};
-use crate::serve::fleet::{Held, Order};
-use crate::serve::gate::{Asked, MAX_JSON};
+use crate::serve::fleet::{Order, SandboxEntry};
+use crate::serve::gate::{MAX_JSON, RequestContext};
 use crate::serve::reply::{Refusal, Reply};
-use crate::tools::{Audience, Call, Session, Set, Tool};
-use crate::{Action, Loss, Repair, Spec};
+use crate::tools::{Audience, Session, Set, Tool, ToolCall};
+use crate::{Action, Loss, Repair};
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Choice {
     /// The sandbox that the tools work in; mcp by default. It is made with the policy's defaults if need be.
     sandbox: Option<String>,
@@ -29,10 +31,10 @@ pub struct Choice {
     tools: Option<String>,
 }
 
-pub async fn serve(mut asked: Asked) -> Reply {
+pub async fn serve(mut asked: RequestContext) -> Reply {
     let Choice { sandbox, tools } = asked.query()?;
     let name = sandbox.unwrap_or_else(|| "mcp".into());
-    crate::spec::check_name(&name)?;
+    cofferdam_api::spec::check_name(&name)?;
     let sets = tools.as_deref().unwrap_or("standard").split(',').map(|set| {
         <Set as clap::ValueEnum>::from_str(set, true).map_err(|_| {
             Error::invalid(
@@ -54,7 +56,7 @@ pub async fn serve(mut asked: Asked) -> Reply {
     let body = asked.bytes().await?;
     crate::tools::check_values(&body)?;
     let request = Request::from_parts(asked.head.clone(), Body::from(body));
-    let (asked, rights) = (Arc::new(asked), service.rights(Audience::Model));
+    let (rights, asked) = (asked.rights(Audience::Model), Arc::new(asked));
     let server = move || {
         Ok(Server { source: Chosen { asked: asked.clone(), name: name.clone() }, sets: sets.clone(), rights })
     };
@@ -77,32 +79,41 @@ pub async fn serve(mut asked: Asked) -> Reply {
 }
 
 struct Chosen {
-    asked: Arc<Asked>,
+    asked: Arc<RequestContext>,
     name: String,
 }
 
 impl Chosen {
-    fn find(&self) -> Result<Arc<Held>> {
+    fn find(&self) -> Result<Arc<SandboxEntry>> {
         self.asked.service.fleet.find(&self.asked.caller.tenant.name, &self.name)
     }
 
-    async fn find_or_make(&self) -> Result<Arc<Held>> {
+    async fn find_or_make(&self) -> Result<Arc<SandboxEntry>> {
         match self.find() {
             Err(error) if error.code() == Code::SandboxNotFound => {}
             found => return found,
         }
         let (asked, name) = (self.asked.clone(), self.name.clone());
-        let order =
-            Order { spec: asked.service.policy.admit(Default::default()), is_blank: true, recreate: false };
+        let order = Order {
+            spec: asked.service.policy.admit(Default::default()),
+            is_blank: true,
+            recreate: false,
+            exclusive: false,
+            lazy: false,
+        };
         let making = async move {
             let (fleet, tenant) = (&asked.service.fleet, &asked.caller.tenant);
-            let (held, is_new) = fleet.up(tenant, &name, order, &mut Vec::new()).await?;
+            let (held, is_new) = fleet.up(&fleet.home, tenant, &name, order, &mut Vec::new()).await?;
             if is_new && fleet.store.history(&tenant.name, &name)?.len() > 1 {
                 held.replaces_another.store(true, Ordering::Relaxed);
             }
             Ok(held)
         };
-        self.asked.service.detached(Box::pin(making)).await
+        // It is finished whether or not anyone still waits for it.
+        let made = self.asked.service.tasks.spawn(Box::pin(making)).await;
+        made.unwrap_or_else(|error| {
+            Err(Error::new(Code::GuestUnavailable, "the call failed").with_cause(error))
+        })
     }
 }
 
@@ -115,16 +126,24 @@ impl Source for Chosen {
         tokio::time::timeout(HANDSHAKE, self.session(context)).await.ok()?.ok()
     }
 
-    fn spec(&self) -> Spec {
+    fn spec(&self) -> Options {
         self.asked.service.policy.admit(Default::default()).unwrap_or_default()
+    }
+
+    fn door(&self) -> cofferdam_api::Door {
+        cofferdam_api::Door::Http
     }
 
     fn activity(&self) -> Option<String> {
         None
     }
 
-    fn bind(&self, call: Call) -> Call {
-        self.asked.bind(call)
+    fn bind(&self, call: ToolCall) -> ToolCall {
+        let streams = crate::Streams {
+            leave: self.asked.caller.endings.waiting.child_token(),
+            ..crate::Streams::new()
+        };
+        self.asked.limit(ToolCall { streams: streams.into(), ..call })
     }
 
     async fn around(
@@ -134,12 +153,12 @@ impl Source for Chosen {
     ) -> Result<Value> {
         let (held, result) = match tokio::time::timeout(HANDSHAKE, self.find_or_make()).await {
             Ok(Err(error)) => return Err(error),
-            Ok(Ok(held)) => (held.clone(), self.asked.service.perform(&held, tool.name, work).await),
+            Ok(Ok(held)) => (held.clone(), self.asked.use_for_tool(&held, tool, work).await),
             // The call itself waits on for a sandbox that is slow to start.
             Err(_) => {
                 let result = work.await;
                 let Ok(held) = self.find() else { return result };
-                (held.clone(), held.claim.publish(result))
+                (held, result)
             }
         };
         if held.replaces_another.swap(false, Ordering::Relaxed) { as_replacement(result) } else { result }

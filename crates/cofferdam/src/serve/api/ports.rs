@@ -2,14 +2,14 @@
 
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
+use cofferdam_api::Error;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
-use crate::error::Error;
-use crate::serve::gate::Asked;
+use crate::serve::gate::RequestContext;
 use crate::serve::reply::{Refusal, Reply};
 
-pub async fn connect(mut asked: Asked) -> Reply {
+pub async fn connect(mut asked: RequestContext) -> Reply {
     let held = asked.sandbox()?;
     let port = asked.parameter("port").parse::<std::num::NonZeroU16>();
     let port = port.map_err(|_| Error::invalid("that is not a port", "Give one from 1 to 65535."))?;
@@ -27,7 +27,7 @@ pub async fn connect(mut asked: Asked) -> Reply {
         let carrying = async {
             let ((reader, writer), _use) =
                 (tokio::io::split(TokioIo::new(upgrade.await.ok()?)), held.begin_use().await);
-            held.session.sandbox.carry(reader, writer, port.get()).await.ok()
+            held.sandbox.carry(reader, writer, port.get()).await.ok()
         };
         asked.caller.endings.watching.run_until_cancelled(carrying).await;
         drop(asked);

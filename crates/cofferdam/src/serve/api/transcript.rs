@@ -1,17 +1,19 @@
-use std::time::{Duration, SystemTime};
+//! A tenant's transcript, page by page or as events.
 
+use axum::http::StatusCode;
+use cofferdam_api::{Code, Door, Error, Happening, Page, ReadTranscript, Result};
+use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::events::Events;
-use crate::Transcript;
-use crate::builder::apply;
-use crate::error::{Error, Result};
-use crate::serve::gate::Asked;
-use crate::serve::reply::Reply;
+use super::events::{named, server_sent};
+use super::typed::{Answered, Call};
+use crate::serve::gate::RequestContext;
+use crate::serve::reply::{Refusal, Reply};
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Selection {
     /// Start after the entry with this seq.
     after: Option<u64>,
@@ -27,69 +29,57 @@ pub struct Selection {
     follow: Option<bool>,
 }
 
-pub async fn follow(mut asked: Asked) -> Reply {
-    let (mut selection, fleet) = (asked.query::<Selection>()?, &asked.service.fleet);
-    let (tenant, name) = (&asked.caller.tenant.name, asked.parameter("name"));
-    let places = fleet.store.history(tenant, name)?;
-    let transcripts: Vec<_> =
-        places.iter().filter_map(|place| Some((place.clone(), fleet.home.transcript(place).ok()?))).collect();
-    if transcripts.is_empty() {
-        return Err(fleet.not_found(tenant, name).into());
-    }
-    if let Some(last) = asked.header("last-event-id")? {
-        let invalid = |_| Error::invalid("Last-Event-ID is no event's id", "Send the last one that came.");
-        (selection.after, selection.tail) = (Some(last.parse().map_err(invalid)?), None);
-    }
-    if let Some(tail) = selection.tail {
-        selection.after = selection.after.max(Some(fleet.home.journal.seq_before_last(&places, tail)?));
-    }
-    asked.become_stream()?;
-    let (events, response) = Events::open();
-    asked.service.tasks.clone().spawn(async move {
-        let sent = tokio::select! {
-            sent = send(transcripts, asked.parameter("name"), &selection, &events) => sent,
-            () = events.given_up() => return,
-            () = asked.caller.endings.watching.cancelled() => return,
-        };
-        match sent {
-            Ok(()) => events.send("end", None, &json!({})).await,
-            Err(error) => events.send("error", None, &crate::tools::failure(&error)).await,
-        };
-    });
-    Ok(response)
+/// Every place that has had the name, and still has a transcript.
+fn places(asked: &RequestContext) -> Result<Vec<String>> {
+    let (fleet, tenant, name) = (&asked.service.fleet, &asked.caller.tenant.name, asked.parameter("name"));
+    let mut places = fleet.store.history(tenant, name)?;
+    places.retain(|place| matches!(fleet.home.journal.find(place), Ok(Some(_))));
+    if places.is_empty() { Err(fleet.not_found(tenant, name)) } else { Ok(places) }
 }
 
-async fn send(
-    transcripts: Vec<(String, Transcript)>,
-    name: &str,
-    selection: &Selection,
-    events: &Events,
-) -> Result<()> {
-    let mut after = selection.after.unwrap_or(0);
-    for (place, transcript) in transcripts {
-        let since = selection.since.map(|since| SystemTime::UNIX_EPOCH + Duration::from_secs_f64(since));
-        let mut transcript = selection
-            .label
-            .iter()
-            .fold(apply(transcript.after(after), since, Transcript::since), Transcript::label);
-        loop {
-            let page = if selection.follow == Some(false) {
-                transcript.read().await?
-            } else {
-                transcript.follow().await?
+async fn page(asked: &RequestContext, request: ReadTranscript) -> Result<Page> {
+    let places = places(asked)?;
+    let mut page = asked.service.fleet.home.read_transcript(&places, request).await?;
+    for event in &mut page.events {
+        if let Happening::Result(ended) = &mut event.happening {
+            let renamed = |error| {
+                places
+                    .iter()
+                    .fold(error, |error: Error, place| error.renaming(place, asked.parameter("name")))
             };
-            if page.is_empty() {
-                break;
-            }
-            for entry in page {
-                let mut data = json!(entry);
-                if let Some(serde_json::Value::String(message)) = data.pointer_mut("/error/message") {
-                    *message = message.replace(&place, name);
-                }
-                after = entry.seq;
-                events.send("message", Some(after.to_string()), &data).await;
-            }
+            ended.error = ended.error.take().map(renamed);
         }
     }
-    Ok(())
+    Ok(page)
+}
+
+pub async fn read(Call { asked, request, streams, .. }: Call<ReadTranscript>) -> Answered<ReadTranscript> {
+    let page = streams.cancel.run_until_cancelled(page(&asked, request)).await;
+    Ok((StatusCode::OK, page.ok_or_else(|| Error::new(Code::Cancelled, "the call was cancelled"))??))
+}
+
+pub async fn follow(mut asked: RequestContext) -> Reply {
+    let Selection { mut after, since, label, mut tail, follow } = asked.query()?;
+    places(&asked)?;
+    if let Some(last) = asked.header("last-event-id")? {
+        let invalid = |_| Error::invalid("Last-Event-ID is no event's id", "Send the last one that came.");
+        (after, tail) = (Some(last.parse().map_err(invalid)?), None);
+    }
+    asked.become_stream()?;
+    let (after, since, follow) = (after.unwrap_or(0), since.unwrap_or(0.0), follow.unwrap_or(true));
+    let request = ReadTranscript { after, since, tail, label, follow, screenshots: false };
+    let ending = asked.caller.endings.watching.clone().cancelled_owned();
+    let pages = stream::unfold(Some((asked, request)), async |state| {
+        let (asked, request) = state?;
+        Some(match page(&asked, request.clone()).await {
+            Ok(page) if page.events.is_empty() => (vec![named("end", &json!({}))], None),
+            Ok(page) => {
+                let events =
+                    page.events.iter().map(|entry| named("message", entry).id(entry.seq.to_string()));
+                (events.collect(), Some((asked, ReadTranscript { after: page.next, tail: None, ..request })))
+            }
+            Err(error) => (vec![named("error", &Refusal::from(error).body(Door::Http))], None),
+        })
+    });
+    Ok(server_sent(pages.flat_map(stream::iter).take_until(ending)))
 }

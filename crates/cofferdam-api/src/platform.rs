@@ -1,0 +1,92 @@
+//! What a sandbox is like, as it was made and as its commands find it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::desktop::Display;
+use crate::operation::Request;
+use crate::spec::Options;
+
+/// Asks the sandbox what it is. It needs no program there.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetPlatform {}
+
+/// Tells what a sandbox was made as, and does not contact it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Describe {}
+
+impl Request for GetPlatform {}
+impl Request for Describe {}
+
+/// What commands in a sandbox find around them.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Platform {
+    /// Always `linux`.
+    pub os: String,
+    /// As `/etc/os-release` names it.
+    pub distribution: Option<String>,
+    /// The kernel's release.
+    pub kernel: String,
+    /// As `uname -m` gives it.
+    pub architecture: String,
+    /// Who commands run as: a name, or else a number.
+    pub user: String,
+    /// That user's id.
+    pub uid: u32,
+    /// That user's group.
+    pub gid: u32,
+    /// That user's home folder.
+    pub home: String,
+    /// What runs scripts: `bash`, `sh`, or the sandbox's interpreter.
+    pub shell: String,
+    /// Where commands start.
+    pub workspace: String,
+    /// `none`, `on`, `host` or a network's name.
+    pub network: String,
+    /// The X11 displays that the user can reach, the default first.
+    pub displays: Vec<Display>,
+}
+
+/// What a sandbox was made as.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Description {
+    /// Where commands start. Unknown until its image has been looked at.
+    pub workspace: Option<String>,
+    /// Who commands run as, as `USER[:GROUP]`; empty for the sandbox's first user.
+    pub user: String,
+    /// That user, in words.
+    pub user_name: String,
+    /// `none`, `on`, `host` or a network's name.
+    pub network: String,
+    /// Where something is mounted from outside, and whether it is read-only.
+    pub mounts: Vec<(String, bool)>,
+    /// What runs scripts, if that was chosen.
+    pub interpreter: Option<String>,
+    /// Whether it starts services at each boot.
+    pub has_services: bool,
+    /// Whether it has `DISPLAY` set, or has given a screenshot.
+    pub expects_display: bool,
+}
+
+impl Description {
+    /// As far as its options tell.
+    pub fn planned(spec: &Options) -> Self {
+        let user = if spec.runs_as_caller() {
+            Some("the user who started this server")
+        } else {
+            spec.user.as_deref()
+        };
+        Self {
+            workspace: spec.workdir.clone(),
+            user: spec.user.clone().unwrap_or_default(),
+            user_name: user.unwrap_or("the image's user").into(),
+            network: spec.network.name().into(),
+            mounts: spec.volume.iter().map(|mount| (mount.target.clone(), mount.read_only)).collect(),
+            interpreter: spec.interpreter.as_ref().map(|words| words.join(" ")),
+            has_services: spec.image_entrypoint || !spec.service.is_empty(),
+            expects_display: spec.env.get("DISPLAY").is_some_and(|name| !name.is_empty()),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! What broke during a call, and what was done about it.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::text::name_of;
+
+/// A fault, and what was done about it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Repair {
+    /// What was done.
+    pub action: Action,
+    /// What was found.
+    pub cause: String,
+    /// What could not be brought back.
+    pub lost: Vec<Loss>,
+}
+
+/// What a [`Repair`] did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Action {
+    /// A new link was opened to the same guest.
+    Reconnected,
+    /// The paused sandbox was resumed.
+    Unpaused,
+    /// The stopped sandbox was started.
+    Restarted,
+    /// The guest was replaced in the running sandbox.
+    GuestRestarted,
+    /// A new container was made, on the same workspace.
+    Recreated,
+    /// A lasting shell that had ended was replaced.
+    ShellRestarted,
+}
+
+/// What a [`Repair`] could not bring back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Loss {
+    /// Everything that was running.
+    Processes,
+    /// Changes to files outside the workspace.
+    FilesOutsideWorkspace,
+    /// The workspace too. Only `up` goes on after that.
+    Workspace,
+    /// A lasting shell's directory, variables and functions.
+    ShellState,
+    /// A part of the output that was being streamed, since the caller was away for too long.
+    Output,
+}
+
+impl fmt::Display for Repair {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words = |name: String| name.replace('_', " ");
+        let lost: Vec<String> = self.lost.iter().map(|loss| words(name_of(loss))).collect();
+        let lost = if lost.is_empty() { "nothing".into() } else { lost.join(", ") };
+        write!(formatter, "{}: {}; lost: {lost}", words(name_of(self.action)), self.cause)
+    }
+}
+
+/// The result of a call other than a command, and what was repaired on the way to it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Done")]
+pub struct Done<T> {
+    /// The result.
+    #[serde(flatten)]
+    pub value: T,
+    /// Whether this is the result of an earlier call with the same id, so that nothing was done now.
+    pub replayed: bool,
+    /// Rises whenever the sandbox loses state, whoever repaired it.
+    pub generation: u64,
+    /// What broke during this call, and what was done about it.
+    pub repairs: Vec<Repair>,
+}
+
+impl<T> Done<T> {
+    /// The same call, with another value.
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Done<U> {
+        Done {
+            value: change(self.value),
+            replayed: self.replayed,
+            generation: self.generation,
+            repairs: self.repairs,
+        }
+    }
+}
+
+/// The value of a [`Done`] that has nothing more to tell.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Empty {}

@@ -1,0 +1,21 @@
+//! What a sandbox is to be. Every door sets options by name through [`Spec::set`], so they all agree.
+#![allow(missing_docs, reason = "an option's help is in the table")]
+
+mod builder;
+mod env_file;
+pub mod file;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
+mod mount;
+mod names;
+mod options;
+mod port;
+mod table;
+
+pub use self::builder::Spec;
+pub use self::env_file::variable;
+pub use self::mount::{Mount, Source};
+pub use self::names::{check_destination, check_name, has_labels, label};
+pub use self::options::{DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Network, Options, Pull, RepairPolicy};
+pub use self::port::Port;
+pub use self::table::{CAPABILITIES, Kind, OPTIONS, find, schema};

@@ -1,0 +1,327 @@
+//! A sandbox's options once they have been read, as the journal stores them.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::mount::{Mount, Source};
+use super::names::{check_destination, engine_name, image_name};
+use super::port::Port;
+use crate::error::{Code, Error, Result};
+use crate::limits;
+use crate::parse::choose;
+
+const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+/// Of set-up, services and the readiness check together.
+pub const MAX_SCRIPT: usize = 512 << 10;
+pub const MAX_LABELS: usize = 64 << 10;
+/// Of an option that may be repeated.
+const MAX_VALUES: usize = 1_000;
+const DEFAULT_PROCESS_LIMIT: u64 = 2_048;
+pub const DEFAULT_SHM_SIZE: u64 = 64 << 20;
+pub const DEFAULT_STORAGE_SIZE: u64 = 10 << 30;
+const OF_A_POD: &[&str] =
+    &["context", "namespace", "storage-class", "storage-size", "node-selector", "pull-secret"];
+/// These say where a sandbox is to be found.
+const POINTING: &[&str] = &["kubernetes", "context", "namespace"];
+
+/// The journal stores this as JSON: fields may be added, and never renamed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub image: Option<String>,
+    pub container: Option<String>,
+    pub workdir: Option<String>,
+    pub no_persist: bool,
+    pub volume: Vec<Mount>,
+    pub env: BTreeMap<String, String>,
+    pub user: Option<String>,
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    pub pids_limit: Option<u64>,
+    pub shm_size: Option<u64>,
+    pub read_only: bool,
+    pub cap_add: Vec<String>,
+    pub cap_drop: Vec<String>,
+    pub runtime: Option<String>,
+    pub platform: Option<String>,
+    pub pull: Pull,
+    pub label: BTreeMap<String, String>,
+    pub publish: Vec<Port>,
+    pub network: Network,
+    pub setup_network: bool,
+    pub allow_setuid: bool,
+    pub interpreter: Option<Vec<String>>,
+    pub setup: Option<String>,
+    pub service: Vec<String>,
+    pub image_entrypoint: bool,
+    pub ready: Option<String>,
+    pub start_timeout: Option<u64>,
+    pub repair: RepairPolicy,
+    pub idle: Option<u64>,
+    pub ttl: Option<u64>,
+    pub ssh: Option<String>,
+    pub ssh_config: Option<PathBuf>,
+    pub kubernetes: bool,
+    pub context: Option<String>,
+    pub namespace: Option<String>,
+    pub storage_class: Option<String>,
+    pub storage_size: Option<u64>,
+    pub node_selector: BTreeMap<String, String>,
+    pub pull_secret: Vec<String>,
+    /// Of a tenant's sandbox: the labels of the server's policy, which alone reach an engine as they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator_labels: Option<BTreeMap<String, String>>,
+    /// Whether `network` is the user's word, and not the default.
+    #[serde(skip)]
+    pub names_network: bool,
+    /// Likewise.
+    #[serde(skip)]
+    pub names_pull: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pull {
+    #[default]
+    Missing,
+    Always,
+    Never,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Network {
+    #[default]
+    None,
+    On,
+    Host,
+    Named(String),
+}
+
+impl Network {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::None => "none",
+            Self::On => "on",
+            Self::Host => "host",
+            Self::Named(name) => name,
+        }
+    }
+}
+
+/// Which repairs a call may make.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RepairPolicy {
+    /// Every repair that keeps the workspace.
+    #[default]
+    All,
+    /// Only those that lose nothing.
+    Safe,
+    /// Only reconnecting.
+    None,
+}
+
+impl std::str::FromStr for RepairPolicy {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        choose("a repair policy", text, &[("all", Self::All), ("safe", Self::Safe), ("none", Self::None)])
+    }
+}
+
+impl Options {
+    /// Refuses what no backend could make.
+    pub fn check(&self) -> Result<()> {
+        self.check_limits()?;
+        self.image.as_deref().map(image_name).transpose()?;
+        self.container.as_deref().map(|name| engine_name("container", name)).transpose()?;
+        if self.image.is_some() && self.container.is_some() {
+            let hint = "Use --image for a new container, or --container for one that exists.";
+            return Err(Error::invalid("--image and --container exclude each other", hint));
+        }
+        self.check_place()?;
+        if let Some((path, Err(error))) = self.ssh_config.as_ref().map(|path| (path, path.metadata())) {
+            let message = format!("--ssh-config: {} cannot be read", path.display());
+            return Err(Error::invalid(message, "Check the path.").with_cause(error));
+        }
+        if !self.publish.is_empty() && matches!(self.network, Network::None | Network::Host) {
+            let message = format!("ports cannot be published with --network {}", self.network.name());
+            return Err(Error::invalid(
+                message,
+                "Add --network on, or reach the port with `cofferdam forward`.",
+            ));
+        }
+        if self.setup_network && self.setup.is_none() {
+            return Err(Error::invalid(
+                "--setup-network needs --setup",
+                "For a lasting network, use --network on.",
+            ));
+        }
+        let mut targets = std::collections::HashSet::new();
+        match self.volume.iter().find(|mount| !targets.insert(&mount.target)) {
+            Some(mount) => {
+                Err(Error::invalid(format!("{} is mounted twice", mount.target), "Drop one of the two."))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn check_limits(&self) -> Result<()> {
+        limits::environment(&self.env)?;
+        let counts = [
+            ("labels", self.label.len()),
+            ("mounts", self.volume.len()),
+            ("ports", self.publish.len()),
+            ("services", self.service.len()),
+            ("capabilities", self.cap_add.len() + self.cap_drop.len()),
+            ("node selectors", self.node_selector.len()),
+            ("pull secrets", self.pull_secret.len()),
+        ];
+        counts.into_iter().try_for_each(|(what, count)| limits::count(what, count, MAX_VALUES))?;
+        limits::bytes(
+            "the text of the labels",
+            self.label.iter().map(|(key, value)| key.len() + value.len()).sum(),
+            MAX_LABELS,
+        )?;
+        let scripts = self.setup.iter().chain(&self.service).chain(&self.ready);
+        limits::bytes(
+            "the text of set-up, services and the readiness check",
+            scripts.map(String::len).sum(),
+            MAX_SCRIPT,
+        )
+    }
+
+    fn check_place(&self) -> Result<()> {
+        self.ssh.as_deref().map(check_destination).transpose()?;
+        let clash = match self {
+            Self { ssh: Some(_), .. } => {
+                self.first_set(&["image", "container", "kubernetes"]).zip(Some("ssh"))
+            }
+            Self { kubernetes: true, .. } => {
+                self.first_set(&["container", "ssh-config"]).zip(Some("kubernetes"))
+            }
+            _ => None,
+        };
+        if let Some((one, other)) = clash {
+            let hint = "Leave one out. For a container on an SSH host, set DOCKER_HOST=ssh://HOST.";
+            return Err(Error::invalid(format!("--{one} and --{other} exclude each other"), hint));
+        }
+        if let Some(option) = self.first_set(OF_A_POD).filter(|_| !self.kubernetes) {
+            return Err(Error::invalid(
+                format!("--{option} needs --kubernetes"),
+                "Add that, or leave it out.",
+            ));
+        }
+        if self.ssh_config.is_some() && self.first_set(&["ssh", "image", "container"]).is_none() {
+            return Err(Error::invalid("--ssh-config needs --ssh", "Add that, or leave it out."));
+        }
+        if self.ssh.is_some() && self.forbids_network() {
+            return Err(Error::new(
+                Code::Unsupported,
+                "an SSH host is its own boundary, and cannot have --network none",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether the user asked for `--network none`, which as a mere default promises nothing of a place that exists.
+    pub fn forbids_network(&self) -> bool {
+        self.names_network && self.network == Network::None
+    }
+
+    /// Whether these options say no more than where the sandbox of the `other` ones is.
+    pub fn only_points_at(&self, other: &Self) -> bool {
+        let differences = self.differences(other);
+        let given = self.differences(&Self::default());
+        given.iter().all(|name| POINTING.contains(&name.as_str()) && !differences.contains(name))
+    }
+
+    /// The first option by which the `other` ones would need the workspace elsewhere.
+    pub fn first_move(&self, other: &Self) -> Option<String> {
+        let kind = |spec: &Self| (spec.image.is_some(), spec.container.is_some());
+        let is_fixed = |name: &str| POINTING.contains(&name) || name == "ssh" || name.starts_with("storage-");
+        let fixed = self.differences(other).into_iter().find(|name| is_fixed(name));
+        fixed.or_else(|| (kind(self) != kind(other)).then(|| "image or --container".into()))
+    }
+
+    /// The long names of the options that differ. How a sandbox gets made is no part of what it is.
+    pub fn differences(&self, other: &Self) -> Vec<String> {
+        let fields = |options| match serde_json::to_value(options) {
+            Ok(serde_json::Value::Object(fields)) => fields,
+            _ => serde_json::Map::new(),
+        };
+        let theirs = fields(other);
+        let differing = fields(self).into_iter().filter(|(name, value)| theirs.get(name) != Some(value));
+        let names = differing.map(|(name, _)| name.replace('_', "-"));
+        names.filter(|name| !["pull", "start-timeout", "operator-labels"].contains(&name.as_str())).collect()
+    }
+
+    /// The first of `names` that is set, for a backend that has none of them.
+    pub fn first_set(&self, names: &[&str]) -> Option<String> {
+        self.differences(&Self::default()).into_iter().find(|name| names.contains(&name.as_str()))
+    }
+
+    pub fn start_timeout(&self) -> Duration {
+        self.start_timeout.map_or(DEFAULT_START_TIMEOUT, Duration::from_millis)
+    }
+
+    /// Whether this `NAME@DIGEST` is in the repository that `--image` names.
+    pub fn is_digest_of_image(&self, reference: &str) -> bool {
+        let image = self.image.as_deref().and_then(|image| image.split('@').next()).unwrap_or_default();
+        let repository =
+            image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name);
+        reference.split_once('@').is_some_and(|(name, _)| name.ends_with(repository))
+    }
+
+    /// The architecture that `--platform` names, as engines and clusters call it.
+    pub fn architecture(&self) -> Option<String> {
+        Some(
+            self.platform.as_ref()?.split('/').nth(1)?.replace("x86_64", "amd64").replace("aarch64", "arm64"),
+        )
+    }
+
+    pub fn process_limit(&self) -> u64 {
+        self.pids_limit.unwrap_or(DEFAULT_PROCESS_LIMIT)
+    }
+
+    /// With no interpreter, the guest puts bash in the place of `sh` where it can.
+    pub fn script_argv(&self, script: &str) -> Vec<String> {
+        let interpreter = self.interpreter.clone().unwrap_or_else(|| vec!["sh".into(), "-c".into()]);
+        interpreter.into_iter().chain([script.into()]).collect()
+    }
+
+    /// Files written to a mount of the host should belong to the caller.
+    pub fn runs_as_caller(&self) -> bool {
+        let writes_to_host = |mount: &Mount| !mount.read_only && matches!(mount.source, Source::Path(_));
+        self.user.as_ref().map_or_else(|| self.volume.iter().any(writes_to_host), |user| user == "host")
+    }
+
+    /// Who owns the writable mount of the workspace, or else the first writable one, unless that is root.
+    pub fn mount_owner(&self, workspace: &str) -> Option<(u32, u32)> {
+        use std::os::unix::fs::MetadataExt;
+        let mounts = self.mount_over(workspace).into_iter().chain(&self.volume);
+        let mut sources = mounts.filter_map(|mount| match &mount.source {
+            Source::Path(path) if !mount.read_only => std::fs::metadata(path).ok(),
+            _ => None,
+        });
+        sources.next().map(|found| (found.uid(), found.gid())).filter(|(uid, _)| *uid != 0)
+    }
+
+    /// The user's mount that holds `path`, if any.
+    pub fn mount_over(&self, path: &str) -> Option<&Mount> {
+        let holding = self.volume.iter().filter(|mount| Path::new(path).starts_with(&mount.target));
+        holding.max_by_key(|mount| mount.target.len())
+    }
+
+    pub fn drops(&self, capability: &str) -> bool {
+        let names = |list: &[String], name: &str| list.iter().any(|listed| listed == name);
+        let dropped = names(&self.cap_drop, "ALL") || names(&self.cap_drop, capability);
+        dropped && !names(&self.cap_add, capability)
+    }
+}

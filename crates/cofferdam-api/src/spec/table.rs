@@ -1,0 +1,314 @@
+//! The one table of sandbox options: names, help and parsing.
+
+use std::path::{Path, PathBuf};
+
+use schemars::{Schema, SchemaGenerator, json_schema};
+use serde_json::{Value, json};
+
+use super::env_file;
+use super::mount::Mount;
+use super::names::{check_destination, engine_name, image_name, label, sandbox_path};
+use super::options::{MAX_LABELS, MAX_SCRIPT, Network, Options, Pull};
+use super::port::Port;
+use crate::error::{Error, Result};
+use crate::hint::Hint;
+use crate::parse::{choose, host_path};
+use crate::text::suggest;
+use crate::{limits, units};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Switch,
+    /// With the name of its value.
+    One(&'static str),
+    Many(&'static str),
+}
+
+pub struct SandboxOption {
+    pub name: &'static str,
+    pub short: Option<char>,
+    pub kind: Kind,
+    pub help: &'static str,
+    /// Takes the value, and the folder that relative paths start at.
+    set: fn(&mut Options, &str, &Path) -> Result<()>,
+}
+
+impl SandboxOption {
+    pub fn apply(&self, options: &mut Options, value: &str, base: &Path) -> Result<()> {
+        if value.contains('\0') {
+            return Err(Error::invalid("the value holds a NUL byte", "Take it out."));
+        }
+        let most = match self.name {
+            "setup" | "service" | "ready" => MAX_SCRIPT,
+            "env" => 2 * limits::ARGUMENT,
+            "label" => MAX_LABELS,
+            _ => limits::PATH,
+        };
+        limits::text("the value", value, most)?;
+        (self.set)(options, value, base)
+    }
+}
+
+macro_rules! options {
+    ($($name:literal $($short:literal)?, $kind:expr, $help:literal, |$spec:ident, $value:ident $(, $base:ident)?| $set:expr;)*) => {
+        &[$(SandboxOption {
+            name: $name,
+            short: options!(@short $($short)?),
+            kind: $kind,
+            help: $help,
+            set: |$spec, $value, _base| {
+                $(let $base = _base;)?
+                $set;
+                Ok(())
+            },
+        }),*]
+    };
+    (@short) => { None };
+    (@short $short:literal) => { Some($short) };
+}
+
+use Kind::{Many, One, Switch};
+
+pub const OPTIONS: &[SandboxOption] = options! {
+    "image", One("IMAGE"), "Make a new container of this image [default: a local sandbox]",
+        |spec, value| spec.image = Some(image_name(value.trim())?);
+    "container", One("NAME"), "Use a container that exists; it is never recreated or removed",
+        |spec, value| spec.container = Some(engine_name("container", value.trim())?);
+    "ssh", One("DEST"), "Use an SSH host, which is its own boundary: [USER@]HOST or ssh://[USER@]HOST[:PORT]",
+        |spec, value| spec.ssh = Some(check_destination(value.trim())?.into());
+    "ssh-config", One("FILE"), "The SSH config for --ssh or an ssh:// engine [default: ~/.ssh/config]",
+        |spec, value, base| spec.ssh_config = Some(absolute(&base.join(host_path(value.as_ref())))?);
+    "kubernetes", Switch, "Make a pod of --image; with no image, open the cluster's sandbox of this name",
+        |spec, value| spec.kubernetes = switch(value)?;
+    "context", One("NAME"), "The kubeconfig's context [default: the current one]",
+        |spec, value| spec.context = Some(not_empty(value.trim())?);
+    "namespace", One("NAME"), "The pod's namespace [default: the context's]",
+        |spec, value| spec.namespace = Some(engine_name("namespace", value.trim())?);
+    "storage-class", One("NAME"), "The storage class of a pod's workspace [default: the cluster's]",
+        |spec, value| spec.storage_class = Some(engine_name("storage class", value.trim())?);
+    "storage-size", One("SIZE"), "The size of a pod's workspace [default: 10g]",
+        |spec, value| spec.storage_size = Some(units::size(value)?.max(1 << 20));
+    "node-selector", Many("KEY=VALUE"), "Put the pod on a node with this label",
+        |spec, value| spec.node_selector.extend([node_label(value.trim())?]);
+    "pull-secret", Many("NAME"), "The cluster's secret for pulling the image",
+        |spec, value| spec.pull_secret.push(engine_name("secret", value.trim())?);
+    "workdir", One("DIR"), "The workspace, whose files outlive repairs [default: the image's WORKDIR, or /workspace]",
+        |spec, value| spec.workdir = Some(sandbox_path(value)?);
+    "no-persist", Switch, "Keep the workspace in the container, which then cannot be recreated",
+        |spec, value| spec.no_persist = switch(value)?;
+    "volume" 'v', Many("SRC:DST[:ro]"), "Mount a host path, a named volume, or in a pod a claim",
+        |spec, value, base| spec.volume.push(Mount::parse(value, base)?);
+    "env-file", Many("FILE"), "Read environment variables from a file",
+        |spec, value, base| spec.env.extend(env_file::read(&base.join(host_path(value.as_ref())))?);
+    "env" 'e', Many("NAME[=VALUE]"), "Set an environment variable, or pass on the host's",
+        |spec, value| spec.env.extend(env_file::variable(value)?);
+    "user" 'u', One("USER[:GROUP]"), "Who commands run as; `host` is you [default: the image's, or a writable mount's owner]",
+        |spec, value| spec.user = Some(not_empty(value.trim())?);
+    "memory" 'm', One("SIZE"), "Memory limit, with no swap",
+        |spec, value| spec.memory = Some(memory(value)?);
+    "cpus", One("N"), "How many processors' worth of time it may use",
+        |spec, value| spec.cpus = Some(number(value, 0.01, 4_096.0)?);
+    "pids-limit", One("N"), "Limit of processes and threads [default: 2048]",
+        |spec, value| spec.pids_limit = Some(number(value, 8, 4_194_304)?);
+    "shm-size", One("SIZE"), "Size of /dev/shm [default: 64m, or a quarter of --memory if that is less]",
+        |spec, value| spec.shm_size = Some(units::size(value)?.max(4_096));
+    "read-only", Switch, "Make the root file system read-only; the workspace and /tmp stay writable",
+        |spec, value| spec.read_only = switch(value)?;
+    "cap-add", Many("CAP"), "Add a Linux capability",
+        |spec, value| spec.cap_add.push(capability(value)?);
+    "cap-drop", Many("CAP"), "Take a Linux capability, or ALL, from commands",
+        |spec, value| spec.cap_drop.push(capability(value)?);
+    "runtime", One("NAME"), "The container runtime, or a pod's runtime class",
+        |spec, value| spec.runtime = Some(not_empty(value.trim())?);
+    "platform", One("OS/ARCH"), "The image's platform, such as linux/arm64",
+        |spec, value| spec.platform = Some(platform(value)?);
+    "pull", One("WHEN"), "Pull the image: missing, always or never [default: missing]",
+        |spec, value| (spec.pull, spec.names_pull) = (choose("a pull policy", value, PULL_POLICIES)?, true);
+    "label" 'l', Many("KEY[=VALUE]"), "Label the sandbox, for ls and rm",
+        |spec, value| spec.label.extend([label(value)?]);
+    "publish" 'p', Many("[[IP:]HOST:]PORT"), "Publish a port, on loopback unless an address is given",
+        |spec, value| spec.publish.push(Port::parse(value.trim())?);
+    "network", One("NETWORK"), "none, on, host, or the name of an engine's network [default: none]",
+        |spec, value| (spec.network, spec.names_network) = (network(value.trim())?, true);
+    "setup-network", Switch, "Have a network during set-up alone",
+        |spec, value| spec.setup_network = switch(value)?;
+    "allow-setuid", Switch, "Let sudo and su work",
+        |spec, value| spec.allow_setuid = switch(value)?;
+    "interpreter", One("COMMAND"), "What runs scripts [default: bash -c, or sh -c where there is no bash]",
+        |spec, value| spec.interpreter = Some(words(value)?);
+    "setup", One("SCRIPT"), "Run this as root, once on each fresh root file system",
+        |spec, value| spec.setup = Some(value.into());
+    "service", Many("SCRIPT"), "Start this job at each boot",
+        |spec, value| spec.service.push(not_empty(value)?);
+    "image-entrypoint", Switch, "Start the image's own entrypoint at each boot",
+        |spec, value| spec.image_entrypoint = switch(value)?;
+    "ready", One("SCRIPT"), "After each boot, wait until this succeeds",
+        |spec, value| spec.ready = Some(value.into());
+    "start-timeout", One("DURATION"), "How long pulling, set-up and readiness may take [default: 10m]",
+        |spec, value| spec.start_timeout = Some(units::millis(units::limit(value)?.unwrap_or(units::LONGEST)));
+    "repair", One("POLICY"), "all, safe (only repairs that lose nothing) or none (only reconnect) [default: all]",
+        |spec, value| spec.repair = value.parse()?;
+    "idle", One("DURATION"), "Stop it when unused this long; the next call wakes it",
+        |spec, value| spec.idle = units::limit(value)?.map(units::millis);
+    "ttl", One("DURATION"), "Remove it for good this long after it was made",
+        |spec, value| spec.ttl = units::limit(value)?.map(units::millis);
+};
+
+const PULL_POLICIES: &[(&str, Pull)] =
+    &[("missing", Pull::Missing), ("always", Pull::Always), ("never", Pull::Never)];
+
+/// In the kernel's order, so that a position is a bit number.
+pub const CAPABILITIES: &[&str] = &[
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "DAC_READ_SEARCH",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "SETGID",
+    "SETUID",
+    "SETPCAP",
+    "LINUX_IMMUTABLE",
+    "NET_BIND_SERVICE",
+    "NET_BROADCAST",
+    "NET_ADMIN",
+    "NET_RAW",
+    "IPC_LOCK",
+    "IPC_OWNER",
+    "SYS_MODULE",
+    "SYS_RAWIO",
+    "SYS_CHROOT",
+    "SYS_PTRACE",
+    "SYS_PACCT",
+    "SYS_ADMIN",
+    "SYS_BOOT",
+    "SYS_NICE",
+    "SYS_RESOURCE",
+    "SYS_TIME",
+    "SYS_TTY_CONFIG",
+    "MKNOD",
+    "LEASE",
+    "AUDIT_WRITE",
+    "AUDIT_CONTROL",
+    "SETFCAP",
+    "MAC_OVERRIDE",
+    "MAC_ADMIN",
+    "SYSLOG",
+    "WAKE_ALARM",
+    "BLOCK_SUSPEND",
+    "AUDIT_READ",
+    "PERFMON",
+    "BPF",
+    "CHECKPOINT_RESTORE",
+];
+
+/// Finds an option by its long name, in any letter case, with dashes or underscores.
+pub fn find(name: &str) -> Result<&'static SandboxOption> {
+    let plain = name.trim().to_lowercase().replace('_', "-");
+    OPTIONS.iter().find(|option| option.name == plain).ok_or_else(|| {
+        let hint = suggest(&plain, OPTIONS.iter().map(|option| option.name), Hint::ListOptions.text());
+        Error::invalid(format!("{name:?} is not a sandbox option"), hint)
+    })
+}
+
+fn switch(value: &str) -> Result<bool> {
+    choose("true or false", value, &[("true", true), ("false", false), ("yes", true), ("no", false)])
+}
+
+fn not_empty(value: &str) -> Result<String> {
+    match value.trim() {
+        "" => Err(Error::invalid("the value is empty", "Give one, or leave the option out.")),
+        _ => Ok(value.into()),
+    }
+}
+
+fn number<T: std::str::FromStr + PartialOrd + std::fmt::Display>(
+    value: &str,
+    least: T,
+    most: T,
+) -> Result<T> {
+    value.trim().parse().ok().filter(|number| *number >= least && *number <= most).ok_or_else(|| {
+        Error::invalid(
+            format!("{value:?} is out of range or no number"),
+            format!("Give one from {least} to {most}."),
+        )
+    })
+}
+
+fn memory(value: &str) -> Result<u64> {
+    let bytes = units::size(value)?;
+    if bytes < 6 << 20 {
+        let is_bare = value.trim().bytes().all(|byte| byte.is_ascii_digit()) && bytes >= 6;
+        let hint = if is_bare { format!("Did you mean {bytes}m?") } else { "Give 6m or more.".into() };
+        return Err(Error::invalid(format!("{value:?} is less memory than a sandbox needs"), hint));
+    }
+    Ok(bytes)
+}
+
+fn capability(value: &str) -> Result<String> {
+    let upper = value.trim().to_uppercase();
+    let name = upper.strip_prefix("CAP_").unwrap_or(&upper);
+    if name == "ALL" || CAPABILITIES.contains(&name) {
+        return Ok(name.into());
+    }
+    let hint = suggest(name, CAPABILITIES.iter().copied(), "See capabilities(7).");
+    Err(Error::invalid(format!("{value:?} is not a capability"), hint))
+}
+
+fn platform(value: &str) -> Result<String> {
+    let lower = value.trim().to_lowercase();
+    match lower.strip_prefix("linux/") {
+        Some(rest)
+            if !rest.is_empty() && rest.chars().all(|c| c.is_ascii_alphanumeric() || "/_".contains(c)) =>
+        {
+            Ok(lower)
+        }
+        _ => Err(Error::invalid(
+            format!("{value:?} is not a Linux platform"),
+            "Write linux/amd64 or linux/arm64.",
+        )),
+    }
+}
+
+fn network(value: &str) -> Result<Network> {
+    Ok(match value.to_lowercase().as_str() {
+        "none" => Network::None,
+        "on" => Network::On,
+        "host" => Network::Host,
+        _ => Network::Named(engine_name("network", value)?),
+    })
+}
+
+fn words(value: &str) -> Result<Vec<String>> {
+    let invalid =
+        || Error::invalid(format!("{value:?} is empty or has an unclosed quote"), "Write it as 'bash -lc'.");
+    shlex::split(value).filter(|words| !words.is_empty()).ok_or_else(invalid)
+}
+
+fn node_label(text: &str) -> Result<(String, String)> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    let invalid = || Error::invalid(format!("{text:?} is not a node's label"), "Write KEY=VALUE.");
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or_else(invalid)
+}
+
+/// Other processes will use it, from other folders.
+fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path)
+        .map_err(|error| Error::invalid("the path is not valid", "Give it in full.").with_cause(error))
+}
+
+/// The options as a JSON object has them.
+pub fn schema(_: &mut SchemaGenerator) -> Schema {
+    let options = OPTIONS.iter().map(|option| {
+        let mut schema = match (option.name, option.kind) {
+            ("env" | "label", _) => json!({"type": "object", "additionalProperties": {"type": "string"}}),
+            (_, Switch) => json!({"type": "boolean"}),
+            (_, One("N" | "SIZE" | "DURATION")) => json!({"type": ["string", "number"]}),
+            (_, One(_)) => json!({"type": "string"}),
+            (_, Many(_)) => json!({"type": "array", "items": {"type": "string"}}),
+        };
+        schema["description"] = option.help.into();
+        (option.name.replace('-', "_"), schema)
+    });
+    json_schema!({"type": "object", "properties": options.collect::<Value>(), "additionalProperties": false})
+}

@@ -1,0 +1,79 @@
+//! Which certificates are trusted: the system's authorities, or those in `SSL_CERT_FILE`.
+
+use std::sync::Arc;
+
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+
+/// Reading the authorities takes longer than a call does, so a plain connection goes without.
+pub fn config(is_used: bool) -> Result<ClientConfig, Box<dyn std::error::Error>> {
+    #[allow(deprecated, reason = "the engine's libraries bring this provider, and one is enough")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder =
+        ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+    let mut roots = RootCertStore::empty();
+    if !is_used {
+        return Ok(builder.with_root_certificates(roots).with_no_client_auth());
+    }
+    let trusted = rustls_native_certs::load_native_certs().certs;
+    roots.add_parsable_certificates(trusted.iter().cloned());
+    let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build()?;
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier { chains, trusted }))
+        .with_no_client_auth())
+}
+
+/// Also takes a server that shows one of the trusted certificates itself.
+///
+/// `openssl req -x509` marks what it makes as an authority's. OpenSSL lets a server use that, and rustls does not.
+#[derive(Debug)]
+struct Verifier {
+    chains: Arc<WebPkiServerVerifier>,
+    trusted: Vec<CertificateDer<'static>>,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        shown: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match self.chains.verify_server_cert(shown, intermediates, name, ocsp, now) {
+            // Its dates are checked before that mark is, and have errors of their own.
+            Err(Error::InvalidCertificate(CertificateError::Other(_))) if self.trusted.contains(shown) => {
+                rustls::client::verify_server_name(&ParsedCertificate::try_from(shown)?, name)
+                    .map(|()| ServerCertVerified::assertion())
+            }
+            verified => verified,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.chains.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.chains.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.chains.supported_verify_schemes()
+    }
+}

@@ -1,0 +1,191 @@
+//! Finding and pulling images.
+
+use std::collections::HashMap;
+
+use bollard::auth::DockerCredentials;
+use bollard::errors::Error as EngineError;
+use bollard::models::ImageInspect;
+use bollard::query_parameters::{CreateImageOptions, ListImagesOptions};
+use cofferdam_api::spec::{Options, Pull};
+use cofferdam_api::text::nearest;
+use cofferdam_api::{Code, Error, Result};
+use docker_credential::{CredentialRetrievalError, DockerCredential};
+use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
+
+use super::Engine;
+use super::engine::{status_of, words};
+use crate::backend::Site;
+
+/// The very image that a sandbox was made from, whatever its tag means later.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pinned {
+    pub id: String,
+    /// How to pull it again.
+    digest: Option<String>,
+    /// Podman joins each of an image's names to each of its digests, and a registry may know only one of these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    other_digests: Vec<String>,
+    pub volumes: Vec<String>,
+}
+
+impl Pinned {
+    pub fn new(id: String, digests: Vec<String>, volumes: Vec<String>, spec: &Options) -> Self {
+        // It may have other names too, under which it cannot be pulled.
+        let (own, foreign): (Vec<_>, Vec<_>) =
+            digests.into_iter().partition(|one| spec.is_digest_of_image(one));
+        let mut own = own.into_iter();
+        Self { id, digest: own.next().or(foreign.into_iter().next()), other_digests: own.collect(), volumes }
+    }
+
+    /// Pulls it again if it was deleted.
+    pub async fn restore(&self, engine: &Engine, site: &Site) -> Result<()> {
+        if inspect(engine, &self.id).await?.is_some() {
+            return Ok(());
+        }
+        let mut failure = Error::new(
+            Code::ImageUnavailable,
+            format!("the sandbox's image {} was deleted", self.id),
+        )
+        .with_hint(
+            "`cofferdam up --recreate` uses the image that has its name now, and keeps the workspace.",
+        );
+        for digest in
+            self.digest.iter().chain(&self.other_digests).filter(|_| site.record.spec.pull != Pull::Never)
+        {
+            match pull(engine, site, digest).await {
+                Err(error) if error.code() == Code::ImageUnavailable => failure = error,
+                result => return result,
+            }
+        }
+        Err(failure)
+    }
+}
+
+pub async fn inspect(engine: &Engine, image: &str) -> Result<Option<ImageInspect>> {
+    engine.find("inspect the image", async |docker| docker.inspect_image(image).await).await
+}
+
+pub async fn obtain(engine: &Engine, site: &Site, image: &str) -> Result<ImageInspect> {
+    let spec = &site.record.spec;
+    let wanted = spec.architecture();
+    let fits = |found: &ImageInspect| wanted.is_none() || found.architecture == wanted;
+    match (inspect(engine, image).await?.filter(fits), spec.pull) {
+        (Some(found), Pull::Missing | Pull::Never) => return Ok(found),
+        (None, Pull::Never) => {
+            return Err(unavailable(engine, image, "it is not here, and --pull is never").await);
+        }
+        _ => pull(engine, site, image).await?,
+    }
+    match inspect(engine, image).await?.filter(fits) {
+        Some(found) => Ok(found),
+        None => Err(unavailable(engine, image, "the pull gave no image for this platform").await),
+    }
+}
+
+async fn pull(engine: &Engine, site: &Site, image: &str) -> Result<()> {
+    // With no tag the engine would pull every tag.
+    let is_tagged = image.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
+    let options = CreateImageOptions {
+        from_image: Some(image.into()),
+        tag: (!is_tagged).then(|| "latest".into()),
+        platform: site.record.spec.platform.clone().unwrap_or_default(),
+        ..CreateImageOptions::default()
+    };
+    let (docker, credentials) = (engine.client().await?, credentials(site, image).await);
+    site.notifier.say(format!("pulling {image}"));
+    let mut steps = docker.create_image(Some(options), None, credentials);
+    let mut layers = HashMap::new();
+    while let Some(step) = steps.next().await {
+        let step = match step {
+            Ok(step) => step,
+            Err(error)
+                if status_of(&error).is_some() || matches!(error, EngineError::DockerStreamError { .. }) =>
+            {
+                return Err(unavailable(engine, image, &words(&error)).await);
+            }
+            Err(error) => return Err(engine.explain("pull the image", error)),
+        };
+        let progress = step.progress_detail.and_then(|detail| detail.current.zip(detail.total));
+        if let (Some(layer), Some(status), Some(progress)) = (step.id, step.status, progress) {
+            layers.insert((status.clone(), layer), progress);
+            let in_step =
+                layers.iter().filter(|((other, _), _)| *other == status).map(|(_, progress)| progress);
+            let (done, total) =
+                in_step.fold((0.0, 0.0), |sum, layer| (sum.0 + layer.0 as f64, sum.1 + layer.1 as f64));
+            site.notifier.progress(format!(
+                "{} {:.1} of {:.1} MB",
+                status.to_lowercase(),
+                done / 1e6,
+                total / 1e6
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The engine has no credentials of its own; they come from the user's Docker configuration.
+async fn credentials(site: &Site, image: &str) -> Option<DockerCredentials> {
+    // The key under which Docker stores the login for images that name no registry.
+    const DEFAULT_REGISTRY: &str = "https://index.docker.io/v1/";
+    let named = image
+        .split_once('/')
+        .map(|(first, _)| first)
+        .filter(|first| first.contains(['.', ':']) || *first == "localhost");
+    let server = named
+        .filter(|registry| !["docker.io", "index.docker.io"].contains(registry))
+        .unwrap_or(DEFAULT_REGISTRY);
+    let (server, key) = (server.to_owned(), server.to_owned());
+    let base = DockerCredentials { serveraddress: Some(server), ..DockerCredentials::default() };
+    match tokio::task::spawn_blocking(move || docker_credential::get_credential(&key)).await.ok()? {
+        Ok(DockerCredential::IdentityToken(token)) => {
+            Some(DockerCredentials { identitytoken: Some(token), ..base })
+        }
+        Ok(DockerCredential::UsernamePassword(name, password)) => {
+            Some(DockerCredentials { username: Some(name), password: Some(password), ..base })
+        }
+        Err(
+            CredentialRetrievalError::HelperCommunicationError
+            | CredentialRetrievalError::MalformedHelperResponse,
+        ) => {
+            site.notifier.say("Docker's credential helper failed, so the pull has no login");
+            None
+        }
+        Err(_) => None,
+    }
+}
+
+async fn unavailable(engine: &Engine, image: &str, cause: &str) -> Error {
+    let error =
+        Error::new(Code::ImageUnavailable, format!("the image {image} is not available")).with_cause(cause);
+    let here = engine.call("list images", async |docker| docker.list_images(None::<ListImagesOptions>).await);
+    let here = here.await.unwrap_or_default();
+    let tags = here.iter().flat_map(|image| &image.repo_tags).map(|tag| tag.trim_end_matches(":latest"));
+    match nearest(image, tags).filter(|near| *near != image && strsim::osa_distance(near, image) <= 3) {
+        Some(near) => {
+            let hint = format!("Did you mean {near:?}? {}", error.hint());
+            error.with_hint(hint)
+        }
+        None => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_digest_of_the_images_own_name_is_kept_and_another_only_for_want_of_one() {
+        let spec = Options { image: Some("localhost:5000/app:v1".into()), ..Options::default() };
+        let kept = |digests: &[&str]| {
+            let digests = digests.iter().map(ToString::to_string).collect();
+            let pinned = Pinned::new(String::new(), digests, Vec::new(), &spec);
+            pinned.digest.into_iter().chain(pinned.other_digests).collect::<Vec<_>>()
+        };
+        let [foreign, first, second] =
+            ["localhost/base@sha256:a", "localhost:5000/app@sha256:a", "localhost:5000/app@sha256:b"];
+        assert_eq!(kept(&[foreign, first, second]), [first, second]);
+        assert_eq!(kept(&[foreign]), [foreign]);
+    }
+}

@@ -1,0 +1,445 @@
+//! The Kubernetes backend: a pod with its workspace on a claim, and a secret that says how to make it again.
+
+mod api;
+mod charter;
+mod cluster;
+mod diagnosis;
+mod isolation;
+mod objects;
+mod start;
+mod state;
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use cofferdam_api::spec::{Network, Options, Source};
+use cofferdam_api::{Code, Error, Result};
+use cofferdam_protocol::{FOLDER, names};
+use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim as Claim, Pod, Secret};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
+use kube::{Api, ResourceExt};
+use serde::{Deserialize, Serialize};
+
+use self::api::Object;
+use self::charter::Charter;
+use self::cluster::Cluster;
+use self::objects::{Objects, secret_name};
+use super::script::Script;
+use super::{
+    Backend, DEFAULT_WORKSPACE, Description, Found, Leftover, Site, Stop, Stream, labels,
+    withheld_in_container,
+};
+use crate::lock::locked;
+use crate::record::{Layout, Record, Root};
+
+pub use self::diagnosis::diagnose;
+
+/// How long `rm` watches a pod go. On a dead node it stays, and the cluster removes it when it can.
+const REMOVAL: Duration = Duration::from_secs(8);
+
+/// The journal stores this as JSON: fields may be added, and never renamed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Placement {
+    endpoint: Cluster,
+    /// Whether the record's spec is newer than the cluster's.
+    is_draft: bool,
+    is_surveyed: bool,
+    seeds: bool,
+    pinned_image: Option<String>,
+}
+
+struct Sandbox {
+    site: Site,
+    cluster: Cluster,
+    /// Of the pod, the claim and the policy.
+    name: String,
+    /// With whether it has yet to be published.
+    charter: Mutex<(Charter, bool)>,
+}
+
+pub fn open(site: Site) -> Result<Arc<dyn Backend>> {
+    let Placement { endpoint, is_draft, is_surveyed, seeds, pinned_image } = match site.placement()? {
+        Some(placement) => placement,
+        None => Placement { endpoint: Cluster::discover(&site.record.spec)?, ..Placement::default() },
+    };
+    let Record { name, id, created_ms, spec, layout, .. } = site.record.clone();
+    let charter = Charter { name, id, created_ms, spec, layout, is_surveyed, seeds, pinned_image };
+    let name = Objects { charter: &charter, home_label: &site.home_label }.name();
+    Ok(Arc::new(Sandbox { site, cluster: endpoint, name, charter: (charter, is_draft).into() }))
+}
+
+fn refuse_what_a_pod_cannot_have(spec: &Options) -> Result<()> {
+    let refusal = |what: &str, hint| {
+        Err(Error::new(Code::Unsupported, format!("a pod cannot have {what}")).with_hint(hint))
+    };
+    match spec {
+        Options { pids_limit: Some(_), .. } => {
+            refusal("--pids-limit", "That is the kubelet's setting podPidsLimit.")
+        }
+        Options { image_entrypoint: true, .. } => {
+            refusal("--image-entrypoint", "Name the program with --service.")
+        }
+        Options { network: Network::Named(_), .. } => refusal("a named network", "Choose none, on or host."),
+        _ if !spec.publish.is_empty() => refusal("--publish", "Reach the port with `cofferdam forward`."),
+        _ if spec.volume.iter().any(|mount| matches!(mount.source, Source::Path(_))) => {
+            refusal("a path of this machine", "Copy it in with `cofferdam cp`, or mount a claim by its name.")
+        }
+        _ if spec.runs_as_caller() => refusal("--user host", "Give a name or a number."),
+        _ => Ok(()),
+    }
+}
+
+impl Sandbox {
+    fn state(&self) -> MutexGuard<'_, (Charter, bool)> {
+        locked(&self.charter)
+    }
+
+    fn charter(&self) -> Charter {
+        self.state().0.clone()
+    }
+
+    fn objects<'a>(&'a self, charter: &'a Charter) -> Objects<'a> {
+        Objects { charter, home_label: &self.site.home_label }
+    }
+
+    fn owns(&self, object: &impl ResourceExt) -> bool {
+        object.labels().get(labels::SANDBOX) == Some(&self.site.record.id)
+    }
+
+    async fn secret(&self) -> Result<Option<Secret>> {
+        self.cluster.get(&secret_name(&self.site.record.name)).await
+    }
+
+    fn taken(&self) -> Error {
+        let name = secret_name(&self.site.record.name);
+        Error::new(Code::SpecConflict, format!("the secret {name} in {} belongs to something else", self.cluster))
+            .with_hint("If another machine made a sandbox of this name, `rm` this one, and `up --kubernetes` opens that.")
+    }
+
+    /// Takes the charter as the cluster has it, since another machine may have changed it. The way to the cluster
+    /// stays this machine's.
+    fn adopt(&self, mut charter: Charter) {
+        let own = &self.site.record.spec;
+        (charter.spec.context, charter.spec.namespace) = (own.context.clone(), own.namespace.clone());
+        *self.state() = (charter, false);
+    }
+
+    async fn take_up_charter(&self) -> Result<()> {
+        match self.secret().await? {
+            Some(secret) if !self.owns(&secret) => return Err(self.taken()),
+            secret => match secret.as_ref().and_then(Charter::of) {
+                Some(charter) => self.adopt(charter),
+                None => self.publish(self.charter()).await?,
+            },
+        }
+        Ok(())
+    }
+
+    async fn publish(&self, charter: Charter) -> Result<()> {
+        let mut secret = self.objects(&charter).secret()?;
+        if !self.cluster.create(&secret).await? {
+            let present =
+                self.secret().await?.filter(|present| self.owns(present)).ok_or_else(|| self.taken())?;
+            secret.metadata.resource_version = present.resource_version();
+            let secret = &secret;
+            let replace = |api: Api<Secret>| async move {
+                api.replace(&secret.name_any(), &PostParams::default(), secret).await
+            };
+            self.cluster.with("update", replace).await?;
+        }
+        *self.state() = (charter, false);
+        Ok(())
+    }
+
+    async fn has_workspace(&self) -> Result<bool> {
+        let charter = self.charter();
+        let (name, is_own) =
+            match charter.spec.mount_over(&charter.layout.workspace).map(|mount| &mount.source) {
+                Some(Source::Volume(name)) => (name, false),
+                _ if charter.has_claim() => (&self.name, true),
+                _ => return Ok(true),
+            };
+        let claim = self.cluster.get::<Claim>(name).await?;
+        Ok(claim.is_some_and(|claim| {
+            claim.metadata.deletion_timestamp.is_none() && (!is_own || self.owns(&claim))
+        }))
+    }
+
+    async fn make_workspace(&self) -> Result<()> {
+        let claim = self.objects(&self.charter()).claim()?;
+        while !self.cluster.create(&claim).await? {
+            // One that was deleted lingers until its pod has gone.
+            match self
+                .cluster
+                .until(&self.name, |old: &Claim| old.metadata.deletion_timestamp.is_none())
+                .await?
+            {
+                Some(present) if self.owns(&present) => break,
+                Some(_) => {
+                    let message = format!("the claim {} is not the sandbox's own", self.name);
+                    return Err(
+                        Error::new(Code::SpecConflict, message).with_hint("Delete it, or `rm` the sandbox.")
+                    );
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// It is never forced: the old pod's processes would share the workspace with the new one's.
+    async fn delete_pod(&self, grace_seconds: u32) -> Result<()> {
+        if self
+            .cluster
+            .delete::<Pod>(&self.name, &DeleteParams::default().grace_period(grace_seconds))
+            .await?
+        {
+            self.cluster.until(&self.name, |_: &Pod| false).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete_if_own<K: Object>(&self, name: &str) -> Result<()> {
+        let Some(object) = self.cluster.get::<K>(name).await?.filter(|object| self.owns(object)) else {
+            return Ok(());
+        };
+        let that_very_one = Preconditions { uid: object.uid(), resource_version: None };
+        self.cluster.delete::<K>(name, &DeleteParams::default().preconditions(that_very_one)).await.map(drop)
+    }
+
+    async fn labelled<K: Object>(&self, kind: &'static str) -> Result<Vec<Leftover>> {
+        let filter = ListParams::default().labels(&format!("{}={}", labels::HOME, self.site.home_label));
+        let objects = self.cluster.list::<K>(&filter).await?.items.into_iter();
+        let leftover = |object: K| {
+            Some(Leftover {
+                kind,
+                name: object.name_any(),
+                sandbox_id: object.labels().get(labels::SANDBOX)?.clone(),
+            })
+        };
+        Ok(objects.filter(|object| object.meta().deletion_timestamp.is_none()).filter_map(leftover).collect())
+    }
+}
+
+fn guest_program() -> String {
+    format!("{FOLDER}/{}", names::PROGRAM)
+}
+
+#[async_trait]
+impl Backend for Sandbox {
+    async fn greet(&self) -> Result<()> {
+        self.cluster.get::<Pod>(&self.name).await.map(drop)
+    }
+
+    async fn recall(&self) -> Result<Option<Record>> {
+        let Some(secret) = self.secret().await? else { return Ok(None) };
+        let is_sound = |charter: &Charter| {
+            charter.name == self.site.record.name
+                && charter.id.len() == 16
+                && charter.id.bytes().all(|byte| byte.is_ascii_hexdigit())
+                && charter.spec.kubernetes
+                && charter.spec.check().is_ok()
+        };
+        let charter = Charter::of(&secret).filter(is_sound).ok_or_else(|| self.taken())?;
+        let Charter { name, id, created_ms, .. } = charter.clone();
+        let mut record = Record {
+            name,
+            id,
+            created_ms,
+            revision: 1,
+            generation: 1,
+            made: true,
+            set_up: true,
+            ..Record::default()
+        };
+        self.adopt(charter);
+        self.amend(&mut record);
+        Ok(Some(record))
+    }
+
+    async fn plan(&self) -> Result<Layout> {
+        let Record { spec, name, .. } = &self.site.record;
+        if spec.image.is_none() {
+            let message =
+                format!("--kubernetes needs --image, since {} has no sandbox {name:?}", self.cluster);
+            return Err(Error::invalid(message, "Add --image, or check --context and --namespace."));
+        }
+        refuse_what_a_pod_cannot_have(spec)?;
+        *self.state() = (
+            Charter {
+                is_surveyed: false,
+                seeds: spec.workdir.is_some(),
+                pinned_image: None,
+                ..self.charter()
+            },
+            true,
+        );
+        let workspace = spec.workdir.clone().unwrap_or_else(|| DEFAULT_WORKSPACE.into());
+        let is_mounted = spec.mount_over(&workspace).is_some();
+        Ok(Layout {
+            workspace,
+            owns_workspace: !is_mounted,
+            can_recreate: is_mounted || !spec.no_persist,
+            root: Root::Fleeting,
+            user: spec.user.clone().unwrap_or_default(),
+            network: spec.network.name().into(),
+            proves_isolation: spec.network == Network::None,
+            withheld_capabilities: withheld_in_container(spec),
+            ..Layout::default()
+        })
+    }
+
+    fn amend(&self, record: &mut Record) {
+        let (Charter { spec, layout, is_surveyed, seeds, pinned_image, .. }, is_draft) = self.state().clone();
+        let placement =
+            Placement { endpoint: self.cluster.clone(), is_draft, is_surveyed, seeds, pinned_image };
+        (record.spec, record.layout) = (spec, layout);
+        record.placement = serde_json::to_value(placement).unwrap_or_default();
+    }
+
+    fn describe(&self) -> Description {
+        let caveat = "no network means a NetworkPolicy, and enforcing it is up to the cluster";
+        let Record { spec, layout, .. } = &self.site.record;
+        Description {
+            location: Some(self.cluster.to_string()),
+            container: Some(self.name.clone()),
+            caveats: Vec::from_iter(
+                (spec.network == Network::None && !layout.proves_isolation).then(|| caveat.into()),
+            ),
+            ..Description::of("kubernetes")
+        }
+    }
+
+    async fn observe(&self) -> Result<Found> {
+        let found = match self.cluster.get::<Pod>(&self.name).await? {
+            Some(pod) => state::classify(&pod),
+            None if self.site.record.stopped_because.is_some() => Found::Stopped(Stop::default()),
+            None => Found::Gone,
+        };
+        Ok(match found {
+            Found::Gone | Found::Stopped(_) | Found::Starting if !self.has_workspace().await? => {
+                Found::WorkspaceGone
+            }
+            found => found,
+        })
+    }
+
+    async fn dial(&self) -> Result<Stream> {
+        self.cluster.exec(&self.name, &[&guest_program(), "relay", FOLDER]).await
+    }
+
+    async fn last_words(&self) -> String {
+        let pod = self.cluster.get::<Pod>(&self.name).await.ok().flatten().unwrap_or_default();
+        if let Some(words) = state::ending(&pod).and_then(|ending| ending.message.clone()) {
+            return words;
+        }
+        let filter = ListParams::default().fields(&format!("involvedObject.name={},type=Warning", self.name));
+        let events = self.cluster.list::<Event>(&filter).await.map(|listed| listed.items).unwrap_or_default();
+        let newest = events.into_iter().max_by_key(|event| event.metadata.creation_timestamp.clone());
+        newest.and_then(|event| event.message).unwrap_or_default()
+    }
+
+    async fn create(&self, new_workspace: bool) -> Result<()> {
+        let (charter, is_draft) = self.state().clone();
+        if is_draft {
+            self.publish(charter).await?
+        } else {
+            self.take_up_charter().await?
+        }
+        self.delete_pod(1).await?;
+        if new_workspace && self.charter().has_claim() {
+            self.make_workspace().await?;
+        }
+        let mut record = self.site.record.clone();
+        self.amend(&mut record);
+        if record.spec.network == Network::None && !record.needs_setup_network() {
+            return self.end_setup_network().await;
+        }
+        self.cluster.delete::<NetworkPolicy>(&self.name, &DeleteParams::default()).await.map(drop)
+    }
+
+    async fn start(&self) -> Result<()> {
+        let charter = self.charter();
+        let objects = self.objects(&charter);
+        if objects.can_unplug() {
+            match self.cluster.create(&objects.pod(true)?).await {
+                // Admission may refuse the second container. If it refuses the first too, that is said next.
+                Err(error) if !error.retryable() => {}
+                made => return made.map(drop),
+            }
+        }
+        self.cluster.create(&objects.pod(false)?).await.map(drop)
+    }
+
+    async fn prove_isolation(&self) -> Result<()> {
+        self.await_isolation().await?;
+        self.state().0.layout.proves_isolation = true;
+        Ok(())
+    }
+
+    async fn finish_start(&self, tolerance: Duration) -> Result<()> {
+        self.bring_guest(tolerance).await
+    }
+
+    async fn reinstall_guest(&self) -> Result<bool> {
+        if self.cluster.run(&self.name, &Script::new(r#"[ -x "$1" ]"#, &[&guest_program()])).await?.status
+            == 0
+        {
+            return Ok(false);
+        }
+        self.install(&self.survey().await?.architecture).await.map(|()| true)
+    }
+
+    async fn restart_guest(&self) -> Result<()> {
+        self.cluster.run(&self.name, &Script::new("kill -USR1 1", &[])).await.map(drop)
+    }
+
+    async fn end_setup_network(&self) -> Result<()> {
+        self.cluster.create(&self.objects(&self.charter()).policy()?).await.map(drop)
+    }
+
+    /// A pod cannot be stopped, so it is given back to the cluster.
+    async fn stop(&self) -> Result<()> {
+        self.delete_pod(5).await
+    }
+
+    async fn discard(&self) -> Result<()> {
+        self.delete_pod(1).await
+    }
+
+    /// The policy goes after the pod that it confines, and the secret last, so that any machine can finish this.
+    async fn destroy(&self) -> Result<()> {
+        let is_gone = tokio::time::timeout(REMOVAL, self.delete_pod(1)).await.ok().transpose()?.is_some();
+        if is_gone {
+            self.cluster.delete::<NetworkPolicy>(&self.name, &DeleteParams::default()).await?;
+        } else {
+            self.cluster.delete::<Pod>(&self.name, &DeleteParams::default().grace_period(1)).await?;
+        }
+        self.delete_if_own::<Claim>(&self.name).await?;
+        self.delete_if_own::<Secret>(&secret_name(&self.site.record.name)).await
+    }
+
+    async fn belongings(&self) -> Result<Vec<Leftover>> {
+        let (pods, policies, claims, secrets) = tokio::try_join!(
+            self.labelled::<Pod>("pod"),
+            self.labelled::<NetworkPolicy>("policy"),
+            self.labelled::<Claim>("claim"),
+            self.labelled::<Secret>("secret"),
+        )?;
+        Ok([pods, policies, claims, secrets].concat())
+    }
+
+    async fn remove(&self, Leftover { kind, name, .. }: &Leftover) -> Result<()> {
+        let how = &DeleteParams::default();
+        let deleted = match *kind {
+            "pod" => self.cluster.delete::<Pod>(name, how).await,
+            "policy" => self.cluster.delete::<NetworkPolicy>(name, how).await,
+            "claim" => self.cluster.delete::<Claim>(name, how).await,
+            _ => self.cluster.delete::<Secret>(name, how).await,
+        };
+        deleted.map(drop)
+    }
+}

@@ -1,0 +1,26 @@
+//! The local backend: Linux namespaces, built by a detached copy of the guest.
+
+#[cfg(target_os = "linux")]
+mod plan;
+#[cfg(target_os = "linux")]
+mod process;
+#[cfg(target_os = "linux")]
+mod sandbox;
+
+use std::sync::Arc;
+
+use cofferdam_api::Result;
+
+use super::{Backend, Site};
+
+#[cfg(target_os = "linux")]
+pub fn open(site: Site) -> Result<Arc<dyn Backend>> {
+    Ok(Arc::new(sandbox::Local(site)))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn open(_: Site) -> Result<Arc<dyn Backend>> {
+    let message = format!("a local sandbox needs Linux, and this is {}", std::env::consts::OS);
+    Err(cofferdam_api::Error::new(cofferdam_api::Code::Unsupported, message)
+        .with_hint("Start Docker Desktop, Colima or OrbStack, and pass --image debian:bookworm."))
+}

@@ -1,0 +1,186 @@
+//! The local sandbox's monitor process: starting it, finding it by its lock, and ending it.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use cofferdam_api::{Code, Error, Result};
+use cofferdam_protocol::{Failure, LocalPlan, MAGIC, Reason, local_names, names};
+use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::process::{Flock, FlockType, Pid, PidfdFlags, Signal};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::backend::{Stop, guest_program};
+
+/// Sealed, since a sandbox can open its guest's program and must not be able to change what the host runs next.
+fn in_sealed_memory(program: &[u8]) -> io::Result<File> {
+    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let descriptor = rustix::fs::memfd_create(names::PROGRAM, flags | MemfdFlags::EXEC)
+        .or_else(|_| rustix::fs::memfd_create(names::PROGRAM, flags))?;
+    let mut file = File::from(descriptor);
+    file.write_all(program)?;
+    rustix::fs::fcntl_add_seals(
+        &file,
+        SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,
+    )?;
+    Ok(file)
+}
+
+pub async fn launch(plan: &LocalPlan) -> Result<()> {
+    let program = guest_program::for_architecture(std::env::consts::ARCH)?;
+    let converse = async {
+        let program = in_sealed_memory(&program)?;
+        let mut launcher = tokio::process::Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()))
+            .arg0(names::PROGRAM)
+            .arg("local")
+            .env_clear()
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let (mut stdin, stdout) =
+            launcher.stdin.take().zip(launcher.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        stdin.write_all(&cofferdam_protocol::to_bytes(plan)).await?;
+        drop(stdin);
+        let mut answer = Vec::new();
+        stdout.take(64 << 10).read_to_end(&mut answer).await?;
+        launcher.wait().await.map(|_| answer)
+    };
+    let failed = || {
+        Error::new(Code::GuestUnavailable, "the local sandbox could not be started")
+            .with_hint(USE_A_CONTAINER)
+    };
+    let answer = converse.await.map_err(|error| failed().with_cause(error))?;
+    if answer == MAGIC {
+        return Ok(());
+    }
+    let failure: Failure = cofferdam_protocol::from_bytes(&answer).map_err(|_| failed().transient())?;
+    Err(match failure.reason {
+        Some(Reason::PermissionDenied) => {
+            Error::new(Code::BackendDenied, "this system forbids what a local sandbox needs").with_hint(
+                namespace_remedy(|name| fs::read_to_string(Path::new("/proc/sys").join(name)).ok()),
+            )
+        }
+        Some(Reason::Unsupported) => {
+            Error::new(Code::Unsupported, "this system lacks what a local sandbox needs")
+                .with_hint(format!("It needs Linux 5.12 or later, with user namespaces. {USE_A_CONTAINER}"))
+        }
+        Some(Reason::NotFound) => {
+            Error::new(Code::NotFound, "something that the local sandbox mounts is missing")
+                .with_hint("Put back what the cause names.")
+        }
+        _ => failed(),
+    }
+    .with_cause(failure.message))
+}
+
+const USE_A_CONTAINER: &str = "A container (--image) is the alternative.";
+
+fn namespace_remedy(setting: impl Fn(&str) -> Option<String>) -> String {
+    let switches = [
+        ("kernel/apparmor_restrict_unprivileged_userns", "1", "0", "AppArmor restricts user namespaces"),
+        ("kernel/unprivileged_userns_clone", "0", "1", "User namespaces are for root only"),
+        ("user/max_user_namespaces", "0", "15000", "User namespaces are switched off"),
+    ];
+    match switches.iter().find(|(name, bad, ..)| setting(name).is_some_and(|value| value.trim() == *bad)) {
+        Some((name, _, good, why)) => {
+            format!("{why}. Run `sudo sysctl -w {}={good}`. {USE_A_CONTAINER}", name.replace('/', "."))
+        }
+        None => format!(
+            "Inside a container, start that with --security-opt seccomp=unconfined --security-opt \
+             apparmor=unconfined --security-opt systempaths=unconfined. {USE_A_CONTAINER}"
+        ),
+    }
+}
+
+/// `Some` while the sandbox runs. The pid is unknown to a caller in another pid namespace.
+fn monitor(status: &File) -> Option<Option<Pid>> {
+    rustix::process::fcntl_getlk(status, &Flock::from(FlockType::WriteLock))
+        .ok()
+        .flatten()
+        .map(|lock| lock.pid)
+}
+
+/// What the running sandbox has from the process that started it, and could not shed.
+pub fn inherited(folder: &Path, process_limit: u64) -> Option<String> {
+    let pid = monitor(&File::open(folder.join(local_names::STATUS)).ok()?)??;
+    let table = fs::read_to_string(format!("/proc/{pid}/limits")).ok()?;
+    let usual = [
+        ("cpu time", u64::MAX),
+        ("file size", u64::MAX),
+        ("data size", u64::MAX),
+        ("address space", u64::MAX),
+        ("stack size", 8 << 20),
+        ("open files", 4_096),
+        ("processes", process_limit),
+    ];
+    let lowered = |(name, usual): (&str, u64)| {
+        let row = table.lines().find_map(|row| row.strip_prefix("Max ")?.strip_prefix(name))?;
+        let hard = row.split_whitespace().nth(1)?.parse::<u64>().ok().filter(|hard| *hard < usual)?;
+        Some(format!("its {name} limit of {hard}"))
+    };
+    let niceness = rustix::process::getpriority_process(Some(pid)).ok().filter(|nice| *nice > 0);
+    let all: Vec<String> =
+        usual.into_iter().filter_map(lowered).chain(niceness.map(|nice| format!("nice {nice}"))).collect();
+    (!all.is_empty()).then(|| {
+        format!(
+            "it has {} from the process that started it (stop it, and wake it from another)",
+            all.join(", ")
+        )
+    })
+}
+
+/// `None` while it runs.
+pub fn how_it_stopped(folder: &Path) -> Option<Stop> {
+    let mut code = String::new();
+    if let Ok(status) = File::open(folder.join(local_names::STATUS)) {
+        if monitor(&status).is_some() {
+            return None;
+        }
+        let _ = status.take(16).read_to_string(&mut code);
+    }
+    Some(Stop { exit_code: code.parse().ok(), ..Stop::default() })
+}
+
+/// Signals the monitor, and waits until it and so the whole sandbox is gone.
+pub async fn end(folder: &Path, signal: Signal) {
+    let Ok(status) = File::open(folder.join(local_names::STATUS)) else { return };
+    while let Some(pid) = monitor(&status) {
+        // With the process pinned and the lock still held, the signal cannot reach a stranger.
+        let pinned = pid.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
+        let Some(process) = pinned.filter(|_| monitor(&status) == Some(pid)) else {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        for signal in [signal, Signal::CONT] {
+            let _ = rustix::process::pidfd_send_signal(&process, signal);
+        }
+        if let Ok(process) = cofferdam_protocol::wire::watch(process, tokio::io::Interest::READABLE) {
+            let released = async {
+                // The lock goes before the kernel has finished tearing the namespaces down.
+                while monitor(&status) == Some(pid) {
+                    tokio::time::sleep(Duration::from_millis(1)).await;
+                }
+            };
+            tokio::select! {
+                _ = process.readable() => {}
+                () = released => {}
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_remedy_names_the_switch_that_is_off() {
+        let ubuntu = super::namespace_remedy(|name| name.contains("apparmor").then(|| "1\n".into()));
+        assert!(
+            ubuntu.contains("`sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`"),
+            "{ubuntu}"
+        );
+    }
+}

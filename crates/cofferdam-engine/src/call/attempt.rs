@@ -1,0 +1,248 @@
+//! One caller's way to a job's receipt: reconnecting and repairing as often as it takes.
+
+use std::time::Duration;
+
+use cofferdam_api::units::exact_millis;
+use cofferdam_api::{Action, Code, Error, Loss, Outcome, Ran, Receipt, Repair, Result};
+use cofferdam_protocol::{MAX_PAYLOAD, Milestone};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::follow::{Follower, Pause};
+use super::results::{self, ending_of, kept, record};
+use super::{arrival, shell};
+use crate::journal::{Call, Conclusion, Ending, Seen};
+use crate::link::Break;
+use crate::sandbox::Sandbox;
+use crate::supervisor::{Connection, Patience, explain};
+
+pub struct Attempt<'a> {
+    pub sandbox: &'a Sandbox,
+    pub ran: Ran,
+    /// Whether this caller sees the job's output from the beginning, and so can journal its result.
+    pub records: bool,
+    pub repairs: Vec<Repair>,
+    /// The call that had this one's id first.
+    pub first: Option<Call>,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(sandbox: &'a Sandbox) -> Self {
+        Self { sandbox, ran: Ran::No, records: true, repairs: Vec::new(), first: None }
+    }
+
+    pub fn failed(self, id: &str, error: Error) -> Error {
+        error.for_call(id, self.ran).after(self.repairs)
+    }
+
+    /// A client's own retry is, to its user, still the first call.
+    pub fn is_replay(&self) -> bool {
+        self.first.as_ref().is_some_and(|first| !first.for_retries)
+    }
+
+    pub async fn connect(&mut self) -> Result<Connection> {
+        self.sandbox.connect(&mut Patience::new(self.sandbox.patience()), &mut self.repairs, false).await
+    }
+
+    pub async fn connect_unless(&mut self, cancel: &CancellationToken) -> Result<Connection> {
+        unless(cancel, self.connect()).await
+    }
+
+    /// `None` if the sandbox is stopped, and the job has been written off with it.
+    async fn reconnect(&mut self, call: &Call, follower: &mut Follower<'_>) -> Result<Option<Connection>> {
+        let left = follower.deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        let (sandbox, mut patience) = (self.sandbox, Patience::new(follower.patience.min(left)));
+        let is_written_off =
+            || sandbox.home().journal.conclusion(sandbox.key(), call.id()).is_ok_and(|found| found.is_some());
+        // A cancel has to reach the job, so only a caller who merely leaves stops trying.
+        match unless(&follower.leave, sandbox.connect(&mut patience, &mut self.repairs, true)).await {
+            Err(error) if error.code() == Code::SandboxStopped && is_written_off() => Ok(None),
+            connection => connection.map(Some),
+        }
+    }
+
+    pub async fn follow(
+        &mut self,
+        call: &Call,
+        connection: Connection,
+        follower: &mut Follower<'_>,
+    ) -> Result<Receipt> {
+        let (home, key, name) = (self.sandbox.home(), self.sandbox.key(), self.sandbox.name());
+        let (mut fruitless_since, sandbox_record, mut link) =
+            (None, connection.record, Some(connection.link));
+        let ending = loop {
+            let (heard, progress) = (follower.heard.started, follower.progress);
+            let pause = match &link {
+                Some(link) => follower.follow(link).await,
+                None => Pause::Unknown,
+            };
+            match pause {
+                Pause::Ended(ending) => break ending_of(&ending),
+                Pause::Left(milestone) => return Ok(self.receipt_so_far(call, milestone, follower)),
+                Pause::Failed(failure) => {
+                    self.ran = Ran::No;
+                    let error = Error::from_guest(failure, name).for_call(call.id(), Ran::No);
+                    record(
+                        home,
+                        key,
+                        call,
+                        &Conclusion::Failed(error.clone()),
+                        Seen(true),
+                        follower.channel.take(),
+                    );
+                    return Err(error);
+                }
+                Pause::Unknown => match home.journal.conclusion(key, call.id())? {
+                    Some(Conclusion::Ended(ending, _))
+                        if ending.outcome == Outcome::Lost && heard.is_some() =>
+                    {
+                        break ending;
+                    }
+                    Some(conclusion) => return self.replay(call, conclusion, follower).await,
+                    None if link.as_ref().is_some_and(|link| arrival::is_awaited(call, link, follower)) => {
+                        if !arrival::linger(follower).await {
+                            return Ok(self.receipt_so_far(call, None, follower));
+                        }
+                    }
+                    None => {
+                        break follower
+                            .heard
+                            .main_ended
+                            .as_ref()
+                            .map_or(Ending::new(Outcome::Lost), ending_of);
+                    }
+                },
+                Pause::Violation(what) => return Err(explain::violation(name, what)),
+                Pause::Overdue => return Err(explain::failure(Code::Unresponsive, None, &sandbox_record)),
+                Pause::LinkBroke => {
+                    if let Some(Break::Violation(what)) = link.as_ref().and_then(|link| link.broken()) {
+                        return Err(explain::violation(name, what));
+                    }
+                    // Links that open and then break at once must not go on for ever.
+                    fruitless_since =
+                        fruitless_since.filter(|_| follower.progress == progress).or(Some(Instant::now()));
+                    if fruitless_since.is_some_and(|since| since.elapsed() > follower.patience) {
+                        return Err(explain::failure(Code::Unresponsive, None, &sandbox_record));
+                    }
+                    link = self.reconnect(call, follower).await?.map(|connection| connection.link);
+                }
+            }
+        };
+        let receipt = self.receipt(call, ending.clone(), follower);
+        match follower.channel.take() {
+            channel if self.records => {
+                record(home, key, call, &kept(call, ending, &receipt), Seen(true), channel)
+            }
+            channel => channel.into_iter().for_each(|mut channel| {
+                channel.collected = call.called.kind != cofferdam_api::CallKind::Command
+            }),
+        }
+        Ok(receipt)
+    }
+
+    /// Gives the result that the journal has, as if the guest had sent it.
+    pub async fn replay(
+        &mut self,
+        call: &Call,
+        conclusion: Conclusion,
+        follower: &mut Follower<'_>,
+    ) -> Result<Receipt> {
+        if self.records {
+            let _ = self.sandbox.home().journal.mark_seen(self.sandbox.key(), call.id());
+        }
+        let (ending, outputs) = match conclusion {
+            Conclusion::Ended(ending, outputs) => (ending, outputs),
+            Conclusion::Failed(error) => {
+                self.ran = Ran::No;
+                return Err(error);
+            }
+        };
+        for (stream, output) in outputs.iter().enumerate() {
+            let (head, tail) = output.head_and_tail();
+            for (start, part) in [(0, head), (output.bytes.saturating_sub(tail.len() as u64), tail)] {
+                let skipped =
+                    part.len().min(follower.delivery.received[stream].saturating_sub(start) as usize);
+                let mut offset = start + skipped as u64;
+                for chunk in part[skipped..].chunks(MAX_PAYLOAD) {
+                    let _ = follower.delivery.receive(stream, offset, chunk.to_vec().into());
+                    follower.flush().await;
+                    offset += chunk.len() as u64;
+                }
+            }
+        }
+        follower.delivery.end_at(outputs.map(|output| output.bytes));
+        Ok(self.receipt(call, ending, follower))
+    }
+
+    fn receipt_so_far(
+        &mut self,
+        call: &Call,
+        milestone: Option<Milestone>,
+        follower: &mut Follower,
+    ) -> Receipt {
+        let running =
+            Ending { duration_ms: exact_millis(follower.elapsed()), ..Ending::new(Outcome::Running) };
+        let mut receipt =
+            self.receipt(call, follower.heard.main_ended.as_ref().map_or(running, ending_of), follower);
+        match milestone {
+            Some(Milestone::Listening) => receipt.matched = Some(true),
+            Some(Milestone::WaitingForInput(screen)) => {
+                (receipt.waiting_for_input, receipt.screen) = (true, Some(screen.text))
+            }
+            Some(Milestone::Now) | None => {}
+        }
+        receipt
+    }
+
+    fn receipt(&mut self, call: &Call, ending: Ending, follower: &mut Follower) -> Receipt {
+        let (home, key) = (self.sandbox.home(), self.sandbox.key());
+        let is_starter = follower.open.start.is_some();
+        let heard =
+            || shell::why_new(&home.journal, key, call, follower.heard.new_shell.filter(|_| is_starter)?);
+        if let Some(cause) = ending.new_shell.clone().or_else(heard) {
+            let repair = Repair { action: Action::ShellRestarted, cause, lost: vec![Loss::ShellState] };
+            if is_starter {
+                let _ = home.journal.note_repair(key, &repair, call.generation);
+            }
+            self.repairs.push(repair);
+        }
+        let mut repairs = std::mem::take(&mut self.repairs);
+        // Another caller may have made the repair that cost this one its result.
+        if ending.outcome == Outcome::Lost && repairs.iter().all(|repair| repair.lost.is_empty()) {
+            repairs.extend(home.journal.repair_after(key, call.generation).ok().flatten());
+        }
+        match follower.delivery.dropped {
+            0 => {}
+            dropped if is_starter && (!self.is_replay() || follower.delivery.is_resumed()) => {
+                repairs.push(Repair {
+                    action: Action::Reconnected,
+                    cause: format!(
+                        "this caller was away, and {dropped} bytes of the output are no longer kept"
+                    ),
+                    lost: vec![Loss::Output],
+                })
+            }
+            dropped => home.notifier.say(format!("{dropped} bytes of this output are no longer kept")),
+        }
+        let awaits_something = follower.delivery.has_pattern() || follower.open.port.is_some();
+        let matched = awaits_something.then(|| follower.delivery.has_matched());
+        let receipt = results::receipt(call.id(), self.sandbox.name(), ending, follower.delivery.finish());
+        let (replayed, redrawn) = (self.is_replay(), follower.delivery.take_redrawn());
+        Receipt {
+            repairs,
+            matched,
+            replayed,
+            redrawn,
+            generation: self.sandbox.record().generation,
+            ..receipt
+        }
+    }
+}
+
+async fn unless<T>(cancel: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        biased;
+        () = cancel.cancelled() => Err(Error::new(Code::Cancelled, "the call was cancelled")),
+        result = work => result,
+    }
+}

@@ -1,0 +1,96 @@
+//! From the guest's account of an ending to a receipt, and to what the journal keeps of it.
+
+use std::time::Duration;
+
+use cofferdam_api::units::exact_millis;
+use cofferdam_api::{CallKind, Outcome, Output, Receipt};
+use cofferdam_protocol::Status;
+
+use super::capture::Capture;
+use crate::journal::{Call, Conclusion, Ending, Seen};
+use crate::link::Channel;
+use crate::state_folder::StateFolder;
+
+/// How much of each stream the journal keeps of a call that has no key.
+pub const TRANSCRIPT_OUTPUT: u64 = 16 << 10;
+
+pub fn is_cut(outputs: &[Output; 2]) -> bool {
+    outputs.iter().any(|output| output.omitted > 0)
+}
+
+pub fn ending_of(ending: &cofferdam_protocol::Ending) -> Ending {
+    let (outcome, exit_code, signal) = match ending.status {
+        Status::Exited(code) => (Outcome::Exited, Some(code), None),
+        Status::Signaled(signal) => (Outcome::Signaled, None, Some(signal)),
+        Status::TimedOut => (Outcome::TimedOut, None, None),
+        Status::Cancelled => (Outcome::Cancelled, None, None),
+        Status::OomKilled => (Outcome::OomKilled, None, None),
+        Status::Unknown => (Outcome::Lost, None, None),
+    };
+    let duration_ms = exact_millis(Duration::from_micros(ending.duration_us));
+    let shell_ended = ending.ended_shell == Some(true);
+    Ending {
+        exit_code,
+        signal,
+        duration_ms,
+        left_running: ending.left_running,
+        shell_ended,
+        order: ending.order.iter().flatten().take(cofferdam_protocol::MAX_ORDER).copied().collect(),
+        ..Ending::new(outcome)
+    }
+}
+
+pub fn receipt(id: &str, sandbox: &str, ending: Ending, [stdout, stderr]: [Output; 2]) -> Receipt {
+    Receipt {
+        id: id.into(),
+        replayed: false,
+        redrawn: [None, None],
+        sandbox: sandbox.into(),
+        outcome: ending.outcome,
+        exit_code: ending.exit_code,
+        signal: ending.signal,
+        stdout,
+        stderr,
+        duration_ms: ending.duration_ms,
+        left_running: ending.left_running,
+        generation: 0,
+        repairs: Vec::new(),
+        shell_ended: ending.shell_ended,
+        matched: None,
+        waiting_for_input: false,
+        screen: None,
+    }
+}
+
+/// For a user's key the journal keeps the whole receipt, since a repeat must give it again. A client's retry comes
+/// within moments, and gets a command's output from the guest.
+pub fn kept(call: &Call, ending: Ending, receipt: &Receipt) -> Conclusion {
+    let (kind, outputs) = (call.called.kind, [&receipt.stdout, &receipt.stderr]);
+    let is_whole = call.keyed && !(call.for_retries && kind == CallKind::Command);
+    let whole = || {
+        crate::offload::if_large(outputs[0].data.len() + outputs[1].data.len(), || outputs.map(Output::clone))
+    };
+    Conclusion::Ended(ending, if is_whole { whole() } else { for_transcript(kind, outputs) })
+}
+
+/// The stdout of a file or desktop call is content, or pieces of the protocol, and is not shown.
+pub fn for_transcript(kind: CallKind, outputs: [&Output; 2]) -> [Output; 2] {
+    let [stdout, stderr] = outputs.map(|output| Capture::shrink(output, TRANSCRIPT_OUTPUT));
+    [if matches!(kind, CallKind::File | CallKind::Desktop) { Output::default() } else { stdout }, stderr]
+}
+
+/// The result is the caller's even if the journal cannot take it; the guest then keeps it for a later contact.
+pub fn record(
+    home: &StateFolder,
+    key: i64,
+    call: &Call,
+    conclusion: &Conclusion,
+    seen: Seen,
+    channel: Option<Channel>,
+) {
+    match (home.journal.conclude(key, call, conclusion, seen), channel) {
+        (Ok(()), Some(mut channel)) => channel.collected = true,
+        (Ok(()), None) => {}
+        (Err(error), _) => home.notifier.say(format!("the result was not recorded: {error}")),
+    }
+}

@@ -1,0 +1,394 @@
+//! Making, remaking, stopping and removing sandboxes.
+
+use std::time::Duration;
+
+use cofferdam_api::spec::{Options, Pull, check_name};
+use cofferdam_api::text::random_id;
+use cofferdam_api::units::{millis, now_ms};
+use cofferdam_api::{Code, Error, Repair, Result, Status};
+use tokio::time::{Instant, timeout};
+
+use crate::journal::Milestone;
+use crate::lock::Lock;
+use crate::operations::status::look;
+use crate::record::{Life, Record};
+use crate::sandbox::Sandbox;
+use crate::state_folder::{OWNERSHIP, StateFolder, make_private, remove_tree};
+use crate::supervisor::{Intent, Patience};
+
+/// How often `up` starts over because other callers stop or remove the sandbox under it.
+const MAX_ROUNDS: u32 = 20;
+/// How long `rm` waits for the holder of the lock.
+const FOR_THE_HOLDER: Duration = Duration::from_secs(3);
+
+impl StateFolder {
+    /// Makes a sandbox that belongs to this process, with a name that no sandbox has.
+    pub async fn create_named(&self, name: &str, spec: Options) -> Result<Sandbox> {
+        check_name(name)?;
+        spec.check()?;
+        self.sweep().await;
+        let mut record = self.plan(draft(name, spec)).await?;
+        record.abandoned_ms = Some(millis(self.patience));
+        let folder = self.folder(&record.id);
+        let own = || {
+            make_private(&folder)
+                .and_then(|()| Lock::try_take(&folder.join(OWNERSHIP)))
+                .map_err(|error| Error::state(format_args!("make {}", folder.display()), error))
+        };
+        let Some(ownership) = self.journal.insert_after(&mut record, own)? else {
+            remove_tree(folder).await?;
+            return Err(Error::name_taken(name));
+        };
+        self.bring_up(record, ownership, &mut Vec::new()).await
+    }
+
+    /// Makes a named sandbox, or brings it back. Safe to repeat.
+    ///
+    /// An empty spec takes a sandbox that exists as it is; any other must be the one that it was made with.
+    pub async fn up(&self, name: &str, spec: Options) -> Result<Sandbox> {
+        self.up_reporting(name, spec, false, &mut Vec::new()).await
+    }
+
+    /// Removes a sandbox and all that was made for it, whatever its state. False if there was none.
+    pub async fn remove(&self, name: &str) -> Result<bool> {
+        match self.sandbox(name) {
+            Err(error) if error.code() == Code::SandboxNotFound => Ok(false),
+            sandbox => sandbox?.remove().await,
+        }
+    }
+
+    /// As `up`, but one that is there as asked is left for its first call to repair. `up` would make its repairs
+    /// unseen, and against the sandbox's policy.
+    pub async fn find_or_up(&self, name: &str, spec: Options) -> Result<Sandbox> {
+        let is_as_asked =
+            |record: &Record| record.is_taken_as_it_is(&spec) || record.differences(&spec).is_empty();
+        let is_usable = |record: &Record| record.life == Life::Live && record.made && !record.has_expired();
+        match self.journal.find(name)? {
+            Some(record) if is_usable(&record) && is_as_asked(&record) => {
+                let spec = record.spec_for(spec);
+                Ok(Sandbox::new(self, self.take_up_start_options(record, &spec).await?, None))
+            }
+            _ => self.up(name, spec).await,
+        }
+    }
+
+    /// As `up_reporting`, with a status in which the sandbox runs, whatever other callers do meanwhile.
+    pub async fn up_with_status(
+        &self,
+        name: &str,
+        mut spec: Options,
+        mut recreate: bool,
+        repairs: &mut Vec<Repair>,
+    ) -> Result<Status> {
+        for _ in 0..MAX_ROUNDS {
+            let sandbox = self.up_reporting(name, spec, recreate, repairs).await?;
+            match sandbox.status().await {
+                Ok(status)
+                    if matches!(
+                        status.state,
+                        cofferdam_api::State::Running | cofferdam_api::State::Unreachable
+                    ) =>
+                {
+                    return Ok(status);
+                }
+                Err(error) if error.code() != Code::SandboxNotFound => return Err(error),
+                _ => (spec, recreate) = (sandbox.record().spec.clone(), false),
+            }
+        }
+        Err(Error::new(Code::SandboxStopped, format!("{name} stops as soon as it has started"))
+            .with_hint("Raise --idle or --ttl, or end what keeps stopping it."))
+    }
+
+    pub async fn up_reporting(
+        &self,
+        name: &str,
+        spec: Options,
+        recreate: bool,
+        repairs: &mut Vec<Repair>,
+    ) -> Result<Sandbox> {
+        check_name(name)?;
+        spec.check()?;
+        self.sweep().await;
+        let mut rounds = 1;
+        loop {
+            let mut was_there = false;
+            match self.up_once(name, spec.clone(), recreate, repairs, &mut was_there).await {
+                // That `rm` counts as having come first. One that ends this call's own set-up does not.
+                Err(error) if error.code() == Code::SandboxNotFound && was_there && rounds < MAX_ROUNDS => {
+                    rounds += 1
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn up_once(
+        &self,
+        name: &str,
+        spec: Options,
+        recreate: bool,
+        repairs: &mut Vec<Repair>,
+        was_there: &mut bool,
+    ) -> Result<Sandbox> {
+        let record = loop {
+            match self.journal.find(name)?.filter(|record| record.life != Life::Removed) {
+                Some(record) if record.is_due_for_removal() => drop(self.destroy(&record).await?),
+                Some(record) => break record,
+                None => {
+                    let draft = draft(name, spec.clone());
+                    if let Some(mut recalled) = self.recall(&draft).await? {
+                        self.journal.insert(&mut recalled)?;
+                        continue;
+                    }
+                    let mut record = self.plan(draft).await?;
+                    if self.journal.insert(&mut record)? {
+                        return self.bring_up(record, None, repairs).await;
+                    }
+                }
+            }
+        };
+        *was_there = record.made;
+        let spec = record.spec_for(spec);
+        let differences = record.differences(&spec);
+        if !recreate && !differences.is_empty() {
+            return Err(Error::new(
+                Code::SpecConflict,
+                format!("{name} exists with another --{}", differences.join(", --")),
+            ));
+        }
+        if !recreate {
+            match self.bring_up(self.take_up_start_options(record.clone(), &spec).await?, None, repairs).await
+            {
+                // The user may have made another container of the same name.
+                Err(error) if error.code() == Code::SandboxGone => {}
+                result => return result,
+            }
+        }
+        let record = self.replace_spec(record, spec).await?;
+        self.bring_up(record, None, repairs).await
+    }
+
+    /// These are no part of what a sandbox is, so one that exists takes new ones.
+    async fn take_up_start_options(&self, record: Record, spec: &Options) -> Result<Record> {
+        let start_timeout = spec.start_timeout.or(record.spec.start_timeout);
+        let pull = if spec.names_pull { spec.pull } else { record.spec.pull };
+        if spec.names_pull && pull == Pull::Always && record.made && record.spec.image.is_some() {
+            self.notifier.say(format!(
+                "{} keeps the image that it was made from; --recreate pulls it anew",
+                record.name
+            ));
+        }
+        if (start_timeout, pull) == (record.spec.start_timeout, record.spec.pull) {
+            return Ok(record);
+        }
+        // A first revision would pass for a sandbox that has been begun.
+        if record.revision == 0 {
+            return Ok(record);
+        }
+        self.amend(record.key, |record| (record.spec.start_timeout, record.spec.pull) = (start_timeout, pull))
+            .await
+    }
+
+    /// Changes the record under the sandbox's lock.
+    pub async fn amend(&self, key: i64, change: impl FnOnce(&mut Record)) -> Result<Record> {
+        let _lock = self.lock(&self.load_live(key)?, &mut Patience::new(self.patience)).await?;
+        let mut record = self.load_live(key)?;
+        change(&mut record);
+        self.journal.save(&mut record).map(|()| record)
+    }
+
+    /// A sandbox that another machine made, where the backend keeps track of them.
+    async fn recall(&self, draft: &Record) -> Result<Option<Record>> {
+        let backend = self.backend(draft)?;
+        Patience::new(self.patience).retry("answer", &self.notifier, || backend.recall()).await
+    }
+
+    /// Lets the backend check the spec and settle its defaults. Nothing is made, but for a pulled image.
+    async fn plan(&self, mut record: Record) -> Result<Record> {
+        let backend = self.backend(&record)?;
+        let limit = record.spec.start_timeout();
+        let (mut patience, deadline) = (Patience::new(self.patience.min(limit)), Instant::now() + limit);
+        let layout = loop {
+            patience.retry("answer", &self.notifier, || backend.greet()).await?;
+            match tokio::time::timeout_at(deadline, backend.plan()).await {
+                Ok(Err(error)) if error.retryable() && !patience.left().is_zero() => {
+                    patience.back_off().await
+                }
+                Ok(layout) => break layout?,
+                Err(_) => {
+                    let error = Error::new(
+                        Code::ImageUnavailable,
+                        format!("the image was not ready within {limit:.1?}"),
+                    );
+                    return Err(error.with_hint(cofferdam_api::Hint::RaiseStartTimeout));
+                }
+            }
+        };
+        backend.amend(&mut record);
+        record.layout = layout;
+        if record.created_ms == 0 {
+            record.created_ms = now_ms();
+        }
+        Ok(record)
+    }
+
+    async fn bring_up(
+        &self,
+        record: Record,
+        ownership: Option<Lock>,
+        repairs: &mut Vec<Repair>,
+    ) -> Result<Sandbox> {
+        let mut patience = Patience::new(self.patience.min(record.spec.start_timeout()));
+        let (was_made, sandbox) = (record.made, Sandbox::new(self, record, ownership));
+        let Err(error) = sandbox.reach(Intent::Up, &mut patience, repairs, false).await else {
+            if !was_made
+                || !repairs.is_empty()
+                || self.journal.recent_deaths(sandbox.key(), Duration::MAX)? > 0
+            {
+                self.journal.note_milestone(sandbox.key(), Milestone::Up)?;
+            }
+            return Ok(sandbox);
+        };
+        // If this fails too, the mark stays and a later command finishes the removal.
+        let _ = self.remove_if_unmade(sandbox.key()).await;
+        Err(error.after(std::mem::take(repairs)))
+    }
+
+    /// Cleans up after an `up` that was dropped.
+    pub async fn abandon_start(&self, name: &str) -> Result<()> {
+        match self.sandbox(name) {
+            Ok(sandbox) => self.remove_if_unmade(sandbox.key()).await,
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// A sandbox that was never ready holds nothing of the user's. One that another caller is making stays.
+    async fn remove_if_unmade(&self, key: i64) -> Result<()> {
+        let record = self.load_live(key)?;
+        if record.made || self.try_lock(&record)?.is_none() {
+            return Ok(());
+        }
+        self.clone()
+            .with_patience(self.patience.min(Duration::from_secs(10)))
+            .destroy(&record)
+            .await
+            .map(drop)
+    }
+
+    /// The new spec is checked, and its image pulled, before anything of the old sandbox is touched.
+    async fn replace_spec(&self, record: Record, spec: Options) -> Result<Record> {
+        if let Some(option) = record.spec.first_move(&spec) {
+            let message = format!("the workspace of {} cannot move to another --{option}", record.name);
+            return Err(Error::new(Code::SpecConflict, message)
+                .with_hint("Repeat the options that say where it is; or copy the files out, remove it, and make a new one."));
+        }
+        let planned = self.plan(Record { spec, ..record.clone() }).await?;
+        if record.spec.container.is_none() && !(record.layout.can_recreate && planned.layout.can_recreate) {
+            let message = format!("with --no-persist, the workspace of {} would not be kept", record.name);
+            return Err(Error::new(Code::SpecConflict, message)
+                .with_hint("Copy the files out, remove it, and make a new one."));
+        }
+        let mut patience = Patience::new(self.patience);
+        let _lock = self.lock(&record, &mut patience).await?;
+        let current = self.load_live(record.key)?;
+        let backend = self.backend(&current)?;
+        let discarding = patience.retry("remove the container", &self.notifier, || backend.discard());
+        Sandbox::new(self, current.clone(), None).ending_jobs(discarding).await?;
+        let stopped_because = Some("`up` made it anew".into());
+        let mut record = Record {
+            spec: planned.spec,
+            layout: planned.layout,
+            placement: planned.placement,
+            set_up: false,
+            stopped_because,
+            ..current.clone()
+        };
+        self.journal.save(&mut record)?;
+        self.journal.erase_secrets_of(&current).map(|()| record)
+    }
+
+    pub async fn stop(&self, key: i64) -> Result<Status> {
+        let mut patience = Patience::new(self.patience);
+        let _lock = self.lock(&self.load_live(key)?, &mut patience).await?;
+        let stopped = self.stop_locked(key, &mut patience).await;
+        // `rm` does not wait for the lock.
+        let record = self.load_live(key)?;
+        if record.life == Life::Removing { Err(self.not_found(&record.name)) } else { stopped }
+    }
+
+    async fn stop_locked(&self, key: i64, patience: &mut Patience) -> Result<Status> {
+        let mut record = self.load_live(key)?;
+        if record.life == Life::Removing || record.revision == 0 {
+            return Err(self.not_found(&record.name));
+        }
+        let backend = self.backend(&record)?;
+        patience.retry("stop the sandbox", &self.notifier, || backend.stop()).await?;
+        backend.amend(&mut record);
+        record
+            .stopped_because
+            .get_or_insert_with(|| "the sandbox had been stopped with `cofferdam stop`".into());
+        self.journal.save(&mut record)?;
+        self.journal.write_off(key, None)?;
+        self.journal.note_milestone(key, Milestone::Stopped)?;
+        look(self, &record).await
+    }
+
+    /// False if another caller's removal came first.
+    pub async fn destroy(&self, record: &Record) -> Result<bool> {
+        if record.life == Life::Removed {
+            return Ok(false);
+        }
+        // With its folder gone, nothing is left to lock.
+        let (was_contended, mut _lock) = match self.try_lock(record) {
+            Err(error) if error.code() == Code::SandboxNotFound => (false, None),
+            taken => taken.map(|lock| (lock.is_none(), lock))?,
+        };
+        // Each remover shares a lock on the folder itself, so one that is alone there resumes a killed caller's work.
+        let folder = std::fs::File::open(self.folder(&record.id)).ok();
+        let resumes =
+            record.life == Life::Removing && folder.as_ref().is_some_and(|it| it.try_lock().is_ok());
+        let _ = folder.as_ref().map(std::fs::File::try_lock_shared);
+        let is_first = self.journal.mark_removing(record)?;
+        if was_contended {
+            // This ends a set-up that the holder waits for. A holder that is stuck cleans up when it wakes.
+            if let Err(error) = self.destroy_place(record.key).await {
+                return Err(self.blame_holder(record, error).await);
+            }
+            _lock = self.lock(record, &mut Patience::new(FOR_THE_HOLDER)).await.ok();
+        }
+        self.destroy_place(record.key).await?;
+        remove_tree(self.folder(&record.id)).await?;
+        self.journal.write_off(record.key, None)?;
+        let is_last = self.journal.mark_removed(record)?;
+        if is_last {
+            self.journal.note_milestone(record.key, Milestone::Removed)?;
+        }
+        Ok(is_first || (is_last && resumes))
+    }
+
+    /// An engine holds a container for as long as a request on it lasts, also one whose sender is suspended.
+    async fn blame_holder(&self, record: &Record, error: Error) -> Error {
+        let answers = async { self.backend(record)?.greet().await };
+        if error.code() != Code::BackendUnreachable
+            || !matches!(self.try_lock(record), Ok(None))
+            || !matches!(timeout(FOR_THE_HOLDER, answers).await, Ok(Ok(())))
+        {
+            return error;
+        }
+        let message = format!(
+            "{} is stuck in a repair of {}, and the engine waits for it",
+            self.lock_holder(record),
+            record.name
+        );
+        Error::new(Code::Unresponsive, message).with_hint("Resume or end that process, then repeat this.")
+    }
+
+    async fn destroy_place(&self, key: i64) -> Result<()> {
+        let backend = self.backend(&self.load(key)?)?;
+        Patience::new(self.patience).retry("remove the sandbox", &self.notifier, || backend.destroy()).await
+    }
+}
+
+fn draft(name: &str, spec: Options) -> Record {
+    Record { name: name.into(), id: random_id(), spec, ..Record::default() }
+}

@@ -1,0 +1,39 @@
+//! How the engine carries a request.
+
+use cofferdam_api::{CallOptions, Error, Operation, Perform, Result, Streams};
+
+use crate::sandbox::Sandbox;
+
+/// An operation that the engine performs on one sandbox.
+pub trait Execute: Operation {
+    /// The sandbox has this call's patience and policy, and the options have been checked.
+    fn execute(
+        self,
+        sandbox: &Sandbox,
+        options: CallOptions,
+        streams: Streams<'_>,
+    ) -> impl Future<Output = Result<Self::Output>> + Send;
+}
+
+impl<O: Execute> Perform<O> for Sandbox {
+    async fn perform(&self, request: O, mut options: CallOptions, streams: Streams<'_>) -> Result<O::Output> {
+        options.id.take_if(|_| !O::ROUTE.kind.is_keyed());
+        options.check()?;
+        let sandbox = self.clone().with_options(&options);
+        request.execute(&sandbox, options, streams).await.map_err(|error| self.under_alias(error))
+    }
+}
+
+impl Sandbox {
+    /// With a call's patience and policy.
+    #[must_use]
+    pub fn with_options(self, options: &CallOptions) -> Self {
+        let sandbox = options.patience.into_iter().fold(self, Self::with_patience);
+        options.repair.into_iter().fold(sandbox, Self::with_repair)
+    }
+
+    /// The error as someone is to read it who knows the sandbox by its alias.
+    pub fn under_alias(&self, error: Error) -> Error {
+        if self.name() == self.own_name() { error } else { error.renaming(self.own_name(), self.name()) }
+    }
+}

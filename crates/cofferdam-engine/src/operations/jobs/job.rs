@@ -1,0 +1,75 @@
+//! Starting a job, and finding one.
+
+use cofferdam_api::text::{short_id, suggest};
+use cofferdam_api::{
+    CallKind, CallOptions, Code, Command, DescribeJob, Done, Error, GetScreen, Hint, Result, Screen, Streams,
+};
+use cofferdam_protocol::{self as protocol, Answer, Question};
+
+use crate::call::{self, Request};
+use crate::journal::Call;
+use crate::operations::execute::Execute;
+use crate::sandbox::Sandbox;
+use crate::supervisor::explain;
+
+impl Execute for Command {
+    async fn execute(
+        self,
+        sandbox: &Sandbox,
+        options: CallOptions,
+        mut streams: Streams<'_>,
+    ) -> Result<Self::Output> {
+        let command = Self { options, ..self };
+        command.check()?;
+        let given = command.input.clone().map(|input| Box::new(std::io::Cursor::new(input.0)) as _);
+        streams.stdin = streams.stdin.or(given);
+        let mut request = Request::for_command(&command, &sandbox.record(), &streams)?;
+        if command.short_id && !request.keyed {
+            request.called.id = short_id(6);
+            while sandbox.home().journal.call(sandbox.key(), request.id())?.is_some() {
+                request.called.id = short_id(6);
+            }
+        }
+        call::run(sandbox, &request, streams).await
+    }
+}
+
+impl Execute for DescribeJob {
+    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+        Ok(find(sandbox, &self.job)?.called)
+    }
+}
+
+impl Execute for GetScreen {
+    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+        Ok(screen(sandbox, &self.job).await?.map(|screen| {
+            let ((columns, rows), (cursor_column, cursor_row)) = (screen.size, screen.cursor);
+            Screen { text: screen.text, columns, rows, cursor_column, cursor_row }
+        }))
+    }
+}
+
+pub fn find(sandbox: &Sandbox, job: &str) -> Result<Call> {
+    let (journal, key) = (&sandbox.home().journal, sandbox.key());
+    journal.call(key, job)?.filter(|call| call.called.kind == CallKind::Command).ok_or_else(|| {
+        let error = Error::new(Code::JobNotFound, format!("{} has no job {:?}", sandbox.name(), job));
+        let known = journal.unseen_commands(key).unwrap_or_default();
+        let hint = suggest(job, known.iter().map(Call::id), error.hint());
+        error.with_hint(hint)
+    })
+}
+
+pub async fn screen(sandbox: &Sandbox, job: &str) -> Result<Done<protocol::Screen>> {
+    if !find(sandbox, job)?.called.tty {
+        return Err(Error::invalid(format!("job {job} has no terminal"), Hint::ReadOutput));
+    }
+    let done = sandbox.ask(Question::Screen { job: job.into() }).await?;
+    let error = match done.value.clone() {
+        Answer::Screen(Some(screen)) => return Ok(done.map(|_| screen)),
+        Answer::Screen(None) => {
+            Error::new(Code::JobFinished, format!("the screen of job {job} is no longer kept"))
+        }
+        _ => explain::violation(sandbox.name(), "it answered another question"),
+    };
+    Err(error.after(done.repairs))
+}

@@ -1,0 +1,47 @@
+//! Listing jobs.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use cofferdam_api::units::exact_millis;
+use cofferdam_api::{CallKind, CallOptions, JobList, JobStatus, ListJobs, Outcome, Result, Streams};
+use cofferdam_protocol::{Answer, Question};
+
+use crate::call::ending_of;
+use crate::journal::{Call, Conclusion, Ending};
+use crate::operations::execute::Execute;
+use crate::sandbox::Sandbox;
+use crate::supervisor::explain;
+
+impl Execute for ListJobs {
+    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+        let (journal, key) = (&sandbox.home().journal, sandbox.key());
+        let done = sandbox.ask(Question::Living).await?;
+        let Answer::Living(living) = done.value.clone() else {
+            return Err(explain::violation(sandbox.name(), "it answered another question"));
+        };
+        sandbox.collect().await;
+        let mut jobs: HashMap<String, (Call, Ending, u32)> = HashMap::new();
+        for job in living {
+            let running = Ending {
+                duration_ms: exact_millis(Duration::from_micros(job.elapsed_us)),
+                ..Ending::new(Outcome::Running)
+            };
+            let ending = job.ending.as_ref().map_or(running, ending_of);
+            let call = journal.call(key, &job.id)?.filter(|call| call.called.kind == CallKind::Command);
+            jobs.extend(call.map(|call| (job.id, (call, ending, job.processes))));
+        }
+        for call in journal.unseen_commands(key)? {
+            if let Some(Conclusion::Ended(ending, _)) = journal.conclusion(key, call.id())? {
+                jobs.entry(call.id().into()).or_insert((call, ending, 0));
+            }
+        }
+        let mut jobs: Vec<_> = jobs.into_values().collect();
+        jobs.sort_by_key(|(call, ..)| (call.generation, call.ticket));
+        let status =
+            |(call, Ending { outcome, exit_code, signal, duration_ms, .. }, processes): (Call, _, _)| {
+                JobStatus { call: call.called, outcome, exit_code, signal, duration_ms, processes }
+            };
+        Ok(done.map(|_| JobList { jobs: jobs.into_iter().map(status).collect() }))
+    }
+}

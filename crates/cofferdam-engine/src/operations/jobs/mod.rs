@@ -1,0 +1,7 @@
+//! Commands, and the jobs that they are.
+
+mod input;
+mod job;
+mod list;
+mod signals;
+mod waiting;

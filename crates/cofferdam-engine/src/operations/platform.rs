@@ -1,0 +1,61 @@
+//! What a sandbox is like, as it was made and as its commands find it.
+
+use cofferdam_api::text::clip;
+use cofferdam_api::{CallOptions, Describe, Description, GetPlatform, Platform, Result, Streams};
+use cofferdam_protocol::{Answer, Question};
+
+use super::desktop::displays;
+use super::execute::Execute;
+use crate::sandbox::Sandbox;
+use crate::supervisor::explain;
+
+impl Execute for GetPlatform {
+    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+        let mut done = sandbox.ask(Question::Platform).await?;
+        let Answer::Platform(found) = done.value.clone() else {
+            return Err(explain::violation(sandbox.name(), "it answered another question"));
+        };
+        let displays = displays(sandbox).await.map_err(|error| error.after(done.repairs.clone()))?;
+        done.repairs.extend(displays.repairs);
+        done.generation = displays.generation;
+        let (record, short) = (sandbox.record(), |text: String| clip(&text, 200));
+        let default_shell = if found.shell.as_deref() == Some("bash") { "bash" } else { "sh" };
+        Ok(done.map(|_| Platform {
+            os: "linux".into(),
+            distribution: found.distribution.map(short),
+            kernel: short(found.kernel),
+            architecture: short(found.architecture),
+            user: found.user.map_or(found.uid.to_string(), short),
+            uid: found.uid,
+            gid: found.gid,
+            home: short(found.home),
+            shell: record.spec.interpreter.as_ref().map_or(default_shell.into(), |words| words.join(" ")),
+            workspace: record.layout.workspace.clone(),
+            network: record.layout.network.clone(),
+            displays: displays.value,
+        }))
+    }
+}
+
+impl Execute for Describe {
+    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+        let record = sandbox.home().load_live(sandbox.key())?;
+        let (spec, layout) = (&record.spec, &record.layout);
+        let user_name = match (&layout.user_name, layout.user.as_str()) {
+            (Some(name), _) => name,
+            (None, "") if spec.image.is_some() || spec.container.is_some() => "root",
+            (None, "") => "the sandbox's own user",
+            (None, user) => user,
+        };
+        let names_display =
+            record.guest_settings().env.iter().any(|(name, value)| name == "DISPLAY" && !value.is_empty());
+        Ok(Description {
+            workspace: Some(layout.workspace.clone()),
+            user: layout.user.clone(),
+            user_name: user_name.into(),
+            network: layout.network.clone(),
+            expects_display: names_display || sandbox.home().journal.observation(sandbox.key())?.is_some(),
+            ..Description::planned(spec)
+        })
+    }
+}

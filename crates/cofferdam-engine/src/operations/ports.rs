@@ -1,0 +1,23 @@
+//! TCP to the sandbox's loopback, over the link. Each connection is a job, so it outlives a broken link.
+
+use cofferdam_api::{Error, Receipt, Result, Streams};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::call::{self, Request};
+use crate::sandbox::Sandbox;
+
+impl Sandbox {
+    /// Joins a connection to `port` on the sandbox's loopback, until both ends are done.
+    pub async fn carry(
+        &self,
+        reader: impl AsyncRead + Send + Unpin,
+        writer: impl AsyncWrite + Send + Unpin,
+        port: u16,
+    ) -> Result<Receipt> {
+        let streams = Streams::new().stdin(reader).stdout(writer);
+        let result = call::run(self, &Request::for_connection(port, &self.record()), streams).await;
+        let repairs = result.as_ref().map_or_else(Error::repairs, |receipt| &receipt.repairs);
+        repairs.iter().for_each(|repair| self.home().notifier.say(repair.to_string()));
+        result
+    }
+}

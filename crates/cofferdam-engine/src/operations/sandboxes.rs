@@ -1,0 +1,98 @@
+//! Looking at, changing, stopping and removing one sandbox.
+
+use cofferdam_api::units::{millis, now_ms};
+use cofferdam_api::{
+    CallOptions, Done, Empty, GetStatus, Keep, Remove, Removed, RepairPolicy, Result, Status, Stop, Streams,
+    Update, Wake,
+};
+use cofferdam_protocol::Question;
+
+use super::execute::Execute;
+use super::status::look;
+use crate::call::Attempt;
+use crate::sandbox::Sandbox;
+
+impl Sandbox {
+    /// Repairs nothing.
+    pub async fn status(&self) -> Result<Status> {
+        Ok(self.named(look(self.home(), &self.home().load_live(self.key())?).await?))
+    }
+
+    fn named(&self, status: Status) -> Status {
+        Status { name: self.name().into(), ..status }
+    }
+
+    /// Gives the status as the stop left it, whatever another caller does next.
+    pub async fn stop(&self) -> Result<Status> {
+        Ok(self.named(self.ending_jobs(self.home().stop(self.key())).await?))
+    }
+
+    /// False if another caller's removal came first.
+    pub async fn remove(&self) -> Result<bool> {
+        self.ending_jobs(self.home().destroy(&self.home().load(self.key())?)).await
+    }
+}
+
+impl Execute for GetStatus {
+    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+        sandbox.status().await
+    }
+}
+
+impl Execute for Stop {
+    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+        sandbox.stop().await
+    }
+}
+
+impl Execute for Remove {
+    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+        Ok(Removed { name: sandbox.name().into(), removed: sandbox.remove().await? })
+    }
+}
+
+impl Execute for Wake {
+    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+        let mut attempt = Attempt::new(sandbox);
+        match attempt.connect().await {
+            Ok(connection) => Ok(Done {
+                value: Empty {},
+                replayed: false,
+                generation: connection.record.generation,
+                repairs: attempt.repairs,
+            }),
+            Err(error) => Err(error.after(attempt.repairs)),
+        }
+    }
+}
+
+impl Execute for Keep {
+    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+        let is_leased = sandbox.home().load_live(sandbox.key())?.lease_ms.is_some();
+        sandbox.amend(|record| (record.abandoned_ms, record.lease_ms) = (None, None)).await?;
+        // A guest knows nothing of a lease, and one that starts later has its settings.
+        if !is_leased
+            && let Err(error) = sandbox.clone().with_repair(RepairPolicy::None).ask(Question::Keep).await
+            && error.retryable()
+        {
+            return Err(error);
+        }
+        sandbox.status().await
+    }
+}
+
+impl Execute for Update {
+    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+        let ms = |limit: Option<std::time::Duration>| limit.map(millis);
+        sandbox
+            .amend(|record| {
+                let age = now_ms().saturating_sub(record.created_ms);
+                record.spec.ttl = self.ttl.map_or(record.spec.ttl, |ttl| ms(ttl).map(|ttl| ttl + age));
+                record.spec.idle = self.idle.map_or(record.spec.idle, ms);
+                record.spec.label.retain(|key, _| !self.remove_label.contains(key));
+                record.spec.label.extend(self.label);
+            })
+            .await?;
+        sandbox.status().await
+    }
+}

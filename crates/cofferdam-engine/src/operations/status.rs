@@ -1,0 +1,56 @@
+//! How a sandbox is doing, as its backend sees it.
+
+use std::time::Duration;
+
+use cofferdam_api::units::timestamp;
+use cofferdam_api::{Result, State, Status};
+
+use crate::backend::Found;
+use crate::record::{Life, Record};
+use crate::state_folder::StateFolder;
+use crate::supervisor::{Patience, explain};
+
+/// A look does not wait for a backend to come back.
+const LOOK: Duration = Duration::from_secs(5);
+
+pub async fn look(home: &StateFolder, record: &Record) -> Result<Status> {
+    let backend = home.backend(record)?;
+    let mut ports = Vec::new();
+    let looking = async {
+        let found = backend.observe_guest_too().await?;
+        if matches!(found, Found::Running | Found::Paused) {
+            ports = backend.ports().await?;
+        }
+        Ok(found)
+    };
+    let (state, cause) = match Patience::new(home.patience.min(LOOK)).within("answer", looking).await {
+        _ if record.life != Life::Live => (State::Removing, None),
+        Err(error) => (State::Unreachable, Some(error.to_string())),
+        Ok(_) if !record.made => (State::Starting, None),
+        Ok(Found::Running) if record.boot.is_some() => (State::Running, None),
+        Ok(Found::Running | Found::Changing | Found::Starting) => (State::Starting, None),
+        Ok(Found::Paused) => (State::Paused, None),
+        Ok(Found::Stopped(stop)) => (State::Stopped, Some(explain::why_stopped(&stop, record))),
+        Ok(Found::Gone) => (State::Gone, None),
+        Ok(Found::WorkspaceGone) => (State::WorkspaceLost, None),
+    };
+    let description = backend.describe();
+    Ok(Status {
+        name: record.name.clone(),
+        state,
+        cause,
+        generation: record.generation,
+        backend: description.backend.into(),
+        location: description.location,
+        caveat: Some(description.caveats.join("; ")).filter(|caveat| !caveat.is_empty()),
+        container: description.container,
+        image: record.spec.image.clone(),
+        workspace: record.layout.workspace.clone(),
+        user: Some(record.layout.user.clone()).filter(|user| !user.is_empty()),
+        network: record.layout.network.clone(),
+        ports,
+        labels: record.spec.label.clone(),
+        created: timestamp(record.created_ms),
+        expires: record.expires_ms().map(timestamp),
+    })
+}

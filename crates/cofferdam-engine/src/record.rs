@@ -1,0 +1,168 @@
+//! All that is remembered about one sandbox. The journal stores it as JSON: fields may be added, and never renamed.
+
+use cofferdam_api::Repair;
+use cofferdam_api::spec::Options;
+use cofferdam_api::units::now_ms;
+use cofferdam_protocol::{Settings, below_home};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Life {
+    #[default]
+    Live,
+    /// Marked by `rm`, so that no call brings it back, and perhaps not yet gone.
+    Removing,
+    Removed,
+}
+
+/// Only the holder of the sandbox's lock changes it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    #[serde(skip)]
+    pub key: i64,
+    #[serde(skip)]
+    pub life: Life,
+    /// Rises with each save, so that a caller can tell whether what it observed still holds.
+    pub revision: u64,
+    pub name: String,
+    /// Random, and on everything made for this sandbox. A later sandbox of the same name has another.
+    pub id: String,
+    pub spec: Options,
+    pub layout: Layout,
+    /// The backend's own notes: where the sandbox is.
+    pub placement: serde_json::Value,
+    pub created_ms: u64,
+    /// For a sandbox that belongs to one process: how long it waits for its owner to reconnect.
+    pub abandoned_ms: Option<u64>,
+    /// For one that belongs to a server's client: how long that may go without renewing its lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_ms: Option<u64>,
+
+    pub generation: u64,
+    /// The guest that is set up and ready. `None` once its loss has been counted in `generation`.
+    pub boot: Option<u64>,
+    /// Whether it has ever been ready.
+    pub made: bool,
+    /// Whether set-up has succeeded on the present root file system.
+    pub set_up: bool,
+    /// Whether the lock's holder is in work that counts against the start timeout.
+    pub starting: bool,
+    /// Why Cofferdam itself stopped or discarded it.
+    pub stopped_because: Option<String>,
+    /// Whether a server stopped it for being idle, in its guest's stead.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub was_idle: bool,
+    /// A repair that was begun and is not yet in the transcript.
+    pub pending_repair: Option<Repair>,
+}
+
+/// What a backend made of the spec's defaults.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Layout {
+    pub workspace: String,
+    pub owns_workspace: bool,
+    pub user: String,
+    pub user_name: Option<String>,
+    pub env: Vec<(String, String)>,
+    pub entrypoint: Vec<String>,
+    pub network: String,
+    /// Of a local sandbox: the sources of its mounts, with their links resolved once and for all.
+    pub mount_sources: Vec<std::path::PathBuf>,
+    /// Paths in mounts where an empty folder hides the state folder.
+    pub covers: Vec<String>,
+    /// The image's user, where a writable mount has put root in its place.
+    pub displaced_user: Option<String>,
+    pub withheld_capabilities: u64,
+    pub can_recreate: bool,
+    pub root: Root,
+    /// Of a pod with no network: whether each one shows that it is cut off before it takes commands.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub proves_isolation: bool,
+    /// For a guest in someone else's place: leave when unused this long.
+    pub default_idle_ms: Option<u64>,
+}
+
+/// What becomes of the files outside the workspace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Root {
+    /// They outlive a stop, and go when the sandbox is made again.
+    #[default]
+    Own,
+    /// They go with every stop.
+    Fleeting,
+    /// They are the host's, and stay.
+    Shared,
+}
+
+impl Record {
+    pub fn expires_ms(&self) -> Option<u64> {
+        self.spec.ttl.map(|ttl| self.created_ms.saturating_add(ttl))
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.expires_ms().is_some_and(|at| at <= now_ms())
+    }
+
+    pub fn is_due_for_removal(&self) -> bool {
+        self.life == Life::Removing || (self.life == Life::Live && self.has_expired())
+    }
+
+    /// A path in the sandbox in full. A relative one starts at the workspace; `~` is left for the guest.
+    pub fn path(&self, path: &str) -> String {
+        let start = if below_home(path).is_some() { "" } else { &self.layout.workspace };
+        let full: std::path::PathBuf = std::path::Path::new(start).join(path).components().collect();
+        full.to_string_lossy().into()
+    }
+
+    /// Whether `spec` asks for no network, and this sandbox has one.
+    fn has_network_against(&self, spec: &Options) -> bool {
+        spec.forbids_network() && self.layout.network != "none"
+    }
+
+    /// The spec that `up` goes by when it is given `asked`.
+    pub fn spec_for(&self, asked: Options) -> Options {
+        let mut spec = if self.is_taken_as_it_is(&asked) { self.spec.clone() } else { asked.clone() };
+        spec.start_timeout = asked.start_timeout.or(spec.start_timeout);
+        if asked.names_pull {
+            spec.pull = asked.pull;
+        }
+        spec
+    }
+
+    /// Whether `spec` says no more than where this sandbox is.
+    pub fn is_taken_as_it_is(&self, spec: &Options) -> bool {
+        spec.only_points_at(&self.spec) && !self.has_network_against(spec)
+    }
+
+    /// The long names of the options by which this sandbox is not what `spec` asks for.
+    pub fn differences(&self, spec: &Options) -> Vec<String> {
+        let mut names = self.spec.differences(spec);
+        if self.has_network_against(spec) && self.spec.network == spec.network {
+            names.push("network".into());
+        }
+        names
+    }
+
+    pub fn needs_setup_network(&self) -> bool {
+        self.spec.setup_network && !self.set_up && self.layout.network == "none"
+    }
+
+    pub fn guest_settings(&self) -> Settings {
+        let layout = self.layout.clone();
+        Settings {
+            workspace: layout.workspace,
+            owns_workspace: layout.owns_workspace,
+            user: layout.user,
+            user_name: layout.user_name,
+            env: layout.env.into_iter().chain(self.spec.env.clone()).collect(),
+            withheld_capabilities: layout.withheld_capabilities,
+            idle_ms: self.spec.idle.or(layout.default_idle_ms),
+            ttl_ms: self.expires_ms().map(|at| at.saturating_sub(now_ms())),
+            abandoned_ms: self.abandoned_ms,
+            results_folder: None,
+        }
+    }
+}

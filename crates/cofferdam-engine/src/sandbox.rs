@@ -1,0 +1,290 @@
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
+
+use cofferdam_api::units::LONGEST;
+use cofferdam_api::{Action, Code, Done, Error, Notifier, Repair, RepairPolicy, Result};
+use cofferdam_protocol::{Answer, Event, Question};
+
+use crate::call::{self, Visit};
+use crate::journal::Seen;
+use crate::link::Break;
+use crate::lock::{Lock, locked};
+use crate::record::Record;
+use crate::state_folder::StateFolder;
+use crate::supervisor::{Connection, Intent, Patience, Supervisor, explain};
+
+/// How long an owner whose link broke leaves the reconnecting to its calls.
+const CALLS_FIRST: Duration = Duration::from_millis(500);
+
+/// A handle on a sandbox. Clones share one link, and any number of calls may run on it at once.
+#[derive(Clone)]
+pub struct Sandbox {
+    home: StateFolder,
+    repair: Option<RepairPolicy>,
+    alias: Option<Arc<str>>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    key: i64,
+    name: String,
+    state: Mutex<State>,
+    connecting: tokio::sync::Mutex<()>,
+    /// Held by the owner of an unnamed sandbox, so that others can tell when it is gone.
+    _ownership: Option<Lock>,
+}
+
+struct State {
+    record: Arc<Record>,
+    connection: Option<Connection>,
+}
+
+impl std::fmt::Debug for Sandbox {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Sandbox").field(&self.name()).finish()
+    }
+}
+
+impl Sandbox {
+    /// As its caller knows it.
+    pub fn name(&self) -> &str {
+        self.alias.as_deref().unwrap_or(self.own_name())
+    }
+
+    /// As the journal knows it.
+    pub fn own_name(&self) -> &str {
+        &self.shared.name
+    }
+
+    /// Results and errors call it by this name, as a server's tenant does.
+    #[must_use]
+    pub fn with_alias(self, alias: &str) -> Self {
+        Self { alias: Some(alias.into()), ..self }
+    }
+
+    #[must_use]
+    pub fn with_notifier(mut self, notifier: Notifier) -> Self {
+        self.home.notifier = notifier;
+        self
+    }
+
+    /// Changes its record, under its lock.
+    pub async fn amend(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        let record = self.home.amend(self.key(), change).await?;
+        self.state().record = record.into();
+        Ok(())
+    }
+
+    /// How long calls on this handle try to reach and repair the sandbox, each time they cannot. 30 s by default.
+    #[must_use]
+    pub fn with_patience(mut self, patience: Duration) -> Self {
+        self.home.patience = patience.min(LONGEST);
+        self
+    }
+
+    /// Which repairs calls on this handle may make, in place of the sandbox's own policy.
+    #[must_use]
+    pub fn with_repair(self, policy: RepairPolicy) -> Self {
+        Self { repair: Some(policy), ..self }
+    }
+
+    pub(crate) fn new(home: &StateFolder, record: Record, ownership: Option<Lock>) -> Self {
+        let (key, name) = (record.key, record.name.clone());
+        let state = State { record: record.into(), connection: None }.into();
+        let shared =
+            Shared { key, name, state, connecting: tokio::sync::Mutex::new(()), _ownership: ownership };
+        Self { home: home.clone(), repair: None, alias: None, shared: shared.into() }
+    }
+
+    pub fn home(&self) -> &StateFolder {
+        &self.home
+    }
+
+    pub fn key(&self) -> i64 {
+        self.shared.key
+    }
+
+    pub(crate) fn patience(&self) -> Duration {
+        self.home.patience
+    }
+
+    /// As of the last connection.
+    pub fn record(&self) -> Arc<Record> {
+        self.state().record.clone()
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        locked(&self.shared.state)
+    }
+
+    /// The open link, or else why the last one broke.
+    fn current(&self) -> Result<Connection, Option<(Break, u64)>> {
+        match &self.state().connection {
+            None => Err(None),
+            Some(connection) => match connection.link.broken() {
+                None => Ok(connection.clone()),
+                Some(cause) => Err(Some((cause.clone(), connection.link.hello.boot))),
+            },
+        }
+    }
+
+    /// Whether the guest that was last reached is one that the first release started.
+    pub(crate) fn has_first_guest(&self) -> bool {
+        self.state().connection.as_ref().is_some_and(|connection| connection.link.hello.edition.is_none())
+    }
+
+    pub fn is_linked(&self) -> bool {
+        self.current().is_ok()
+    }
+
+    /// A link to the ready guest, after whatever repairs that takes.
+    pub(crate) async fn connect(
+        &self,
+        patience: &mut Patience,
+        repairs: &mut Vec<Repair>,
+        is_resuming: bool,
+    ) -> Result<Connection> {
+        // The link's task gets to see an end-of-file that is waiting, or the call would be lost for nothing.
+        tokio::task::yield_now().await;
+        tokio::task::yield_now().await;
+        let last = match self.current() {
+            Ok(connection) => return Ok(connection),
+            Err(last) => last,
+        };
+        // One attempt serves all who wait. If each made its own, a slow way in would only get slower.
+        let _turn = tokio::time::timeout(patience.left() / 2, self.shared.connecting.lock()).await;
+        let made = repairs.len();
+        let connection = match self.current() {
+            Ok(connection) => connection,
+            Err(_) => {
+                let looks_down = matches!(last, Some((Break::SandboxDown, _)));
+                let intent =
+                    if is_resuming { Intent::Resume(self.repair) } else { Intent::Call(self.repair) };
+                // Boxed, or every warm call would copy this rare future about.
+                Box::pin(self.reach(intent, patience, repairs, looks_down)).await?
+            }
+        };
+        if let Some((cause, boot)) = last
+            && boot == connection.link.hello.boot
+            && cause != Break::SandboxDown
+            && repairs.len() == made
+            && repairs.last().is_none_or(|last| last.action != Action::Reconnected)
+        {
+            let repair = explain::reconnection(&cause);
+            let _ = self.home.journal.note_repair(self.key(), &repair, connection.record.generation);
+            repairs.push(repair);
+        }
+        Ok(connection)
+    }
+
+    pub(crate) async fn reach(
+        &self,
+        intent: Intent,
+        patience: &mut Patience,
+        repairs: &mut Vec<Repair>,
+        looks_down: bool,
+    ) -> Result<Connection> {
+        let supervisor = Supervisor::new(&self.home, self.key(), intent, patience, repairs)?;
+        let connection = Box::pin(supervisor.reach(looks_down)).await?;
+        *self.state() = State { record: connection.record.clone(), connection: Some(connection.clone()) };
+        if connection.link.hello.has_uncollected {
+            call::collect(&self.visit(&connection), patience.left()).await;
+        }
+        if connection.record.abandoned_ms.is_some() {
+            tokio::spawn(keep_linked(
+                self.home.clone(),
+                Arc::downgrade(&self.shared),
+                connection.link.closed(),
+            ));
+        }
+        Ok(connection)
+    }
+
+    /// Asks the guest something that changes nothing, and so can be asked again after a break.
+    pub(crate) async fn ask(&self, question: Question) -> Result<Done<Answer>> {
+        let (mut patience, mut repairs) = (Patience::new(self.patience()), Vec::new());
+        let error = loop {
+            let connection = match self.connect(&mut patience, &mut repairs, false).await {
+                Ok(connection) => connection,
+                Err(error) => break error,
+            };
+            match tokio::time::timeout(patience.left(), connection.link.ask(question.clone()).next()).await {
+                Ok(Some((Event::Answer(value), _))) => {
+                    return Ok(Done {
+                        value,
+                        replayed: false,
+                        generation: connection.record.generation,
+                        repairs,
+                    });
+                }
+                Ok(Some((Event::Failed(failure), _))) => break Error::from_guest(failure, self.name()),
+                Ok(Some(_)) => break explain::violation(self.name(), "it did not answer the question"),
+                Ok(None) if let Some(Break::Violation(what)) = connection.link.broken() => {
+                    break explain::violation(self.name(), what);
+                }
+                Ok(None) if !patience.left().is_zero() => {}
+                Ok(None) | Err(_) => break explain::failure(Code::Unresponsive, None, &connection.record),
+            }
+        };
+        Err(error.after(repairs))
+    }
+
+    fn visit(&self, connection: &Connection) -> Visit {
+        Visit { home: self.home.clone(), link: connection.link.clone(), record: connection.record.clone() }
+    }
+
+    /// A visit, if the journal lacks some result and the sandbox answers promptly. Repairs nothing.
+    async fn look_in(&self) -> Option<(Visit, Duration)> {
+        self.home.journal.has_open_calls(self.key()).ok().filter(|has| *has)?;
+        let at_most = self.patience().min(Duration::from_secs(2));
+        let connection = match self.current() {
+            Ok(connection) => connection,
+            Err(_) => {
+                self.reach(Intent::Look, &mut Patience::new(at_most), &mut Vec::new(), false).await.ok()?
+            }
+        };
+        Some((self.visit(&connection), at_most))
+    }
+
+    /// Brings finished jobs' results into the journal.
+    pub async fn collect(&self) {
+        if let Some((visit, at_most)) = self.look_in().await {
+            call::collect(&visit, at_most).await;
+        }
+    }
+
+    /// Does `work`, which ends every job, and keeps what they have printed for the transcript.
+    pub(crate) async fn ending_jobs<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut cut_short = Vec::new();
+        if let Some((visit, at_most)) = self.look_in().await {
+            call::collect(&visit, at_most).await;
+            let _ = tokio::time::timeout(at_most, visit.output_so_far(&mut cut_short)).await;
+        }
+        self.state().connection = None;
+        let done = work.await?;
+        cut_short
+            .iter()
+            .try_for_each(|(call, lost)| self.home.journal.conclude(self.key(), call, lost, Seen(false)))?;
+        Ok(done)
+    }
+}
+
+/// An unnamed sandbox stops when it has had no link for a while, so its owner reconnects between calls too.
+fn keep_linked(
+    home: StateFolder,
+    shared: Weak<Shared>,
+    link_closed: impl Future<Output = ()> + Send + 'static,
+) -> futures_util::future::BoxFuture<'static, ()> {
+    Box::pin(async move {
+        link_closed.await;
+        // A call under way reconnects by itself, and reports it.
+        tokio::time::sleep(CALLS_FIRST).await;
+        let Some(shared) = shared.upgrade() else { return };
+        let sandbox = Sandbox { home, repair: None, alias: None, shared };
+        if let Err(Some(_)) = sandbox.current() {
+            let _ = sandbox
+                .reach(Intent::Look, &mut Patience::new(sandbox.patience()), &mut Vec::new(), false)
+                .await;
+        }
+    })
+}

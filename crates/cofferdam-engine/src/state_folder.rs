@@ -1,0 +1,204 @@
+//! The state folder: the journal, and a private folder for each sandbox.
+
+use std::fmt;
+use std::fs::{self, DirBuilder};
+use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use cofferdam_api::text::{digest, suggest};
+use cofferdam_api::units::LONGEST;
+use cofferdam_api::{Code, DEFAULT_PATIENCE, Error, Notifier, Result, Status};
+use cofferdam_protocol::removal::remove_folder;
+use tokio::time::Instant;
+
+use crate::backend::{self, Backend, Site};
+use crate::journal::Journal;
+use crate::lock::Lock;
+use crate::operations::status::look;
+use crate::record::{Life, Record};
+use crate::sandbox::Sandbox;
+use crate::supervisor::Patience;
+
+/// In a sandbox's folder: held by whoever changes it, and by the owner of an unnamed one.
+pub const LOCK: &str = "lock";
+pub const OWNERSHIP: &str = "owner";
+
+/// A state folder. Processes that share one share its sandboxes; no daemon is involved.
+#[derive(Clone)]
+pub struct StateFolder {
+    pub path: Arc<Path>,
+    pub journal: Arc<Journal>,
+    /// A copy of the folder has another label, so that its `gc` leaves the original's sandboxes alone.
+    pub label: Arc<str>,
+    pub notifier: Notifier,
+    pub patience: Duration,
+}
+
+impl fmt::Debug for StateFolder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Home").field(&self.path).finish()
+    }
+}
+
+impl StateFolder {
+    /// Opens `$COFFERDAM_HOME`, or else `cofferdam` in the platform's state folder.
+    pub fn open() -> Result<Self> {
+        let named = std::env::var_os("COFFERDAM_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let path = named.or_else(|| Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("cofferdam")));
+        Self::open_at(&path.ok_or_else(|| Error::state("find a state folder", "this user has no home"))?)
+    }
+
+    /// Opens a state folder, and makes it if need be.
+    pub fn open_at(path: &Path) -> Result<Self> {
+        let path = make_private(&path.join("sandboxes"))
+            .and_then(|()| path.canonicalize())
+            .map_err(|error| Error::state(format_args!("make the state folder {}", path.display()), error))?;
+        let journal = Journal::open(&path.join("journal.db"))?;
+        let label = digest(format!("{}{}", journal.home_id()?, path.display()).as_bytes())[..16].into();
+        Ok(Self {
+            path: path.into(),
+            journal: journal.into(),
+            label,
+            notifier: Notifier::default(),
+            patience: DEFAULT_PATIENCE,
+        })
+    }
+
+    /// How long calls try to reach and repair a sandbox, each time they cannot. 30 s by default.
+    #[must_use]
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience: patience.min(LONGEST), ..self }
+    }
+
+    #[must_use]
+    pub fn with_notifier(self, notifier: Notifier) -> Self {
+        Self { notifier, ..self }
+    }
+
+    /// A sandbox that exists. It is not contacted until the first call.
+    pub fn sandbox(&self, name: &str) -> Result<Sandbox> {
+        match self.journal.find(name)? {
+            Some(record) if record.life != Life::Removed => Ok(Sandbox::new(self, record, None)),
+            _ => Err(self.not_found(name)),
+        }
+    }
+
+    /// Every sandbox that has all of `labels`, each `KEY` or `KEY=VALUE`, by name.
+    pub async fn list(&self, labels: &[&str]) -> Result<Vec<Status>> {
+        self.sweep().await;
+        let records = self.labelled(labels)?;
+        futures_util::future::try_join_all(records.iter().map(|record| look(self, record))).await
+    }
+
+    pub fn labelled(&self, labels: &[&str]) -> Result<Vec<Record>> {
+        let mut records = self.journal.in_use()?;
+        records.retain(|record| cofferdam_api::spec::has_labels(&record.spec.label, labels));
+        Ok(records)
+    }
+
+    pub fn not_found(&self, name: &str) -> Error {
+        let error = Error::new(Code::SandboxNotFound, format!("there is no sandbox {name:?}"));
+        let known = self.journal.in_use().unwrap_or_default();
+        let hint = suggest(name, known.iter().map(|record| record.name.as_str()), error.hint());
+        error.with_hint(hint)
+    }
+
+    pub fn load(&self, key: i64) -> Result<Record> {
+        self.journal.load(key)?.ok_or_else(|| Error::new(Code::SandboxNotFound, "the sandbox was removed"))
+    }
+
+    pub fn load_live(&self, key: i64) -> Result<Record> {
+        let record = self.load(key)?;
+        if record.life == Life::Removed { Err(self.not_found(&record.name)) } else { Ok(record) }
+    }
+
+    pub fn folder(&self, sandbox_id: &str) -> PathBuf {
+        self.path.join("sandboxes").join(sandbox_id)
+    }
+
+    pub fn backend(&self, record: &Record) -> Result<Arc<dyn Backend>> {
+        let (folder, home_label) = (self.folder(&record.id), self.label.to_string());
+        let (state_folder, notifier) = (self.path.clone(), self.notifier.clone());
+        backend::open(Site { record: record.clone(), folder, state_folder, home_label, notifier })
+    }
+
+    /// The folder comes with the first lock. One that `rm` has deleted is not made again: that gives `sandbox_not_found`.
+    pub fn try_lock(&self, record: &Record) -> Result<Option<Lock>> {
+        let folder = self.folder(&record.id);
+        let failed = |error| Error::state(format_args!("lock {}", folder.display()), error);
+        loop {
+            match Lock::try_take(&folder.join(LOCK)) {
+                Err(error) if error.kind() == ErrorKind::NotFound && !folder.is_symlink() => {}
+                taken => return Ok(taken.map_err(failed)?.map(Lock::signed)),
+            }
+            let is_live = || self.load(record.key).map(|current| current.life == Life::Live);
+            let made = if is_live()? { make_private(&folder) } else { Ok(()) };
+            if !is_live()? {
+                let _ = fs::remove_dir(&folder);
+                return Err(Error::new(Code::SandboxNotFound, format!("{} was removed", record.name)));
+            }
+            made.map_err(failed)?;
+        }
+    }
+
+    /// Who holds the sandbox's lock, in words.
+    pub fn lock_holder(&self, record: &Record) -> String {
+        Lock::holder(&self.folder(&record.id).join(LOCK))
+    }
+
+    /// Takes the lock that lets its holder change the sandbox. Waiting on another's set-up costs no patience.
+    pub async fn lock(&self, record: &Record, patience: &mut Patience) -> Result<Lock> {
+        let began = Instant::now();
+        loop {
+            let (waited_from, current) = (Instant::now(), self.load_live(record.key)?);
+            if let Some(lock) = self.try_lock(record)? {
+                return Ok(lock);
+            }
+            if patience.left().is_zero() {
+                let message = format!("{} is still repairing {}", self.lock_holder(record), record.name);
+                let hint = "Try again, or raise --patience. If that process is suspended, resume or end it.";
+                return Err(Error::new(Code::Unresponsive, message).with_hint(hint));
+            }
+            tokio::time::sleep(
+                (began.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(50)),
+            )
+            .await;
+            if current.starting
+                && current.life == Life::Live
+                && began.elapsed() < current.spec.start_timeout()
+            {
+                patience.refund(waited_from.elapsed());
+            }
+        }
+    }
+}
+
+pub fn make_private(folder: &Path) -> std::io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// Deletes a tree that a sandbox wrote, where folders may have been made unwritable. It follows no link.
+pub async fn remove_tree(path: PathBuf) -> Result<()> {
+    let remove = move || {
+        let mut attempts = 0;
+        loop {
+            let Err(stopped) = remove_folder(&path, true) else { return Ok(()) };
+            attempts += 1;
+            match stopped.error.kind() {
+                _ if !path.exists() => return Ok(()),
+                // Other callers delete it too, or come for its lock.
+                ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty if attempts < 1_000 => {}
+                _ => {
+                    return Err(Error::state(
+                        format_args!("delete {}", stopped.path.display()),
+                        stopped.error,
+                    ));
+                }
+            }
+        }
+    };
+    tokio::task::spawn_blocking(remove).await.map_err(|error| Error::state("delete a folder", error))?
+}

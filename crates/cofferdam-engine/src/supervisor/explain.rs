@@ -1,0 +1,115 @@
+//! Words for what the supervisor found and did.
+
+use cofferdam_api::{Action, Code, Error, Loss, Repair};
+use cofferdam_protocol::exit;
+
+use super::decide::{Step, Symptom};
+use crate::backend::{Found, Stop};
+use crate::link::Break;
+use crate::record::{Record, Root};
+
+pub fn why_stopped(stop: &Stop, record: &Record) -> String {
+    match (stop.exit_code, record.stopped_because.as_ref().or(stop.reason.as_ref())) {
+        (_, Some(reason)) => reason.clone(),
+        _ if stop.restarted => "the container was restarted from outside".into(),
+        _ if stop.out_of_memory => "the sandbox was killed at its memory limit (exit code 137)".into(),
+        (Some(exit::IDLE), _) => "the sandbox had stopped because it was idle".into(),
+        (Some(exit::EXPIRED), _) => "the sandbox had stopped at its time to live".into(),
+        (Some(exit::ABANDONED), _) => "the sandbox had stopped because its owner was away".into(),
+        (Some(0), _) => "the sandbox was stopped (exit code 0)".into(),
+        (Some(code @ 129..=192), _) => {
+            format!("the sandbox was killed by signal {} (exit code {code})", code - 128)
+        }
+        (Some(255), _) => "the sandbox ended with its engine or its machine (exit code 255)".into(),
+        (Some(code), _) => format!("the sandbox crashed (exit code {code})"),
+        (None, _) => "the sandbox was not running; it was killed, or its machine was restarted".into(),
+    }
+}
+
+fn place(record: &Record) -> &'static str {
+    match record.layout.root {
+        Root::Own => "container",
+        Root::Fleeting => "pod",
+        Root::Shared => "guest's folder",
+    }
+}
+
+/// The repair that a step amounts to.
+pub fn repair(step: Step, symptom: Symptom, found: Option<&Found>, record: &Record) -> Option<Repair> {
+    let discarded = record.stopped_because.clone().filter(|_| !record.set_up);
+    let (action, cause, lost): (_, String, &[_]) = match (step, found) {
+        (Step::Unpause, _) => (Action::Unpaused, "the container was paused".into(), &[]),
+        (Step::Reinstall, _) => {
+            (Action::GuestRestarted, "the guest's program was deleted, and was put back".into(), &[])
+        }
+        (Step::RestartGuest, _) => {
+            let cause = if let Symptom::Silent(_) = symptom {
+                "the guest stopped answering"
+            } else {
+                "the guest was gone"
+            };
+            (Action::GuestRestarted, cause.into(), &[Loss::Processes])
+        }
+        (Step::Restart, Some(Found::Stopped(stop))) => {
+            (Action::Restarted, why_stopped(stop, record), &[Loss::Processes])
+        }
+        (Step::Recreate { new_workspace }, _) => {
+            let cause = match found {
+                Some(Found::Stopped(stop)) => why_stopped(stop, record),
+                _ if new_workspace => "the workspace was removed".into(),
+                _ => format!("the {} was removed", place(record)),
+            };
+            let mut lost = vec![Loss::Processes];
+            lost.extend((record.layout.root != Root::Shared).then_some(Loss::FilesOutsideWorkspace));
+            lost.extend((new_workspace || !record.layout.can_recreate).then_some(Loss::Workspace));
+            return Some(Repair { action: Action::Recreated, cause: discarded.unwrap_or(cause), lost });
+        }
+        _ => return None,
+    };
+    Some(Repair { action, cause, lost: lost.into() })
+}
+
+/// For a guest that is new though nobody here replaced it.
+pub fn new_guest(predecessor: Option<String>, record: &Record) -> Repair {
+    if predecessor.is_none() && record.layout.root == Root::Fleeting {
+        let lost = vec![Loss::Processes, Loss::FilesOutsideWorkspace];
+        return Repair {
+            action: Action::Recreated,
+            cause: "the sandbox was made again from outside".into(),
+            lost,
+        };
+    }
+    let action = if predecessor.is_some() { Action::GuestRestarted } else { Action::Restarted };
+    let cause = predecessor.unwrap_or_else(|| "the sandbox was restarted from outside".into());
+    Repair { action, cause, lost: vec![Loss::Processes] }
+}
+
+pub fn reconnection(cause: &Break) -> Repair {
+    let cause = if *cause == Break::Closed { "the link broke" } else { "the link went silent" };
+    Repair { action: Action::Reconnected, cause: cause.into(), lost: Vec::new() }
+}
+
+pub fn failure(code: Code, found: Option<&Found>, record: &Record) -> Error {
+    let (name, place) = (&record.name, place(record));
+    let stopped = match found {
+        Some(Found::Stopped(stop)) => format!(": {}", why_stopped(stop, record)),
+        _ => String::new(),
+    };
+    let message = match code {
+        Code::SandboxPaused => format!("{name} is paused"),
+        Code::SandboxStopped => format!("{name} is stopped, and this call may not restart it{stopped}"),
+        Code::SandboxGone if record.layout.can_recreate => {
+            format!("the {place} of {name} was removed, and --repair forbids a new one")
+        }
+        Code::SandboxGone => format!("the {place} of {name} was removed, and cannot be made again"),
+        Code::WorkspaceLost => format!("the workspace of {name} was removed"),
+        Code::CrashLoop => format!("{name} keeps dying{stopped}"),
+        Code::GuestUnavailable => format!("{name} runs, and its guest cannot be reached"),
+        _ => format!("{name} did not answer in time{stopped}"),
+    };
+    Error::new(code, message)
+}
+
+pub fn violation(name: &str, what: &str) -> Error {
+    Error::new(Code::ProtocolViolation, format!("the guest of {name} broke the protocol")).with_cause(what)
+}

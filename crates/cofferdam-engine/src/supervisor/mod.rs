@@ -1,0 +1,383 @@
+//! Gets a link to a ready guest: dial, observe, decide, repair, and again.
+//!
+//! Anyone may look, and only the holder of the sandbox's lock may act, on what it saw since the record last
+//! changed. So ten callers who meet one fault make one repair. Each intent is saved before it is carried
+//! out, so that another process can finish the repair of one that was killed.
+
+mod decide;
+mod dial;
+pub mod explain;
+mod patience;
+mod prepare;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cofferdam_api::{Code, Error, Repair, RepairPolicy, Result};
+use cofferdam_protocol::exit;
+use tokio::time::{Instant, timeout};
+
+use self::decide::{History, Situation, Step, Symptom, decide};
+use self::dial::{Dialed, Dialer};
+use crate::backend::{Backend, Found, Stop};
+use crate::link::Link;
+use crate::lock::Lock;
+use crate::record::{Life, Record, Root};
+use crate::state_folder::StateFolder;
+
+pub use self::patience::Patience;
+
+const DEATHS_COUNT_FOR: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    /// With the policy that overrides the sandbox's own.
+    Call(Option<RepairPolicy>),
+    /// As `Call`, for one that is under way. It does not wake a sandbox that was stopped under it on purpose.
+    Resume(Option<RepairPolicy>),
+    Up,
+    /// Connects only if nothing needs doing.
+    Look,
+}
+
+/// A link to a guest that is ready, and the record that says so.
+#[derive(Clone)]
+pub struct Connection {
+    pub link: Arc<Link>,
+    pub record: Arc<Record>,
+}
+
+pub struct Supervisor<'a> {
+    home: &'a StateFolder,
+    intent: Intent,
+    patience: &'a mut Patience,
+    repairs: &'a mut Vec<Repair>,
+    record: Record,
+    backend: Arc<dyn Backend>,
+    lock: Option<Lock>,
+    history: History,
+    /// When pulling, set-up and readiness must be done.
+    start_deadline: Option<Instant>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(
+        home: &'a StateFolder,
+        key: i64,
+        intent: Intent,
+        patience: &'a mut Patience,
+        repairs: &'a mut Vec<Repair>,
+    ) -> Result<Self> {
+        let record = home.load(key)?;
+        let backend = home.backend(&record)?;
+        Ok(Self {
+            home,
+            intent,
+            patience,
+            repairs,
+            record,
+            backend,
+            lock: None,
+            history: History::default(),
+            start_deadline: None,
+        })
+    }
+
+    /// `looks_down` skips the first dial, when the last link has just shown that it would fail.
+    pub async fn reach(mut self, mut looks_down: bool) -> Result<Connection> {
+        let mut dialer = Dialer::default();
+        let mut last_error: Option<Error> = None;
+        let mut last_preparation = None;
+        loop {
+            self.refresh()?;
+            self.check_life().await?;
+            let is_unmade = self.record.revision == 0;
+            let dialed = if is_unmade || std::mem::take(&mut looks_down) {
+                Dialed::Trouble(Symptom::NoWay, None)
+            } else {
+                dialer.dial(&self.record.name, &self.backend, self.patience).await?
+            };
+            let (symptom, complaint, link) = match dialed {
+                Dialed::Link(link) if self.record.boot == Some(link.hello.boot) => {
+                    return Ok(Connection { link, record: self.record.into() });
+                }
+                Dialed::Link(link) => (Symptom::NewGuest, None, Some(link)),
+                Dialed::Trouble(symptom, complaint) => (symptom, complaint, None),
+            };
+            let found = match symptom {
+                _ if is_unmade => Ok(Found::WorkspaceGone),
+                Symptom::NewGuest => Ok(Found::Running),
+                _ => self.observe(symptom).await,
+            };
+            let found = match found {
+                Err(error) if !error.retryable() => return Err(error),
+                Err(error) => {
+                    self.patience.explain_wait(&self.home.notifier, &error);
+                    last_error = Some(self.patience.more_telling(last_error, error));
+                    None
+                }
+                Ok(found) => Some(found),
+            };
+            let step = decide(&self.situation(symptom, found.clone())?, &self.history);
+            if step == Step::Wait {
+                self.lock = None;
+                self.patience.back_off().await;
+                continue;
+            }
+            if self.intent == Intent::Look {
+                return Err(explain::failure(Code::GuestUnavailable, None, &self.record));
+            }
+            // Even a refusal waits for the lock: what looks broken may be another caller's repair under way.
+            let is_final = self.patience.left().is_zero() && matches!(step, Step::Fail(_));
+            if self.lock.is_none() && !is_final {
+                self.lock = Some(self.home.lock(&self.record, self.patience).await?);
+                if self.refresh()? {
+                    continue;
+                }
+            }
+            let acted = match (step, link) {
+                (Step::Fail(code), _) => {
+                    return Err(self.failure(code, found.as_ref(), last_error, complaint).await);
+                }
+                (_, Some(link)) => {
+                    // A link that breaks under the same guest is no new attempt; patience bounds those.
+                    if last_preparation.replace(link.hello.boot) != Some(link.hello.boot) {
+                        self.history.note(step);
+                    } else if self.patience.left().is_zero() {
+                        return Err(explain::failure(Code::Unresponsive, None, &self.record));
+                    }
+                    match self.prepare(&link).await {
+                        Ok(true) => return Ok(Connection { link, record: self.record.into() }),
+                        unready => unready.map(drop),
+                    }
+                }
+                (_, None) => {
+                    let acted = self.act(step, symptom, found.as_ref()).await;
+                    if !acted.as_ref().is_err_and(|error| error.code() == Code::BackendUnreachable) {
+                        self.history.note(step);
+                    }
+                    dialer = Dialer::default();
+                    acted
+                }
+            };
+            last_error = acted.err();
+            if let Some(error) =
+                last_error.take_if(|error| !error.retryable() || self.patience.left().is_zero())
+            {
+                self.refresh()?;
+                self.check_life().await?;
+                return Err(error);
+            }
+            if last_error.is_some() {
+                self.patience.back_off().await;
+            }
+        }
+    }
+
+    /// Takes up what other processes have saved. True if there was anything.
+    fn refresh(&mut self) -> Result<bool> {
+        let current = self.home.load(self.record.key)?;
+        let changed = current.revision != self.record.revision || current.life != self.record.life;
+        if changed {
+            self.backend = self.home.backend(&current)?;
+            self.record = current;
+        }
+        Ok(changed)
+    }
+
+    /// Saves the record, and opens the backend again on it.
+    fn save(&mut self) -> Result<()> {
+        self.backend.amend(&mut self.record);
+        self.home.journal.save(&mut self.record)?;
+        self.backend = self.home.backend(&self.record)?;
+        Ok(())
+    }
+
+    async fn check_life(&mut self) -> Result<()> {
+        let name = &self.record.name;
+        if self.record.life != Life::Live {
+            // `rm` may have come while this caller was making something.
+            if self.lock.is_some() {
+                let _ = self.patience.within("remove the sandbox", self.backend.destroy()).await;
+                let _ = crate::state_folder::remove_tree(self.home.folder(&self.record.id)).await;
+            }
+            return Err(Error::new(Code::SandboxNotFound, format!("{name} was removed")));
+        }
+        if self.record.has_expired() {
+            self.lock = None;
+            let _ = self.home.destroy(&self.record).await;
+            return Err(Error::new(
+                Code::SandboxNotFound,
+                format!("{name} reached its time to live, and was removed"),
+            ));
+        }
+        Ok(())
+    }
+
+    /// A last look is worth a moment past the patience: it turns "no answer" into a cause.
+    async fn observe(&self, symptom: Symptom) -> Result<Found> {
+        let time = self.patience.left().clamp(Duration::from_millis(300), Duration::from_secs(10));
+        let look = match symptom {
+            Symptom::NoGuest(_) => self.backend.observe_guest_too(),
+            _ => self.backend.observe(),
+        };
+        timeout(time, look)
+            .await
+            .unwrap_or_else(|_| Err(Error::new(Code::BackendUnreachable, "the backend does not answer")))
+    }
+
+    fn situation(&self, symptom: Symptom, found: Option<Found>) -> Result<Situation> {
+        let (record, is_up) = (&self.record, self.intent == Intent::Up || !self.record.made);
+        Ok(Situation {
+            symptom,
+            found: found.map(|found| match found {
+                Found::Stopped(stop) if record.was_idle => {
+                    Found::Stopped(Stop { exit_code: Some(exit::IDLE), ..stop })
+                }
+                found => found,
+            }),
+            policy: match self.intent {
+                Intent::Resume(_)
+                    if record.stopped_because.is_some() && record.boot.is_some() && record.set_up =>
+                {
+                    RepairPolicy::None
+                }
+                Intent::Call(policy) | Intent::Resume(policy) if !is_up => {
+                    policy.unwrap_or(record.spec.repair)
+                }
+                _ => RepairPolicy::All,
+            },
+            can_recreate: record.layout.can_recreate || (is_up && record.spec.container.is_none()),
+            stop_loses_root: record.layout.root == Root::Fleeting,
+            may_replace_workspace: is_up,
+            recent_deaths: if is_up {
+                0
+            } else {
+                self.home.journal.recent_deaths(record.key, DEATHS_COUNT_FOR)?
+            },
+            out_of_patience: self.patience.left().is_zero(),
+        })
+    }
+
+    async fn failure(
+        &self,
+        code: Code,
+        found: Option<&Found>,
+        last_error: Option<Error>,
+        complaint: Option<String>,
+    ) -> Error {
+        let error = explain::failure(code, found, &self.record);
+        match (code, last_error) {
+            (Code::BackendUnreachable, Some(last)) => last,
+            // It never came up, so it did not die either.
+            (Code::CrashLoop, Some(last)) if last.code() != Code::BackendUnreachable => last,
+            (Code::CrashLoop, _) => error.with_cause(self.last_words().await),
+            (Code::Unresponsive | Code::GuestUnavailable, _) => {
+                error.with_cause(complaint.unwrap_or_default())
+            }
+            _ => error,
+        }
+    }
+
+    /// Counts the loss once, however many steps its repair takes, and keeps the graver of two accounts.
+    fn intend(&mut self, repair: Repair) {
+        if self.record.boot.take().is_some() || self.record.generation == 0 {
+            self.record.generation += 1;
+        }
+        let pending = &mut self.record.pending_repair;
+        if self.record.made && pending.as_ref().is_none_or(|pending| pending.lost.len() < repair.lost.len()) {
+            *pending = Some(repair);
+        }
+    }
+
+    fn report(&mut self, repair: Option<Repair>) -> Result<()> {
+        let Some(repair) = repair else { return Ok(()) };
+        self.home.journal.note_repair(self.record.key, &repair, self.record.generation)?;
+        self.repairs.push(repair);
+        Ok(())
+    }
+
+    async fn act(&mut self, step: Step, symptom: Symptom, found: Option<&Found>) -> Result<()> {
+        let mut repair = explain::repair(step, symptom, found, &self.record);
+        if let Some(repair) = repair.take_if(|_| step.loses_state()) {
+            self.intend(repair);
+            self.record.set_up &= !matches!(step, Step::Recreate { .. });
+            self.save()?;
+        }
+        let done = self.carry_out(step).await;
+        if done.is_ok() && step.loses_state() {
+            (self.record.stopped_because, self.record.was_idle) = (None, false);
+            repair = self.record.pending_repair.take();
+        }
+        self.save()?;
+        if done? { self.report(repair) } else { Ok(()) }
+    }
+
+    /// False if there turned out to be nothing to do.
+    async fn carry_out(&mut self, step: Step) -> Result<bool> {
+        let backend = self.backend.clone();
+        if matches!(step, Step::Recreate { .. }) && self.record.made {
+            self.starting(Code::ImageUnavailable, "pulling the image", backend.fetch()).await?;
+        }
+        if step == Step::FinishStart {
+            return self.finish_start().await.map(|()| true);
+        }
+        let backend = &self.backend;
+        let work = async {
+            match step {
+                Step::Unpause => backend.unpause().await?,
+                Step::Reinstall => return backend.reinstall_guest().await,
+                Step::RestartGuest => backend.restart_guest().await?,
+                Step::Restart => backend.start().await?,
+                Step::Recreate { new_workspace } => {
+                    backend.create(new_workspace).await?;
+                    backend.start().await?;
+                }
+                Step::Wait | Step::Prepare | Step::FinishStart | Step::Fail(_) => return Ok(false),
+            }
+            Ok(true)
+        };
+        self.patience.within("start the sandbox", work).await
+    }
+
+    async fn finish_start(&mut self) -> Result<()> {
+        // The backend's own reason must come before the start timeout does.
+        let tolerance = self.patience.left().saturating_sub(Duration::from_millis(500));
+        let backend = self.backend.clone();
+        let finished =
+            self.starting(Code::GuestUnavailable, "starting", backend.finish_start(tolerance)).await;
+        // Saving has opened another backend, which knows nothing of what this one learnt.
+        self.backend = backend;
+        match finished {
+            Err(error) if error.cause().is_none() && !error.retryable() => {
+                Err(error.with_cause(self.last_words().await))
+            }
+            finished => finished,
+        }
+    }
+
+    async fn last_words(&self) -> String {
+        timeout(Duration::from_secs(1), self.backend.last_words()).await.unwrap_or_default()
+    }
+
+    /// Runs work that counts against the start timeout, for this caller and for those who wait on its lock.
+    async fn starting<T>(
+        &mut self,
+        code: Code,
+        what: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let (began, limit) = (Instant::now(), self.record.spec.start_timeout());
+        let deadline = *self.start_deadline.get_or_insert(began + limit);
+        self.record.starting = true;
+        self.save()?;
+        let result = tokio::time::timeout_at(deadline, work).await;
+        self.patience.refund(began.elapsed());
+        self.record.starting = false;
+        self.save()?;
+        result.unwrap_or_else(|_| {
+            Err(Error::new(code, format!("{what} took longer than {limit:.1?}"))
+                .with_hint(cofferdam_api::Hint::RaiseStartTimeout))
+        })
+    }
+}

@@ -1,0 +1,190 @@
+//! Makes a new guest ready: set-up on a fresh root, then services, then the readiness check.
+//!
+//! Set-up and services have fixed ids, so whoever takes over from a killed caller resumes them and does not
+//! start them again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cofferdam_api::{Code, Command, Error, Receipt, Result};
+use futures_util::FutureExt;
+use tokio::time::Instant;
+
+use super::{Intent, Supervisor, explain};
+use crate::call::{self, Visit};
+use crate::link::Link;
+
+/// How much of a failed script's output an error quotes.
+const QUOTED_OUTPUT: u64 = 3_000;
+
+impl Supervisor<'_> {
+    /// False if the link broke, or the guest was replaced, before it was ready.
+    pub(super) async fn prepare(&mut self, link: &Arc<Link>) -> Result<bool> {
+        if self.record.boot.is_some() {
+            self.intend(explain::new_guest(link.hello.predecessor.clone(), &self.record));
+        }
+        if let Some(repair) = self.record.pending_repair.take() {
+            self.save()?;
+            self.report(Some(repair))?;
+        }
+        if self.record.made {
+            call::collect(&self.visit(link), self.patience.left()).await;
+            self.home.journal.write_off(self.record.key, Some(link.hello.boot))?;
+        }
+        // A guest of the first release cannot be asked.
+        if self.record.layout.network == "none"
+            && !self.record.needs_setup_network()
+            && link.hello.edition.is_some()
+        {
+            self.prove_isolation().await?;
+        }
+        if !self.record.set_up && !self.set_up(link).await? {
+            return Ok(false);
+        }
+        let spec = self.record.spec.clone();
+        let entrypoint = spec
+            .image_entrypoint
+            .then(|| ("@entrypoint".into(), Command::argv(&self.record.layout.entrypoint)));
+        let services = spec
+            .service
+            .iter()
+            .zip(1..)
+            .map(|(script, n)| (format!("@service-{n}"), Command::script(script)));
+        for (id, command) in entrypoint.into_iter().chain(services) {
+            let visit = self.visit(link);
+            let started =
+                self.patience.within("start a service", visit.run_own(Some(&id), command.detach())).await;
+            if started.map_err(|error| could_not_start("a service", error))?.is_none() {
+                return Ok(false);
+            }
+        }
+        if let Some(script) = &spec.ready
+            && !self.await_readiness(link, script).await?
+        {
+            return Ok(false);
+        }
+        if (self.intent == Intent::Up || !self.record.made)
+            && !self.record.layout.user.is_empty()
+            && !self.check_user(link).await?
+        {
+            return Ok(false);
+        }
+        (self.record.boot, self.record.made, self.record.stopped_because) =
+            (Some(link.hello.boot), true, None);
+        self.save()?;
+        self.check_life().await.map(|()| true)
+    }
+
+    /// Most backends have nothing to show, and are spared the two saves of a start.
+    async fn prove_isolation(&mut self) -> Result<()> {
+        let backend = self.backend.clone();
+        let mut proof = backend.prove_isolation();
+        if let Some(proved) = proof.as_mut().now_or_never() {
+            return proved;
+        }
+        let proved = self.starting(Code::GuestUnavailable, "showing that it has no network", proof).await;
+        // Saving has opened another backend, which knows nothing of the proof.
+        self.backend = backend;
+        proved
+    }
+
+    fn visit(&self, link: &Arc<Link>) -> Visit {
+        Visit { home: self.home.clone(), link: link.clone(), record: self.record.clone().into() }
+    }
+
+    async fn set_up(&mut self, link: &Arc<Link>) -> Result<bool> {
+        let Some(script) = self.record.spec.setup.clone() else {
+            self.record.set_up = true;
+            return Ok(true);
+        };
+        let mut command =
+            Command::script(script).timeout(self.record.spec.start_timeout()).max_output(QUOTED_OUTPUT);
+        if link.hello.is_root {
+            command = command.user("0");
+        }
+        let visit = self.visit(link);
+        let failure =
+            match self.starting(Code::SetupFailed, "set-up", visit.run_own(Some("@setup"), command)).await {
+                Ok(None) => return Ok(false),
+                Ok(Some(receipt)) if receipt.success() => None,
+                Ok(Some(receipt)) => Some(script_failed("the set-up script failed", &receipt)),
+                Err(error) => Some(could_not_start("the set-up script", error)),
+            };
+        if let Some(failure) = failure {
+            // Set-up runs once on each root, so the next attempt needs a fresh one.
+            if self.record.made && self.record.layout.can_recreate {
+                self.record.stopped_because = Some("set-up had failed".into());
+                self.save()?;
+                let _ = self.patience.within("remove the container", self.backend.discard()).await;
+            }
+            return Err(failure);
+        }
+        let had_network = self.record.needs_setup_network();
+        if had_network {
+            self.patience.within("take the set-up network away", self.backend.end_setup_network()).await?;
+        }
+        self.record.set_up = true;
+        self.save()?;
+        Ok(!had_network)
+    }
+
+    async fn await_readiness(&mut self, link: &Arc<Link>, script: &str) -> Result<bool> {
+        let (visit, limit) = (self.visit(link), self.record.spec.start_timeout());
+        let mut last = None;
+        let probing = async {
+            let began = Instant::now();
+            loop {
+                let probe = Command::script(script)
+                    .timeout(limit.saturating_sub(began.elapsed()))
+                    .max_output(QUOTED_OUTPUT);
+                match visit
+                    .run_own(None, probe)
+                    .await
+                    .map_err(|error| could_not_start("the readiness check", error))?
+                {
+                    Some(receipt) if receipt.success() => return Ok(true),
+                    Some(receipt) => last = Some(receipt),
+                    None => return Ok(false),
+                }
+                tokio::time::sleep(
+                    (began.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(500)),
+                )
+                .await;
+            }
+        };
+        let result = self.starting(Code::SetupFailed, "becoming ready", probing).await;
+        result.map_err(|error| match &last {
+            Some(receipt) => script_failed(&format!("{}; the last check failed", error.message()), receipt),
+            None => error,
+        })
+    }
+
+    /// A sandbox whose user does not exist could run nothing. The user is looked up before the program is.
+    async fn check_user(&self, link: &Arc<Link>) -> Result<bool> {
+        let visit = self.visit(link);
+        match self
+            .patience
+            .within("look the user up", visit.run_own(None, Command::argv([""]).cwd("/")))
+            .await
+        {
+            Err(error) if error.code() == Code::ProgramNotFound => Ok(true),
+            other => other.map(|receipt| receipt.is_some()),
+        }
+    }
+}
+
+fn could_not_start(what: &str, error: Error) -> Error {
+    match error.code() {
+        Code::ProgramNotFound | Code::NotExecutable | Code::CwdNotFound | Code::PermissionDenied => {
+            Error::new(Code::SetupFailed, format!("{what} could not be started: {}", error.message()))
+                .with_hint(error.hint())
+        }
+        _ => error,
+    }
+}
+
+fn script_failed(message: &str, receipt: &Receipt) -> Error {
+    let how = receipt.verdict();
+    Error::new(Code::SetupFailed, format!("{message} in {} ({how})", receipt.sandbox))
+        .with_cause(format_args!("{}{}", receipt.stdout.text(), receipt.stderr.text()))
+}

@@ -1,1 +1,0 @@
-"""The transport to a `cofferdam serve`, over HTTP."""
