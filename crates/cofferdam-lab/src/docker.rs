@@ -15,21 +15,11 @@ use rustix::process::{Signal, pidfd_send_signal};
 
 use crate::namespaces::{Namespaces, Server};
 use crate::state_folder::StateFolder;
-use crate::{Image, Proxy, Registry, cache, cgroups, lock, missing_for_engine, programs, wait_until};
+use crate::{Engine, Image, Proxy, cache, cgroups, lock, missing_for_engine, programs, wait_until};
 
 /// How long containers get to obey SIGTERM when the daemon stops them on its way down or up.
 /// Docker itself would wait ten seconds.
 const STOP_GRACE: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Engine {
-    /// The one that is installed: 20.10 on Debian 12.
-    Docker,
-    /// Debian 13's.
-    Docker26,
-    /// Its Docker-compatible service. Its containers always outlive it, and it has no TLS.
-    Podman,
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DockerOptions {
@@ -180,11 +170,6 @@ impl Docker {
             imported.insert(image);
         }
         image.name()
-    }
-
-    /// Starts a registry that this daemon can reach. With a user and password, it demands them.
-    pub fn registry(&self, credentials: Option<(&str, &str)>) -> Registry<'_> {
-        Registry::start(self, credentials)
     }
 
     /// Kills dockerd alone and waits until it is gone. Its socket file stays, and refuses connections.

@@ -6,6 +6,7 @@ mod cache;
 mod cgroups;
 mod desktop;
 mod docker;
+mod engine;
 mod images;
 mod kubernetes;
 mod namespaces;
@@ -21,7 +22,8 @@ mod usage;
 mod wait;
 
 pub use desktop::missing_for_desktop;
-pub use docker::{Docker, DockerOptions, Engine};
+pub use docker::{Docker, DockerOptions};
+pub use engine::Engine;
 pub use images::Image;
 pub use kubernetes::{Kubernetes, Tenant};
 pub use pinned::{Pinned, SandboxProcesses};

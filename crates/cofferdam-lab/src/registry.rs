@@ -58,8 +58,15 @@ impl RegistryServer {
     }
 }
 
+impl Docker {
+    /// Starts a registry that this daemon can reach. With a user and password, it demands them.
+    pub fn registry(&self, credentials: Option<(&str, &str)>) -> Registry<'_> {
+        Registry::start(self, credentials)
+    }
+}
+
 impl<'a> Registry<'a> {
-    pub(crate) fn start(docker: &'a Docker, credentials: Option<(&str, &str)>) -> Self {
+    fn start(docker: &'a Docker, credentials: Option<(&str, &str)>) -> Self {
         let registry =
             Self { docker, server: RegistryServer::start(&docker.namespaces, &docker.folder, credentials) };
         if let Some((user, password)) = credentials {

@@ -8,9 +8,8 @@ use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::net::{SendFlags, Shutdown, SocketFlags, accept_with, send, shutdown, sockopt};
 
-use super::Direction;
 use super::scan::{RequestCounter, find};
-use super::state::{Connection, Shared};
+use super::state::{Connection, Direction, Shared};
 
 const CHUNK_SIZE: usize = 256 * 1024;
 

@@ -11,13 +11,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+pub use state::Direction;
 use state::{Fuse, Shared, State, Upstream};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    ToServer,
-    ToClient,
-}
 
 /// Every fault is in force by the time its method returns. Dropping the proxy closes all connections.
 pub struct Proxy {
@@ -38,7 +33,7 @@ impl Proxy {
     }
 
     /// Listens at a free TCP port, and joins each client to what `connect` gives.
-    pub(crate) fn on_loopback(connect: impl Fn() -> Option<OwnedFd> + Send + Sync + 'static) -> Self {
+    pub fn on_loopback(connect: impl Fn() -> Option<OwnedFd> + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("listen on loopback");
         let port = listener.local_addr().expect("a listener has an address").port();
         Self::serve(listener.into(), Box::new(connect), None, Some(port))
