@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::time::Duration;
 
 use cofferdam_lab::{
@@ -18,6 +18,12 @@ use crate::cheats::Cheat;
 use crate::library_host::LibraryHost;
 use crate::plan::{POD_START, WITNESS, processes_of};
 use crate::records::Leftover;
+
+/// Cargo puts examples in a folder beside the programs.
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+    let program = std::env::current_exe().expect("find this program").with_file_name("../cofferdam");
+    program.canonicalize().expect("`cofferdam` is built, as scripts/campaign does")
+});
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Setting {
@@ -290,7 +296,7 @@ impl Target {
     }
 
     pub fn cli(&self, arguments: &[&str]) -> Command {
-        let mut command = self.command(Path::new(env!("CARGO_BIN_EXE_cofferdam")));
+        let mut command = self.command(&PROGRAM);
         command.args(arguments);
         command
     }

@@ -61,9 +61,6 @@ struct Options {
     /// Prove the checks: break a promise on purpose, so that the run must fail
     #[arg(long, value_enum)]
     cheat: Option<Cheat>,
-    /// Cargo passes this
-    #[arg(long, hide = true)]
-    bench: bool,
     #[arg(long, hide = true)]
     library_host: bool,
 }
@@ -90,10 +87,6 @@ fn main() -> ExitCode {
     let options = Options::parse();
     if options.library_host {
         library_host::serve(options.cheat);
-        return ExitCode::SUCCESS;
-    }
-    // `cargo test --all-targets` runs this too.
-    if !options.bench {
         return ExitCode::SUCCESS;
     }
     let passed = if options.soak { soak(&options) } else { campaign(&options) };
