@@ -7,10 +7,15 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use cofferdam_api::spec::has_labels;
 use cofferdam_api::units::{millis, now_ms};
-use cofferdam_api::{Code, Error, Leases, ListSandboxes, Remove, Result, Started, State, Up, Update};
+use cofferdam_api::{
+    CallOptions, Code, Error, Leases, ListSandboxes, Notifier, Remove, Repair, Result, Started, State,
+    Status, Up, Update,
+};
 
 use super::typed::{Answered, Call, pass_on};
+use crate::CancellationToken;
 use crate::serve::fleet::Order;
+use crate::serve::gate::RequestContext;
 use crate::serve::reply::Refusal;
 
 pub async fn list(Call { asked, request, .. }: Call<ListSandboxes>) -> Answered<ListSandboxes> {
@@ -28,7 +33,44 @@ pub async fn list(Call { asked, request, .. }: Call<ListSandboxes>) -> Answered<
     Ok((StatusCode::OK, statuses))
 }
 
-pub async fn up(Call { asked, request, options, streams, notifier }: Call<Up>) -> Answered<Up> {
+/// A `stop` or an `rm` that overtakes it counts as having come first.
+pub async fn up(mut call: Call<Up>) -> Answered<Up> {
+    let mut repairs = Vec::new();
+    for _ in 0..2 {
+        match up_once(
+            &call.asked,
+            call.request.clone(),
+            &call.options,
+            &call.streams.cancel,
+            &call.notifier,
+            &mut repairs,
+        )
+        .await?
+        {
+            (code, Ok(status))
+                if call.request.lazy || matches!(status.state, State::Running | State::Unreachable) =>
+            {
+                return Ok((code, Started { status, repairs }));
+            }
+            (_, Err(error)) if error.code() != Code::SandboxNotFound => return Err(error.into()),
+            _ => (call.request.recreate, call.request.exclusive) = (false, false),
+        }
+    }
+    let (code, status) =
+        up_once(&call.asked, call.request, &call.options, &call.streams.cancel, &call.notifier, &mut repairs)
+            .await?;
+    Ok((code, Started { status: status?, repairs }))
+}
+
+/// Gives what a look just afterwards has found.
+async fn up_once(
+    asked: &RequestContext,
+    request: Up,
+    options: &CallOptions,
+    cancel: &CancellationToken,
+    notifier: &Notifier,
+    repairs: &mut Vec<Repair>,
+) -> Result<(StatusCode, Result<Status>), Refusal> {
     let Up { options: given, recreate, exclusive, lazy, lease } = request;
     if lease.is_some_and(|lease| lease < Duration::from_secs(1)) {
         return Err(Error::invalid("lease is less than a second", "Give 1 or more.").into());
@@ -44,11 +86,9 @@ pub async fn up(Call { asked, request, options, streams, notifier }: Call<Up>) -
     // With less, an error would blame the backend.
     let patience =
         options.patience.map_or(fleet.home.patience, |patience| patience.max(Duration::from_secs(1)));
-    let home = fleet.home.clone().with_notifier(notifier).with_patience(patience);
-    let mut repairs = Vec::new();
-    let making =
-        fleet.up(&home, tenant, name, Order { spec, is_blank, recreate, exclusive, lazy }, &mut repairs);
-    let (held, is_new) = match streams.cancel.run_until_cancelled(making).await {
+    let home = fleet.home.clone().with_notifier(notifier.clone()).with_patience(patience);
+    let making = fleet.up(&home, tenant, name, Order { spec, is_blank, recreate, exclusive, lazy }, repairs);
+    let (held, is_new) = match cancel.run_until_cancelled(making).await {
         Some(Err(error)) if error.code() == Code::LimitExceeded => {
             return Err(Refusal { status: StatusCode::TOO_MANY_REQUESTS, error });
         }
@@ -61,11 +101,11 @@ pub async fn up(Call { asked, request, options, streams, notifier }: Call<Up>) -
     if let Some(lease) = lease {
         held.lease(millis(lease)).await?;
     }
-    let status = held.status().await?;
-    if status.state == State::Removing {
-        return Err(fleet.not_found(&tenant.name, name).into());
-    }
-    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Started { status, repairs }))
+    let status = match held.status().await {
+        Ok(status) if status.state == State::Removing => Err(fleet.not_found(&tenant.name, name)),
+        status => status,
+    };
+    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, status))
 }
 
 pub async fn update(call: Call<Update>) -> Answered<Update> {
