@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 /// A client that accepts this gets [`Frame`]s, unless the first thing to say is the result or the error.
 pub const FRAMES: &str = "application/vnd.cofferdam.frames";
+/// The media type of a tree.
+pub const TAR: &str = "application/x-tar";
 /// The request header that holds an [`Attachment`], in JSON.
 pub const ATTACHMENT: &str = "cofferdam-attachment";
 /// Where a call under way takes a [`Control`] by POST, and input by PUT.

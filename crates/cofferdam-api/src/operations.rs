@@ -6,6 +6,7 @@ use crate::files::{
     Copied, Download, EditFile, Entry, FileSize, GrepFiles, ListFiles, Listing, MakeFolder, Matches,
     ReadFile, RemoveFile, Rename, Stat, Upload, WriteFile, Written,
 };
+use crate::http::TAR;
 use crate::jobs::{DescribeJob, GetScreen, Input, JobList, Kill, ListJobs, Screen, Sent, Wait};
 use crate::operation::Flow::{self, Cancel, Job, Plain};
 use crate::operation::{Kind, Operation, Route};
@@ -19,7 +20,6 @@ use crate::status::Status;
 use crate::transcript::{Called, Page, ReadTranscript};
 
 const BYTES: &str = "application/octet-stream";
-const TAR: &str = "application/x-tar";
 
 macro_rules! operations {
     ($prefix:literal $(as $list:ident)?: $($request:ident => $output:ty, $kind:ident, $flow:expr,

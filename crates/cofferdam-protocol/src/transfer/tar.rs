@@ -234,7 +234,13 @@ struct Exactly<R>(u64, R);
 
 impl<R: Read> Read for Exactly<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.1.read(buffer)?;
+        // The pieces then do not depend on how the tar arrived, and a repeat sends the very same bytes.
+        let mut count = 0;
+        while count < buffer.len()
+            && let more @ 1.. = self.1.read(&mut buffer[count..])?
+        {
+            count += more;
+        }
         self.0 = self.0.saturating_sub(count as u64);
         if count == 0 && self.0 > 0 { Err(io::Error::other("the tar has been cut short")) } else { Ok(count) }
     }

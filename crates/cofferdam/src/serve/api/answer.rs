@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use cofferdam_api::http::{ATTACHMENT, Attachment, FRAMES};
+use cofferdam_api::http::{ATTACHMENT, Attachment, FRAMES, TAR};
 use cofferdam_api::{Code, Error, Flow, Notifier, Position, Result, Sink, Source, Streams};
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
@@ -66,8 +66,8 @@ impl RequestContext {
         self.header(ATTACHMENT)?.map(|json| serde_json::from_str(&json).map_err(invalid)).transpose()
     }
 
-    /// The body, within the tenant's quota.
-    fn upload(&self) -> Result<Source<'static>, Refusal> {
+    /// The body, within the tenant's quota. If it breaks off, a client that cancels `repeated` has time to come back.
+    fn upload(&self, repeated: Option<CancellationToken>) -> Result<Source<'static>, Refusal> {
         let limit = self.caller.tenant.quota.upload;
         let too_large = move || {
             Refusal::too_large(
@@ -78,16 +78,29 @@ impl RequestContext {
         if self.declared_length() > limit {
             return Err(too_large());
         }
-        let chunks = stream::try_unfold((self.take_body(), 0), move |(mut chunks, sent)| async move {
-            let Some(chunk) = tokio::time::timeout(SILENT_BODY, chunks.next()).await? else {
-                return Ok(None);
-            };
-            let chunk = chunk.map_err(io::Error::other)?;
-            match sent + chunk.len() as u64 {
-                sent if sent > limit => Err(io::Error::other(too_large().error.message())),
-                sent => Ok(Some((chunk, (chunks, sent)))),
-            }
-        });
+        let chunks = stream::try_unfold(
+            (self.take_body(), 0, repeated),
+            move |(mut chunks, sent, repeated)| async move {
+                let next = async {
+                    tokio::time::timeout(SILENT_BODY, chunks.next())
+                        .await?
+                        .transpose()
+                        .map_err(io::Error::other)
+                };
+                let next = next.await;
+                // Ending the input would end the job that the repeat goes on with. This attempt then ends with that job.
+                if let (Err(_), Some(repeated)) = (&next, &repeated)
+                    && tokio::time::timeout(SILENT_BODY, repeated.cancelled()).await.is_ok()
+                {
+                    return std::future::pending().await;
+                }
+                let Some(chunk) = next? else { return Ok(None) };
+                match sent + chunk.len() as u64 {
+                    sent if sent > limit => Err(io::Error::other(too_large().error.message())),
+                    sent => Ok(Some((chunk, (chunks, sent, repeated)))),
+                }
+            },
+        );
         Ok(Box::new(StreamReader::new(Box::pin(chunks))))
     }
 }
@@ -141,8 +154,10 @@ pub async fn answer(mut asked: RequestContext, plan: Plan, work: Work) -> Reply 
     if is_streamed || is_transfer || plan.follows {
         asked.become_stream()?;
     }
-    if let Flow::Upload(_) = plan.flow {
-        streams.stdin = Some(asked.upload()?);
+    if let Flow::Upload(media_type) = plan.flow {
+        // A write that was cut has changed nothing, and can simply begin again.
+        let can_resume = attached.is_some() && media_type == TAR;
+        streams.stdin = Some(asked.upload(can_resume.then(|| streams.leave.clone()))?);
     }
 
     let ((events, mut said), (notices, mut noticed)) = (mpsc::channel(2), mpsc::channel(16));
