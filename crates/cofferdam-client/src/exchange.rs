@@ -74,7 +74,7 @@ impl Call<'_> {
         }
         let mut exchange = Exchange {
             call: self,
-            input: streams.stdin.map(Input::new),
+            input: streams.stdin.map(if self.route.flow == Flow::Job { Input::new } else { Input::spooled }),
             output: Output::new(
                 streams.sinks,
                 streams.position,

@@ -8,6 +8,8 @@ use cofferdam_api::http::MAX_INPUT;
 use cofferdam_api::{Code, Error, Source};
 use tokio::io::AsyncReadExt;
 
+use crate::spool::Spool;
+
 /// More than a server and its link hold of what a job has yet to take.
 const KEPT: u64 = 4 << 20;
 
@@ -16,22 +18,36 @@ pub struct Input<'a> {
     source: Option<Source<'a>>,
     buffer: BytesMut,
     kept: VecDeque<(u64, Bytes)>,
+    /// All that came before what is kept.
+    spool: Option<Spool>,
     /// How much has been read.
     length: u64,
 }
 
 impl<'a> Input<'a> {
     pub fn new(source: Source<'a>) -> Self {
-        Self { source: Some(source), buffer: BytesMut::new(), kept: VecDeque::new(), length: 0 }
+        Self { source: Some(source), buffer: BytesMut::new(), kept: VecDeque::new(), spool: None, length: 0 }
+    }
+
+    /// One that can be sent again from its start, as far as there is room.
+    pub fn spooled(source: Source<'a>) -> Self {
+        Self { spool: Some(Spool::default()), ..Self::new(source) }
     }
 
     /// The earliest offset that can still be sent.
     pub fn start(&self) -> u64 {
+        if self.spool.is_some() { 0 } else { self.start_of_kept() }
+    }
+
+    fn start_of_kept(&self) -> u64 {
         self.kept.front().map_or(self.length, |(offset, _)| *offset)
     }
 
     /// The piece at `offset`, which is empty at the end. Safe to cancel.
     pub async fn piece(&mut self, offset: u64) -> io::Result<Bytes> {
+        if let Some(piece) = self.spool.as_ref().and_then(|spool| spool.piece(offset)) {
+            return piece;
+        }
         if offset < self.length {
             let mut piece = Vec::new();
             let later = self.kept.iter().skip(self.kept.partition_point(|(start, _)| *start < offset));
@@ -54,8 +70,10 @@ impl<'a> Input<'a> {
         let piece = self.buffer.split().freeze();
         self.kept.push_back((self.length, piece.clone()));
         self.length += piece.len() as u64;
-        while self.length - self.start() > KEPT {
-            self.kept.pop_front();
+        while self.length - self.start_of_kept() > KEPT
+            && let Some((_, oldest)) = self.kept.pop_front()
+        {
+            self.spool = self.spool.take().and_then(|spool| spool.with(&oldest));
         }
         Ok(piece)
     }

@@ -9,6 +9,7 @@ mod input;
 mod leases;
 mod output;
 mod server;
+mod spool;
 mod tls;
 mod trees;
 
