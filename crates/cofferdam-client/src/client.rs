@@ -6,18 +6,24 @@ use std::time::Duration;
 use cofferdam_api::spec::check_name;
 use cofferdam_api::text::{clip, short_id};
 use cofferdam_api::{
-    CallOptions, Code, DEFAULT_PATIENCE, Error, Leases, Notifier, Operation, Perform, Result, Streams,
+    CallOptions, Code, DEFAULT_PATIENCE, Error, Leases, Notifier, Operation, Perform, Remove, Result,
+    Started, Streams, Up,
 };
 use reqwest::header::{CONNECTION, UPGRADE};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::oneshot;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::exchange::Call;
 use crate::leases::{Lease, Leased};
 use crate::server::{Fault, Server};
 
 const RENEW_EVERY: Duration = Duration::from_secs(2);
+const TO_CANCEL: Duration = Duration::from_secs(2);
+/// A server spends 10 s on it at most.
+const TO_UNDO: Duration = Duration::from_secs(12);
 const SHORTEST_LEASE: Duration = Duration::from_secs(10);
 
 /// Clones share their connections.
@@ -74,10 +80,28 @@ impl Client {
         lease
     }
 
-    /// Gives the cancels of dropped calls a moment to reach the server.
+    /// Makes this sandbox or brings it back. If dropped, it goes on until the server has removed what is half made.
+    pub async fn up(&self, request: Up) -> Result<Started> {
+        let (client, cancel, (sender, answer)) = (self.clone(), CancellationToken::new(), oneshot::channel());
+        let _cancels_on_drop = cancel.clone().drop_guard();
+        self.server.starts.spawn(async move {
+            let is_owned = request.exclusive && request.lease.is_some();
+            let started =
+                client.perform(request, CallOptions::default(), Streams::new().cancel_on(cancel)).await;
+            // The cancel came too late, and nobody else will remove it.
+            if matches!(sender.send(started), Err(Ok(_))) && is_owned {
+                let _ = client.perform(Remove {}, CallOptions::default(), Streams::new()).await;
+            }
+        });
+        answer.await.unwrap_or_else(|_| Err(Error::new(Code::Cancelled, "the call was cancelled")))
+    }
+
+    /// Gives the cancels of dropped calls a moment to reach the server, and a dropped `up` time to be undone.
     pub async fn flush(&self) {
-        self.server.cancels.close();
-        let _ = tokio::time::timeout(Duration::from_secs(2), self.server.cancels.wait()).await;
+        for (tasks, time) in [(&self.server.cancels, TO_CANCEL), (&self.server.starts, TO_UNDO)] {
+            tasks.close();
+            let _ = tokio::time::timeout(time, tasks.wait()).await;
+        }
     }
 
     /// Joins a connection to `port` on the sandbox's loopback, until both ends are done.

@@ -21,6 +21,8 @@ pub struct Server {
     http: reqwest::Client,
     /// The cancels of dropped calls, on their way.
     pub cancels: TaskTracker,
+    /// Each `up`, which the server has to undo if it is dropped.
+    pub starts: TaskTracker,
 }
 
 /// Why one attempt has no result.
@@ -83,7 +85,7 @@ impl Server {
                 .with_hint("Install the system's, or name a PEM file in SSL_CERT_FILE.")
                 .with_cause(error)
         })?;
-        Ok(Self { url, authorization, http, cancels: TaskTracker::new() })
+        Ok(Self { url, authorization, http, cancels: TaskTracker::new(), starts: TaskTracker::new() })
     }
 
     pub fn request(&self, method: &str, path: &str, query: &[(String, String)]) -> RequestBuilder {

@@ -40,7 +40,7 @@ pub(super) async fn ask<O: Operation>(client: &Client, request: O) -> Result<O::
 
 async fn up(client: &Client, name: &str, spec: &Spec, how: Up) -> Result<(Client, Started)> {
     let client = check_name(name).and_then(|()| client.at(name))?;
-    let started = ask(&client, Up { options: spec.for_server(), ..how }).await?;
+    let started = client.up(Up { options: spec.for_server(), ..how }).await?;
     Ok((client, started))
 }
 
