@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cofferdam_api::http::{ATTACHMENT, Attachment, CALL_PATH, Control, FRAMES, Frame, FrameKind, InputTaken};
-use cofferdam_api::{Bulk, CallOptions, Code, Error, Flow, Kind, Notifier, Ran, Result, Route, Streams};
+use cofferdam_api::{
+    Action, Bulk, CallOptions, Code, Error, Flow, Kind, Notifier, Ran, Repair, Result, Route, Streams,
+};
 use cofferdam_protocol::Size;
 use futures_util::{StreamExt, TryStreamExt};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
@@ -160,6 +162,22 @@ fn query(fields: Map<String, Value>) -> Vec<(String, String)> {
     pairs.collect()
 }
 
+fn reconnection() -> Repair {
+    Repair {
+        action: Action::Reconnected,
+        cause: "the connection to the server broke".into(),
+        lost: Vec::new(),
+    }
+}
+
+/// The server cannot know of this repair, so it is added to a result that lists repairs.
+fn with_reconnection(result: Bytes) -> Bytes {
+    let mut fields: Value = serde_json::from_slice(&result).unwrap_or_default();
+    let Some(Value::Array(repairs)) = fields.get_mut("repairs") else { return result };
+    repairs.insert(0, json!(reconnection()));
+    fields.to_string().into()
+}
+
 fn call_path(number: u64) -> String {
     CALL_PATH.replace("{call}", &number.to_string())
 }
@@ -187,12 +205,15 @@ impl Exchange<'_, '_> {
             let began = Instant::now();
             self.has_moved.store(false, Ordering::Relaxed);
             let (error, is_cut) = match self.attempt(fields.clone()).await {
+                Ok(result) if was_cut => return Ok(with_reconnection(result)),
                 Ok(result) => return Ok(result),
                 // These refusals say nothing of the attempt that was cut.
                 Err(Fault::Final(error)) if was_cut && error.code() == Code::Unauthorized => {
                     return Err(call.in_doubt(error));
                 }
-                Err(Fault::Final(error)) => return Err(error),
+                Err(Fault::Final(error)) => {
+                    return Err(error.after(was_cut.then(reconnection).into_iter().collect()));
+                }
                 Err(Fault::Busy(error)) => (error, false),
                 Err(Fault::Unsent(cause)) => (call.server.unreachable(cause), false),
                 Err(Fault::Cut(cause)) => (call.server.unreachable(cause), true),
