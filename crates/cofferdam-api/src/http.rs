@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub const FRAMES: &str = "application/vnd.cofferdam.frames";
 /// The media type of a tree.
 pub const TAR: &str = "application/x-tar";
+/// While a job is silent, its answer has a `Begun` frame this often.
+pub const HEARTBEAT: std::time::Duration = std::time::Duration::from_secs(2);
 /// The request header that holds an [`Attachment`], in JSON.
 pub const ATTACHMENT: &str = "cofferdam-attachment";
 /// Where a call under way takes a [`Control`] by POST, and input by PUT.

@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use cofferdam_api::http::{ATTACHMENT, Attachment, CALL_PATH, Control, FRAMES, Frame, FrameKind, InputTaken};
+use cofferdam_api::http::{
+    ATTACHMENT, Attachment, CALL_PATH, Control, FRAMES, Frame, FrameKind, HEARTBEAT, InputTaken,
+};
 use cofferdam_api::{
     Action, Bulk, CallOptions, Code, Error, Flow, Kind, Notifier, Ran, Repair, Result, Route, Streams,
 };
 use cofferdam_protocol::Size;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::StreamExt;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use reqwest::{Body, RequestBuilder};
 use serde_json::{Map, Value, json};
@@ -28,6 +30,8 @@ use crate::trees;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// Bytes a second, that a large request is given time for.
+const SLOWEST_RATE: usize = 16 << 10;
 /// A result has two streams of 16 MiB at most, which JSON may make several times as long.
 const MAX_FRAME: usize = 512 << 20;
 
@@ -132,6 +136,17 @@ impl Call<'_> {
         };
         let request = request.header(ACCEPT, FRAMES);
         if self.options.id_is_for_retries { request.header("idempotency-scope", "retry") } else { request }
+    }
+
+    /// A job's answer has a heartbeat, so silence shows a connection that is dead while the server lives.
+    async fn unless_silent<T>(&self, sent: usize, next: impl Future<Output = T>) -> Option<T> {
+        let sending = Duration::from_secs((sent / SLOWEST_RATE) as u64);
+        match self.route.flow {
+            Flow::Job => {
+                tokio::time::timeout((self.patience / 2).max(4 * HEARTBEAT) + sending, next).await.ok()
+            }
+            _ => Some(next.await),
+        }
     }
 
     /// Ends when the server has stopped answering.
@@ -398,13 +413,20 @@ async fn answer(
     has_moved: &AtomicBool,
 ) -> Result<Bytes, Fault> {
     let server = call.server;
-    let response = server.send(request).await?;
+    let silent = || Fault::Cut("the connection went silent".into());
+    let built = request.try_clone().and_then(|copy| copy.build().ok());
+    let sent = built.and_then(|built| built.body()?.as_bytes().map(<[u8]>::len)).unwrap_or(0);
+    let response = call.unless_silent(sent, server.send(request)).await.ok_or_else(silent)??;
     if response.headers().get(CONTENT_TYPE).is_none_or(|media_type| media_type != FRAMES) {
         let result = response.bytes().await.map_err(|error| server.fault(error))?;
         return Ok(output.check_unchanged().map(|()| result)?);
     }
     begun.notify_one();
-    let body = StreamReader::new(response.bytes_stream().map_err(std::io::Error::other));
+    let chunks = futures_util::stream::unfold(response, async |mut response| {
+        let chunk = call.unless_silent(0, response.chunk()).await?.ok()??;
+        Some((std::io::Result::Ok(chunk), response))
+    });
+    let body = StreamReader::new(Box::pin(chunks));
     let mut frames = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME).new_read(body);
     while let Some(Ok(frame)) = frames.next().await {
         let frame = Frame::decode(frame.freeze()).ok_or_else(|| server.stranger("a frame cannot be read"))?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use cofferdam_api::http::{ATTACHMENT, Attachment, FRAMES, TAR};
+use cofferdam_api::http::{ATTACHMENT, Attachment, FRAMES, HEARTBEAT, TAR};
 use cofferdam_api::{Code, Error, Flow, Notifier, Position, Result, Sink, Source, Streams};
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
@@ -204,9 +204,17 @@ pub async fn answer(mut asked: RequestContext, plan: Plan, work: Work) -> Reply 
         }
     });
 
+    let mut heartbeat =
+        (takes_frames && plan.flow == Flow::Job).then(|| Box::pin(tokio::time::sleep(HEARTBEAT)));
     let mut events = stream::poll_fn(move |context| match noticed.poll_recv(context) {
         Poll::Ready(Some(notice)) => Poll::Ready(Some(notice)),
-        _ => said.poll_recv(context),
+        _ => match (said.poll_recv(context), &mut heartbeat) {
+            (Poll::Pending, Some(beat)) => beat.as_mut().poll(context).map(|()| {
+                beat.set(tokio::time::sleep(HEARTBEAT));
+                Some(Event::Begun)
+            }),
+            (event, _) => event,
+        },
     })
     .fuse();
     if let Some(since) = plan.events_since {
