@@ -9,6 +9,8 @@ pub enum Backend {
     Local,
     /// The local backend, for a user other than root.
     LocalUser,
+    /// Local sandboxes, reached only through the URL of a `cofferdam serve`. It runs what `Local` does.
+    Server,
     DockerDirect,
     /// On Docker 26.
     DockerRelay,
@@ -49,7 +51,7 @@ const VARIANTS: &[Backend] = &[PodmanRelay, DockerTls, DockerSsh, Gvisor];
 
 /// These differ from another backend only in the way in or in the runtime, so they run a sample of its cases.
 /// gVisor's processes cannot be seen from outside, which rules out the cases that look for one.
-pub const SAMPLE: &[(&str, &[Backend])] = &[
+const SAMPLE: &[(&str, &[Backend])] = &[
     ("commands::statuses_are_told_apart", VARIANTS),
     ("commands::input_is_empty_unless_asked_for", VARIANTS),
     ("commands::a_timeout_ends_the_whole_tree", OTHER_WAYS_IN),
@@ -65,6 +67,26 @@ pub const SAMPLE: &[(&str, &[Backend])] = &[
     ("ports::a_port_is_waited_for_and_forwarded_with_no_network", &[Gvisor]),
 ];
 
+/// Cases, or whole modules, that are about the state folder itself or the process that opens it.
+const NOT_SERVED: &[&str] = &[
+    "journal::",
+    "exposure::a_mount_that_leaves_the_state_folder_open_is_told_of",
+    "isolation::where_namespaces_are_forbidden_the_error_has_the_remedy",
+    "library::a_guest_that_lies_is_a_protocol_violation",
+    "paths::what_is_acknowledged_outlives_a_loss_of_power",
+];
+
+/// The backends that a case lists, and those that it gets by a rule.
+pub fn of_case(name: &str, listed: &[Backend]) -> Vec<Backend> {
+    let is_served = listed.contains(&Local) && !NOT_SERVED.iter().any(|start| name.starts_with(start));
+    let sampled = SAMPLE.iter().filter(|(case, _)| *case == name).flat_map(|(_, backends)| *backends);
+    listed.iter().chain(sampled).copied().chain(is_served.then_some(Server)).collect()
+}
+
+pub fn named_cases() -> impl Iterator<Item = &'static str> {
+    SAMPLE.iter().map(|(name, _)| name).chain(NOT_SERVED).copied()
+}
+
 impl Backend {
     pub fn missing(self) -> Option<String> {
         type Remedy = LazyLock<Option<String>>;
@@ -75,7 +97,7 @@ impl Backend {
         static SSH: Remedy = LazyLock::new(cofferdam_lab::missing_for_ssh);
         static KUBERNETES: Remedy = LazyLock::new(cofferdam_lab::missing_for_kubernetes);
         match self {
-            Local => None,
+            Local | Server => None,
             LocalUser => {
                 (!rustix::process::geteuid().is_root()).then(|| "run as root, to become another user".into())
             }
@@ -90,12 +112,12 @@ impl Backend {
     }
 
     pub fn is_local(self) -> bool {
-        LOCAL.contains(&self)
+        matches!(self, Local | LocalUser | Server)
     }
 
     pub fn engine(self) -> Option<Engine> {
         match self {
-            Local | LocalUser | Ssh | Kubernetes => None,
+            Local | LocalUser | Server | Ssh | Kubernetes => None,
             DockerRelay => Some(Engine::Docker26),
             Podman | PodmanRelay => Some(Engine::Podman),
             _ => Some(Engine::Docker),

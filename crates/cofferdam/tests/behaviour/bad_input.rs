@@ -54,7 +54,8 @@ fn files_work_as_people_save_them(world: &World) {
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ];
-    world.file("specs/data/given", "given\n");
+    // A volume's path is the server's, and starts at its policy.
+    world.file(if world.backend == Backend::Server { "data/given" } else { "specs/data/given" }, "given\n");
     for encode in encodings {
         world.file("specs/vars.env", encode(variables));
         world.up(&["-f", &world.file("specs/box.toml", encode(spec)), "-e", "A=flag"]);

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 use cofferdam::{
-    Action, CancellationToken, Code, Command, Home, Outcome, Ran, RepairPolicy, Sandbox, Spec, Streams, Wait,
+    Action, CancellationToken, Code, Command, Outcome, Ran, RepairPolicy, Sandbox, Spec, Streams, Wait,
 };
 use cofferdam_lab::wait_until;
 use cofferdam_protocol::{Event, Hello, MAGIC, ToHost};
@@ -24,7 +24,7 @@ pub fn runtime() -> tokio::runtime::Runtime {
 }
 
 pub fn open(world: &World) -> Sandbox {
-    Home::open_at(world.path("home")).unwrap().sandbox(BOX).unwrap()
+    world.home().sandbox(BOX).unwrap()
 }
 
 fn many_calls_share_one_link(world: &World) {
@@ -141,12 +141,17 @@ fn a_call_given_up_on_does_not_run_on_waking(world: &World) {
 }
 
 fn a_dropped_handle_leaves_a_sandbox_that_stops_itself(world: &World) {
-    let (runtime, home, sleep) = (runtime(), Home::open_at(world.path("home")).unwrap(), world.sleep());
+    let (runtime, home, sleep) =
+        (runtime(), world.home().with_patience(Duration::from_secs(10)), world.sleep());
     let sandbox = runtime.block_on(home.create(Spec::local().with("service", &sleep).unwrap())).unwrap();
     await_sleeper(&sleep);
     drop(sandbox);
     wait_until("it to stop", || sleepers(&sleep).is_empty());
-    assert_eq!(runtime.block_on(home.gc()).unwrap().sandboxes.len(), 1);
+    if world.backend == Backend::Server {
+        wait_until("its lease to end", || world.server().log().contains("lease_ended"));
+    } else {
+        assert_eq!(runtime.block_on(home.gc()).unwrap().sandboxes.len(), 1);
+    }
 }
 
 /// A real guest cannot be made to lie, so a script takes its socket and borrows its greeting.

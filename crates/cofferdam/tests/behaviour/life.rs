@@ -301,7 +301,9 @@ fn an_idle_sandbox_stops_keeps_results_and_wakes(world: &World) {
         receipt["error"]
     );
     assert!(receipt["stdout"]["text"].as_str().unwrap().ends_with("\0done\n"));
-    assert_has(&receipt["repairs"], "idle");
+    // A server has fetched the result by itself, so only the next call wakes the sandbox.
+    let waker = if world.backend == Backend::Server { world.receipt(&[], "true") } else { receipt };
+    assert_has(&waker["repairs"], "idle");
     assert_eq!(world.sh("cat n"), "x");
 }
 
@@ -310,7 +312,11 @@ fn a_sandbox_ends_at_its_time_to_live(world: &World) {
     world.up(&["--ttl", if world.backend == Backend::Kubernetes { "30" } else { "10" }, "--service", &sleep]);
     await_sleeper(&sleep);
     wait_until("it to stop by itself", || sleepers(&sleep).is_empty());
-    assert_eq!(world.cli(&["gc", "--json"]).json()["sandboxes"], json!([BOX]));
+    if world.backend == Backend::Server {
+        wait_until("the server to collect it", || world.server().log().contains("expired"));
+    } else {
+        assert_eq!(world.cli(&["gc", "--json"]).json()["sandboxes"], json!([BOX]));
+    }
     world.exec(&["--json"], "true").error("sandbox_not_found");
     world.assert_nothing_left();
 }
@@ -320,7 +326,7 @@ fn a_killed_owner_leaves_a_sandbox_that_stops_and_is_collected(world: &World) {
     let owner =
         Running::spawn(&mut world.making(&["run"], Image::BusyBox, &["--patience", "10", "-c", &sleep]));
     await_sleeper(&sleep);
-    assert_eq!(world.cli(&["gc", "--json"]).json()["sandboxes"], json!([]));
+    assert_eq!(world.as_operator(&["gc", "--json"]).json()["sandboxes"], json!([]));
     owner.signal(Signal::KILL);
     wait_until("it to stop by itself", || sleepers(&sleep).is_empty());
     // A listing spends only a moment on a removal, and the next one goes on with it.

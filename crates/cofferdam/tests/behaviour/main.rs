@@ -16,6 +16,7 @@ mod journal;
 mod kubernetes;
 mod library;
 mod life;
+mod outages;
 mod paths;
 mod ports;
 mod process;
@@ -24,15 +25,16 @@ mod readers;
 mod retry;
 mod scripts;
 mod searching;
+mod server;
+mod serving;
 mod shells;
 mod spellings;
 mod ssh;
 mod terminals;
 mod traces;
 mod transcript;
+mod turns;
 mod world;
-
-use std::collections::HashMap;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -54,39 +56,14 @@ macro_rules! cases {
     };
 }
 
-/// The backends that take turns at a module's cases in a short run.
-fn taking_turns(module: &str) -> &'static [Backend] {
-    use Backend::{DockerExisting, DockerRelay, Kubernetes, Podman, Ssh};
-    match module {
-        // The guest is the same everywhere.
-        "commands" | "copying" | "edits" | "files" | "jobs" | "paths" | "ports" | "readers" | "scripts"
-        | "searching" | "shells" | "spellings" | "terminals" | "transcript" => {
-            &[DockerRelay, Podman, Kubernetes, Ssh]
-        }
-        // These are one backend, and `DockerDirect` has all its cases.
-        "containers" | "doors" | "library" | "life" | "races" | "retry" | "traces" => {
-            &[DockerRelay, Podman, DockerExisting]
-        }
-        _ => &[],
-    }
-}
-
-/// Whether a short run leaves this case to another backend.
-fn is_a_repeat(case: &Case, position: usize, name: &str, backend: Backend) -> bool {
-    let mut sharing = taking_turns(name.split("::").next().unwrap_or_default()).to_vec();
-    let is_spared =
-        sharing.contains(&Backend::Ssh) && matches!(backend, Backend::DockerDirect | Backend::DockerExisting);
-    sharing.retain(|one| case.backends.contains(one));
-    (is_spared || sharing.contains(&backend))
-        && position.checked_rem(sharing.len()).is_some_and(|turn| sharing[turn] != backend)
-}
-
 fn main() -> std::process::ExitCode {
     // Those that wait longest come first, and those that need the Debian image last.
     let modules = [
         kubernetes::CASES,
         life::CASES,
         retry::CASES,
+        serving::CASES,
+        outages::CASES,
         races::CASES,
         readers::CASES,
         engine::CASES,
@@ -112,14 +89,20 @@ fn main() -> std::process::ExitCode {
         ports::CASES,
         terminals::CASES,
     ];
-    let (mut trials, mut sample) = (Vec::new(), HashMap::<_, _>::from_iter(backends::SAMPLE.iter().copied()));
-    let is_short = std::env::var_os("COFFERDAM_TEST_SHORT").is_some();
-    for (position, case) in modules.iter().chain(doors::MODULES).copied().flatten().enumerate() {
-        let name = case.name.trim_start_matches("behaviour::");
-        for &backend in case.backends.iter().chain(sample.remove(name).unwrap_or_default()) {
-            if is_short && is_a_repeat(case, position, name, backend) {
-                continue;
-            }
+    let cases: Vec<&Case> = modules.iter().chain(doors::MODULES).copied().flatten().collect();
+    let names = cases.iter().map(|case| case.name.trim_start_matches("behaviour::"));
+    let pairs: Vec<_> =
+        names.zip(&cases).map(|(name, case)| (name, backends::of_case(name, case.backends))).collect();
+    for name in backends::named_cases() {
+        assert!(pairs.iter().any(|(known, _)| known.starts_with(name)), "there is no case {name}");
+    }
+    let turn = std::env::var_os("COFFERDAM_TEST_SHORT").map(|_| turns::current());
+    turn.inspect(|turn| eprintln!("A short run. To repeat it, set COFFERDAM_TEST_TURN={turn}"));
+    let mut trials = Vec::new();
+    for (position, (&case, (name, backends))) in cases.iter().zip(&pairs).enumerate() {
+        for backend in
+            turn.map_or_else(|| backends.clone(), |turn| turns::whose(turn, position, name, backends))
+        {
             let name = format!("{backend:?}::{name}");
             trials.push(match backend.missing().or_else(|| doors::desktop::missing(case.name)) {
                 None => Trial::test(name, move || {
@@ -136,7 +119,10 @@ fn main() -> std::process::ExitCode {
             });
         }
     }
-    assert!(sample.is_empty(), "the sample names cases that do not exist: {sample:?}");
+    trials.push(Trial::test("turns::every_case_runs_in_each_and_every_pair_in_some", move || {
+        turns::every_case_runs_in_each_and_every_pair_in_some(&pairs);
+        Ok(())
+    }));
     let mut arguments = Arguments::from_args();
     // Most tests wait more than they compute.
     arguments

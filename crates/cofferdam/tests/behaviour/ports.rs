@@ -6,7 +6,7 @@ use std::net::{Shutdown, TcpStream};
 use cofferdam_lab::{Image, wait_until};
 
 use crate::process::{Running, random_bytes};
-use crate::world::{ALL, BOX, IMAGES, LINKS, World};
+use crate::world::{ALL, BOX, Backend, IMAGES, LINKS, World};
 
 crate::cases! {
     ALL => [a_port_is_waited_for_and_forwarded_with_no_network],
@@ -56,7 +56,10 @@ fn a_forward_lives_through_a_cut_and_a_restart(world: &World) {
     for message in [b"one", b"two", b"six"] {
         client.write_all(message).unwrap();
         client.read_exact(&mut answer).unwrap();
-        assert!(answer == *message && running.cut_link());
+        // A forwarded connection outlives a cut of a server's link, but not one of the way to the server.
+        let was_cut =
+            if world.backend == Backend::Server { world.server().cut_links() } else { running.cut_link() };
+        assert!(answer == *message && was_cut);
     }
     world.cli(&["stop", BOX]).ok();
     wait_until("an echo from the new boot", || echo(&address, b"back").is_ok_and(|answer| answer == b"back"));

@@ -12,7 +12,7 @@ use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use serde_json::json;
 
 use crate::process::{assert_has, cut_links};
-use crate::world::{ALL, BOX, Backend, IMAGES, LINKS, World};
+use crate::world::{ALL, BOX, IMAGES, LINKS, World};
 
 crate::cases! {
     ALL => [a_terminal_has_a_size_and_a_screen, a_wait_returns_when_input_is_asked_for, the_cursor_position_is_answered],
@@ -176,7 +176,7 @@ fn resize(terminal: &File, ws_col: u16, ws_row: u16) {
 
 fn a_person_gets_a_shell_that_survives_a_cut_link(world: &World) {
     world.up(&[]);
-    let shell = if world.backend == Backend::Local { "bash" } else { "sh" };
+    let shell = if world.backend.is_local() { "bash" } else { "sh" };
     let mut person = Person::run(world, &["exec", "-it", BOX, "--id", "shell", "--", shell]);
     person.types("x=kept; stty size; echo \"[$PAGER]\"\r", "30 100\r\n[]");
     resize(&person.keyboard, 70, 20);

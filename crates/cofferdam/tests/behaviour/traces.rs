@@ -76,7 +76,7 @@ fn large_output_of_an_id_is_whole_until_rm_and_gc_returns_the_rest(world: &World
     (0..30).for_each(|_| drop(world.receipt(&[], "seq 9000; seq 9000 >&2")));
     world.cli(&["stop", BOX]).ok();
     assert!(size() > 900_000);
-    world.cli(&["gc", "--keep", "0"]).ok();
+    world.as_operator(&["gc", "--keep", "0"]).ok();
     assert!(size() < 150_000, "{}", size());
     let again = world.receipt(&["--id", "k"], "seq 300000; echo e >&2");
     assert!(again["stdout"] == first["stdout"] && again["stderr"] == first["stderr"]);
@@ -87,7 +87,7 @@ fn gc_removes_the_folder_of_a_run_that_was_killed_early(world: &World) {
     world.file("home/sandboxes/0000000000000001/owner", "");
     std::fs::create_dir(world.path("home/sandboxes/0000000000000002")).unwrap();
     let stranger = world.file("home/sandboxes/0000000000000003/workspace/f", "");
-    assert_eq!(world.cli(&["gc", "--json"]).json()["leftovers"].as_array().unwrap().len(), 2);
+    assert_eq!(world.as_operator(&["gc", "--json"]).json()["leftovers"].as_array().unwrap().len(), 2);
     assert_eq!((world.sandbox_folders().len(), Path::new(&stranger).exists()), (2, true));
     std::fs::remove_dir_all(world.path("home/sandboxes/0000000000000003")).unwrap();
 }

@@ -122,11 +122,11 @@ fn gc_prunes_it_and_keys_stay_good(world: &World) {
     world.up(&[]);
     world.exec(&[], "echo unkeyed | tr a-z A-Z").ok();
     world.exec(&["--id", "k"], "echo >> n; wc -l < n").ok();
-    assert_eq!(world.cli(&["gc", "--json"]).json()["pruned_entries"], 0);
-    world.cli(&["gc", "--keep", "0"]).ok();
+    assert_eq!(world.as_operator(&["gc", "--json"]).json()["pruned_entries"], 0);
+    world.as_operator(&["gc", "--keep", "0"]).ok();
     assert!(!world.cli(&["log", BOX]).ok().contains("UNKEYED"));
     assert_eq!(world.exec(&["--id", "k"], "echo >> n; wc -l < n").ok(), "1\n");
     world.cli(&["rm", BOX]).ok();
-    world.cli(&["gc", "--keep", "0"]).ok();
+    world.as_operator(&["gc", "--keep", "0"]).ok();
     world.call("log", &[], "").error("sandbox_not_found");
 }

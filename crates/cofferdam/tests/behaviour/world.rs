@@ -8,6 +8,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
+use cofferdam::Home;
 use cofferdam_lab::{Docker, DockerOptions, Image, Proxy, SshHost, Tenant, processes_with, wait_until};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -16,6 +17,7 @@ use crate::backends::Backend::*;
 pub use crate::backends::{ALL, Backend, CONTAINERS, DOCKER, IMAGES, LINKS, LOCAL, MADE, PROXIED, ROOTED};
 use crate::backends::{shared_cluster, shared_engine};
 use crate::process::{Finished, Running, note_server_port};
+use crate::server::{self, TOKEN};
 
 /// The name of each test's sandbox.
 pub const BOX: &str = "box";
@@ -60,6 +62,7 @@ pub struct World {
     label: String,
     /// Arguments of `sleep` that no other test uses, by which its processes are found from outside.
     sleeps: RefCell<Vec<String>>,
+    server: OnceCell<server::Server>,
     proxy: OnceCell<Proxy>,
     host: OnceCell<SshHost>,
     tenant: OnceCell<Tenant>,
@@ -78,6 +81,7 @@ impl World {
             backend,
             label,
             sleeps: RefCell::default(),
+            server: OnceCell::new(),
             proxy: OnceCell::new(),
             host: OnceCell::new(),
             tenant: OnceCell::new(),
@@ -88,6 +92,8 @@ impl World {
         test(&world);
         world.cli(&["rm", "--label", &world.label]).ok();
         world.assert_nothing_left();
+        let kept: Vec<_> = world.path("client").read_dir().into_iter().flatten().collect();
+        assert!(kept.is_empty(), "a server's client wrote to its own state folder: {kept:?}");
     }
 
     #[track_caller]
@@ -140,6 +146,26 @@ impl World {
         let sleep = format!("sleep {}", unique_number());
         self.sleeps.borrow_mut().push(sleep.clone());
         sleep
+    }
+
+    pub fn server(&self) -> &server::Server {
+        self.server.get().unwrap_or_else(|| self.server_with(""))
+    }
+
+    /// For a test that adds to the policy.
+    pub fn server_with(&self, policy: &str) -> &server::Server {
+        std::fs::create_dir(self.path("client")).unwrap();
+        let server = server::Server::start(self.operators_command(&[]), self.folder.path(), policy);
+        assert!(self.server.set(server).is_ok());
+        self.server()
+    }
+
+    /// The library's way to the test's sandboxes.
+    pub fn home(&self) -> Home {
+        match self.backend {
+            Server => Home::connect(&self.server().url(), TOKEN).unwrap(),
+            _ => Home::open_at(self.path("home")).unwrap(),
+        }
     }
 
     pub fn docker(&self) -> &Docker {
@@ -205,7 +231,10 @@ impl World {
             }
             let socket = self.sandbox_folders()[0].join("guest.sock");
             std::fs::rename(&socket, self.path("guest")).unwrap();
-            Proxy::start(&socket, &self.path("guest"))
+            let proxy = Proxy::start(&socket, &self.path("guest"));
+            // A server keeps its link, which would pass the proxy by.
+            self.server.get().map(server::Server::kill_and_restart);
+            proxy
         })
     }
 
@@ -223,7 +252,26 @@ impl World {
         command
     }
 
+    fn operators_command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(public_program());
+        self.configure_directly(command.args(arguments));
+        command
+    }
+
+    /// As [`cli`](Self::cli), but on the state folder itself even if it has a server.
+    pub fn as_operator(&self, arguments: &[&str]) -> Finished {
+        Running::spawn(&mut self.operators_command(arguments)).finish()
+    }
+
     pub fn configure(&self, command: &mut Command) {
+        self.configure_directly(command);
+        if self.backend == Server {
+            command.env("COFFERDAM_URL", self.server().url()).env("COFFERDAM_TOKEN", TOKEN);
+            command.env("COFFERDAM_HOME", self.path("client"));
+        }
+    }
+
+    fn configure_directly(&self, command: &mut Command) {
         command
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
@@ -231,7 +279,9 @@ impl World {
             .current_dir(self.folder.path());
         command.env("COFFERDAM_HOME", self.path("home"));
         let engine = match self.backend {
-            Local | LocalUser | Ssh | Kubernetes => format!("unix://{}", self.path("no-engine").display()),
+            Local | LocalUser | Server | Ssh | Kubernetes => {
+                format!("unix://{}", self.path("no-engine").display())
+            }
             DockerTls => format!("tcp://127.0.0.1:{}", self.proxy().port()),
             DockerSsh => format!("ssh://root@{}{}", SshHost::NAME, self.docker().socket().display()),
             _ => self
@@ -264,7 +314,7 @@ impl World {
         let mut command = self.command(verb);
         command.args(["--label", &self.label]);
         match self.backend {
-            Local | LocalUser => &mut command,
+            Local | LocalUser | Server => &mut command,
             Ssh => command.args(["--ssh", SshHost::NAME, "--workdir", "/workspace"]),
             Kubernetes => command.args(["--kubernetes", "--image", self.cluster().image(image)]),
             Gvisor => command.args(["--runtime", "runsc", "--image", self.docker().image(image)]),
@@ -383,8 +433,17 @@ pub fn send_signal(pid: u32, signal: rustix::process::Signal) {
 
 impl Drop for World {
     fn drop(&mut self) {
+        let was_served = self.server.take().is_some();
         if std::thread::panicking() && self.path("home").exists() {
-            self.cli(&["rm", "--patience", "5", "--label", &self.label]);
+            self.as_operator(&["rm", "--patience", "5", "--label", &self.label]);
+            // A pool's sandboxes have no label.
+            if was_served {
+                let listing: Value =
+                    serde_json::from_slice(&self.as_operator(&["ls", "--json"]).stdout).unwrap_or_default();
+                for name in listing.as_array().into_iter().flatten().filter_map(|row| row["name"].as_str()) {
+                    self.as_operator(&["rm", "--patience", "5", name]);
+                }
+            }
         }
         if let Some(docker) = self.docker.get() {
             let _ = docker.command().args(["rm", "-f", "-v", &self.label.replace('=', "-")]).output();

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use cofferdam::{CancellationToken, Code, Gesture, Home, Ran, Shot};
+use cofferdam::{CancellationToken, Code, Gesture, Ran, Shot};
 use cofferdam_lab::{Image, wait_until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -310,7 +310,7 @@ fn a_restart_in_a_drag_demands_a_look(world: &World) {
 fn what_is_held_is_released_however_a_call_ends(world: &World) {
     let mut agent = start(world);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let desktop = Home::open_at(world.path("home")).unwrap().sandbox(BOX).unwrap().desktop();
+    let desktop = world.home().sandbox(BOX).unwrap().desktop();
     let begin = |desktop: cofferdam::Desktop| {
         let drag = Gesture::drag_to(700, 500).at(700, 500).holding("shift");
         runtime.spawn(async move { desktop.perform(drag.duration(std::time::Duration::from_secs(60))).await })
