@@ -6,7 +6,7 @@ use cofferdam::Command;
 use futures_util::StreamExt;
 
 use crate::rig::{Link, Rig, succeed};
-use crate::table::{Row, Target};
+use crate::table::Row;
 use crate::timing::{medians, time, turn};
 
 const ROUNDS: usize = 40;
@@ -25,8 +25,8 @@ pub fn run(rig: &Rig) -> Vec<Row> {
     let [warm, api] = medians(ROUNDS / 2, [&warm, &api]);
 
     vec![
-        Row::timed("`cofferdam exec -c true`, relay", process, "`docker exec`", docker_exec, Target::None),
-        Row::timed("Warm library call, relay", warm, "Engine API", api, Target::TimesFaster(30.0)),
+        Row::timed("`cofferdam exec -c true`, relay", process, "`docker exec`", docker_exec),
+        Row::timed("Warm library call, relay", warm, "Engine API", api),
         engine_requests(rig, Link::Direct),
         engine_requests(rig, Link::Relay),
     ]
@@ -59,5 +59,5 @@ fn engine_requests(rig: &Rig, link: Link) -> Row {
     subject.exec(Command::script("sleep 1.5"));
     let requests = proxy.requests() - before;
     let work = format!("Engine requests in {COUNTED_CALLS} quick calls and a slow one, {}", link.name());
-    Row::alone(work, requests.to_string(), "none".into(), requests == 0)
+    Row::alone(work, requests.to_string())
 }

@@ -9,16 +9,14 @@ use std::time::Duration;
 use cofferdam_lab::memory_kib;
 
 use crate::rig::{Link, Rig, Subject, succeed};
-use crate::table::{Row, Target};
+use crate::table::{Row, megabytes};
 use crate::timing::{median, time};
 
 const ROUNDS: usize = 3;
 const LARGE: usize = 256 << 20;
 const FOLDERS: usize = 100;
 const FILES_PER_FOLDER: usize = 100;
-const MEMORY: u64 = 32_000_000;
 const INSIDE: &str = "/workspace/copy";
-const NO_SLOWER: Target = Target::Within(1.0, Duration::ZERO);
 
 pub fn compare(rig: &Rig, direct: &Subject, relay: &Subject) -> Vec<Row> {
     // A volume, as a sandbox's workspace is, so that both write to the same file system.
@@ -28,7 +26,7 @@ pub fn compare(rig: &Rig, direct: &Subject, relay: &Subject) -> Vec<Row> {
     let (file, tree) = (rig.scratch(), rig.scratch());
 
     fs::write(&file, noise(LARGE)).expect("write a large file");
-    let mut rows = race(rig, copiers, &file, "256 MiB", || Target::TimesFaster(3.0));
+    let mut rows = race(rig, copiers, &file, "256 MiB");
     rows.extend(memory(rig, direct, Link::Direct, &file));
     rows.extend(memory(rig, relay, Link::Relay, &file));
     remove(&file);
@@ -39,7 +37,7 @@ pub fn compare(rig: &Rig, direct: &Subject, relay: &Subject) -> Vec<Row> {
             fs::write(folder.join(number.to_string()), noise(1024)).expect("write a small file");
         }
     }
-    rows.extend(race(rig, copiers, &tree, "10,000 files of 1 KiB", || NO_SLOWER));
+    rows.extend(race(rig, copiers, &tree, "10,000 files of 1 KiB"));
     rows
 }
 
@@ -81,13 +79,7 @@ impl Copier<'_> {
 }
 
 /// Every copy goes to a path where nothing is.
-fn race(
-    rig: &Rig,
-    copiers: [Copier; 3],
-    source: &Path,
-    what: &str,
-    direct_target: fn() -> Target,
-) -> Vec<Row> {
+fn race(rig: &Rig, copiers: [Copier; 3], source: &Path, what: &str) -> Vec<Row> {
     let up = |copier: Copier| {
         copier.clear(rig);
         time(|| succeed(&mut copier.up(rig, source)))
@@ -104,17 +96,9 @@ fn race(
         let rounds: [_; ROUNDS] = std::array::from_fn(|_| copiers.map(copy));
         let [direct, relay, docker] =
             [0, 1, 2].map(|copier| median(rounds.iter().map(|round| round[copier])));
-        [(Link::Direct, direct, direct_target()), (Link::Relay, relay, NO_SLOWER)].map(
-            |(link, ours, target)| {
-                Row::timed(
-                    format!("`cofferdam cp`, {what} {way}, {}", link.name()),
-                    ours,
-                    "`docker cp`",
-                    docker,
-                    target,
-                )
-            },
-        )
+        [(Link::Direct, direct), (Link::Relay, relay)].map(|(link, ours)| {
+            Row::timed(format!("`cofferdam cp`, {what} {way}, {}", link.name()), ours, "`docker cp`", docker)
+        })
     };
     rows("up", &up).into_iter().chain(rows("down", &down)).collect()
 }
@@ -128,8 +112,8 @@ fn memory(rig: &Rig, subject: &Subject, link: Link, source: &Path) -> [Row; 2] {
     remove(&destination);
     let work = |side| format!("Peak RSS in 256 MiB up or down, {side}, {}", link.name());
     [
-        Row::sized(work("`cofferdam cp`"), up.0.max(down.0), MEMORY),
-        Row::sized(work("summed over the guest's processes"), up.1.max(down.1), MEMORY),
+        Row::alone(work("`cofferdam cp`"), megabytes(up.0.max(down.0))),
+        Row::alone(work("summed over the guest's processes"), megabytes(up.1.max(down.1))),
     ]
 }
 

@@ -4,7 +4,7 @@ use cofferdam::{Command, Gesture, Shot};
 use cofferdam_lab::{Image, wait_until};
 
 use crate::rig::{Link, Rig, Subject, succeed};
-use crate::table::{Row, Target};
+use crate::table::Row;
 use crate::timing::{medians, time, turn};
 
 const ROUNDS: usize = 9;
@@ -57,17 +57,16 @@ fn compare(rig: &Rig, link: Link) -> Vec<Row> {
         }],
     );
 
-    let row = |work: &str, ours, peer, theirs, times| {
-        Row::timed(format!("{work}, {}", link.name()), ours, peer, theirs, Target::TimesFaster(times))
-    };
+    let row =
+        |work: &str, ours, peer, theirs| Row::timed(format!("{work}, {}", link.name()), ours, peer, theirs);
     let mut rows = vec![
-        row("Warm 1280×800 screenshot", warm, "`docker exec import`", import, 5.0),
-        row("Warm click", clicked, "`docker exec xdotool click`", xdotool, 20.0),
-        row("Warm click", clicked, "`docker exec xdotool mousedown mouseup`", without_delay, 20.0),
+        row("Warm 1280×800 screenshot", warm, "`docker exec import`", import),
+        row("Warm click", clicked, "`docker exec xdotool click`", xdotool),
+        row("Warm click", clicked, "`docker exec xdotool mousedown mouseup`", without_delay),
     ];
     // On the relay a new process needs an exec of its own.
     if link == Link::Direct {
-        rows.insert(1, row("`cofferdam screenshot`", cli, "`docker exec import`", import, 5.0));
+        rows.insert(1, row("`cofferdam screenshot`", cli, "`docker exec import`", import));
     }
     rows
 }

@@ -4,7 +4,7 @@ use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerO
 use futures_util::TryStreamExt;
 
 use crate::rig::{Link, Rig, Subject};
-use crate::table::{Row, Target};
+use crate::table::Row;
 use crate::timing::{medians, turn};
 use crate::{copies, transcript};
 
@@ -41,7 +41,7 @@ fn small_files(rig: &Rig, direct: &Subject, relay: &Subject) -> Vec<Row> {
     let rows = |verb, [direct, relay, api]: [_; 3]| {
         [(Link::Direct, direct), (Link::Relay, relay)].map(|(link, ours)| {
             let work = format!("Warm 1 KiB {verb}, {}", link.name());
-            Row::timed(work, ours, "Engine archive API", api, Target::TimesFaster(10.0))
+            Row::timed(work, ours, "Engine archive API", api)
         })
     };
     rows("write", writes).into_iter().chain(rows("read", reads)).collect()

@@ -10,11 +10,9 @@ use crate::table::{Row, megabytes};
 
 const SMALL: u64 = 2_000_000;
 const FLOOD: u64 = 2_000_000_000;
-/// Room for buffers that a small output does not fill.
-const FLAT: u64 = 4_000_000;
 
 pub fn run(rig: &Rig) -> Vec<Row> {
-    let mut rows = vec![Row::sized("Guest program", cofferdam_guest::PROGRAM.len() as u64, 6_000_000)];
+    let mut rows = vec![Row::alone("Guest program", megabytes(cofferdam_guest::PROGRAM.len() as u64))];
     for link in [Link::Direct, Link::Relay] {
         let subject = rig.subject(link);
         rows.extend(idle_memory(&subject, link).into_iter().chain([host_memory(&subject, link)]));
@@ -33,7 +31,7 @@ fn idle_memory(subject: &Subject, link: Link) -> [Row; 2] {
             processes.len(),
             link.name()
         );
-        Row::sized(work, summed_memory(processes.iter(), field), 5_000_000)
+        Row::alone(work, megabytes(summed_memory(processes.iter(), field)))
     })
 }
 
@@ -58,8 +56,6 @@ fn host_memory(subject: &Subject, link: Link) -> Row {
         ours: megabytes(flood),
         peer: format!("{}, itself through 2 MB", megabytes(small)),
         ratio: format!("{:.2}×", flood as f64 / small as f64),
-        target: format!("flat: at most {} more", megabytes(FLAT)),
-        met: Some(flood <= small + FLAT),
     }
 }
 

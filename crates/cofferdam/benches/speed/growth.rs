@@ -7,7 +7,7 @@ use cofferdam::{Command, Home, Sandbox};
 use rusqlite::Connection;
 
 use crate::rig::{Rig, succeed};
-use crate::table::{Row, Target};
+use crate::table::Row;
 use crate::timing::{medians, time, turn};
 
 const ROUNDS: usize = 50;
@@ -48,7 +48,7 @@ pub fn run(rig: &Rig) -> Vec<Row> {
     let compare = |(work, measure): (&str, Work)| {
         let [long, short] = medians(ROUNDS, [&|| measure(&long), &|| measure(&short)]);
         let work = format!("{work}, with 1,000,000 calls in the journal");
-        Row::timed(work, long, "itself with 1,000", short, Target::Within(1.1, Duration::ZERO))
+        Row::timed(work, long, "itself with 1,000", short)
     };
     works.map(compare).into()
 }

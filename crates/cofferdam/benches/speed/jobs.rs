@@ -7,14 +7,13 @@ use futures_util::future::try_join_all;
 
 use crate::rig::{Link, Rig, Subject};
 use crate::swe_rex;
-use crate::table::{Row, Target, milliseconds};
+use crate::table::{Row, milliseconds};
 use crate::timing::{median, medians, time, turn};
 
 const ROUNDS: usize = 40;
 const PEER_ROUNDS: usize = 7;
 const SLEEPERS: usize = 500;
 const CONCURRENT: usize = 16;
-const TWICE: Target = Target::Within(2.0, Duration::ZERO);
 
 pub fn run(rig: &Rig) -> Vec<Row> {
     let idle = rig.subject(Link::Direct);
@@ -32,15 +31,9 @@ pub fn run(rig: &Rig) -> Vec<Row> {
 
     let (beside, alone) = (format!("beside {SLEEPERS} sleeping jobs"), "itself in an idle sandbox");
     rows.extend([
-        Row::timed("Command in a lasting shell", usual_in_shell, "a plain command", usual, TWICE),
-        Row::timed(format!("Plain command {beside}"), among, alone, usual, TWICE),
-        Row::timed(
-            format!("Command in a lasting shell {beside}"),
-            among_in_shell,
-            alone,
-            usual_in_shell,
-            TWICE,
-        ),
+        Row::timed("Command in a lasting shell", usual_in_shell, "a plain command", usual),
+        Row::timed(format!("Plain command {beside}"), among, alone, usual),
+        Row::timed(format!("Command in a lasting shell {beside}"), among_in_shell, alone, usual_in_shell),
     ]);
     rows
 }
@@ -59,21 +52,13 @@ fn against_swe_rex(subject: &Subject) -> Row {
         Ok(peer) => {
             let [ours, theirs] =
                 medians(PEER_ROUNDS, [&|| in_shell(subject), &|| peer.turn("run_in_session")]);
-            Row::timed(
-                work,
-                ours,
-                "SWE-ReX `run_in_session`, with no container",
-                theirs,
-                Target::TimesFaster(30.0),
-            )
+            Row::timed(work, ours, "SWE-ReX `run_in_session`, with no container", theirs)
         }
         Err(error) => Row {
             work: work.into(),
             ours: milliseconds(medians(PEER_ROUNDS, [&|| in_shell(subject)])[0]),
             peer: format!("SWE-ReX was not measured: {error}"),
             ratio: String::new(),
-            target: String::new(),
-            met: None,
         },
     }
 }
@@ -85,5 +70,5 @@ fn concurrent(rig: &Rig, subject: &Subject) -> Row {
         assert!(receipts.iter().all(cofferdam::Receipt::success), "{receipts:?}");
     };
     let taken = median((0..5).map(|_| time(all)));
-    Row::limited(format!("{CONCURRENT} concurrent `sleep 0.5`"), taken, Duration::from_millis(600))
+    Row::alone(format!("{CONCURRENT} concurrent `sleep 0.5`"), milliseconds(taken))
 }

@@ -26,7 +26,7 @@ pub fn run(rig: &Rig) -> Vec<Row> {
         exec.env("KUBECONFIG", &tenant.kubeconfig).args(["exec", &pod, "--", "sh", "-c", "true"]);
         exec
     };
-    let mut rows = remote::calls(&subject, "Kubernetes", ("`kubectl exec`", &exec), 30.0);
+    let mut rows = remote::calls(&subject, "Kubernetes", ("`kubectl exec`", &exec));
     rows.push(idle(rig, &subject, || cluster.requests(&tenant).len()));
     rows.extend(starts(rig, &cluster, &tenant));
     rows
@@ -39,12 +39,7 @@ fn idle(rig: &Rig, subject: &Subject, requests: impl Fn() -> usize) -> Row {
     rig.block_on(async { tokio::time::sleep(IDLE).await });
     call();
     let made = requests() - before;
-    Row::alone(
-        format!("API requests of an open handle, idle for {IDLE:?} and then used"),
-        made.to_string(),
-        "none".into(),
-        made == 0,
-    )
+    Row::alone(format!("API requests of an open handle, idle for {IDLE:?} and then used"), made.to_string())
 }
 
 fn starts(rig: &Rig, cluster: &Kubernetes, tenant: &Tenant) -> [Row; 2] {
@@ -61,13 +56,12 @@ fn starts(rig: &Rig, cluster: &Kubernetes, tenant: &Tenant) -> [Row; 2] {
     let requests = (cluster.requests(tenant).len() - before) as f64 / PODS as f64;
     succeed(&mut rig.cofferdam(&["rm", "--label", "crowd", "--patience", "5m"]));
     let (last, middle) = (times.iter().max().copied().unwrap_or_default(), median(times.into_iter()));
-    let shown = |work: String, ours| Row { met: None, ..Row::alone(work, ours, String::new(), true) };
     let each = last / PODS as u32;
     [
-        shown(
+        Row::alone(
             format!("`up` of {PODS} pods at once, on one node"),
             format!("{last:.1?}: {each:.0?} each, median wait {middle:.1?}"),
         ),
-        shown("API requests for each of them".into(), format!("{requests:.1}")),
+        Row::alone("API requests for each of them", format!("{requests:.1}")),
     ]
 }

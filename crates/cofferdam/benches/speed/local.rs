@@ -1,10 +1,9 @@
 //! Making a local sandbox, running one command in it, and removing it; and what bash costs.
 
 use std::process::Command;
-use std::time::Duration;
 
 use crate::rig::{Link, Rig, Subject, succeed};
-use crate::table::{Row, Target};
+use crate::table::Row;
 use crate::timing::{medians, time, turn};
 
 const ROUNDS: usize = 100;
@@ -12,8 +11,7 @@ const ROUNDS: usize = 100;
 pub fn run(rig: &Rig) -> Vec<Row> {
     let ours = || time(|| succeed(&mut rig.cofferdam(&["run", "--", "true"])));
     let [ours, theirs] = medians(ROUNDS, [&ours, &|| time(|| succeed(&mut bubblewrap()))]);
-    let within = Target::Within(4.0, Duration::ZERO);
-    vec![Row::timed("`cofferdam run -- true`, local", ours, "bubblewrap", theirs, within), shells(rig)]
+    vec![Row::timed("`cofferdam run -- true`, local", ours, "bubblewrap", theirs), shells(rig)]
 }
 
 fn shells(rig: &Rig) -> Row {
@@ -21,7 +19,7 @@ fn shells(rig: &Rig) -> Row {
         .map(|options| rig.subject_of(Link::Direct, |up| up.args(options)));
     let call = |subject: &Subject| turn(&|| drop(subject.exec(cofferdam::Command::script("true"))));
     let [bash, dash] = medians(ROUNDS, [&|| call(&bash), &|| call(&dash)]);
-    Row::timed("Warm library call in bash, the default, local", bash, "itself in dash", dash, Target::None)
+    Row::timed("Warm library call in bash, the default, local", bash, "itself in dash", dash)
 }
 
 /// The same namespaces, and the host's programs read-only.

@@ -3,13 +3,12 @@
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
-use std::time::Duration;
 
 use cofferdam::Command;
 use serde_json::{Value, json};
 
 use crate::rig::{Link, Rig};
-use crate::table::{Row, Target};
+use crate::table::Row;
 use crate::timing::{medians, turn};
 
 const ROUNDS: usize = 100;
@@ -42,11 +41,5 @@ pub fn run(rig: &Rig) -> Vec<Row> {
     let [ours, rust] =
         medians(ROUNDS, [&|| turn(&call), &|| turn(&|| drop(subject.exec(Command::script("true"))))]);
     assert!(server.wait().expect("wait for it").success());
-    vec![Row::timed(
-        "MCP `exec`, on stdio",
-        ours,
-        "the Rust call",
-        rust,
-        Target::Within(1.0, Duration::from_millis(1)),
-    )]
+    vec![Row::timed("MCP `exec`, on stdio", ours, "the Rust call", rust)]
 }

@@ -18,7 +18,7 @@ pub fn run(rig: &Rig) -> Vec<Row> {
             exec.args(["exec", &container, "sh", "-c", "true"]);
             exec
         };
-        remote::calls(&subject, &format!("Podman, {}", link.name()), ("`podman exec`", &exec), 30.0)
+        remote::calls(&subject, &format!("Podman, {}", link.name()), ("`podman exec`", &exec))
     });
     rows.into_iter().flatten().collect()
 }

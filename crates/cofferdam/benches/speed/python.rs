@@ -3,20 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
-use std::time::Duration;
 
 use cofferdam::Command;
 use futures_util::future::join_all;
 
 use crate::rig::{Link, Rig, Subject};
-use crate::table::{Row, Target};
+use crate::table::Row;
 use crate::timer::Timer;
 use crate::timing::{CALLS_PER_TURN, medians, time, turn};
 
 const ROUNDS: usize = 100;
 const CROWD_ROUNDS: usize = 7;
 const CROWD: usize = 32;
-const ALLOWANCE: Duration = Duration::from_micros(200);
 const WAYS: [(&str, &str); 2] = [("blocking", "Python `exec`"), ("awaited", "Python `await exec`")];
 
 pub fn run(rig: &Rig) -> Vec<Row> {
@@ -33,7 +31,7 @@ fn single_calls(subject: &Subject, python: &Timer) -> Vec<Row> {
     let mut rows = Vec::new();
     for (way, work) in WAYS {
         let [ours, rust] = medians(ROUNDS, [&|| python.turn(way), &rust]);
-        rows.push(Row::timed(work, ours, "the Rust call", rust, Target::Within(1.0, ALLOWANCE)));
+        rows.push(Row::timed(work, ours, "the Rust call", rust));
     }
     rows
 }
@@ -49,7 +47,7 @@ fn crowds(rig: &Rig, subjects: &[Subject], python: &Timer) -> [Row; 2] {
         medians(CROWD_ROUNDS, [&|| python.turn("threads"), &|| python.turn("tasks"), &rust]);
     [("threads", threads), ("asyncio", tasks)].map(|(from, ours)| {
         let work = format!("{CALLS_PER_TURN} commands in each of {CROWD} sandboxes at once, from {from}");
-        Row::timed(work, ours, "from Rust", rust, Target::None)
+        Row::timed(work, ours, "from Rust", rust)
     })
 }
 

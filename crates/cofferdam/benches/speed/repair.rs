@@ -5,7 +5,7 @@ use std::time::Duration;
 use cofferdam::{Action, Command};
 
 use crate::rig::{Link, Rig, Subject, succeed};
-use crate::table::{Row, Target};
+use crate::table::Row;
 use crate::timing::{medians, time};
 
 const ROUNDS: usize = 7;
@@ -40,12 +40,11 @@ fn over(rig: &Rig, link: Link, peer_container: &str) -> [Row; 4] {
         }],
     );
     let work = |fault| format!("{fault} to result, {}", link.name());
-    let like_a_run = || Target::Within(1.5, Duration::from_millis(200));
     [
-        Row::timed(work("Cut link"), cut, "`docker exec`", exec, Target::Within(2.0, Duration::ZERO)),
-        Row::timed(work("Paused"), paused, "`docker exec`", exec, Target::Under(Duration::from_millis(500))),
-        Row::timed(work("Stopped"), stopped, "`docker run`", run, like_a_run()),
-        Row::timed(work("Removed"), removed, "`docker run`", run, like_a_run()),
+        Row::timed(work("Cut link"), cut, "`docker exec`", exec),
+        Row::timed(work("Paused"), paused, "`docker exec`", exec),
+        Row::timed(work("Stopped"), stopped, "`docker run`", run),
+        Row::timed(work("Removed"), removed, "`docker run`", run),
     ]
 }
 

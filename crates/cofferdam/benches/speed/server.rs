@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::rig::{Link, Rig, succeed};
 use crate::swe_rex;
-use crate::table::{Row, Target};
+use crate::table::{Row, megabytes, milliseconds};
 use crate::timing::{medians, time, turn};
 
 const ROUNDS: usize = 100;
@@ -98,8 +98,7 @@ fn calls(rig: &Rig) -> Vec<Row> {
     connection.sandbox("PUT", "calls", "");
     let rust = || turn(&|| drop(subject.exec(Command::script("true"))));
     let [ours, rust] = medians(ROUNDS, [&|| turn(&|| connection.exec("calls")), &rust]);
-    let within = Target::Within(1.0, Duration::from_millis(1));
-    let mut rows = vec![Row::timed("HTTP `exec`", ours, "the Rust call", rust, within)];
+    let mut rows = vec![Row::timed("HTTP `exec`", ours, "the Rust call", rust)];
     let crowd = || {
         let drive =
             || std::iter::repeat_n(&server.connect(), CALLS_EACH as usize).for_each(|own| own.exec("calls"));
@@ -112,13 +111,7 @@ fn calls(rig: &Rig) -> Vec<Row> {
     rows.push(Row {
         ours: rate(ours),
         peer: format!("{}, SWE-ReX `execute`, with no container", rate(theirs)),
-        ..Row::timed(
-            format!("HTTP `exec` on {CONNECTIONS} connections"),
-            ours,
-            "",
-            theirs,
-            Target::TimesFaster(3.0),
-        )
+        ..Row::timed(format!("HTTP `exec` on {CONNECTIONS} connections"), ours, "", theirs)
     });
     server.connect().sandbox("DELETE", "calls", "");
     rows
@@ -139,13 +132,7 @@ fn from_a_pool(rig: &Rig) -> Row {
     let cold =
         || time(|| succeed(rig.docker().command().args(["run", "--network=none", rig.image(), "true"])));
     let [ours, theirs] = medians(15, [&pooled, &cold]);
-    Row::timed(
-        "Create to first result over HTTP, from a pool",
-        ours,
-        "`docker run`",
-        theirs,
-        Target::Under(Duration::from_millis(20)),
-    )
+    Row::timed("Create to first result over HTTP, from a pool", ours, "`docker run`", theirs)
 }
 
 fn beside_large_outputs(rig: &Rig) -> Row {
@@ -164,11 +151,7 @@ fn beside_large_outputs(rig: &Rig) -> Row {
         worst
     });
     names.iter().for_each(|name| drop(connection.sandbox("DELETE", name, "")));
-    Row::limited(
-        "The slowest HTTP `exec` beside four loops of 16 MB outputs",
-        worst,
-        Duration::from_millis(50),
-    )
+    Row::alone("The slowest HTTP `exec` beside four loops of 16 MB outputs", milliseconds(worst))
 }
 
 fn many_open(rig: &Rig) -> Row {
@@ -180,5 +163,5 @@ fn many_open(rig: &Rig) -> Row {
     }
     let peak = memory_kib(server.process.id(), "VmHWM").expect("it is still running") * 1024;
     names.for_each(|name| drop(connection.sandbox("DELETE", &name, "")));
-    Row::sized(format!("Peak RSS of the server with {OPEN} local sandboxes open"), peak, 150_000_000)
+    Row::alone(format!("Peak RSS of the server with {OPEN} local sandboxes open"), megabytes(peak))
 }

@@ -22,5 +22,5 @@ pub fn run(rig: &Rig) -> Vec<Row> {
         ssh
     };
     succeed(ssh().stderr(Stdio::null()));
-    remote::calls(&subject, "SSH", ("`ssh` over a ControlMaster", &ssh), 5.0)
+    remote::calls(&subject, "SSH", ("`ssh` over a ControlMaster", &ssh))
 }

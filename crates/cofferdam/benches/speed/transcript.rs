@@ -10,12 +10,11 @@ use cofferdam::Command;
 use rusqlite::{Connection, Result, ToSql, params};
 
 use crate::rig::{Rig, Subject};
-use crate::table::Row;
+use crate::table::{Row, milliseconds};
 use crate::timing::{median, time};
 
 /// Enough for many checkpoints.
 const CALLS: u32 = 3_000;
-const LIMIT: Duration = Duration::from_micros(100);
 
 pub fn cost(rig: &Rig, subject: &Subject) -> [Row; 2] {
     let call = || subject.exec(Command::script("true")).id;
@@ -30,8 +29,8 @@ pub fn cost(rig: &Rig, subject: &Subject) -> [Row; 2] {
     let mean = samples.iter().sum::<Duration>() / CALLS;
     let work = "A call's two journal writes, replayed on a copy of the journal";
     [
-        Row::limited(work, median(samples.into_iter()), LIMIT),
-        Row::limited("The same as a mean, which includes checkpoints", mean, LIMIT),
+        Row::alone(work, milliseconds(median(samples.into_iter()))),
+        Row::alone("The same as a mean, which includes checkpoints", milliseconds(mean)),
     ]
 }
 

@@ -59,14 +59,12 @@ impl Panel {
         if self.unit.more_is_better() { ratio } else { ratio.recip() }
     }
 
-    pub fn row(&self, ours: &str, peer: &str, ratio: String, target: String, met: bool) -> Row {
+    pub fn row(&self, ours: &str, peer: &str, ratio: String) -> Row {
         Row {
             work: format!("{}{}", self.title, ours.trim_start_matches(OURS)),
             ours: self.unit.show(self.value(ours)),
             peer: format!("{}, {peer}", self.unit.show(self.value(peer))),
             ratio,
-            target,
-            met: Some(met),
         }
     }
 

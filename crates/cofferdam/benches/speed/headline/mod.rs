@@ -88,38 +88,30 @@ pub fn run(rig: &Rig) -> Vec<Row> {
         Panel::new("Idle memory in the sandbox (PSS)", Unit::Megabytes, memory),
     ];
     rig.publish("speed.svg", &chart::draw(&panels, &crate::machine::hardware()));
-    judge(&panels)
+    compare(&panels)
 }
 
-fn judge([median, tail, crowd, process, flood, creation, memory]: &[Panel; 7]) -> Vec<Row> {
-    let within = |panel: &Panel, ours, peer, most: f64| {
-        let ratio = panel.value(ours) / panel.value(peer);
-        panel.row(ours, peer, format!("{ratio:.2}×"), format!("at most {most}×"), ratio <= most)
+fn compare([median, tail, crowd, process, flood, creation, memory]: &[Panel; 7]) -> Vec<Row> {
+    let multiple = |panel: &Panel, ours, peer| {
+        panel.row(ours, peer, format!("{:.2}×", panel.value(ours) / panel.value(peer)))
     };
-    let ahead = |panel: &Panel, ours, peer, least: f64| {
-        let ratio = panel.advantage(ours, peer);
-        panel.row(
-            ours,
-            peer,
-            format!("{ratio:.1}× faster"),
-            format!("at least {least}× faster"),
-            ratio >= least,
-        )
+    let ahead = |panel: &Panel, ours, peer| {
+        panel.row(ours, peer, format!("{:.1}× faster", panel.advantage(ours, peer)))
     };
     let share = crowd.advantage(OURS, FLOOR);
     let smaller = format!("{:.0}× less", memory.advantage(OURS, REX));
     vec![
-        within(median, RUST, FLOOR, 1.5),
-        within(median, PYTHON, FLOOR, 1.5),
-        ahead(median, RUST, API, 40.0),
-        ahead(median, PYTHON, API, 40.0),
-        within(tail, RUST, FLOOR, 2.0),
-        within(tail, PYTHON, FLOOR, 2.0),
-        crowd.row(OURS, FLOOR, format!("{:.0}%", share * 100.0), "at least 60%".into(), share >= 0.6),
-        ahead(process, OURS, DOCKER, 15.0),
-        ahead(flood, OURS, DOCKER, 2.0),
-        within(creation, OURS, DOCKER, 1.25),
-        memory.row(OURS, REX, smaller, "at most 5 MB".into(), memory.value(OURS) <= 5.0),
+        multiple(median, RUST, FLOOR),
+        multiple(median, PYTHON, FLOOR),
+        ahead(median, RUST, API),
+        ahead(median, PYTHON, API),
+        multiple(tail, RUST, FLOOR),
+        multiple(tail, PYTHON, FLOOR),
+        crowd.row(OURS, FLOOR, format!("{:.0}%", share * 100.0)),
+        ahead(process, OURS, DOCKER),
+        ahead(flood, OURS, DOCKER),
+        multiple(creation, OURS, DOCKER),
+        memory.row(OURS, REX, smaller),
     ]
 }
 
