@@ -16,14 +16,16 @@ uses = [
     {"id": "2", "name": "exec", "input": {"command": "sh answer.sh"}},
 ]
 
-with subprocess.Popen([*COFFERDAM, "call"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as door:
-    assert door.stdin and door.stdout
+with subprocess.Popen(
+    [*COFFERDAM, "call"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+) as process:
+    assert process.stdin and process.stdout
     for use in uses:
         print(
             json.dumps({"id": use["id"], "tool": use["name"], "args": use["input"]}),
-            file=door.stdin,
+            file=process.stdin,
             flush=True,
         )
-        answer = json.loads(door.stdout.readline())
+        answer = json.loads(process.stdout.readline())
         # This is the content of the `tool_result` block.
         print(answer["result" if answer["ok"] else "error"]["text"].rstrip())

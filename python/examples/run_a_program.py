@@ -1,4 +1,4 @@
-"""Writes a program, runs it, mends it and runs it again. Give an image that has Python, or none."""
+"""Writes a program, runs it, fixes it and runs it again. Give an image that has Python, or none."""
 
 import sys
 
