@@ -179,7 +179,7 @@ impl Link {
         drop(channels);
         self.shared.outbox.urgent(&first_message(number));
         self.shared.opened.notify_one();
-        Channel { link: self.clone(), number, events, collected: false }
+        Channel { link: self.clone(), number, events, collected: false, is_away: false }
     }
 }
 
@@ -246,6 +246,8 @@ pub struct Channel {
     events: mpsc::Receiver<(Event, Bytes)>,
     /// Tells the guest, as the channel closes, that the job's result is safe with the host.
     pub collected: bool,
+    /// The caller may be back for the rest of the output.
+    pub is_away: bool,
 }
 
 impl Channel {
@@ -266,7 +268,7 @@ impl Channel {
 impl Drop for Channel {
     fn drop(&mut self) {
         lock(&self.link.shared.channels).remove(&self.number);
-        self.order(Order::Close { collected: self.collected });
+        self.order(Order::Close { collected: self.collected, away: self.is_away.then_some(true) });
     }
 }
 

@@ -264,6 +264,9 @@ pub enum Order {
     Close {
         #[n(0)]
         collected: bool,
+        /// It may be back, so its output is kept as after a break.
+        #[n(1)]
+        away: Option<bool>,
     },
     #[n(4)]
     Resize(#[n(0)] Size),

@@ -71,6 +71,8 @@ pub struct Follower<'a> {
     pub must_move: bool,
     /// Once its input has ended, the caller leaves when the job waits for more.
     pub leaves_for_input: bool,
+    /// A server leaves for a client that it has lost, which repeats the call.
+    pub may_return: bool,
     /// Whether the caller's stdout is shut down when the job's has ended, while input goes on.
     pub passes_end_on: bool,
     pub heard: Heard,
@@ -124,6 +126,7 @@ impl<'a> Follower<'a> {
             must_move: false,
             passes_end_on: false,
             leaves_for_input: false,
+            may_return: false,
             heard: Heard::default(),
             channel: None,
             progress: 0,
@@ -155,6 +158,8 @@ impl<'a> Follower<'a> {
             self.feed.resume(&channel);
             self.sizes.iter_mut().for_each(watch::Receiver::mark_changed);
             let pause = self.converse(&mut channel, answer_by).await;
+            channel.is_away =
+                self.may_return && self.leave.is_cancelled() && matches!(pause, Ok(Pause::Left(_)));
             self.channel = Some(channel);
             match pause {
                 Ok(pause) => {

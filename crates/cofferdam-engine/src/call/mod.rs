@@ -58,6 +58,7 @@ pub async fn run(sandbox: &Sandbox, request: &Request, streams: Streams<'_>) -> 
         (follower.open.until, follower.passes_end_on) = (Until::AllEnd, true);
     }
     follower.open.hold_ms = request.hold.map_or(follower.open.hold_ms, cofferdam_api::units::millis);
+    follower.may_return = streams.resume.writer.is_some() && follower.delivery.has_sinks();
     follower.leaves_for_input = request.leaves_for_input;
     follower.open.for_input = request.leaves_for_input && (request.wait.is_some() || follower.feed.is_done());
     (follower.cancel, follower.leave, follower.sizes) =

@@ -23,6 +23,8 @@ const WATCH_PERIOD: Duration = Duration::from_millis(25);
 const AWAY_AFTER: Duration = Duration::from_millis(2_500);
 /// How long a command waits for a caller who is away.
 const GONE_AFTER: Duration = Duration::from_secs(3);
+/// What a server has taken may still have been in its sockets when it lost its client.
+const ON_ITS_WAY: u64 = 12 << 20;
 const PRESENCE_PERIOD: Duration = Duration::from_millis(250);
 
 struct Sent {
@@ -119,11 +121,15 @@ impl Channel {
             tokio::select! {
                 biased;
                 order = orders.recv() => match order {
-                    Some((Order::Close { collected }, _)) => {
+                    Some((Order::Close { collected, away }, _)) => {
                         if collected {
                             self.server.jobs.collect(&job);
                         }
-                        break true;
+                        let is_away = away == Some(true);
+                        if is_away {
+                            self.change_hold(|hold| hold.offsets = hold.offsets.map(|at| at.saturating_sub(ON_ITS_WAY)));
+                        }
+                        break !is_away;
                     }
                     Some((order, payload)) => self.obey(order, payload),
                     None => break false,

@@ -122,7 +122,7 @@ pub fn to_guest(samples: &mut Samples) {
             Order::Consumed { offsets: [1, 2] },
             Order::Input { writer: 1, offset: 2, end: true },
             Order::Cancel,
-            Order::Close { collected: true },
+            Order::Close { collected: true, away: None },
             Order::Resize((80, 24)),
         ],
     );

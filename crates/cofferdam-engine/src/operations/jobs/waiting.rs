@@ -76,6 +76,7 @@ async fn follow(
     (open.until, open.port, open.signal) = (until, wait.port, signal);
     open.for_input = until == Until::MainEnds && call.called.tty && streams.stdin.is_none();
     follower.feed = Feed::new(streams.stdin, open.caller, false).starting_at(streams.resume.input);
+    follower.may_return = streams.resume.writer.is_some() && follower.delivery.has_sinks();
     follower.leave = streams.cancel.child_token();
     (follower.cancel, follower.sizes) = (follower.leave.clone(), streams.sizes);
     follower.must_move = until == Until::Now;
