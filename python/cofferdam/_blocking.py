@@ -8,9 +8,9 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from . import _requests as requests
 from ._handles import BaseForward, BaseJob, BaseSandbox, BaseStream, Exchange, Handle, describe
+from ._messages import Message, Request
 from ._options import Command, RepairPolicy, SandboxOption, Seconds, StartOptions, Texts
 from ._results import Chunk, Receipt, Status
-from ._messages import Message, Request
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from ._errors import make_error
+from ._messages import Message, Request
 from ._results import (
     Changed,
     DesktopResult,
@@ -23,7 +24,6 @@ from ._results import (
     Window,
     Written,
 )
-from ._messages import Message, Request
 
 T = TypeVar("T")
 

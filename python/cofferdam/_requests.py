@@ -10,6 +10,7 @@ from typing import Any, Unpack
 
 from . import _reading as read
 from ._errors import invalid
+from ._messages import Request
 from ._options import (
     CallOptions,
     ChangeOptions,
@@ -46,7 +47,6 @@ from ._results import (
     Status,
     Written,
 )
-from ._messages import Request
 
 Since = Receipt | tuple[int, int] | None
 

@@ -50,3 +50,16 @@ class Relay:
         for end in (source, sink):
             with contextlib.suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
+
+
+class Tunnel(Relay):
+    """A proxy that leads to the one server, whatever it is asked for, and notes what that was."""
+
+    def __init__(self, server):
+        super().__init__(server)
+        self.heads = []
+
+    def __call__(self, client):
+        self.heads.append(client.recv(65536).decode())
+        client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        super().__call__(client)

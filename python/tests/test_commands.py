@@ -102,16 +102,16 @@ def test_a_command_that_cannot_start_raises(box, command, options, kind, code):
     ("command", "options", "words"),
     [
         ([], {}, "empty"),
-        (["echo", 1], {}, "argv: .*integer"),
+        (["echo", 1], {}, r"argv\[1\]: .*integer"),
         ("a\0b", {}, "NUL"),
         ("\udc80", {}, "Unicode"),
-        ("true", {"timeout": -1}, "timeout is negative"),
+        ("true", {"timeout": -1}, "timeout: .*negative"),
         ("true", {"timeout": 0}, "no time"),
         ("true", {"timeout": float("nan")}, "finite"),
-        ("true", {"timeout": "5"}, "timeout: .*string"),
-        ("true", {"env": {"A": 1}}, "env: .*integer"),
+        ("true", {"wait": "5"}, "wait: .*string"),
+        ("true", {"env": {"A": 1}}, "env.A: .*integer"),
         ("true", {"max_output": -1}, "max_output"),
-        ("true", {"repair": "some"}, "repair policy"),
+        ("true", {"repair": "some"}, "repair: .*safe"),
     ],
 )
 def test_bad_arguments_are_named(box, command, options, words):
@@ -133,14 +133,14 @@ def test_a_stream_is_whole_where_the_receipt_is_cut(box):
     assert (stream.receipt.exit_code, len(stream.receipt.stdout.data)) == (0, 100)
 
 
-def test_a_stream_comes_as_it_is_written_and_splits_no_character(box, transport):
+def test_a_stream_comes_as_it_is_written_and_splits_no_character(box):
     stream = box.stream(r"printf 'a\303'; until [ -e go ]; do sleep 0.01; done; printf '\251'")
     first = next(stream)
     with pytest.raises(RuntimeError, match="no receipt"):
         stream.receipt.check()
     box.write_file("go", "")
     assert (first.text, [chunk.text for chunk in stream]) == ("a", ["é"])
-    assert first.data == {"embedded": b"a\xc3", "server": b"a"}[transport]
+    assert first.data == b"a\xc3"
 
 
 def test_closing_a_stream_ends_its_command(box):

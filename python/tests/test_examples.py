@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -27,3 +28,12 @@ def test_an_example_runs_and_leaves_nothing(name, home, tmp_path):
 
 def test_the_first_example_runs_in_a_container(docker, tmp_path):
     assert lines_of("run_a_program.py", tmp_path, "localhost/debian") == EXPECTED_LINES["run_a_program.py"]
+
+
+def test_the_examples_of_the_manual_print_what_it_shows(cofferdam_command):
+    check = Path(__file__).parents[2] / "scripts/check-examples"
+    path = f"{Path(cofferdam_command).parent}:{os.environ['PATH']}"
+    result = subprocess.run(
+        [check], env=os.environ | {"PATH": path}, capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -218,6 +218,6 @@ def test_an_eval_runs_through_a_server(transport, home, run):
     samples = [Sample(input="cat given", target=f"file{n}", files={"given": f"file{n}"}) for n in range(3)]
     log = run(samples)
     assert [sample.scores["includes"].value for sample in log.samples] == ["C"] * 3
-    assert "/tools/" in (home / "server.log").read_text() and Sandbox.list() == []
+    assert "/exec" in (home / "server.log").read_text() and Sandbox.list() == []
     with pytest.raises(ValueError, match="COFFERDAM_TOKEN"):
         CofferdamConfig(token="secret")

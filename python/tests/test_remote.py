@@ -1,6 +1,7 @@
 """What only a server's client meets: tokens, TLS, cut connections and restarts."""
 
 import asyncio
+import hashlib
 import os
 import pickle
 import signal
@@ -11,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cofferdam import AsyncSandbox, CofferdamError, InvalidArgumentError, Sandbox
-from peers import Relay, listening
+from peers import Relay, Tunnel, listening
 from serving import TOKEN
 from support import LONG, python, wait_until
 
@@ -145,11 +146,21 @@ def test_bytes_that_are_cut_half_way_come_once(relayed, tmp_path):
     box.write_file("a", content)
     relay.cut_after["down"] = 500_000
     assert box.read_file("a") == content and not relay.cut_after
-    relay.cut_after["down"] = 500_000
+    relay.cut_after["down"] = 200_000
     stream = box.stream("head -c 300000 a", max_output=100)
     assert b"".join(chunk.data for chunk in stream) == content[:300_000] and not relay.cut_after
     relay.cut_after["down"] = 500_000
-    assert "incomplete" in failure(box.download, "a", tmp_path).hint
+    box.download("a", tmp_path)
+    assert (tmp_path / "a").read_bytes() == content and not relay.cut_after
+
+
+def test_a_large_input_goes_on_after_a_cut_and_its_id_compares_it(relayed):
+    (relay, box), content = relayed, os.urandom(12 << 20)
+    relay.cut_after["up"] = 9 << 20
+    first = box.exec("echo >> runs; sha256sum", input=content, id="sum")
+    assert first.stdout.text.split()[0] == hashlib.sha256(content).hexdigest() and not relay.cut_after
+    assert box.read_file("runs") == b"\n"
+    assert failure(box.exec, "echo >> runs; sha256sum", input=content[1:], id="sum").code == "id_conflict"
 
 
 def test_a_cancelled_create_is_removed_once_it_has_started(server, home):
@@ -220,14 +231,37 @@ def test_a_stranger_gets_one_request_and_its_redirect_none(status, words):
     assert (error.code, len(asked)) == ("protocol_violation", 1) and words in error.message
 
 
-def test_tls_is_verified_and_carries_everything(serve, home, monkeypatch):
+@pytest.fixture
+def secure(serve, home):
+    """A server with a certificate as people make one, and that certificate."""
     key, certificate = home / "tls.key", home / "tls.crt"
     make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    url = serve("", "--tls-cert", certificate, "--tls-key", key).url
+    return serve("", "--tls-cert", certificate, "--tls-key", key), certificate
+
+
+def test_https_goes_through_the_proxy_and_plain_http_never_does(secure, monkeypatch):
+    server, certificate = secure
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    with listening(tunnel := Tunnel(server)) as proxy:
+        for name in ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"):
+            monkeypatch.setenv(name, proxy)
+        failure(Sandbox.open, "dev", url=server.url.replace("https", "http"), patience=0)
+        assert tunnel.heads == []
+        with Sandbox.create(url=server.url) as box:
+            assert box.exec("echo hi").stdout.text == "hi\n"
+        assert tunnel.heads[0].startswith(f"CONNECT 127.0.0.1:{server.port} ") and TOKEN not in str(
+            tunnel.heads
+        )
+
+
+def test_tls_is_verified_and_carries_everything(secure, monkeypatch):
+    url, certificate = secure[0].url, secure[1]
     assert "SSL_CERT_FILE" in failure(Sandbox.list, url=url).hint
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-    assert "mismatch" in failure(Sandbox.list, url=url.replace("127.0.0.1", "localhost")).cause
+    assert "not valid for name" in failure(Sandbox.list, url=url.replace("127.0.0.1", "localhost")).cause
     content = os.urandom(1 << 20)
     with Sandbox.create(url=url) as box:
         box.write_file("a", content)

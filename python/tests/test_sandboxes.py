@@ -96,6 +96,15 @@ def test_a_missing_engine_is_an_error_with_a_remedy():
     assert caught.value.retryable
 
 
+def test_an_update_ends_no_process(box):
+    job = box.start("cat", interactive=True)
+    assert box.update(ttl=3600, label={"a": "1", "b": "2"}).expires is not None
+    status = box.update(ttl="none", remove_label="a")
+    assert (status.expires, status.labels) == (None, {"b": "2"})
+    job.send("alive", eof=True)
+    assert job.wait().stdout.text == "alive"
+
+
 def test_a_stopped_sandbox_wakes(box):
     box.stop()
     assert box.status().state == "stopped"

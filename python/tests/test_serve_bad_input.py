@@ -31,7 +31,7 @@ def test_bad_bodies_are_refused_with_the_cause(server, api):
     refused(api.tool("exec", command="true", max_output="1g"), 422, "limit_exceeded")
     refused(api.tool("exce"), 404, "invalid_argument")
     refused(api.put("/v1/sandboxes/..%2Fx"), 400, "invalid_argument")
-    refused(api.patch("/v1/sandboxes/dev"), 405, "invalid_argument")
+    refused(api.post("/v1/sandboxes/dev"), 405, "invalid_argument")
     for body in [b"", b"no tree" * 9]:
         refused(
             api.put("/v1/sandboxes/dev/tree", params={"path": "."}, content=body), 400, "invalid_argument"
@@ -93,6 +93,8 @@ def test_schemathesis_finds_no_server_error(serve, tmp_path):
         *("run", f"{server.url}/openapi.json", "--header", f"Authorization: Bearer {server.token}"),
         *("--checks", "not_a_server_error,response_schema_conformance", "--phases", "fuzzing"),
         *("--max-examples", "15", "--seed", "1", "--no-shrink", "--suppress-health-check", "all"),
+        # It cannot make a tar.
+        *("--exclude-operation-id", "upload_tree"),
     ]
     # It would remove `dev` before it had tried the other routes on it.
     for selection in ["--exclude-method", "--include-method"]:

@@ -22,7 +22,7 @@ def operations(api):
                 for part in operation.get("parameters", [])
                 if part.get("required") and part["in"] == "query"
             }
-            yield method.upper(), path.format(name="dev", id="j", port=80), query
+            yield method.upper(), path.format(name="dev", id="j", port=80, call=1), query
 
 
 def test_no_route_answers_without_a_token_or_to_another_tenant(server, api):

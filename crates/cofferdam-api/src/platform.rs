@@ -60,14 +60,23 @@ pub struct Description {
     pub user_name: String,
     /// `none`, `on`, `host` or a network's name.
     pub network: String,
-    /// Where something is mounted from outside, and whether it is read-only.
-    pub mounts: Vec<(String, bool)>,
+    /// What is mounted from outside.
+    pub mounts: Vec<Mounted>,
     /// What runs scripts, if that was chosen.
     pub interpreter: Option<String>,
     /// Whether it starts services at each boot.
     pub has_services: bool,
     /// Whether it has `DISPLAY` set, or has given a screenshot.
     pub expects_display: bool,
+}
+
+/// A mount, as the sandbox sees it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Mounted {
+    /// Where it is.
+    pub path: String,
+    /// Whether it cannot be written.
+    pub read_only: bool,
 }
 
 impl Description {
@@ -83,7 +92,11 @@ impl Description {
             user: spec.user.clone().unwrap_or_default(),
             user_name: user.unwrap_or("the image's user").into(),
             network: spec.network.name().into(),
-            mounts: spec.volume.iter().map(|mount| (mount.target.clone(), mount.read_only)).collect(),
+            mounts: spec
+                .volume
+                .iter()
+                .map(|mount| Mounted { path: mount.target.clone(), read_only: mount.read_only })
+                .collect(),
             interpreter: spec.interpreter.as_ref().map(|words| words.join(" ")),
             has_services: spec.image_entrypoint || !spec.service.is_empty(),
             expects_display: spec.env.get("DISPLAY").is_some_and(|name| !name.is_empty()),

@@ -25,6 +25,7 @@ pub struct ListSandboxes {
 /// Makes a sandbox, or brings it back.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(extend("additionalProperties" = false))]
 pub struct Up {
     /// Sandbox options as they were typed, which a server judges before it applies any.
     #[serde(flatten)]

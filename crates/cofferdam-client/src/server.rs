@@ -111,6 +111,9 @@ impl Server {
         }
         let body = response.bytes().await.map_err(|error| self.fault(error))?;
         Err(match refusal(&body) {
+            Some(error) if matches!(status.as_u16(), 404 | 405) && error.code() == Code::InvalidArgument => {
+                self.stranger(error.message()).into()
+            }
             Some(error) => error.into(),
             None if matches!(status.as_u16(), 502..=504) => Fault::Cut(status.to_string()),
             None => self.stranger(status).into(),

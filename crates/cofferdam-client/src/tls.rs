@@ -51,6 +51,9 @@ impl ServerCertVerifier for Verifier {
                 rustls::client::verify_server_name(&ParsedCertificate::try_from(shown)?, name)
                     .map(|()| ServerCertVerified::assertion())
             }
+            Err(Error::InvalidCertificate(CertificateError::Other(_))) => {
+                Err(CertificateError::UnknownIssuer.into())
+            }
             verified => verified,
         }
     }

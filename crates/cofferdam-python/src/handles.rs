@@ -19,6 +19,8 @@ pub enum Place {
     Server {
         url: String,
         token: String,
+        /// The variables that a client reads once, so that a change of one gives a new client.
+        settings: Vec<Option<std::ffi::OsString>>,
     },
 }
 
@@ -47,7 +49,7 @@ impl Handles {
             None => {
                 let home = match &self.place {
                     Place::Folder(folder) => folder.as_ref().map_or_else(Home::open, Home::open_at)?,
-                    Place::Server { url, token } => Home::connect(url, token)?,
+                    Place::Server { url, token, .. } => Home::connect(url, token)?,
                 };
                 Arc::new(home.with_notices(call::pass_on))
             }

@@ -19,7 +19,10 @@ pub struct Session(ProcessBound<Arc<Handles>>);
 impl Session {
     #[new]
     fn new(folder: Option<PathBuf>, url: String, token: String) -> Self {
-        let place = if url.is_empty() { Place::Folder(folder) } else { Place::Server { url, token } };
+        let settings =
+            ["SSL_CERT_FILE", "SSL_CERT_DIR", "HTTPS_PROXY", "NO_PROXY"].map(std::env::var_os).into();
+        let place =
+            if url.is_empty() { Place::Folder(folder) } else { Place::Server { url, token, settings } };
         Self(ProcessBound::new(Arc::new(Handles::new(place))))
     }
 

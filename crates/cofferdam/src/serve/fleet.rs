@@ -32,7 +32,7 @@ pub struct Fleet {
     /// Left in pools by a server that was killed.
     pub strays: Vec<String>,
     /// By place.
-    held: Mutex<HashMap<String, Arc<SandboxEntry>>>,
+    entries: Mutex<HashMap<String, Arc<SandboxEntry>>>,
     /// By tenant and name.
     turns: Mutex<HashMap<(String, String), Weak<Queue>>>,
 }
@@ -55,19 +55,19 @@ pub struct SandboxEntry {
 
 /// Keeps a sandbox from being idle.
 pub struct Use {
-    held: Arc<SandboxEntry>,
+    entry: Arc<SandboxEntry>,
     _activity: OwnedRwLockReadGuard<()>,
 }
 
 impl Drop for Use {
     fn drop(&mut self) {
-        *locked(&self.held.last_used) = Some(Instant::now());
+        *locked(&self.entry.last_used) = Some(Instant::now());
     }
 }
 
 impl SandboxEntry {
     pub async fn begin_use(self: &Arc<Self>) -> Use {
-        Use { held: self.clone(), _activity: self.activity.clone().read_owned().await }
+        Use { entry: self.clone(), _activity: self.activity.clone().read_owned().await }
     }
 
     pub async fn status(&self) -> Result<Status> {
@@ -96,7 +96,7 @@ impl Fleet {
             Ok(Pool::new(name, *size, policy.admit_settings(settings.clone())?))
         });
         let (pools, strays) = (pools.collect::<Result<_>>()?, store.pooled()?);
-        Ok(Self { home, store, pools, strays, held: Mutex::default(), turns: Mutex::default() })
+        Ok(Self { home, store, pools, strays, entries: Mutex::default(), turns: Mutex::default() })
     }
 
     pub fn not_found(&self, tenant: &str, name: &str) -> Error {
@@ -117,8 +117,8 @@ impl Fleet {
 
     /// `None` if the journal has no such sandbox, yet or any more.
     pub fn hold(&self, claim: Claim) -> Result<Option<Arc<SandboxEntry>>> {
-        if let Some(held) = locked(&self.held).get(&claim.place) {
-            return Ok(Some(held.clone()));
+        if let Some(entry) = locked(&self.entries).get(&claim.place) {
+            return Ok(Some(entry.clone()));
         }
         match self.home.sandbox(&claim.place) {
             Err(error) if error.code() == Code::SandboxNotFound => Ok(None),
@@ -133,9 +133,9 @@ impl Fleet {
             .with_patience(self.home.patience);
         let (session, last_used) =
             (Session::new(crate::Sandbox::local(sandbox.clone())).into(), Some(Instant::now()).into());
-        let mut all = locked(&self.held);
-        let activity = all.get(&claim.place).map(|held| held.activity.clone()).unwrap_or_default();
-        let held = Arc::new(SandboxEntry {
+        let mut all = locked(&self.entries);
+        let activity = all.get(&claim.place).map(|entry| entry.activity.clone()).unwrap_or_default();
+        let entry = Arc::new(SandboxEntry {
             claim,
             sandbox,
             session,
@@ -144,8 +144,8 @@ impl Fleet {
             replaces_another: false.into(),
             unrenewed: 0.into(),
         });
-        all.insert(held.claim.place.clone(), held.clone());
-        held
+        all.insert(entry.claim.place.clone(), entry.clone());
+        entry
     }
 
     fn turn(&self, tenant: &str, name: &str) -> Arc<Queue> {
@@ -170,15 +170,15 @@ impl Fleet {
     ) -> Result<(Arc<SandboxEntry>, bool)> {
         check_name(name)?;
         let turn = self.turn(&tenant.name, name).lock_owned().await;
-        let Some(held) = self.living(tenant, name, &turn).await? else {
+        let Some(entry) = self.living(tenant, name, &turn).await? else {
             return Ok((self.make(home, tenant, name, spec?, &turn).await?, true));
         };
         if exclusive {
             return Err(Error::name_taken(name));
         }
-        let (claim, _use) = (&held.claim, held.begin_use().await);
+        let (claim, _use) = (&entry.claim, entry.begin_use().await);
         // If the sandbox is removed meanwhile, `up` makes it from this spec. So it is a whole one, and booked.
-        let own = self.home.load(held.sandbox.key())?.spec;
+        let own = self.home.load(entry.sandbox.key())?.spec;
         let spec = if is_blank { own.clone() } else { spec? };
         let (before, after) = (Usage::of(&own), Usage::of(&spec));
         if after != before {
@@ -197,7 +197,7 @@ impl Fleet {
             )?;
         }
         match made.map_err(|error| claim.rename_in(error))? {
-            same if !recreate && same.key() == held.sandbox.key() => Ok((held.clone(), false)),
+            same if !recreate && same.key() == entry.sandbox.key() => Ok((entry.clone(), false)),
             other => Ok((self.keep(claim.clone(), other), false)),
         }
     }
@@ -262,9 +262,9 @@ impl Fleet {
         self.release(&claim)
     }
 
-    pub async fn remove(&self, held: &SandboxEntry, options: CallOptions) -> Result<Removed> {
-        let removed = held.sandbox.perform(Remove {}, options, Streams::new()).await?;
-        self.release(&held.claim).map(|()| removed)
+    pub async fn remove(&self, entry: &SandboxEntry, options: CallOptions) -> Result<Removed> {
+        let removed = entry.sandbox.perform(Remove {}, options, Streams::new()).await?;
+        self.release(&entry.claim).map(|()| removed)
     }
 
     /// Frees the name and the quota of a sandbox that the journal no longer has, unless it is being made.
@@ -278,7 +278,7 @@ impl Fleet {
     fn end_if_removed(&self, claim: &Claim, _turn: &Turn) -> Result<bool> {
         match self.home.sandbox(&claim.place) {
             Err(error) if error.code() == Code::SandboxNotFound => {
-                locked(&self.held).remove(&claim.place);
+                locked(&self.entries).remove(&claim.place);
                 self.store.end(&claim.place).map(|()| true)
             }
             found => found.map(|_| false),

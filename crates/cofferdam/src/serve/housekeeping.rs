@@ -78,35 +78,35 @@ fn report(service: &Service, claim: Option<&Claim>, result: Result<()>) {
 async fn tend(service: &Service, claim: &Claim) -> Result<()> {
     let fleet = &service.fleet;
     let record = fleet.home.journal.find(&claim.place)?.filter(|record| record.life != Life::Removed);
-    let (Some(record), Some(held)) = (record, fleet.hold(claim.clone())?) else {
+    let (Some(record), Some(entry)) = (record, fleet.hold(claim.clone())?) else {
         return fleet.release(claim);
     };
     let note = |event| service.log.write(event, json!({"tenant": claim.tenant, "sandbox": claim.name}));
     if record.is_due_for_removal() {
-        fleet.remove(&held, Default::default()).await?;
+        fleet.remove(&entry, Default::default()).await?;
         record.has_expired().then(|| note("expired"));
         return Ok(());
     }
     if let Some(lease_ms) = record.lease_ms
-        && ROUND * held.unrenewed.fetch_add(1, Ordering::Relaxed) >= Duration::from_millis(lease_ms)
+        && ROUND * entry.unrenewed.fetch_add(1, Ordering::Relaxed) >= Duration::from_millis(lease_ms)
     {
-        return fleet.remove(&held, Default::default()).await.map(|_| note("lease_ended"));
+        return fleet.remove(&entry, Default::default()).await.map(|_| note("lease_ended"));
     }
-    let sandbox = held.sandbox.clone().with_repair(RepairPolicy::None);
+    let sandbox = entry.sandbox.clone().with_repair(RepairPolicy::None);
     // A call under way records its own result.
-    let Ok(alone) = held.activity.try_write() else { return Ok(()) };
+    let Ok(alone) = entry.activity.try_write() else { return Ok(()) };
     drop(alone);
     sandbox.collect().await;
 
     // A guest from a pool was started before its idle time was known, and so does not stop by itself.
     let is_idle = || {
-        let unused = locked(&held.last_used).map(|at| at.elapsed());
+        let unused = locked(&entry.last_used).map(|at| at.elapsed());
         unused.zip(record.spec.idle).is_some_and(|(unused, idle)| unused.as_millis() >= idle.into())
     };
     if !is_idle() {
         return Ok(());
     }
-    let Ok(_alone) = held.activity.try_write() else { return Ok(()) };
+    let Ok(_alone) = entry.activity.try_write() else { return Ok(()) };
     if sandbox.status().await?.state == State::Running {
         if crate::Sandbox::local(sandbox.clone())
             .jobs()
@@ -114,7 +114,7 @@ async fn tend(service: &Service, claim: &Claim) -> Result<()> {
             .iter()
             .any(|job| job.processes > 0 && !job.call.id.starts_with('@'))
         {
-            *locked(&held.last_used) = Some(Instant::now());
+            *locked(&entry.last_used) = Some(Instant::now());
             return Ok(());
         }
         let mark = |record: &mut Record| {
@@ -124,7 +124,7 @@ async fn tend(service: &Service, claim: &Claim) -> Result<()> {
         sandbox.stop().await?;
         note("idle");
     }
-    *locked(&held.last_used) = None;
+    *locked(&entry.last_used) = None;
     Ok(())
 }
 

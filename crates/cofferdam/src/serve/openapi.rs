@@ -50,8 +50,18 @@ fn tidy(schema: &mut Schema) {
     static LINK: LazyLock<Option<regex::Regex>> =
         LazyLock::new(|| regex::Regex::new(r"\[(`[^`]*`)\](\([^)]*\))?").ok());
     tools::merge_constants(schema);
+    // Generators pass over what stands beside a reference.
+    if schema.get("properties").is_some()
+        && let Some(reference) = schema.remove("$ref")
+    {
+        *schema = schemars::json_schema!({"allOf": [{"$ref": reference}, schema]});
+    }
     // Some generators take a field with a default for one that is required.
-    schema.ensure_object().retain(|key, _| !key.starts_with("x-") && key != "default");
+    let Some(fields) = schema.as_object_mut() else { return };
+    fields.retain(|key, _| !key.starts_with("x-") && key != "default");
+    if fields.contains_key("enum") {
+        fields.entry("type").or_insert("string".into());
+    }
     if let (Some(Value::String(description)), Some(link)) = (schema.get_mut("description"), &*LINK) {
         *description = link.replace_all(description, "$1").into();
     }
@@ -72,6 +82,8 @@ fn request(describe: Describe, options: &[&str]) -> Value {
 
 fn operation(route: &Route, tool: Option<&Tool>, generator: &mut SchemaGenerator) -> Value {
     let text = || json!({"schema": {"type": "string"}});
+    let event = ["event", "id", "data"].map(|name| (name, json!({"type": "string"})));
+    let event = json!({"schema": {"type": "object", "properties": Value::from_iter(event)}});
     let takes = match (route.takes, tool) {
         (_, Some(tool)) => Some(json!({JSON: {"schema": tool.input_schema(Audience::Program)}})),
         (Content::Json(describe), _) => Some(json!({JSON: {"schema": request(describe, route.options)}})),
@@ -81,7 +93,8 @@ fn operation(route: &Route, tool: Option<&Tool>, generator: &mut SchemaGenerator
     let gives = match (route.gives, tool) {
         (_, Some(tool)) => Some(json!({JSON: {"schema": tool.output_schema()}})),
         (Content::Json(describe), _) => Some(json!({JSON: {"schema": describe(generator)}})),
-        (Content::Mcp, _) => Some(json!({JSON: {"schema": {"type": "object"}}, EVENTS: text()})),
+        (Content::Mcp, _) => Some(json!({JSON: {"schema": {"type": "object"}}, EVENTS: event})),
+        (Content::Other(EVENTS), _) => Some(json!({EVENTS: event})),
         (Content::Other(media_type), _) => Some(json!({media_type: text()})),
         _ => None,
     };

@@ -43,12 +43,12 @@ fn operation<O: Operation>(handler: Handler) -> Route {
 }
 
 fn passed_on<O: Execute>() -> Route {
-    operation::<O>(|asked| Box::pin(typed::handle(asked, typed::pass_on::<O>)))
+    operation::<O>(|context| Box::pin(typed::handle(context, typed::pass_on::<O>)))
 }
 
 macro_rules! operations {
     ($($request:ident => $handler:path,)*) => {
-        vec![$(operation::<$request>(|asked| Box::pin(typed::handle(asked, $handler))),)*]
+        vec![$(operation::<$request>(|context| Box::pin(typed::handle(context, $handler))),)*]
     };
 }
 
@@ -64,7 +64,7 @@ macro_rules! routes {
             flow: Flow::Plain,
             takes: $takes,
             gives: $gives,
-            handler: |asked| Box::pin($handler(asked)),
+            handler: |context| Box::pin($handler(context)),
         }),*]
     };
 }
@@ -113,8 +113,8 @@ async fn description(_: RequestContext) -> Reply {
     Ok(reply::json(&*DOCUMENT))
 }
 
-async fn metrics(asked: RequestContext) -> Reply {
-    Ok(reply::typed(METRICS, asked.service.metrics.render(&asked.service.fleet)?))
+async fn metrics(context: RequestContext) -> Reply {
+    Ok(reply::typed(METRICS, context.service.metrics.render(&context.service.fleet)?))
 }
 
 async fn refuse(status: StatusCode) -> Reply {

@@ -54,8 +54,12 @@ fn network(name: &str) -> String {
 /// What a model should know before its first call.
 pub fn instructions(sandbox: &Description) -> String {
     let (workspace, user) = (sandbox.workspace.as_deref(), &sandbox.user_name);
-    let mounts = sandbox.mounts.iter().map(|(target, is_read_only)| {
-        format!(" {target} is mounted from outside{}.", if *is_read_only { ", read-only" } else { "" })
+    let mounts = sandbox.mounts.iter().map(|mount| {
+        format!(
+            " {} is mounted from outside{}.",
+            mount.path,
+            if mount.read_only { ", read-only" } else { "" }
+        )
     });
     format!(
         "These tools work in a Linux sandbox. The workspace is {}: commands start there, relative paths do too, and \

@@ -121,11 +121,11 @@ impl Client {
     }
 }
 
-pub async fn answer(mut asked: RequestContext, plan: Plan, work: Work) -> Reply {
-    let takes_frames = asked.header("accept")?.is_some_and(|accepted| accepted == FRAMES);
-    let attachment = asked.attachment()?.filter(|_| takes_frames);
+pub async fn answer(mut context: RequestContext, plan: Plan, work: Work) -> Reply {
+    let takes_frames = context.header("accept")?.is_some_and(|accepted| accepted == FRAMES);
+    let attachment = context.attachment()?.filter(|_| takes_frames);
     let (attached, streams) =
-        attachment.as_ref().map(|attachment| asked.caller.tenant.controls.attach(attachment)).unzip();
+        attachment.as_ref().map(|attachment| context.caller.tenant.controls.attach(attachment)).unzip();
     let mut streams = streams.unwrap_or_default();
     let has_input = streams.stdin.is_some();
     let wanted = match (plan.flow, plan.events_since) {
@@ -139,25 +139,25 @@ pub async fn answer(mut asked: RequestContext, plan: Plan, work: Work) -> Reply 
     let is_transfer = matches!(plan.flow, Flow::Upload(_) | Flow::Download(_));
     let is_streamed = wanted.contains(&true) || has_input;
     if is_streamed || is_transfer || plan.follows {
-        asked.become_stream()?;
+        context.become_stream()?;
     }
     if let Flow::Upload(_) = plan.flow {
-        streams.stdin = Some(asked.upload()?);
+        streams.stdin = Some(context.upload()?);
     }
 
     let ((events, mut said), (notices, mut noticed)) = (mpsc::channel(2), mpsc::channel(16));
     let client = Client { events, stalled: CancellationToken::new(), is_of_job: plan.flow == Flow::Job };
     let position = streams.position.insert(Position::default());
     streams.sinks = [0, 1].map(|stream| wanted[stream].then(|| client.sink(stream, position.clone())));
-    let log = asked.service.fleet.home.notifier.clone();
+    let log = context.service.fleet.home.notifier.clone();
     let notifier = Notifier::new(move |notice| {
         takes_frames.then(|| notices.try_send(Event::Notice(notice.clone())).is_ok());
         log.send(notice);
     });
 
-    let (door, asked) = (asked.door, Arc::new(asked));
-    asked.service.tasks.clone().spawn(async move {
-        let endings = &asked.caller.endings;
+    let (door, context) = (context.door, Arc::new(context));
+    context.service.tasks.clone().spawn(async move {
+        let endings = &context.caller.endings;
         let ending = if plan.follows { &endings.watching } else { &endings.waiting };
         let (cancel, leave) = (streams.cancel.clone(), streams.leave.clone());
         // A command goes on as a job, and its output waits in the sandbox. A transfer is broken off.
@@ -179,7 +179,7 @@ pub async fn answer(mut asked: RequestContext, plan: Plan, work: Work) -> Reply 
         };
         let end = tokio::select! {
             biased;
-            end = work(asked.clone(), streams, notifier) => end,
+            end = work(context.clone(), streams, notifier) => end,
             never = watching => never,
         };
         drop(attached);

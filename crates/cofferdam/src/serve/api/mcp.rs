@@ -31,8 +31,8 @@ pub struct Choice {
     tools: Option<String>,
 }
 
-pub async fn serve(mut asked: RequestContext) -> Reply {
-    let Choice { sandbox, tools } = asked.query()?;
+pub async fn serve(mut context: RequestContext) -> Reply {
+    let Choice { sandbox, tools } = context.query()?;
     let name = sandbox.unwrap_or_else(|| "mcp".into());
     cofferdam_api::spec::check_name(&name)?;
     let sets = tools.as_deref().unwrap_or("standard").split(',').map(|set| {
@@ -43,7 +43,7 @@ pub async fn serve(mut asked: RequestContext) -> Reply {
             )
         })
     });
-    let (sets, service) = (sets.collect::<Result<Vec<_>>>()?, asked.service.clone());
+    let (sets, service) = (sets.collect::<Result<Vec<_>>>()?, context.service.clone());
     let own = ["localhost".into(), "127.0.0.1".into(), "::1".into(), service.address.ip().to_string()];
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
@@ -53,12 +53,16 @@ pub async fn serve(mut asked: RequestContext) -> Reply {
         .enforce_origin_validation()
         .with_sse_retry(None::<Duration>)
         .with_max_request_body_bytes(MAX_JSON);
-    let body = asked.bytes().await?;
+    let body = context.bytes().await?;
     crate::tools::check_values(&body)?;
-    let request = Request::from_parts(asked.head.clone(), Body::from(body));
-    let (rights, asked) = (asked.rights(Audience::Model), Arc::new(asked));
+    let request = Request::from_parts(context.head.clone(), Body::from(body));
+    let (rights, context) = (context.rights(Audience::Model), Arc::new(context));
     let server = move || {
-        Ok(Server { source: Chosen { asked: asked.clone(), name: name.clone() }, sets: sets.clone(), rights })
+        Ok(Server {
+            source: Chosen { context: context.clone(), name: name.clone() },
+            sets: sets.clone(),
+            rights,
+        })
     };
     let transport = StreamableHttpService::new(server, Arc::new(NeverSessionManager::default()), config);
     let response = transport.handle(request).await.map(Body::new);
@@ -79,13 +83,13 @@ pub async fn serve(mut asked: RequestContext) -> Reply {
 }
 
 struct Chosen {
-    asked: Arc<RequestContext>,
+    context: Arc<RequestContext>,
     name: String,
 }
 
 impl Chosen {
     fn find(&self) -> Result<Arc<SandboxEntry>> {
-        self.asked.service.fleet.find(&self.asked.caller.tenant.name, &self.name)
+        self.context.service.fleet.find(&self.context.caller.tenant.name, &self.name)
     }
 
     async fn find_or_make(&self) -> Result<Arc<SandboxEntry>> {
@@ -93,24 +97,24 @@ impl Chosen {
             Err(error) if error.code() == Code::SandboxNotFound => {}
             found => return found,
         }
-        let (asked, name) = (self.asked.clone(), self.name.clone());
+        let (context, name) = (self.context.clone(), self.name.clone());
         let order = Order {
-            spec: asked.service.policy.admit(Default::default()),
+            spec: context.service.policy.admit(Default::default()),
             is_blank: true,
             recreate: false,
             exclusive: false,
             lazy: false,
         };
         let making = async move {
-            let (fleet, tenant) = (&asked.service.fleet, &asked.caller.tenant);
-            let (held, is_new) = fleet.up(&fleet.home, tenant, &name, order, &mut Vec::new()).await?;
+            let (fleet, tenant) = (&context.service.fleet, &context.caller.tenant);
+            let (entry, is_new) = fleet.up(&fleet.home, tenant, &name, order, &mut Vec::new()).await?;
             if is_new && fleet.store.history(&tenant.name, &name)?.len() > 1 {
-                held.replaces_another.store(true, Ordering::Relaxed);
+                entry.replaces_another.store(true, Ordering::Relaxed);
             }
-            Ok(held)
+            Ok(entry)
         };
         // It is finished whether or not anyone still waits for it.
-        let made = self.asked.service.tasks.spawn(Box::pin(making)).await;
+        let made = self.context.service.tasks.spawn(Box::pin(making)).await;
         made.unwrap_or_else(|error| {
             Err(Error::new(Code::GuestUnavailable, "the call failed").with_cause(error))
         })
@@ -127,7 +131,7 @@ impl Source for Chosen {
     }
 
     fn spec(&self) -> Options {
-        self.asked.service.policy.admit(Default::default()).unwrap_or_default()
+        self.context.service.policy.admit(Default::default()).unwrap_or_default()
     }
 
     fn door(&self) -> cofferdam_api::Door {
@@ -140,10 +144,10 @@ impl Source for Chosen {
 
     fn bind(&self, call: ToolCall) -> ToolCall {
         let streams = crate::Streams {
-            leave: self.asked.caller.endings.waiting.child_token(),
+            leave: self.context.caller.endings.waiting.child_token(),
             ..crate::Streams::new()
         };
-        self.asked.limit(ToolCall { streams: streams.into(), ..call })
+        self.context.limit(ToolCall { streams: streams.into(), ..call })
     }
 
     async fn around(
@@ -151,17 +155,17 @@ impl Source for Chosen {
         tool: &'static Tool,
         work: impl Future<Output = Result<Value>> + Send,
     ) -> Result<Value> {
-        let (held, result) = match tokio::time::timeout(HANDSHAKE, self.find_or_make()).await {
+        let (entry, result) = match tokio::time::timeout(HANDSHAKE, self.find_or_make()).await {
             Ok(Err(error)) => return Err(error),
-            Ok(Ok(held)) => (held.clone(), self.asked.use_for_tool(&held, tool, work).await),
+            Ok(Ok(entry)) => (entry.clone(), self.context.use_for_tool(&entry, tool, work).await),
             // The call itself waits on for a sandbox that is slow to start.
             Err(_) => {
                 let result = work.await;
-                let Ok(held) = self.find() else { return result };
-                (held, result)
+                let Ok(entry) = self.find() else { return result };
+                (entry, result)
             }
         };
-        if held.replaces_another.swap(false, Ordering::Relaxed) { as_replacement(result) } else { result }
+        if entry.replaces_another.swap(false, Ordering::Relaxed) { as_replacement(result) } else { result }
     }
 }
 

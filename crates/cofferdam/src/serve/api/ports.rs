@@ -9,28 +9,28 @@ use hyper_util::rt::TokioIo;
 use crate::serve::gate::RequestContext;
 use crate::serve::reply::{Refusal, Reply};
 
-pub async fn connect(mut asked: RequestContext) -> Reply {
-    let held = asked.sandbox()?;
-    let port = asked.parameter("port").parse::<std::num::NonZeroU16>();
+pub async fn connect(mut context: RequestContext) -> Reply {
+    let entry = context.sandbox()?;
+    let port = context.parameter("port").parse::<std::num::NonZeroU16>();
     let port = port.map_err(|_| Error::invalid("that is not a port", "Give one from 1 to 65535."))?;
-    let wants_tcp = asked.header("upgrade")?.is_some_and(|protocol| protocol.eq_ignore_ascii_case("tcp"));
+    let wants_tcp = context.header("upgrade")?.is_some_and(|protocol| protocol.eq_ignore_ascii_case("tcp"));
     let upgrade =
-        asked.head.extensions.remove::<OnUpgrade>().filter(|_| wants_tcp).ok_or_else(|| Refusal {
+        context.head.extensions.remove::<OnUpgrade>().filter(|_| wants_tcp).ok_or_else(|| Refusal {
             status: StatusCode::UPGRADE_REQUIRED,
             error: Error::invalid(
                 "this route takes over the connection",
                 "Send `Connection: upgrade` and `Upgrade: tcp`.",
             ),
         })?;
-    asked.become_stream()?;
-    asked.service.tasks.clone().spawn(async move {
+    context.become_stream()?;
+    context.service.tasks.clone().spawn(async move {
         let carrying = async {
             let ((reader, writer), _use) =
-                (tokio::io::split(TokioIo::new(upgrade.await.ok()?)), held.begin_use().await);
-            held.sandbox.carry(reader, writer, port.get()).await.ok()
+                (tokio::io::split(TokioIo::new(upgrade.await.ok()?)), entry.begin_use().await);
+            entry.sandbox.carry(reader, writer, port.get()).await.ok()
         };
-        asked.caller.endings.watching.run_until_cancelled(carrying).await;
-        drop(asked);
+        context.caller.endings.watching.run_until_cancelled(carrying).await;
+        drop(context);
     });
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(header::CONNECTION, "upgrade"), (header::UPGRADE, "tcp")])
         .into_response())

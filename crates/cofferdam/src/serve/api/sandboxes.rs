@@ -13,13 +13,13 @@ use super::typed::{Answered, Call, pass_on};
 use crate::serve::fleet::Order;
 use crate::serve::reply::Refusal;
 
-pub async fn list(Call { asked, request, .. }: Call<ListSandboxes>) -> Answered<ListSandboxes> {
-    let (fleet, wanted) = (&asked.service.fleet, Vec::from_iter(request.label.iter().map(String::as_str)));
-    let claims = fleet.store.living(Some(&asked.caller.tenant.name))?;
-    let held =
+pub async fn list(Call { context, request, .. }: Call<ListSandboxes>) -> Answered<ListSandboxes> {
+    let (fleet, wanted) = (&context.service.fleet, Vec::from_iter(request.label.iter().map(String::as_str)));
+    let claims = fleet.store.living(Some(&context.caller.tenant.name))?;
+    let entry =
         claims.into_iter().filter_map(|claim| fleet.hold(claim).transpose()).collect::<Result<Vec<_>>>()?;
     let mut statuses = Vec::new();
-    for looked in futures_util::future::join_all(held.iter().map(|held| held.status())).await {
+    for looked in futures_util::future::join_all(entry.iter().map(|entry| entry.status())).await {
         match looked {
             Err(error) if error.code() == Code::SandboxNotFound => {}
             looked => statuses.extend(Some(looked?).filter(|status| has_labels(&status.labels, &wanted))),
@@ -28,14 +28,14 @@ pub async fn list(Call { asked, request, .. }: Call<ListSandboxes>) -> Answered<
     Ok((StatusCode::OK, statuses))
 }
 
-pub async fn up(Call { asked, request, options, streams, notifier }: Call<Up>) -> Answered<Up> {
+pub async fn up(Call { context, request, options, streams, notifier }: Call<Up>) -> Answered<Up> {
     let Up { options: given, recreate, exclusive, lazy, lease } = request;
     if lease.is_some_and(|lease| lease < Duration::from_secs(1)) {
         return Err(Error::invalid("lease is less than a second", "Give 1 or more.").into());
     }
-    let (fleet, tenant, name) = (&asked.service.fleet, &asked.caller.tenant, asked.parameter("name"));
+    let (fleet, tenant, name) = (&context.service.fleet, &context.caller.tenant, context.parameter("name"));
     let is_blank = given.values().all(serde_json::Value::is_null);
-    let spec = match asked.service.policy.admit(given) {
+    let spec = match context.service.policy.admit(given) {
         Err(error) if error.code() == Code::LimitExceeded => {
             return Err(Refusal { status: StatusCode::PAYLOAD_TOO_LARGE, error });
         }
@@ -48,7 +48,7 @@ pub async fn up(Call { asked, request, options, streams, notifier }: Call<Up>) -
     let mut repairs = Vec::new();
     let making =
         fleet.up(&home, tenant, name, Order { spec, is_blank, recreate, exclusive, lazy }, &mut repairs);
-    let (held, is_new) = match streams.cancel.run_until_cancelled(making).await {
+    let (entry, is_new) = match streams.cancel.run_until_cancelled(making).await {
         Some(Err(error)) if error.code() == Code::LimitExceeded => {
             return Err(Refusal { status: StatusCode::TOO_MANY_REQUESTS, error });
         }
@@ -59,9 +59,9 @@ pub async fn up(Call { asked, request, options, streams, notifier }: Call<Up>) -
         }
     };
     if let Some(lease) = lease {
-        held.lease(millis(lease)).await?;
+        entry.lease(millis(lease)).await?;
     }
-    let status = held.status().await?;
+    let status = entry.status().await?;
     if status.state == State::Removing {
         return Err(fleet.not_found(&tenant.name, name).into());
     }
@@ -69,26 +69,26 @@ pub async fn up(Call { asked, request, options, streams, notifier }: Call<Up>) -
 }
 
 pub async fn update(call: Call<Update>) -> Answered<Update> {
-    let held = call.asked.sandbox()?;
-    let created_ms = call.asked.service.fleet.home.load(held.sandbox.key())?.created_ms;
-    call.asked.service.policy.admit_update(&call.request, now_ms().saturating_sub(created_ms))?;
+    let entry = call.context.sandbox()?;
+    let created_ms = call.context.service.fleet.home.load(entry.sandbox.key())?.created_ms;
+    call.context.service.policy.admit_update(&call.request, now_ms().saturating_sub(created_ms))?;
     pass_on(call).await
 }
 
-pub async fn remove(Call { asked, options, .. }: Call<Remove>) -> Answered<Remove> {
-    let held = asked.sandbox()?;
-    Ok((StatusCode::OK, asked.service.fleet.remove(&held, options).await?))
+pub async fn remove(Call { context, options, .. }: Call<Remove>) -> Answered<Remove> {
+    let entry = context.sandbox()?;
+    Ok((StatusCode::OK, context.service.fleet.remove(&entry, options).await?))
 }
 
-pub async fn renew(Call { asked, request, .. }: Call<Leases>) -> Answered<Leases> {
-    let (wanted, fleet) = (HashSet::<String>::from_iter(request.sandboxes), &asked.service.fleet);
+pub async fn renew(Call { context, request, .. }: Call<Leases>) -> Answered<Leases> {
+    let (wanted, fleet) = (HashSet::<String>::from_iter(request.sandboxes), &context.service.fleet);
     let mut sandboxes = Vec::new();
-    for claim in fleet.store.living(Some(&asked.caller.tenant.name))? {
+    for claim in fleet.store.living(Some(&context.caller.tenant.name))? {
         if wanted.contains(&claim.name)
-            && let Some(held) = fleet.hold(claim)?
+            && let Some(entry) = fleet.hold(claim)?
         {
-            held.unrenewed.store(0, Ordering::Relaxed);
-            sandboxes.push(held.claim.name.clone());
+            entry.unrenewed.store(0, Ordering::Relaxed);
+            sandboxes.push(entry.claim.name.clone());
         }
     }
     Ok((StatusCode::OK, Leases { sandboxes }))

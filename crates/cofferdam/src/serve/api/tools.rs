@@ -29,15 +29,15 @@ pub struct Following {
     follow: Option<bool>,
 }
 
-pub async fn call(mut asked: RequestContext) -> Reply {
-    asked.sandbox()?;
-    let tool = tools::find(asked.parameter("tool"))
+pub async fn call(mut context: RequestContext) -> Reply {
+    context.sandbox()?;
+    let tool = tools::find(context.parameter("tool"))
         .map_err(|error| Refusal { status: StatusCode::NOT_FOUND, error })?;
-    let arguments = asked.json().await?;
+    let arguments = context.json().await?;
     let events_since =
-        asked.events_since(["since", "since_stderr"].map(|name| arguments[name].as_u64().unwrap_or(0)))?;
+        context.events_since(["since", "since_stderr"].map(|name| arguments[name].as_u64().unwrap_or(0)))?;
     run(
-        asked,
+        context,
         tool,
         arguments,
         Plan { flow: Flow::Job, only_looks: tool.name == "job", follows: false, events_since },
@@ -45,31 +45,32 @@ pub async fn call(mut asked: RequestContext) -> Reply {
     .await
 }
 
-pub async fn output(asked: RequestContext) -> Reply {
-    let (query, id) = (asked.query::<Following>()?, asked.parameter("id"));
-    asked.sandbox()?.session.sandbox.call(DescribeJob { job: id.into() }).await?;
-    let since = asked.resumed([query.since, query.since_stderr])?;
+pub async fn output(context: RequestContext) -> Reply {
+    let (query, id) = (context.query::<Following>()?, context.parameter("id"));
+    context.sandbox()?.session.sandbox.call(DescribeJob { job: id.into() }).await?;
+    let since = context.resumed([query.since, query.since_stderr])?;
     let arguments = json!({
         "action": "output", "id": id, "follow": query.follow.unwrap_or(true), "wait": "none",
         "since": since[0], "since_stderr": since[1], "max_output": 0,
     });
     let plan = Plan { flow: Flow::Job, only_looks: true, follows: true, events_since: Some(since) };
-    run(asked, tools::find("job")?, arguments, plan).await
+    run(context, tools::find("job")?, arguments, plan).await
 }
 
-async fn run(asked: RequestContext, tool: &'static Tool, arguments: Value, plan: Plan) -> Reply {
-    let (key, key_is_for_retries) = asked.key(None)?;
-    let work = move |asked: Arc<RequestContext>, streams: Streams<'static>, _| {
+async fn run(context: RequestContext, tool: &'static Tool, arguments: Value, plan: Plan) -> Reply {
+    let (key, key_is_for_retries) = context.key(None)?;
+    let work = move |context: Arc<RequestContext>, streams: Streams<'static>, _| {
         Box::pin(async move {
-            let call = asked.limit(ToolCall::new(asked.rights(Audience::Program), streams.cancel.clone()));
-            let (held, call) =
-                (asked.sandbox()?, ToolCall { key, key_is_for_retries, streams: streams.into(), ..call });
-            let calling = tool.call(std::future::ready(Ok(held.session.clone())), arguments, &call);
-            let result = asked.use_for_tool(&held, tool, calling).await?;
+            let call =
+                context.limit(ToolCall::new(context.rights(Audience::Program), streams.cancel.clone()));
+            let (entry, call) =
+                (context.sandbox()?, ToolCall { key, key_is_for_retries, streams: streams.into(), ..call });
+            let calling = tool.call(std::future::ready(Ok(entry.session.clone())), arguments, &call);
+            let result = context.use_for_tool(&entry, tool, calling).await?;
             Ok(offload::if_large(tools::size_of(&result), move || Success::new(StatusCode::OK, &result)))
         }) as _
     };
-    answer(asked, plan, Box::new(work)).await
+    answer(context, plan, Box::new(work)).await
 }
 
 impl RequestContext {
@@ -90,11 +91,11 @@ impl RequestContext {
 
     pub async fn use_for_tool(
         &self,
-        held: &Arc<SandboxEntry>,
+        entry: &Arc<SandboxEntry>,
         tool: &Tool,
         work: impl Future<Output = Result<Value>>,
     ) -> Result<Value> {
-        let (began, _use) = (Instant::now(), held.begin_use().await);
+        let (began, _use) = (Instant::now(), entry.begin_use().await);
         let result = work.await;
         let outcome = result.as_ref().map(|result| result["outcome"].as_str().map(String::from));
         self.service.metrics.count_call(tool.name, outcome, began.elapsed());

@@ -30,22 +30,23 @@ pub struct Selection {
 }
 
 /// Every place that has had the name, and still has a transcript.
-fn places(asked: &RequestContext) -> Result<Vec<String>> {
-    let (fleet, tenant, name) = (&asked.service.fleet, &asked.caller.tenant.name, asked.parameter("name"));
+fn places(context: &RequestContext) -> Result<Vec<String>> {
+    let (fleet, tenant, name) =
+        (&context.service.fleet, &context.caller.tenant.name, context.parameter("name"));
     let mut places = fleet.store.history(tenant, name)?;
     places.retain(|place| matches!(fleet.home.journal.find(place), Ok(Some(_))));
     if places.is_empty() { Err(fleet.not_found(tenant, name)) } else { Ok(places) }
 }
 
-async fn page(asked: &RequestContext, request: ReadTranscript) -> Result<Page> {
-    let places = places(asked)?;
-    let mut page = asked.service.fleet.home.read_transcript(&places, request).await?;
+async fn page(context: &RequestContext, request: ReadTranscript) -> Result<Page> {
+    let places = places(context)?;
+    let mut page = context.service.fleet.home.read_transcript(&places, request).await?;
     for event in &mut page.events {
         if let Happening::Result(ended) = &mut event.happening {
             let renamed = |error| {
                 places
                     .iter()
-                    .fold(error, |error: Error, place| error.renaming(place, asked.parameter("name")))
+                    .fold(error, |error: Error, place| error.renaming(place, context.parameter("name")))
             };
             ended.error = ended.error.take().map(renamed);
         }
@@ -53,30 +54,33 @@ async fn page(asked: &RequestContext, request: ReadTranscript) -> Result<Page> {
     Ok(page)
 }
 
-pub async fn read(Call { asked, request, streams, .. }: Call<ReadTranscript>) -> Answered<ReadTranscript> {
-    let page = streams.cancel.run_until_cancelled(page(&asked, request)).await;
+pub async fn read(Call { context, request, streams, .. }: Call<ReadTranscript>) -> Answered<ReadTranscript> {
+    let page = streams.cancel.run_until_cancelled(page(&context, request)).await;
     Ok((StatusCode::OK, page.ok_or_else(|| Error::new(Code::Cancelled, "the call was cancelled"))??))
 }
 
-pub async fn follow(mut asked: RequestContext) -> Reply {
-    let Selection { mut after, since, label, mut tail, follow } = asked.query()?;
-    places(&asked)?;
-    if let Some(last) = asked.header("last-event-id")? {
+pub async fn follow(mut context: RequestContext) -> Reply {
+    let Selection { mut after, since, label, mut tail, follow } = context.query()?;
+    places(&context)?;
+    if let Some(last) = context.header("last-event-id")? {
         let invalid = |_| Error::invalid("Last-Event-ID is no event's id", "Send the last one that came.");
         (after, tail) = (Some(last.parse().map_err(invalid)?), None);
     }
-    asked.become_stream()?;
+    context.become_stream()?;
     let (after, since, follow) = (after.unwrap_or(0), since.unwrap_or(0.0), follow.unwrap_or(true));
     let request = ReadTranscript { after, since, tail, label, follow, screenshots: false };
-    let ending = asked.caller.endings.watching.clone().cancelled_owned();
-    let pages = stream::unfold(Some((asked, request)), async |state| {
-        let (asked, request) = state?;
-        Some(match page(&asked, request.clone()).await {
+    let ending = context.caller.endings.watching.clone().cancelled_owned();
+    let pages = stream::unfold(Some((context, request)), async |state| {
+        let (context, request) = state?;
+        Some(match page(&context, request.clone()).await {
             Ok(page) if page.events.is_empty() => (vec![named("end", &json!({}))], None),
             Ok(page) => {
                 let events =
                     page.events.iter().map(|entry| named("message", entry).id(entry.seq.to_string()));
-                (events.collect(), Some((asked, ReadTranscript { after: page.next, tail: None, ..request })))
+                (
+                    events.collect(),
+                    Some((context, ReadTranscript { after: page.next, tail: None, ..request })),
+                )
             }
             Err(error) => (vec![named("error", &Refusal::from(error).body(Door::Http))], None),
         })

@@ -20,7 +20,7 @@ use crate::serve::reply::{Refusal, Reply, Success};
 
 /// A tenant's call of one operation.
 pub struct Call<O> {
-    pub asked: Arc<RequestContext>,
+    pub context: Arc<RequestContext>,
     pub request: O,
     pub options: CallOptions,
     pub streams: Streams<'static>,
@@ -32,19 +32,19 @@ pub type Answered<O> = Result<(StatusCode, <O as Operation>::Output), Refusal>;
 type Fields = Map<String, Value>;
 
 pub async fn handle<O: Operation, F>(
-    mut asked: RequestContext,
+    mut context: RequestContext,
     serve: impl FnOnce(Call<O>) -> F + Send + 'static,
 ) -> Reply
 where
     F: Future<Output = Answered<O>> + Send + 'static,
 {
-    let (fields, plan) = read(&mut asked, O::ROUTE, query::fields_of::<O>).await?;
+    let (fields, plan) = read(&mut context, O::ROUTE, query::fields_of::<O>).await?;
     let (request, mut options) = O::from_json(fields)?;
     if O::ROUTE.kind.is_keyed() {
-        (options.id, options.id_is_for_retries) = asked.key(options.id)?;
+        (options.id, options.id_is_for_retries) = context.key(options.id)?;
     }
-    let work = move |asked, streams, notifier| {
-        let serving = serve(Call { asked, request, options, streams, notifier });
+    let work = move |context, streams, notifier| {
+        let serving = serve(Call { context, request, options, streams, notifier });
         Box::pin(async {
             let (status, output) = serving.await?;
             let size = as_receipt(&output)
@@ -52,7 +52,7 @@ where
             Ok(offload::if_large(size, || Success::new(status, &output)))
         }) as _
     };
-    answer(asked, plan, Box::new(work)).await
+    answer(context, plan, Box::new(work)).await
 }
 
 fn as_receipt(output: &dyn Any) -> Option<&Receipt> {
@@ -60,46 +60,50 @@ fn as_receipt(output: &dyn Any) -> Option<&Receipt> {
 }
 
 async fn read(
-    asked: &mut RequestContext,
+    context: &mut RequestContext,
     route: Route,
     own_fields: fn() -> Fields,
 ) -> Result<(Fields, Plan), Refusal> {
     static SCHEMAS: LazyLock<Mutex<HashMap<&str, Arc<Fields>>>> = LazyLock::new(Mutex::default);
-    let query = asked.head.uri.query().unwrap_or_default();
+    // A sandbox that is not the tenant's is refused before its body is read. These two do without one.
+    if route.path.contains("{name}") && !matches!(route.name, "up" | "transcript") {
+        context.sandbox()?;
+    }
+    let query = context.head.uri.query().unwrap_or_default();
     let fields = if route.has_query() {
         let schemas =
             || Arc::new(query::fields_of::<CallOptions>().into_iter().chain(own_fields()).collect());
         let schemas = locked(&SCHEMAS).entry(route.name).or_insert_with(schemas).clone();
         query::read(query, &schemas)?
     } else if query.is_empty() {
-        asked.fields().await?
+        context.fields().await?
     } else {
         return Err(Error::invalid("this route takes no query", "Put the fields in the JSON body.").into());
     };
     let field = |name| fields.get(name).unwrap_or(&Value::Null);
-    asked.reserve_output(field("max_output").as_u64().unwrap_or(0))?;
+    context.reserve_output(field("max_output").as_u64().unwrap_or(0))?;
     let since = [0, 1].map(|stream| field("since")[stream].as_u64().unwrap_or(0));
     let plan = Plan {
         flow: route.flow,
         only_looks: matches!(route.kind, Kind::Query | Kind::Read),
         follows: *field("follow") == true,
-        events_since: asked.events_since(since)?.filter(|_| route.flow == Flow::Job),
+        events_since: context.events_since(since)?.filter(|_| route.flow == Flow::Job),
     };
     Ok((fields, plan))
 }
 
 /// Gives the request to the tenant's sandbox of this name.
 pub async fn pass_on<O: Execute>(call: Call<O>) -> Answered<O> {
-    let (held, began) = (call.asked.sandbox()?, Instant::now());
+    let (entry, began) = (call.context.sandbox()?, Instant::now());
     // These do not keep a sandbox from being idle.
     let is_a_use = !matches!(O::ROUTE.name, "status" | "describe" | "stop" | "keep" | "update");
-    let _use = if is_a_use { Some(held.begin_use().await) } else { None };
-    let sandbox = Sandbox::local(held.sandbox.clone().with_notifier(call.notifier));
+    let _use = if is_a_use { Some(entry.begin_use().await) } else { None };
+    let sandbox = Sandbox::local(entry.sandbox.clone().with_notifier(call.notifier));
     let result = sandbox.perform(call.request, call.options, call.streams).await;
     if is_a_use {
         let outcome =
             result.as_ref().map(|output| as_receipt(output).map(|receipt| name_of(receipt.outcome)));
-        call.asked.service.metrics.count_call(O::ROUTE.name, outcome, began.elapsed());
+        call.context.service.metrics.count_call(O::ROUTE.name, outcome, began.elapsed());
     }
     Ok((StatusCode::OK, result?))
 }
