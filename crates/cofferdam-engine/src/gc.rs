@@ -49,8 +49,8 @@ impl StateFolder {
     pub async fn gc_keeping(&self, retention: Duration) -> Result<Collected> {
         let mut collected = Collected::default();
         for record in self.unwanted()? {
-            match self.destroy(&record).await {
-                Ok(_) => collected.sandboxes.push(record.name),
+            match self.remove_unwanted(&record).await {
+                Ok(is_gone) => collected.sandboxes.extend(is_gone.then_some(record.name)),
                 Err(error) => collected.skipped.push(format!("{}: {error}", record.name)),
             }
         }
@@ -77,7 +77,7 @@ impl StateFolder {
             // An engine that is down is not waited for on behalf of a sandbox that nobody wants.
             let is_free = !matches!(self.try_lock(record), Ok(None));
             if is_free && self.backend(record)?.greet().await.is_ok() {
-                hasty.destroy(record).await
+                hasty.remove_unwanted(record).await
             } else {
                 Ok(false)
             }

@@ -132,7 +132,7 @@ impl StateFolder {
     ) -> Result<Sandbox> {
         let record = loop {
             match self.journal.find(name)?.filter(|record| record.life != Life::Removed) {
-                Some(record) if record.is_due_for_removal() => drop(self.destroy(&record).await?),
+                Some(record) if record.is_due_for_removal() => drop(self.remove_unwanted(&record).await?),
                 Some(record) => break record,
                 None => {
                     let draft = draft(name, spec.clone());
@@ -148,6 +148,7 @@ impl StateFolder {
             }
         };
         *was_there = record.made;
+        let keeps_updates = !recreate || record.is_taken_as_it_is(&spec);
         let spec = record.spec_for(spec);
         let differences = record.differences(&spec);
         if !recreate && !differences.is_empty() {
@@ -164,7 +165,7 @@ impl StateFolder {
                 result => return result,
             }
         }
-        let record = self.replace_spec(record, spec).await?;
+        let record = self.replace_spec(record, spec, keeps_updates).await?;
         self.bring_up(record, None, repairs).await
     }
 
@@ -276,7 +277,7 @@ impl StateFolder {
     }
 
     /// The new spec is checked, and its image pulled, before anything of the old sandbox is touched.
-    async fn replace_spec(&self, record: Record, spec: Options) -> Result<Record> {
+    async fn replace_spec(&self, record: Record, spec: Options, keeps_updates: bool) -> Result<Record> {
         if let Some(option) = record.spec.first_move(&spec) {
             let message = format!("the workspace of {} cannot move to another --{option}", record.name);
             return Err(Error::new(Code::SpecConflict, message)
@@ -287,6 +288,13 @@ impl StateFolder {
             let message = format!("with --no-persist, the workspace of {} would not be kept", record.name);
             return Err(Error::new(Code::SpecConflict, message)
                 .with_hint("Copy the files out, remove it, and make a new one."));
+        }
+        if !keeps_updates && planned.has_expired() {
+            let message = format!("{} is older than this --ttl, and would be removed at once", record.name);
+            return Err(Error::invalid(
+                message,
+                "It counts from when the sandbox was first made. Raise it, or leave it out.",
+            ));
         }
         let mut patience = Patience::new(self.patience);
         let _lock = self.lock(&record, &mut patience).await?;
@@ -301,8 +309,13 @@ impl StateFolder {
             placement: planned.placement,
             set_up: false,
             stopped_because,
+            updates: current.updates.next(None),
+            has_pending_update: false,
             ..current.clone()
         };
+        if keeps_updates {
+            record.take_updates(&current);
+        }
         self.journal.save(&mut record)?;
         self.journal.erase_secrets_of(&current).map(|()| record)
     }
@@ -331,6 +344,34 @@ impl StateFolder {
         self.journal.write_off(key, None)?;
         self.journal.note_milestone(key, Milestone::Stopped)?;
         look(self, &record).await
+    }
+
+    /// Whether its time is up, also by the backend's copy of the spec, which another machine may have updated.
+    pub(crate) async fn confirm_expiry(&self, record: &Record) -> Result<bool> {
+        if !record.has_expired() {
+            return Ok(false);
+        }
+        let backend = self.backend(record)?;
+        let syncing = || backend.sync_updates();
+        match Patience::new(self.patience).retry("answer", &self.notifier, syncing).await? {
+            Some(later) if !later.has_expired() => {
+                let take = |record: &mut Record| {
+                    if record.updates.last_ms < later.updates.last_ms {
+                        record.take_updates(&later);
+                    }
+                };
+                self.amend(record.key, take).await.map(|_| false)
+            }
+            _ => Ok(true),
+        }
+    }
+
+    /// For one that is half removed, abandoned or expired. False if it has been given more time, and stays.
+    pub(crate) async fn remove_unwanted(&self, record: &Record) -> Result<bool> {
+        if record.life == Life::Live && record.has_expired() && !self.confirm_expiry(record).await? {
+            return Ok(false);
+        }
+        self.destroy(record).await.map(|_| true)
     }
 
     /// False if another caller's removal came first.

@@ -1,5 +1,7 @@
 //! All that is remembered about one sandbox. The journal stores it as JSON: fields may be added, and never renamed.
 
+use std::collections::BTreeMap;
+
 use cofferdam_api::Repair;
 use cofferdam_api::spec::Options;
 use cofferdam_api::units::now_ms;
@@ -55,6 +57,48 @@ pub struct Record {
     pub was_idle: bool,
     /// A repair that was begun and is not yet in the transcript.
     pub pending_repair: Option<Repair>,
+
+    pub updates: Updates,
+    /// Whether the guest, or the backend's copy of the spec, may not have the last update yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_pending_update: bool,
+}
+
+/// The options that `update` changes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Adjustable {
+    /// From the sandbox's creation, as in the spec.
+    pub ttl: Option<u64>,
+    pub idle: Option<u64>,
+    pub label: BTreeMap<String, String>,
+}
+
+impl Adjustable {
+    pub fn of(spec: &Options) -> Self {
+        Self { ttl: spec.ttl, idle: spec.idle, label: spec.label.clone() }
+    }
+
+    pub fn apply_to(self, spec: &mut Options) {
+        (spec.ttl, spec.idle, spec.label) = (self.ttl, self.idle, self.label);
+    }
+}
+
+/// The spec holds what is in force. This is how it came to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Updates {
+    /// What `up` was given, once an update has replaced it.
+    pub original: Option<Adjustable>,
+    /// When they last changed. Where machines share a sandbox, the latest change holds.
+    pub last_ms: u64,
+}
+
+impl Updates {
+    /// Later than the last change, whatever this machine's clock says.
+    pub fn next(&self, original: Option<Adjustable>) -> Self {
+        Self { original, last_ms: now_ms().max(self.last_ms.saturating_add(1)) }
+    }
 }
 
 /// What a backend made of the spec's defaults.
@@ -140,10 +184,25 @@ impl Record {
     /// The long names of the options by which this sandbox is not what `spec` asks for.
     pub fn differences(&self, spec: &Options) -> Vec<String> {
         let mut names = self.spec.differences(spec);
+        // A repeat of the first `up` is no conflict with an update.
+        if let Some(original) = &self.updates.original {
+            let repeats = [
+                ("ttl", spec.ttl == original.ttl),
+                ("idle", spec.idle == original.idle),
+                ("label", spec.label == original.label),
+            ];
+            names.retain(|name| !repeats.contains(&(name, true)));
+        }
         if self.has_network_against(spec) && self.spec.network == spec.network {
             names.push("network".into());
         }
         names
+    }
+
+    /// Takes the updates of another copy of this record.
+    pub fn take_updates(&mut self, other: &Self) {
+        Adjustable::of(&other.spec).apply_to(&mut self.spec);
+        (self.created_ms, self.updates) = (other.created_ms, other.updates.clone());
     }
 
     pub fn needs_setup_network(&self) -> bool {

@@ -2,7 +2,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use cofferdam_api::units::LONGEST;
-use cofferdam_api::{Action, Code, Done, Error, Notifier, Repair, RepairPolicy, Result};
+use cofferdam_api::{Action, Code, Done, Error, Notifier, Repair, RepairPolicy, Result, Update};
 use cofferdam_protocol::{Answer, Event, Question};
 
 use crate::call::{self, Visit};
@@ -11,7 +11,7 @@ use crate::link::Break;
 use crate::lock::{Lock, locked};
 use crate::record::Record;
 use crate::state_folder::StateFolder;
-use crate::supervisor::{Connection, Intent, Patience, Supervisor, explain};
+use crate::supervisor::{Connection, Expired, Intent, Patience, Supervisor, explain};
 
 /// How long an owner whose link broke leaves the reconnecting to its calls.
 const CALLS_FIRST: Duration = Duration::from_millis(500);
@@ -184,8 +184,13 @@ impl Sandbox {
         repairs: &mut Vec<Repair>,
         looks_down: bool,
     ) -> Result<Connection> {
-        let supervisor = Supervisor::new(&self.home, self.key(), intent, patience, repairs)?;
-        let connection = Box::pin(supervisor.reach(looks_down)).await?;
+        let connection = loop {
+            let supervisor = Supervisor::new(&self.home, self.key(), intent, patience, repairs)?;
+            match Box::pin(supervisor.reach(looks_down)).await? {
+                Ok(connection) => break connection,
+                Err(Expired) => Box::pin(self.expire()).await?,
+            }
+        };
         *self.state() = State { record: connection.record.clone(), connection: Some(connection.clone()) };
         if connection.link.hello.has_uncollected {
             call::collect(&self.visit(&connection), patience.left()).await;
@@ -198,6 +203,30 @@ impl Sandbox {
             ));
         }
         Ok(connection)
+    }
+
+    /// Changes its limits and labels. Repairs nothing, and wakes nothing.
+    pub(crate) async fn update(&self, update: &Update) -> Result<()> {
+        let (mut patience, mut repairs) = (Patience::new(self.patience()), Vec::new());
+        self.state().record = loop {
+            let supervisor =
+                Supervisor::new(&self.home, self.key(), Intent::Look, &mut patience, &mut repairs)?;
+            match Box::pin(supervisor.update(update)).await? {
+                Ok(record) => break record.into(),
+                Err(Expired) => self.expire().await?,
+            }
+        };
+        Ok(())
+    }
+
+    /// Removes it and fails, unless it turns out to have been given more time.
+    async fn expire(&self) -> Result<()> {
+        let record = self.home.load(self.key())?;
+        if !self.home.confirm_expiry(&record).await? {
+            return Ok(());
+        }
+        let _ = self.home.destroy(&record).await;
+        Err(explain::expiry(&record.name))
     }
 
     /// Asks the guest something that changes nothing, and so can be asked again after a break.

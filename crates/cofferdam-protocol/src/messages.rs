@@ -408,6 +408,14 @@ pub enum Question {
     /// The sandbox no longer stops when its owner has gone. The answer has no ids.
     #[n(4)]
     Keep,
+    /// These replace the limits in the guest's settings, and count from now. The answer has no ids.
+    #[n(5)]
+    SetLimits {
+        #[n(0)]
+        idle_ms: Option<u64>,
+        #[n(1)]
+        ttl_ms: Option<u64>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

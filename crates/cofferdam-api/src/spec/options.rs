@@ -172,7 +172,7 @@ impl Options {
         }
     }
 
-    fn check_limits(&self) -> Result<()> {
+    pub fn check_limits(&self) -> Result<()> {
         limits::environment(&self.env)?;
         let counts = [
             ("labels", self.label.len()),

@@ -195,6 +195,10 @@ pub trait Backend: Send + Sync {
     async fn recall(&self) -> Result<Option<Record>> {
         Ok(None)
     }
+    /// Where the backend keeps a copy of the spec: gives it this record's update, or gives the record with a later one.
+    async fn sync_updates(&self) -> Result<Option<Record>> {
+        Ok(None)
+    }
     /// Checks the spec and settles its defaults, pulling the image if need be. Makes nothing.
     async fn plan(&self) -> Result<Layout>;
     /// Puts in the record what the backend has learnt, above all the notes by which a later process finds the sandbox.

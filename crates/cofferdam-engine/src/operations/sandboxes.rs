@@ -1,6 +1,5 @@
 //! Looking at, changing, stopping and removing one sandbox.
 
-use cofferdam_api::units::{millis, now_ms};
 use cofferdam_api::{
     CallOptions, Done, Empty, GetStatus, Keep, Remove, Removed, RepairPolicy, Result, Status, Stop, Streams,
     Update, Wake,
@@ -83,16 +82,7 @@ impl Execute for Keep {
 
 impl Execute for Update {
     async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
-        let ms = |limit: Option<std::time::Duration>| limit.map(millis);
-        sandbox
-            .amend(|record| {
-                let age = now_ms().saturating_sub(record.created_ms);
-                record.spec.ttl = self.ttl.map_or(record.spec.ttl, |ttl| ms(ttl).map(|ttl| ttl + age));
-                record.spec.idle = self.idle.map_or(record.spec.idle, ms);
-                record.spec.label.retain(|key, _| !self.remove_label.contains(key));
-                record.spec.label.extend(self.label);
-            })
-            .await?;
+        sandbox.update(&self).await?;
         sandbox.status().await
     }
 }

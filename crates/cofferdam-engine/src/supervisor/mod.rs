@@ -9,11 +9,12 @@ mod dial;
 pub mod explain;
 mod patience;
 mod prepare;
+mod update;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_api::{Code, Error, Repair, RepairPolicy, Result};
+use cofferdam_api::{Code, Error, Repair, RepairPolicy, Result, Update};
 use cofferdam_protocol::exit;
 use tokio::time::{Instant, timeout};
 
@@ -46,6 +47,9 @@ pub struct Connection {
     pub link: Arc<Link>,
     pub record: Arc<Record>,
 }
+
+/// The sandbox has reached its time to live. Removing it is the caller's part.
+pub struct Expired;
 
 pub struct Supervisor<'a> {
     home: &'a StateFolder,
@@ -84,7 +88,26 @@ impl<'a> Supervisor<'a> {
     }
 
     /// `looks_down` skips the first dial, when the last link has just shown that it would fail.
-    pub async fn reach(mut self, mut looks_down: bool) -> Result<Connection> {
+    pub async fn reach(mut self, looks_down: bool) -> Result<Result<Connection, Expired>> {
+        let reached = self.try_reach(looks_down).await;
+        let record = self.unless_expired(reached)?;
+        Ok(record.map(|(link, record)| Connection { link, record: record.into() }))
+    }
+
+    /// Gives the record as the update left it.
+    pub async fn update(mut self, update: &Update) -> Result<Result<Record, Expired>> {
+        let updated = self.try_update(update).await;
+        Ok(self.unless_expired(updated)?.map(|((), record)| record))
+    }
+
+    fn unless_expired<T>(self, result: Result<T>) -> Result<Result<(T, Record), Expired>> {
+        match result {
+            Err(_) if self.record.life == Life::Live && self.record.has_expired() => Ok(Err(Expired)),
+            result => result.map(|value| Ok((value, self.record))),
+        }
+    }
+
+    async fn try_reach(&mut self, mut looks_down: bool) -> Result<Arc<Link>> {
         let mut dialer = Dialer::default();
         let mut last_error: Option<Error> = None;
         let mut last_preparation = None;
@@ -99,7 +122,11 @@ impl<'a> Supervisor<'a> {
             };
             let (symptom, complaint, link) = match dialed {
                 Dialed::Link(link) if self.record.boot == Some(link.hello.boot) => {
-                    return Ok(Connection { link, record: self.record.into() });
+                    if self.record.has_pending_update {
+                        // The call can do without, and the next one tries again.
+                        let _ = Box::pin(self.resume_update(&link)).await;
+                    }
+                    return Ok(link);
                 }
                 Dialed::Link(link) => (Symptom::NewGuest, None, Some(link)),
                 Dialed::Trouble(symptom, complaint) => (symptom, complaint, None),
@@ -147,7 +174,7 @@ impl<'a> Supervisor<'a> {
                         return Err(explain::failure(Code::Unresponsive, None, &self.record));
                     }
                     match self.prepare(&link).await {
-                        Ok(true) => return Ok(Connection { link, record: self.record.into() }),
+                        Ok(true) => return Ok(link),
                         unready => unready.map(drop),
                     }
                 }
@@ -204,12 +231,7 @@ impl<'a> Supervisor<'a> {
             return Err(Error::new(Code::SandboxNotFound, format!("{name} was removed")));
         }
         if self.record.has_expired() {
-            self.lock = None;
-            let _ = self.home.destroy(&self.record).await;
-            return Err(Error::new(
-                Code::SandboxNotFound,
-                format!("{name} reached its time to live, and was removed"),
-            ));
+            return Err(explain::expiry(name));
         }
         Ok(())
     }

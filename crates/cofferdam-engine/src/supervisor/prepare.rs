@@ -31,6 +31,10 @@ impl Supervisor<'_> {
             call::collect(&self.visit(link), self.patience.left()).await;
             self.home.journal.write_off(self.record.key, Some(link.hello.boot))?;
         }
+        // A guest that was started from outside has the settings of an earlier start.
+        if self.record.updates.original.is_some() && !self.finish_update(Some(link)).await? {
+            return Ok(false);
+        }
         // A guest of the first release cannot be asked.
         if self.record.layout.network == "none"
             && !self.record.needs_setup_network()

@@ -15,6 +15,7 @@ use std::time::Duration;
 use rustix::fs::Mode;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process};
 
+use crate::lifetime::SharedLifetime;
 use crate::server;
 use crate::server::config::{ServerConfig, connect, listen};
 use crate::system::{self, Context, tree};
@@ -34,13 +35,13 @@ pub fn run(mut config: ServerConfig) -> io::Result<i32> {
     std::env::set_current_dir("/")?;
     workspace::prepare(&config.settings);
 
-    let expiry =
-        config.settings.ttl_ms.map(|ttl| system::clock_us().saturating_add(ttl.saturating_mul(1_000)));
+    let (lifetime, to_init) = SharedLifetime::new(&config.settings)?;
     let mut predecessor = None;
     loop {
         let began = system::clock_us();
-        let server = system::fork(|| system::exit_code(server::run(&config, predecessor.take())))?;
-        let (status, leaving) = watch(server, expiry);
+        let mut serve = || server::run(&config, lifetime.for_server(&to_init)?, predecessor.take());
+        let server = system::fork(|| system::exit_code(serve()))?;
+        let (status, leaving) = watch(server, &lifetime);
         tree::clear_own_descendants();
         // A server that exits by itself means it; one that was killed is replaced.
         if let Some(code) = leaving.or(status.exit_status()) {
@@ -60,18 +61,23 @@ pub fn run(mut config: ServerConfig) -> io::Result<i32> {
 }
 
 /// Waits for the server to end. Gives its status, and the code to exit with if init was told to leave.
-fn watch(server: Pid, expiry: Option<u64>) -> (WaitStatus, Option<i32>) {
+fn watch(server: Pid, lifetime: &SharedLifetime) -> (WaitStatus, Option<i32>) {
     let mut leaving = None;
-    let mut deadline = expiry;
+    let mut deadline = lifetime.latest().expiry_us;
     loop {
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
             if pid == server {
+                // Its last change is for its successor too.
+                lifetime.latest();
                 return (status, leaving);
             }
         }
         // The wait's own clock stands still while the machine sleeps, so look again each minute.
         let left = deadline.map_or(u64::MAX, |at| at.saturating_sub(system::clock_us()));
         let signal = system::next_signal(Duration::from_micros(left.min(60_000_000)));
+        if leaving.is_none() {
+            deadline = lifetime.latest().expiry_us;
+        }
         let due = deadline.is_some_and(|at| system::clock_us() >= at);
         let asked = matches!(signal, Some(libc::SIGTERM | libc::SIGINT));
         if signal == Some(libc::SIGUSR1) || (due && leaving.is_some()) {

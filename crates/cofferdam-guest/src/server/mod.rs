@@ -16,25 +16,30 @@ use tokio::task::{LocalSet, spawn_local};
 
 use self::config::ServerConfig;
 use crate::ledger::saved;
+use crate::lifetime::SharedLifetime;
 use crate::session::{self, state::Server};
 use crate::system::{self, tree};
 use cofferdam_protocol::{GRACE_MS, names};
 
-pub fn run(config: &ServerConfig, predecessor: Option<String>) -> io::Result<i32> {
+pub fn run(config: &ServerConfig, lifetime: SharedLifetime, predecessor: Option<String>) -> io::Result<i32> {
     system::adopt_orphans()?;
     // With init gone nobody would end the jobs, so leave in good order.
     rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    LocalSet::new().block_on(&runtime, serve(config, predecessor))
+    LocalSet::new().block_on(&runtime, serve(config, lifetime, predecessor))
 }
 
-async fn serve(config: &ServerConfig, predecessor: Option<String>) -> io::Result<i32> {
+async fn serve(
+    config: &ServerConfig,
+    lifetime: SharedLifetime,
+    predecessor: Option<String>,
+) -> io::Result<i32> {
     let mut terminate = signal(SignalKind::terminate())?;
     // Init left every signal blocked. SIGPIPE gets a handler, so that a closed pipe is an error and no more.
     let _pipe = signal(SignalKind::pipe())?;
     system::block_signals(false);
     let private = config.folder.join(names::PRIVATE);
-    let server = Rc::new(Server::new(config.settings.clone(), config.folder.clone(), predecessor));
+    let server = Rc::new(Server::new(config.settings.clone(), config.folder.clone(), lifetime, predecessor));
     let _ = std::fs::remove_dir_all(config.folder.join("shells"));
     let results = config.settings.results_folder.as_deref().map_or(&*private, Path::new);
     saved::load(&server.jobs, results);

@@ -20,6 +20,7 @@ use tokio::time::Instant;
 use self::channel::Channel;
 use self::state::Server;
 use crate::jobs::{Job, Phase};
+use crate::lifetime::Lifetime;
 use crate::system::{self, ProcessTable, tree};
 use cofferdam_protocol::wire::{Inbox, Outbox};
 use cofferdam_protocol::{
@@ -114,6 +115,11 @@ impl Session<'_> {
         }
     }
 
+    fn set_lifetime(&self, lifetime: Lifetime) -> Result<Answer, Failure> {
+        self.server.lifetime.set(lifetime).map_err(|error| Failure::system("tell init", error))?;
+        Ok(Answer::Ids(Vec::new()))
+    }
+
     fn answer(&self, question: Option<Question>) -> Result<Answer, Failure> {
         match question.ok_or_else(Failure::guest_too_old)? {
             Question::Living => {
@@ -126,8 +132,12 @@ impl Session<'_> {
             )),
             Question::Platform => platform::describe(&self.server.resources.settings).map(Answer::Platform),
             Question::Keep => {
-                self.server.is_kept.set(true);
-                Ok(Answer::Ids(Vec::new()))
+                self.set_lifetime(Lifetime { abandoned_ms: None, ..self.server.lifetime.get() })
+            }
+            Question::SetLimits { idle_ms, ttl_ms } => {
+                // Or a shorter idle time could stop the sandbox at once.
+                self.server.note_use();
+                self.set_lifetime(self.server.lifetime.get().with_limits(idle_ms, ttl_ms))
             }
             Question::Uncollected => {
                 Ok(Answer::Ids(self.server.jobs.uncollected().iter().map(|job| job.id.clone()).collect()))

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::jobs::{Job, SpoolUsage};
 use crate::ledger::table::JobTable;
+use crate::lifetime::SharedLifetime;
 use crate::system::{self, OomCounter};
 use crate::workers::keeper::KeeperPool;
 use crate::workers::shell::Shells;
@@ -20,8 +21,7 @@ pub struct Server {
     pub resources: Rc<Resources>,
     pub jobs: JobTable,
     shells: Shells,
-    /// Whether its owner has let go of it.
-    pub is_kept: Cell<bool>,
+    pub lifetime: SharedLifetime,
     boot: u64,
     predecessor: Option<String>,
     links: Cell<u32>,
@@ -31,14 +31,19 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(settings: Settings, folder: PathBuf, predecessor: Option<String>) -> Self {
+    pub fn new(
+        settings: Settings,
+        folder: PathBuf,
+        lifetime: SharedLifetime,
+        predecessor: Option<String>,
+    ) -> Self {
         let (boot, keepers) = (system::random(), KeeperPool::new(&settings));
         let usage = SpoolUsage { folder: folder.join(names::PRIVATE), ..SpoolUsage::default() };
         Self {
             jobs: JobTable::new(boot, usage),
             resources: Rc::new(Resources { settings, folder, keepers, oom: OomCounter::open() }),
             shells: Shells::default(),
-            is_kept: Cell::new(false),
+            lifetime,
             boot,
             predecessor,
             links: Cell::new(0),
@@ -92,19 +97,18 @@ impl Server {
 
     /// Gives the exit code, once the server is idle or abandoned.
     pub async fn watch_lifetime(&self) -> i32 {
-        let idle = self.resources.settings.idle_ms.map(Duration::from_millis);
-        let abandoned = self.resources.settings.abandoned_ms.map(Duration::from_millis);
-        let period = idle.map_or(Duration::MAX, |idle| idle / 4);
         loop {
+            let period =
+                self.lifetime.get().idle_ms.map_or(Duration::MAX, |idle| Duration::from_millis(idle / 4));
             tokio::time::sleep(period.clamp(Duration::from_millis(50), Duration::from_secs(1))).await;
             self.resources.keepers.trim();
             cofferdam_protocol::memory::release_freed();
+            let lifetime = self.lifetime.get();
+            let [idle, abandoned] =
+                [lifetime.idle_ms, lifetime.abandoned_ms].map(|ms| ms.map(Duration::from_millis));
             let (closed, direct) = self.last_link.get();
             let grace = abandoned.map(|grace| if direct { grace.min(DIRECT_OWNER_GRACE) } else { grace });
-            if self.links.get() == 0
-                && !self.is_kept.get()
-                && grace.is_some_and(|grace| closed.elapsed() > grace)
-            {
+            if self.links.get() == 0 && grace.is_some_and(|grace| closed.elapsed() > grace) {
                 return exit::ABANDONED;
             }
             let busy =

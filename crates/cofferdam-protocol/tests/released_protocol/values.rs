@@ -135,6 +135,7 @@ pub fn to_guest(samples: &mut Samples) {
             Question::Screen { job: text("job") },
             Question::Platform,
             Question::Keep,
+            Question::SetLimits { idle_ms: Some(1), ttl_ms: Some(2) },
         ],
     );
 }

@@ -30,6 +30,7 @@ mod ssh;
 mod terminals;
 mod traces;
 mod transcript;
+mod updating;
 mod world;
 
 use std::collections::HashMap;
@@ -86,6 +87,7 @@ fn main() -> std::process::ExitCode {
     let modules = [
         kubernetes::CASES,
         life::CASES,
+        updating::CASES,
         retry::CASES,
         races::CASES,
         readers::CASES,

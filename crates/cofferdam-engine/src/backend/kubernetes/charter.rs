@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::objects::CHARTER;
 use crate::backend::script::Survey;
-use crate::record::Layout;
+use crate::record::{Adjustable, Layout, Updates};
 
 /// It is in a secret, since it holds the environment. As JSON: fields may be added, and never renamed.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -16,6 +16,7 @@ pub struct Charter {
     pub id: String,
     pub created_ms: u64,
     pub spec: Options,
+    pub updates: Updates,
     pub layout: Layout,
     /// Whether the layout has the image's user, directory and environment, which only a running pod can tell.
     pub is_surveyed: bool,
@@ -28,6 +29,16 @@ pub struct Charter {
 impl Charter {
     pub fn of(secret: &Secret) -> Option<Self> {
         serde_json::from_slice(&secret.data.as_ref()?.get(CHARTER)?.0).ok()
+    }
+
+    /// False if the other's are no later.
+    pub fn take_later_updates(&mut self, other: &Self) -> bool {
+        let is_later = other.updates.last_ms > self.updates.last_ms;
+        if is_later {
+            Adjustable::of(&other.spec).apply_to(&mut self.spec);
+            (self.created_ms, self.updates) = (other.created_ms, other.updates.clone());
+        }
+        is_later
     }
 
     pub fn has_claim(&self) -> bool {

@@ -65,8 +65,8 @@ pub fn open(site: Site) -> Result<Arc<dyn Backend>> {
         Some(placement) => placement,
         None => Placement { endpoint: Cluster::discover(&site.record.spec)?, ..Placement::default() },
     };
-    let Record { name, id, created_ms, spec, layout, .. } = site.record.clone();
-    let charter = Charter { name, id, created_ms, spec, layout, is_surveyed, seeds, pinned_image };
+    let Record { name, id, created_ms, spec, updates, layout, .. } = site.record.clone();
+    let charter = Charter { name, id, created_ms, spec, updates, layout, is_surveyed, seeds, pinned_image };
     let name = Objects { charter: &charter, home_label: &site.home_label }.name();
     Ok(Arc::new(Sandbox { site, cluster: endpoint, name, charter: (charter, is_draft).into() }))
 }
@@ -131,7 +131,11 @@ impl Sandbox {
         match self.secret().await? {
             Some(secret) if !self.owns(&secret) => return Err(self.taken()),
             secret => match secret.as_ref().and_then(Charter::of) {
-                Some(charter) => self.adopt(charter),
+                Some(mut charter) => {
+                    // This machine's last update may not have reached the cluster yet.
+                    charter.take_later_updates(&self.charter());
+                    self.adopt(charter)
+                }
                 None => self.publish(self.charter()).await?,
             },
         }
@@ -139,19 +143,24 @@ impl Sandbox {
     }
 
     async fn publish(&self, charter: Charter) -> Result<()> {
-        let mut secret = self.objects(&charter).secret()?;
+        let secret = self.objects(&charter).secret()?;
         if !self.cluster.create(&secret).await? {
             let present =
                 self.secret().await?.filter(|present| self.owns(present)).ok_or_else(|| self.taken())?;
-            secret.metadata.resource_version = present.resource_version();
-            let secret = &secret;
-            let replace = |api: Api<Secret>| async move {
-                api.replace(&secret.name_any(), &PostParams::default(), secret).await
-            };
-            self.cluster.with("update", replace).await?;
+            self.replace_secret(&present, secret).await?;
         }
         *self.state() = (charter, false);
         Ok(())
+    }
+
+    /// Fails if the secret has changed since it was read.
+    async fn replace_secret(&self, present: &Secret, mut secret: Secret) -> Result<()> {
+        secret.metadata.resource_version = present.resource_version();
+        let secret = &secret;
+        let replace = |api: Api<Secret>| async move {
+            api.replace(&secret.name_any(), &PostParams::default(), secret).await
+        };
+        self.cluster.with("update", replace).await.map(drop)
     }
 
     async fn has_workspace(&self) -> Result<bool> {
@@ -260,6 +269,20 @@ impl Backend for Sandbox {
         Ok(Some(record))
     }
 
+    async fn sync_updates(&self) -> Result<Option<Record>> {
+        let (mut own, is_draft) = self.state().clone();
+        let present = self.secret().await?.filter(|secret| self.owns(secret) && !is_draft);
+        let Some((mut shared, present)) = present.as_ref().and_then(Charter::of).zip(present) else {
+            return Ok(None);
+        };
+        if shared.take_later_updates(&own) {
+            self.replace_secret(&present, self.objects(&shared).secret()?).await?;
+        }
+        let is_outdated = own.take_later_updates(&shared);
+        let Charter { created_ms, spec, updates, .. } = own;
+        Ok(is_outdated.then(|| Record { created_ms, spec, updates, ..self.site.record.clone() }))
+    }
+
     async fn plan(&self) -> Result<Layout> {
         let Record { spec, name, .. } = &self.site.record;
         if spec.image.is_none() {
@@ -293,10 +316,11 @@ impl Backend for Sandbox {
     }
 
     fn amend(&self, record: &mut Record) {
-        let (Charter { spec, layout, is_surveyed, seeds, pinned_image, .. }, is_draft) = self.state().clone();
+        let (Charter { spec, updates, layout, is_surveyed, seeds, pinned_image, .. }, is_draft) =
+            self.state().clone();
         let placement =
             Placement { endpoint: self.cluster.clone(), is_draft, is_surveyed, seeds, pinned_image };
-        (record.spec, record.layout) = (spec, layout);
+        (record.spec, record.updates, record.layout) = (spec, updates, layout);
         record.placement = serde_json::to_value(placement).unwrap_or_default();
     }
 
