@@ -1,22 +1,39 @@
 //! Runs Cofferdam's operations on a state folder. This crate is a part of `cofferdam`, and no stable interface.
+//!
+//! Each module uses only those before it:
+//!
+//! 1. `support`: locks, patience and other helpers.
+//! 2. `record`: all that is remembered about one sandbox.
+//! 3. `journal`: records, calls and the transcript, in SQLite.
+//! 4. `state_folder`: the journal, and each sandbox's folder and lock.
+//! 5. `backend`: makes and observes a place, and opens a byte stream to its guest.
+//! 6. `link`: one connection to a guest.
+//! 7. `job`: one job on one link.
+//! 8. `supervisor`: gets a link to a ready guest, with whatever repairs that takes.
+//! 9. `call`: a sandbox's handle, and calls that are retried across links.
+//! 10. `operations`: what each request does.
+
+mod support;
+
+pub mod record;
+
+pub mod journal;
+
+mod state_folder;
 
 mod backend;
-mod call;
-mod doctor;
-mod gc;
-pub mod journal;
-mod lifecycle;
+
 mod link;
-pub mod lock;
-pub mod offload;
-mod operations;
-pub mod record;
-mod sandbox;
-mod state_folder;
+
+mod job;
+
 mod supervisor;
 
-pub use self::doctor::Check;
-pub use self::gc::Collected;
-pub use self::operations::Execute;
-pub use self::sandbox::Sandbox;
+mod call;
+
+mod operations;
+
+pub use self::call::Sandbox;
+pub use self::operations::{Check, Collected, Execute};
 pub use self::state_folder::StateFolder;
+pub use self::support::{lock, offload};

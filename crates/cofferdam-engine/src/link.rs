@@ -6,13 +6,13 @@ use std::collections::HashMap;
 use std::io;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use cofferdam_api::Source;
 use cofferdam_api::text::clip;
+use cofferdam_api::{Code, Error, Source};
 use cofferdam_protocol::wire::{Inbox, Outbox};
 use cofferdam_protocol::{
     Decoder, Event, Hello, MAX_HEADER, Open, Order, Question, ToGuest, ToHost, VERSION, WINDOW_FRAMES,
@@ -22,7 +22,8 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::backend::{self, Backend, Stream};
+use crate::backend::Stream;
+use crate::support::lock::locked;
 
 /// Silence for this long earns a ping, and as long again a look at the backend.
 const SUSPICIOUS: Duration = Duration::from_millis(100);
@@ -53,6 +54,14 @@ pub enum NoGreeting {
     Violation(String),
 }
 
+pub fn violation(name: &str, what: &str) -> Error {
+    Error::new(Code::ProtocolViolation, format!("the guest of {name} broke the protocol")).with_cause(what)
+}
+
+pub fn unresponsive(name: &str) -> Error {
+    Error::new(Code::Unresponsive, format!("{name} did not answer in time"))
+}
+
 struct Shared {
     outbox: Outbox,
     channels: Mutex<HashMap<u32, mpsc::Sender<(Event, Bytes)>>>,
@@ -70,15 +79,13 @@ pub struct Link {
     _stop_task: DropGuard,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Link {
     /// Waits for the greeting. `reached` is notified once any silence is known to be the guest's own.
-    pub async fn greet(
+    ///
+    /// `until_down` looks at the sandbox after a delay, and ends only if it is seen not to run.
+    pub async fn greet<F: Future<Output = ()> + Send>(
         stream: Stream,
-        backend: Arc<dyn Backend>,
+        until_down: impl Fn(Duration) -> F + Send + 'static,
         reached: &Notify,
     ) -> Result<Self, NoGreeting> {
         if stream.reaches_guest {
@@ -130,11 +137,11 @@ impl Link {
                 biased;
                 cause = task.read(inbox) => cause,
                 () = writing => Break::Closed,
-                cause = task.keep_watch(&pulse, &*backend) => cause,
+                cause = task.keep_watch(&pulse, until_down) => cause,
                 () = stop.cancelled() => Break::Closed,
             };
             let _ = task.broken.set(cause);
-            lock(&task.channels).clear();
+            locked(&task.channels).clear();
             task.closed.cancel();
         });
         let hello = Hello { predecessor: hello.predecessor.map(|text| clip(&text, 200)), ..hello };
@@ -152,7 +159,7 @@ impl Link {
 
     /// The guest's clock now, or a little earlier.
     pub fn guest_clock(&self) -> u64 {
-        let (heard, at) = *lock(&self.shared.clock);
+        let (heard, at) = *locked(&self.shared.clock);
         heard.saturating_add(at.elapsed().as_micros() as u64)
     }
 
@@ -172,7 +179,7 @@ impl Link {
         let number = self.shared.next_channel.fetch_add(1, Ordering::Relaxed);
         // Room for a window of output, an answer to each frame of input, and the few other events.
         let (sender, events) = mpsc::channel(2 * WINDOW_FRAMES + 16);
-        let mut channels = lock(&self.shared.channels);
+        let mut channels = locked(&self.shared.channels);
         if self.broken().is_none() {
             channels.insert(number, sender);
         }
@@ -185,14 +192,14 @@ impl Link {
 
 impl Shared {
     fn set_clock(&self, clock_us: u64) {
-        *lock(&self.clock) = (clock_us, Instant::now());
+        *locked(&self.clock) = (clock_us, Instant::now());
     }
 
     async fn read(&self, mut inbox: Inbox<Monitored>) -> Break {
         loop {
             match inbox.next().await {
                 Ok((ToHost::Event { channel, event }, payload)) => {
-                    let mut channels = lock(&self.channels);
+                    let mut channels = locked(&self.channels);
                     // The guest talks on and reads nothing, so what it is told in return would pile up.
                     if self.outbox.urgent_backlog() > (channels.len() + 1) * MAX_HEADER {
                         return Break::Silent;
@@ -217,10 +224,14 @@ impl Shared {
     }
 
     /// Tells a slow command from a dead link. While bytes arrive it sends nothing and asks the backend nothing.
-    async fn keep_watch(&self, pulse: &Pulse, backend: &dyn Backend) -> Break {
+    async fn keep_watch<F: Future<Output = ()>>(
+        &self,
+        pulse: &Pulse,
+        until_down: impl Fn(Duration) -> F,
+    ) -> Break {
         let mut suspicious = SUSPICIOUS;
         loop {
-            let heartbeat = if lock(&self.channels).is_empty() { IDLE_HEARTBEAT } else { BUSY_HEARTBEAT };
+            let heartbeat = if locked(&self.channels).is_empty() { IDLE_HEARTBEAT } else { BUSY_HEARTBEAT };
             let _ = timeout(heartbeat, self.opened.notified()).await;
             pulse.beat.store(false, Ordering::Relaxed);
             sleep(suspicious).await;
@@ -232,7 +243,7 @@ impl Shared {
             tokio::select! {
                 biased;
                 () = answer => suspicious = (asked.elapsed() * 2).clamp(SUSPICIOUS, BUSY_HEARTBEAT),
-                () = backend::until_down(backend, suspicious) => return Break::SandboxDown,
+                () = until_down(suspicious) => return Break::SandboxDown,
                 () = sleep(DEAD) => return Break::Silent,
             }
         }
@@ -265,7 +276,7 @@ impl Channel {
 
 impl Drop for Channel {
     fn drop(&mut self) {
-        lock(&self.link.shared.channels).remove(&self.number);
+        locked(&self.link.shared.channels).remove(&self.number);
         self.order(Order::Close { collected: self.collected });
     }
 }

@@ -1,26 +1,22 @@
 //! The state folder: the journal, and a private folder for each sandbox.
 
 use std::fmt;
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_api::text::{digest, suggest};
 use cofferdam_api::units::LONGEST;
-use cofferdam_api::{Code, DEFAULT_PATIENCE, Error, Notifier, Result, Status};
-use cofferdam_protocol::removal::remove_folder;
+use cofferdam_api::{Code, DEFAULT_PATIENCE, Error, Notifier, Result};
 use tokio::time::Instant;
 
-use crate::backend::{self, Backend, Site};
 use crate::journal::Journal;
-use crate::lock::Lock;
-use crate::operations::status::look;
 use crate::record::{Life, Record};
-use crate::sandbox::Sandbox;
-use crate::supervisor::Patience;
+use crate::support::folders::make_private;
+use crate::support::lock::Lock;
+use crate::support::patience::Patience;
 
 /// In a sandbox's folder: held by whoever changes it, and by the owner of an unnamed one.
 pub const LOCK: &str = "lock";
@@ -78,21 +74,6 @@ impl StateFolder {
         Self { notifier, ..self }
     }
 
-    /// A sandbox that exists. It is not contacted until the first call.
-    pub fn sandbox(&self, name: &str) -> Result<Sandbox> {
-        match self.journal.find(name)? {
-            Some(record) if record.life != Life::Removed => Ok(Sandbox::new(self, record, None)),
-            _ => Err(self.not_found(name)),
-        }
-    }
-
-    /// Every sandbox that has all of `labels`, each `KEY` or `KEY=VALUE`, by name.
-    pub async fn list(&self, labels: &[&str]) -> Result<Vec<Status>> {
-        self.sweep().await;
-        let records = self.labelled(labels)?;
-        futures_util::future::try_join_all(records.iter().map(|record| look(self, record))).await
-    }
-
     pub fn labelled(&self, labels: &[&str]) -> Result<Vec<Record>> {
         let mut records = self.journal.in_use()?;
         records.retain(|record| cofferdam_api::spec::has_labels(&record.spec.label, labels));
@@ -119,12 +100,6 @@ impl StateFolder {
         self.path.join("sandboxes").join(sandbox_id)
     }
 
-    pub fn backend(&self, record: &Record) -> Result<Arc<dyn Backend>> {
-        let (folder, home_label) = (self.folder(&record.id), self.label.to_string());
-        let (state_folder, notifier) = (self.path.clone(), self.notifier.clone());
-        backend::open(Site { record: record.clone(), folder, state_folder, home_label, notifier })
-    }
-
     /// The folder comes with the first lock. One that `rm` has deleted is not made again: that gives `sandbox_not_found`.
     pub fn try_lock(&self, record: &Record) -> Result<Option<Lock>> {
         let folder = self.folder(&record.id);
@@ -142,6 +117,14 @@ impl StateFolder {
             }
             made.map_err(failed)?;
         }
+    }
+
+    /// Changes the record under the sandbox's lock.
+    pub async fn amend(&self, key: i64, change: impl FnOnce(&mut Record)) -> Result<Record> {
+        let _lock = self.lock(&self.load_live(key)?, &mut Patience::new(self.patience)).await?;
+        let mut record = self.load_live(key)?;
+        change(&mut record);
+        self.journal.save(&mut record).map(|()| record)
     }
 
     /// Who holds the sandbox's lock, in words.
@@ -174,31 +157,4 @@ impl StateFolder {
             }
         }
     }
-}
-
-pub fn make_private(folder: &Path) -> std::io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
-
-/// Deletes a tree that a sandbox wrote, where folders may have been made unwritable. It follows no link.
-pub async fn remove_tree(path: PathBuf) -> Result<()> {
-    let remove = move || {
-        let mut attempts = 0;
-        loop {
-            let Err(stopped) = remove_folder(&path, true) else { return Ok(()) };
-            attempts += 1;
-            match stopped.error.kind() {
-                _ if !path.exists() => return Ok(()),
-                // Other callers delete it too, or come for its lock.
-                ErrorKind::NotFound | ErrorKind::DirectoryNotEmpty if attempts < 1_000 => {}
-                _ => {
-                    return Err(Error::state(
-                        format_args!("delete {}", stopped.path.display()),
-                        stopped.error,
-                    ));
-                }
-            }
-        }
-    };
-    tokio::task::spawn_blocking(remove).await.map_err(|error| Error::state("delete a folder", error))?
 }

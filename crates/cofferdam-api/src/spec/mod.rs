@@ -16,6 +16,8 @@ pub use self::builder::Spec;
 pub use self::env_file::variable;
 pub use self::mount::{Mount, Source};
 pub use self::names::{check_destination, check_name, has_labels, label};
-pub use self::options::{DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Network, Options, Pull, RepairPolicy};
+pub use self::options::{
+    BackendKind, DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Network, Options, Pull, RepairPolicy,
+};
 pub use self::port::Port;
 pub use self::table::{CAPABILITIES, Kind, OPTIONS, find, schema};

@@ -135,7 +135,29 @@ impl std::str::FromStr for RepairPolicy {
     }
 }
 
+/// Where a sandbox is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BackendKind {
+    Local,
+    /// A container that Cofferdam makes, on Docker or Podman.
+    Docker,
+    /// A container of the user's.
+    ExistingContainer,
+    Ssh,
+    Kubernetes,
+}
+
 impl Options {
+    pub fn backend(&self) -> BackendKind {
+        match self {
+            Self { kubernetes: true, .. } => BackendKind::Kubernetes,
+            Self { ssh: Some(_), .. } => BackendKind::Ssh,
+            Self { image: Some(_), .. } => BackendKind::Docker,
+            Self { container: Some(_), .. } => BackendKind::ExistingContainer,
+            _ => BackendKind::Local,
+        }
+    }
+
     /// Refuses what no backend could make.
     pub fn check(&self) -> Result<()> {
         self.check_limits()?;

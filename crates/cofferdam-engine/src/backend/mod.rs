@@ -1,5 +1,7 @@
 //! A backend makes, observes, wakes and destroys a place, puts the guest there, and opens a byte stream to it.
 //! It knows nothing of commands or files, and decides no repair.
+//!
+//! A new one gets a folder here, and a line in `registry`.
 
 mod docker;
 mod exposure;
@@ -7,6 +9,7 @@ mod guest_program;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 mod local;
+mod registry;
 mod script;
 mod ssh;
 
@@ -20,28 +23,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use cofferdam_api::spec::{CAPABILITIES, DEFAULT_SHM_SIZE, Options};
 use cofferdam_api::{Error, Notifier, PublishedPort, Result, Sink, Source};
-use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::record::{Layout, Record};
 
-#[cfg(not(feature = "kubernetes"))]
-mod kubernetes {
-    use super::*;
-
-    pub fn open(_: Site) -> Result<Arc<dyn Backend>> {
-        Err(left_out())
-    }
-
-    pub async fn diagnose() -> Result<String> {
-        Err(left_out())
-    }
-
-    fn left_out() -> Error {
-        Error::new(cofferdam_api::Code::Unsupported, "this build has no Kubernetes backend")
-            .with_hint("Build it with the Cargo feature `kubernetes`.")
-    }
-}
+pub use self::registry::diagnoses;
 
 /// The labels of what is made in an engine or a cluster. Ownership is a label, never a name alone.
 mod labels {
@@ -265,28 +251,8 @@ pub trait Backend: Send + Sync {
     }
 }
 
-/// Does no I/O beyond reading the user's settings.
-pub fn open(site: Site) -> Result<Arc<dyn Backend>> {
-    match &site.record.spec {
-        Options { kubernetes: true, .. } => kubernetes::open(site),
-        Options { ssh: Some(_), .. } => Ok(Arc::new(ssh::Host::open(site)?)),
-        Options { image: Some(_), .. } => Ok(Arc::new(docker::Owned::open(site)?)),
-        Options { container: Some(_), .. } => Ok(Arc::new(docker::Adopted::open(site)?)),
-        _ => local::open(site),
-    }
-}
-
-/// For each backend that is more than this machine's kernel: what a new sandbox would find there.
-pub fn diagnoses(state_folder: &Path) -> [(&'static str, BoxFuture<'_, Result<String>>); 3] {
-    [
-        ("docker", Box::pin(docker::diagnose(state_folder))),
-        ("ssh", Box::pin(ssh::diagnose())),
-        ("kubernetes", Box::pin(kubernetes::diagnose())),
-    ]
-}
-
 /// Looks at the backend after `delay`, and from time to time, until it shows the sandbox not running.
-pub async fn until_down(backend: &dyn Backend, delay: Duration) {
+pub async fn until_down(backend: Arc<dyn Backend>, delay: Duration) {
     let began = tokio::time::Instant::now();
     tokio::time::sleep(delay).await;
     while matches!(backend.observe().await, Ok(Found::Running) | Err(_)) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cofferdam_protocol::Until;
 use tokio::time::Instant;
 
-use super::follow::Follower;
+use crate::job::Follower;
 use crate::journal::Call;
 use crate::link::Link;
 

@@ -8,13 +8,13 @@ use cofferdam_protocol::{MAX_PAYLOAD, Milestone};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::follow::{Follower, Pause};
-use super::results::{self, ending_of, kept, record};
-use super::{arrival, shell};
+use super::arrival;
+use super::sandbox::Sandbox;
+use crate::job::results::{self, ending_of};
+use crate::job::{Connection, Followed, Follower, JournalledJob, shell};
 use crate::journal::{Call, Conclusion, Ending, Seen};
-use crate::link::Break;
-use crate::sandbox::Sandbox;
-use crate::supervisor::{Connection, Patience, explain};
+use crate::link::{Break, unresponsive, violation};
+use crate::support::patience::Patience;
 
 pub struct Attempt<'a> {
     pub sandbox: &'a Sandbox,
@@ -68,31 +68,22 @@ impl<'a> Attempt<'a> {
         follower: &mut Follower<'_>,
     ) -> Result<Receipt> {
         let (home, key, name) = (self.sandbox.home(), self.sandbox.key(), self.sandbox.name());
-        let (mut fruitless_since, sandbox_record, mut link) =
-            (None, connection.record, Some(connection.link));
+        let job = JournalledJob { home, key, sandbox: name, call };
+        let (mut fruitless_since, mut link) = (None, Some(connection.link));
         let ending = loop {
             let (heard, progress) = (follower.heard.started, follower.progress);
-            let pause = match &link {
-                Some(link) => follower.follow(link).await,
-                None => Pause::Unknown,
+            let followed = match &link {
+                Some(link) => job.follow(follower, link).await?,
+                None => Followed::Unknown,
             };
-            match pause {
-                Pause::Ended(ending) => break ending_of(&ending),
-                Pause::Left(milestone) => return Ok(self.receipt_so_far(call, milestone, follower)),
-                Pause::Failed(failure) => {
+            match followed {
+                Followed::Ended(ending) => break ending,
+                Followed::Left(milestone) => return Ok(self.receipt_so_far(call, milestone, follower)),
+                Followed::Failed(error) => {
                     self.ran = Ran::No;
-                    let error = Error::from_guest(failure, name).for_call(call.id(), Ran::No);
-                    record(
-                        home,
-                        key,
-                        call,
-                        &Conclusion::Failed(error.clone()),
-                        Seen(true),
-                        follower.channel.take(),
-                    );
-                    return Err(error);
+                    return Err(error.for_call(call.id(), Ran::No));
                 }
-                Pause::Unknown => match home.journal.conclusion(key, call.id())? {
+                Followed::Unknown => match home.journal.conclusion(key, call.id())? {
                     Some(Conclusion::Ended(ending, _))
                         if ending.outcome == Outcome::Lost && heard.is_some() =>
                     {
@@ -112,30 +103,25 @@ impl<'a> Attempt<'a> {
                             .map_or(Ending::new(Outcome::Lost), ending_of);
                     }
                 },
-                Pause::Violation(what) => return Err(explain::violation(name, what)),
-                Pause::Overdue => return Err(explain::failure(Code::Unresponsive, None, &sandbox_record)),
-                Pause::LinkBroke => {
+                Followed::LinkBroke => {
                     if let Some(Break::Violation(what)) = link.as_ref().and_then(|link| link.broken()) {
-                        return Err(explain::violation(name, what));
+                        return Err(violation(name, what));
                     }
                     // Links that open and then break at once must not go on for ever.
                     fruitless_since =
                         fruitless_since.filter(|_| follower.progress == progress).or(Some(Instant::now()));
                     if fruitless_since.is_some_and(|since| since.elapsed() > follower.patience) {
-                        return Err(explain::failure(Code::Unresponsive, None, &sandbox_record));
+                        return Err(unresponsive(name));
                     }
                     link = self.reconnect(call, follower).await?.map(|connection| connection.link);
                 }
             }
         };
         let receipt = self.receipt(call, ending.clone(), follower);
-        match follower.channel.take() {
-            channel if self.records => {
-                record(home, key, call, &kept(call, ending, &receipt), Seen(true), channel)
-            }
-            channel => channel.into_iter().for_each(|mut channel| {
-                channel.collected = call.called.kind != cofferdam_api::CallKind::Command
-            }),
+        if self.records {
+            job.conclude(follower, ending, &receipt, Seen(true));
+        } else if let Some(mut channel) = follower.channel.take() {
+            channel.collected = call.called.kind != cofferdam_api::CallKind::Command;
         }
         Ok(receipt)
     }

@@ -1,88 +1,17 @@
 //! Calls and their results. A call is written before it is sent, which is what makes a repeat safe.
 
 use cofferdam_api::units::now_ms;
-use cofferdam_api::{Called, Error, Outcome, Output, Result};
+use cofferdam_api::{Error, Outcome, Output, Result};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
 use super::outputs::OutputFile;
-use super::{Journal, Synced, from_json, to_json};
+use super::{Call, Conclusion, Ending, Journal, Seen, Synced, from_json, to_json};
 
 /// The plus keeps SQLite off the index of all calls.
 pub(super) const USED_SHELL: &str =
     "SELECT 1 FROM entries WHERE sandbox = ? AND +call NOT NULL AND kind = 'call'
                                      AND body ->> 'shell' = ? AND body ->> 'generation' < ?";
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Call {
-    #[serde(flatten)]
-    pub called: Called,
-    /// Whether the caller chose the id.
-    pub keyed: bool,
-    /// Whether that caller is a client that did so only to be able to retry.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub for_retries: bool,
-    /// Of input to a job: the name under which the guest counts its bytes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub writer: Option<u64>,
-    /// A salted hash of the arguments, to tell a repeat from another call with the same id.
-    pub fingerprint: String,
-    /// The only guest that may run it, and that guest's clock when it was written.
-    pub boot: u64,
-    pub ticket: u64,
-    pub generation: u64,
-    pub max_output: u64,
-    pub timeout_ms: Option<u64>,
-}
-
-impl Call {
-    pub fn id(&self) -> &str {
-        &self.called.id
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ending {
-    pub outcome: Outcome,
-    pub exit_code: Option<u8>,
-    pub signal: Option<u8>,
-    pub duration_ms: f64,
-    pub left_running: u32,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub shell_ended: bool,
-    /// Why it got a new shell, if its result was fetched with no caller there to be told.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub new_shell: Option<String>,
-    /// As in the transcript.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub order: Vec<[u64; 2]>,
-}
-
-impl Ending {
-    pub fn new(outcome: Outcome) -> Self {
-        Self {
-            outcome,
-            exit_code: None,
-            signal: None,
-            duration_ms: 0.0,
-            left_running: 0,
-            shell_ended: false,
-            new_shell: None,
-            order: Vec::new(),
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum Conclusion {
-    Ended(Ending, [Output; 2]),
-    /// Nothing ran.
-    Failed(Error),
-}
-
-/// Whether a caller has had the result. Until one has, the job stays in the list of jobs.
-#[derive(Clone, Copy)]
-pub struct Seen(pub bool);
 
 /// A result as JSON. The output's bytes are in columns of their own.
 #[derive(Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 //! Statements take microseconds, so they run on the caller's thread. A server hands that over before it waits.
 
 mod calls;
-mod checkpoints;
+mod entries;
 mod erasing;
 mod events;
 mod outputs;
@@ -11,9 +11,10 @@ mod reading;
 mod sandboxes;
 mod screenshots;
 #[cfg(feature = "serve")]
-mod tailing;
+mod serving;
 #[cfg(test)]
 mod tests;
+mod wal;
 
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -27,13 +28,14 @@ use rusqlite::{Connection, ErrorCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::lock::locked;
-use crate::offload;
+use crate::support::lock::locked;
+use crate::support::offload;
 
-pub use self::calls::{Call, Conclusion, Ending, Seen};
+pub use self::entries::{Call, Conclusion, Ending, Seen, TRANSCRIPT_OUTPUT, for_transcript};
 pub use self::events::Milestone;
 pub use self::screenshots::Observation;
 
+const PAGE: usize = 4_096;
 const VERSION: i64 = 1;
 /// "Cofd", so that another program's database is never taken for ours.
 const APPLICATION_ID: i64 = 0x436f_6664;
@@ -68,7 +70,7 @@ impl Journal {
             // A journal on a full disk is used as it is. The indexes come last, so that this is tried again until it works.
             (APPLICATION_ID, VERSION, _) => {
                 let _ = journal.read(|connection| {
-                    erasing::catch_up(connection)?;
+                    catch_up(connection)?;
                     in_transaction(connection, |transaction| transaction.execute_batch(LATER_INDEXES))
                 });
             }
@@ -123,7 +125,7 @@ impl Journal {
     fn write<T>(&self, synced: Synced, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         let write = || {
             self.read(|connection| {
-                checkpoints::adapt(connection, self.writes.fetch_add(1, Ordering::Relaxed))?;
+                wal::adapt(connection, self.writes.fetch_add(1, Ordering::Relaxed))?;
                 if synced.0 {
                     connection.pragma_update(None, "synchronous", "FULL")?;
                 }
@@ -136,6 +138,15 @@ impl Journal {
         };
         if synced.0 { offload::blocking(write) } else { write() }
     }
+}
+
+/// For a journal of the first release, whose records had no padding, and whose free pages were not zeroed.
+fn catch_up(connection: &Connection) -> rusqlite::Result<()> {
+    let pad = "UPDATE sandboxes SET record = ? || ltrim(record) \
+        WHERE record -> '$.spec.env' <> '{}' OR record -> '$.layout.env' <> '[]'";
+    connection.execute(pad, [" ".repeat(PAGE)])?;
+    connection.execute_batch("VACUUM")?;
+    wal::empty(connection)
 }
 
 /// rusqlite's own transactions compile their statements anew each time.
@@ -163,7 +174,7 @@ fn identify(connection: &mut Connection) -> rusqlite::Result<(i64, i64, i64)> {
     // A checkpoint at each exit would cost a short-lived process two syncs.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")?;
-    checkpoints::begin(connection)?;
+    wal::begin(connection)?;
     let snapshot = connection.transaction()?;
     let number = |query| snapshot.query_row(query, [], |row| row.get(0));
     Ok((

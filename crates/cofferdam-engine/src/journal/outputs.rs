@@ -9,9 +9,9 @@ use cofferdam_api::{Error, Output, Result};
 use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
+use super::entries::for_transcript;
 use super::{Call, Conclusion, Journal};
-use crate::call::for_transcript;
-use crate::offload;
+use crate::support::offload;
 
 const MAX_INLINE: usize = 128 << 10;
 
@@ -46,7 +46,7 @@ impl Journal {
         });
         if let Some(path) = file.as_ref().map(|file| self.path.with_file_name(&file.path)) {
             let write = || {
-                crate::state_folder::make_private(path.parent().unwrap_or(&path))?;
+                crate::support::folders::make_private(path.parent().unwrap_or(&path))?;
                 let mut file = File::create_new(&path)?;
                 outputs.iter().try_for_each(|output| file.write_all(&output.data))
             };

@@ -7,9 +7,9 @@ use cofferdam_api::{Called, Ended, Event, Happening, Result};
 use rusqlite::{Row, params};
 
 use super::calls::conclusion;
+use super::entries::for_transcript;
 use super::events::StoredRepair;
 use super::{Call, Conclusion, Ending, Journal, Milestone, Synced, from_json};
-use crate::call::for_transcript;
 
 const PAGE: usize = 200;
 pub(super) const STRETCH: u64 = 10_000;

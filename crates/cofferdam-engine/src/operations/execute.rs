@@ -2,7 +2,7 @@
 
 use cofferdam_api::{CallOptions, Error, Operation, Perform, Result, Streams};
 
-use crate::sandbox::Sandbox;
+use crate::call::Sandbox;
 
 /// An operation that the engine performs on one sandbox.
 pub trait Execute: Operation {

@@ -1,13 +1,18 @@
 //! What each operation does. A new one implements [`Execute`], in the file of its kind.
 
 mod desktop;
+mod doctor;
 mod execute;
 mod files;
+mod gc;
 mod jobs;
+mod lifecycle;
 mod platform;
 mod ports;
 mod sandboxes;
-pub mod status;
+mod status;
 mod transcript;
 
+pub use self::doctor::Check;
 pub use self::execute::Execute;
+pub use self::gc::Collected;

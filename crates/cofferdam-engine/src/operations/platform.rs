@@ -6,14 +6,14 @@ use cofferdam_protocol::{Answer, Question};
 
 use super::desktop::displays;
 use super::execute::Execute;
-use crate::sandbox::Sandbox;
-use crate::supervisor::explain;
+use crate::call::Sandbox;
+use crate::link::violation;
 
 impl Execute for GetPlatform {
     async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
         let mut done = sandbox.ask(Question::Platform).await?;
         let Answer::Platform(found) = done.value.clone() else {
-            return Err(explain::violation(sandbox.name(), "it answered another question"));
+            return Err(violation(sandbox.name(), "it answered another question"));
         };
         let displays = displays(sandbox).await.map_err(|error| error.after(done.repairs.clone()))?;
         done.repairs.extend(displays.repairs);

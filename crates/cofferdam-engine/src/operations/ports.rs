@@ -3,8 +3,8 @@
 use cofferdam_api::{Error, Receipt, Result, Streams};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::call::{self, Request};
-use crate::sandbox::Sandbox;
+use crate::call::{self, Sandbox};
+use crate::job::Request;
 
 impl Sandbox {
     /// Joins a connection to `port` on the sandbox's loopback, until both ends are done.

@@ -1,15 +1,47 @@
 //! Looking at, changing, stopping and removing one sandbox.
 
 use cofferdam_api::{
-    CallOptions, Done, Empty, GetStatus, Keep, Remove, Removed, RepairPolicy, Result, Status, Stop, Streams,
+    CallOptions, Empty, GetStatus, Keep, Remove, Removed, RepairPolicy, Result, Status, Stop, Streams,
     Update, Wake,
 };
 use cofferdam_protocol::Question;
 
 use super::execute::Execute;
 use super::status::look;
-use crate::call::Attempt;
-use crate::sandbox::Sandbox;
+use crate::call::{Attempt, Sandbox};
+use crate::job::results::done;
+use crate::journal::Milestone;
+use crate::record::Life;
+use crate::state_folder::StateFolder;
+use crate::support::patience::Patience;
+
+impl StateFolder {
+    pub async fn stop(&self, key: i64) -> Result<Status> {
+        let mut patience = Patience::new(self.patience);
+        let _lock = self.lock(&self.load_live(key)?, &mut patience).await?;
+        let stopped = self.stop_locked(key, &mut patience).await;
+        // `rm` does not wait for the lock.
+        let record = self.load_live(key)?;
+        if record.life == Life::Removing { Err(self.not_found(&record.name)) } else { stopped }
+    }
+
+    async fn stop_locked(&self, key: i64, patience: &mut Patience) -> Result<Status> {
+        let mut record = self.load_live(key)?;
+        if record.life == Life::Removing || record.revision == 0 {
+            return Err(self.not_found(&record.name));
+        }
+        let backend = self.backend(&record)?;
+        patience.retry("stop the sandbox", &self.notifier, || backend.stop()).await?;
+        backend.amend(&mut record);
+        record
+            .stopped_because
+            .get_or_insert_with(|| "the sandbox had been stopped with `cofferdam stop`".into());
+        self.journal.save(&mut record)?;
+        self.journal.write_off(key, None)?;
+        self.journal.note_milestone(key, Milestone::Stopped)?;
+        look(self, &record).await
+    }
+}
 
 impl Sandbox {
     /// Repairs nothing.
@@ -54,12 +86,7 @@ impl Execute for Wake {
     async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
         let mut attempt = Attempt::new(sandbox);
         match attempt.connect().await {
-            Ok(connection) => Ok(Done {
-                value: Empty {},
-                replayed: false,
-                generation: connection.record.generation,
-                repairs: attempt.repairs,
-            }),
+            Ok(connection) => Ok(done(Empty {}, false, connection.record.generation, attempt.repairs)),
             Err(error) => Err(error.after(attempt.repairs)),
         }
     }

@@ -8,7 +8,8 @@ use cofferdam_api::{Result, State, Status};
 use crate::backend::Found;
 use crate::record::{Life, Record};
 use crate::state_folder::StateFolder;
-use crate::supervisor::{Patience, explain};
+use crate::supervisor::explain;
+use crate::support::patience::Patience;
 
 /// A look does not wait for a backend to come back.
 const LOOK: Duration = Duration::from_secs(5);

@@ -8,9 +8,10 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::decide::Symptom;
-use super::{Patience, explain};
 use crate::backend::{self, Backend};
+use crate::link::violation;
 use crate::link::{Link, NoGreeting};
+use crate::support::patience::Patience;
 
 /// A dial that takes longer than this is reason to look at the backend meanwhile.
 const LOOK_AFTER: Duration = Duration::from_millis(150);
@@ -43,7 +44,9 @@ impl Dialer {
         let reached = Notify::new();
         let (silent_since, absent_since) = (self.silent_since.take(), self.absent_since.take());
         let attempt = async {
-            Ok::<_, cofferdam_api::Error>(Link::greet(backend.dial().await?, backend.clone(), &reached).await)
+            let (stream, backend) = (backend.dial().await?, backend.clone());
+            let probe = move |delay| backend::until_down(backend.clone(), delay);
+            Ok::<_, cofferdam_api::Error>(Link::greet(stream, probe, &reached).await)
         };
         let giving_up = async {
             let for_the_way_in = (patience.total / 3).min(WAY_IN) * (1 << self.timeouts.min(8));
@@ -58,12 +61,12 @@ impl Dialer {
         let attempt = tokio::select! {
             biased;
             attempt = attempt => attempt,
-            () = backend::until_down(&**backend, LOOK_AFTER) => return Ok(Dialed::Trouble(Symptom::NoWay, None)),
+            () = backend::until_down(backend.clone(), LOOK_AFTER) => return Ok(Dialed::Trouble(Symptom::NoWay, None)),
             symptom = giving_up => return Ok(Dialed::Trouble(symptom, None)),
         };
         Ok(match attempt {
             Ok(Ok(link)) => Dialed::Link(link.into()),
-            Ok(Err(NoGreeting::Violation(what))) => return Err(explain::violation(name, &what)),
+            Ok(Err(NoGreeting::Violation(what))) => return Err(violation(name, &what)),
             Ok(Err(NoGreeting::NoGuest)) => {
                 let since = *self.absent_since.insert(absent_since.unwrap_or_else(Instant::now));
                 Dialed::Trouble(Symptom::NoGuest(since.elapsed()), None)

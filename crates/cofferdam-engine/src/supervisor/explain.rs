@@ -110,10 +110,6 @@ pub fn failure(code: Code, found: Option<&Found>, record: &Record) -> Error {
     Error::new(code, message)
 }
 
-pub fn violation(name: &str, what: &str) -> Error {
-    Error::new(Code::ProtocolViolation, format!("the guest of {name} broke the protocol")).with_cause(what)
-}
-
 pub fn expiry(name: &str) -> Error {
     Error::new(Code::SandboxNotFound, format!("{name} reached its time to live, and was removed"))
 }

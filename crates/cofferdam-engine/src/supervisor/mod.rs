@@ -7,13 +7,13 @@
 mod decide;
 mod dial;
 pub mod explain;
-mod patience;
 mod prepare;
 mod update;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use cofferdam_api::spec::BackendKind;
 use cofferdam_api::{Code, Error, Repair, RepairPolicy, Result, Update};
 use cofferdam_protocol::exit;
 use tokio::time::{Instant, timeout};
@@ -21,12 +21,12 @@ use tokio::time::{Instant, timeout};
 use self::decide::{History, Situation, Step, Symptom, decide};
 use self::dial::{Dialed, Dialer};
 use crate::backend::{Backend, Found, Stop};
+use crate::job::Connection;
 use crate::link::Link;
-use crate::lock::Lock;
 use crate::record::{Life, Record, Root};
 use crate::state_folder::StateFolder;
-
-pub use self::patience::Patience;
+use crate::support::lock::Lock;
+use crate::support::patience::Patience;
 
 const DEATHS_COUNT_FOR: Duration = Duration::from_secs(30);
 
@@ -39,13 +39,6 @@ pub enum Intent {
     Up,
     /// Connects only if nothing needs doing.
     Look,
-}
-
-/// A link to a guest that is ready, and the record that says so.
-#[derive(Clone)]
-pub struct Connection {
-    pub link: Arc<Link>,
-    pub record: Arc<Record>,
 }
 
 /// The sandbox has reached its time to live. Removing it is the caller's part.
@@ -226,7 +219,7 @@ impl<'a> Supervisor<'a> {
             // `rm` may have come while this caller was making something.
             if self.lock.is_some() {
                 let _ = self.patience.within("remove the sandbox", self.backend.destroy()).await;
-                let _ = crate::state_folder::remove_tree(self.home.folder(&self.record.id)).await;
+                let _ = crate::support::folders::remove_tree(self.home.folder(&self.record.id)).await;
             }
             return Err(Error::new(Code::SandboxNotFound, format!("{name} was removed")));
         }
@@ -269,7 +262,8 @@ impl<'a> Supervisor<'a> {
                 }
                 _ => RepairPolicy::All,
             },
-            can_recreate: record.layout.can_recreate || (is_up && record.spec.container.is_none()),
+            can_recreate: record.layout.can_recreate
+                || (is_up && record.spec.backend() != BackendKind::ExistingContainer),
             stop_loses_root: record.layout.root == Root::Fleeting,
             may_replace_workspace: is_up,
             recent_deaths: if is_up {

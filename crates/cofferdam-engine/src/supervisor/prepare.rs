@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::{Intent, Supervisor, explain};
-use crate::call::{self, Visit};
+use crate::job::Visit;
 use crate::link::Link;
 
 /// How much of a failed script's output an error quotes.
@@ -28,7 +28,7 @@ impl Supervisor<'_> {
             self.report(Some(repair))?;
         }
         if self.record.made {
-            call::collect(&self.visit(link), self.patience.left()).await;
+            self.visit(link).collect(self.patience.left()).await;
             self.home.journal.write_off(self.record.key, Some(link.hello.boot))?;
         }
         // A guest that was started from outside has the settings of an earlier start.

@@ -15,6 +15,7 @@ use super::dial::{Dialed, Dialer};
 use super::{Supervisor, explain};
 use crate::backend::Found;
 use crate::link::Link;
+use crate::link::violation;
 use crate::record::{Adjustable, Record};
 
 /// The record as it is to be, with the checks that `up` makes.
@@ -111,7 +112,7 @@ impl Supervisor<'_> {
                     return Err(Error::from_guest(failure, &self.record.name));
                 }
                 Ok(Some(_)) => {
-                    return Err(explain::violation(&self.record.name, "it did not answer the question"));
+                    return Err(violation(&self.record.name, "it did not answer the question"));
                 }
                 Ok(None) | Err(_) => return Ok(false),
             }

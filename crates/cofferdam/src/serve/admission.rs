@@ -1,7 +1,7 @@
 //! From a tenant's request to a spec that the policy allows.
 
 use cofferdam_api::spec::file::{self, Setting};
-use cofferdam_api::spec::{DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Kind, Network, Options};
+use cofferdam_api::spec::{BackendKind, DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Kind, Network, Options};
 use cofferdam_api::text::clip;
 use cofferdam_api::units::millis;
 use cofferdam_api::{Code, Error, Result, Update};
@@ -103,14 +103,12 @@ impl Policy {
     }
 
     fn check_place(&self, spec: &Options) -> Result<()> {
-        // Allowing the option has allowed these.
-        if spec.first_set(&["ssh", "container"]).is_some() {
-            return Ok(());
-        }
-        let backend = match (spec.first_set(&["kubernetes"]), &spec.image) {
-            (Some(_), _) => "kubernetes",
-            (None, Some(_)) => "docker",
-            (None, None) => "local",
+        let backend = match spec.backend() {
+            // Allowing the option has allowed these.
+            BackendKind::Ssh | BackendKind::ExistingContainer => return Ok(()),
+            BackendKind::Kubernetes => "kubernetes",
+            BackendKind::Docker => "docker",
+            BackendKind::Local => "local",
         };
         if !self.backends.contains(&backend) {
             let remedy =

@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use super::{Endpoint, over_ssh};
-use crate::lock::locked;
+use crate::support::lock::locked;
 
 const FIRST_SILENCE: Duration = Duration::from_secs(3);
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);

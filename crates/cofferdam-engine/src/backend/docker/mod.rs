@@ -28,8 +28,8 @@ use super::{
     DEFAULT_WORKSPACE, Description, Found, SHARES_NETWORK, Site, Stop, Stream, caller, exposure,
     guest_program, user_for_mounts,
 };
-use crate::lock::locked;
 use crate::record::{Layout, Record};
+use crate::support::lock::locked;
 
 pub use self::adopted::Adopted;
 pub use self::diagnosis::diagnose;
@@ -106,6 +106,10 @@ impl Container {
             caveats,
             ..Description::of(if is_podman { "podman" } else { "docker" })
         }
+    }
+
+    fn has_own_workspace(&self) -> bool {
+        self.site.record.layout.owns_workspace && !self.site.record.spec.no_persist
     }
 
     fn change(&self, change: impl FnOnce(&mut Placement)) {

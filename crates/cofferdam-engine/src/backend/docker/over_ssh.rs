@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 
 use crate::backend::script::Script;
 use crate::backend::ssh::{Client, Destination};
-use crate::lock::locked;
+use crate::support::lock::locked;
 
 struct Transport<B> {
     client: Client,

@@ -31,12 +31,6 @@ const DIRECT_HEAD_START: Duration = Duration::from_millis(300);
 
 pub struct Owned(Container);
 
-impl Container {
-    pub(super) fn has_own_workspace(&self) -> bool {
-        self.site.record.layout.owns_workspace && !self.site.record.spec.no_persist
-    }
-}
-
 impl Owned {
     pub fn open(site: Site) -> Result<Self> {
         Container::open(site).map(Self)

@@ -20,7 +20,7 @@ use super::cluster::Cluster;
 use super::objects::CONTAINER;
 use crate::backend::script::{BOOTSTRAP, Ran, Script};
 use crate::backend::{Stream, causes};
-use crate::lock::locked;
+use crate::support::lock::locked;
 
 /// kube's own are 1 KiB.
 const PIPE_BYTES: usize = 256 << 10;

@@ -4,9 +4,11 @@ use cofferdam_api::spec::Options;
 use k8s_openapi::api::core::v1::Secret;
 use serde::{Deserialize, Serialize};
 
-use super::objects::CHARTER;
 use crate::backend::script::Survey;
 use crate::record::{Adjustable, Layout, Updates};
+
+/// In the secret.
+pub const CHARTER: &str = "sandbox.json";
 
 /// It is in a secret, since it holds the environment. As JSON: fields may be added, and never renamed.
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -31,8 +31,8 @@ use super::{
     Backend, DEFAULT_WORKSPACE, Description, Found, Leftover, Site, Stop, Stream, labels,
     withheld_in_container,
 };
-use crate::lock::locked;
 use crate::record::{Layout, Record, Root};
+use crate::support::lock::locked;
 
 pub use self::diagnosis::diagnose;
 

@@ -11,14 +11,12 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::charter::Charter;
+use super::charter::{CHARTER, Charter};
 use crate::backend::{container_capabilities, labels, sizes_in_memory};
 
 pub const CONTAINER: &str = "sandbox";
 /// The container that takes the pod's interfaces down, and ends.
 pub const UNPLUGGER: &str = "unplug";
-/// In the secret.
-pub const CHARTER: &str = "sandbox.json";
 /// The annotation of a pod that has its guest.
 pub const INSTALLED: &str = "cofferdam.guest";
 /// In the guest's folder: a part of the claim, where results wait for the next pod.

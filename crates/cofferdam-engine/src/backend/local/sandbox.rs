@@ -11,7 +11,7 @@ use super::plan::{self, ROOT, WORKSPACE};
 use super::process;
 use crate::backend::{Backend, Description, Found, SHARES_NETWORK, Site, Stream, exposure, short_path};
 use crate::record::Layout;
-use crate::state_folder::remove_tree;
+use crate::support::folders::remove_tree;
 
 pub struct Local(pub Site);
 

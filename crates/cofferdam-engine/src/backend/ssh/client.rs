@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 
 use crate::backend::Stream;
 use crate::backend::script::{BOOTSTRAP, Ran, Script};
-use crate::state_folder::make_private;
+use crate::support::folders::make_private;
 
 /// These win over the user's config. None of them bears on how a host's key is checked.
 const SETTINGS: &[&str] = &[

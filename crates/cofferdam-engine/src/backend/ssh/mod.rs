@@ -22,8 +22,8 @@ use super::script::{RECEIVE, Ran, Script, Survey, escaped};
 use super::{
     Backend, Description, Found, Leftover, OF_AN_OWN_BOUNDARY, Site, Stop, Stream, UNUSED_MS, guest_program,
 };
-use crate::lock::locked;
 use crate::record::{Layout, Record, Root};
+use crate::support::lock::locked;
 
 pub use self::client::{Client, Destination, diagnose};
 

@@ -8,8 +8,8 @@ use cofferdam_protocol::{DesktopTask, FoundDisplay, FoundWindow, MAX_CLIPBOARD, 
 
 use super::exchange::Desktop;
 use super::gesture::{self, needed};
+use crate::call::Sandbox;
 use crate::operations::execute::Execute;
-use crate::sandbox::Sandbox;
 
 impl Execute for UseDesktop {
     async fn execute(

@@ -9,9 +9,10 @@ use cofferdam_protocol::{DesktopCall, DesktopTask, MAX_CLIPBOARD, MAX_PNG};
 use tokio_util::sync::CancellationToken;
 
 use super::gesture;
-use crate::call::{self, Request};
-use crate::sandbox::Sandbox;
-use crate::supervisor::explain;
+use crate::call::{self, Sandbox};
+use crate::job::Request;
+use crate::job::results::done;
+use crate::link::violation;
 
 /// Beyond the patience. The guest bounds each wait for the X server, so this ends only what trickles on.
 const LOOKING: Duration = Duration::from_secs(60);
@@ -88,12 +89,7 @@ impl<'a> Desktop<'a> {
             let hint = "Part of it may have been done. Take a screenshot before you go on.";
             return Err(self.interrupted(receipt, Ran::Maybe).with_hint(hint));
         }
-        Ok(Done {
-            value: (),
-            replayed: receipt.replayed,
-            generation: receipt.generation,
-            repairs: receipt.repairs,
-        })
+        Ok(done((), receipt.replayed, receipt.generation, receipt.repairs))
     }
 
     /// Also gives the call's id.
@@ -122,11 +118,8 @@ impl<'a> Desktop<'a> {
             .ok()
             .filter(|_| receipt.stdout.omitted == 0)
         {
-            Some(value) => Ok((
-                receipt.id,
-                Done { value, replayed: false, generation: receipt.generation, repairs: receipt.repairs },
-            )),
-            None => Err(explain::violation(self.sandbox.name(), "it described its desktop in no known form")
+            Some(value) => Ok((receipt.id, done(value, false, receipt.generation, receipt.repairs))),
+            None => Err(violation(self.sandbox.name(), "it described its desktop in no known form")
                 .after(receipt.repairs)),
         }
     }

@@ -5,10 +5,10 @@ use cofferdam_api::{CallOptions, Error, Image, Region, Result, Screenshot, Strea
 use cofferdam_protocol::{DesktopTask, Framing, MAX_PIXELS, Picture};
 
 use super::exchange::Desktop;
+use crate::call::Sandbox;
 use crate::journal::Observation;
+use crate::link::violation;
 use crate::operations::execute::Execute;
-use crate::sandbox::Sandbox;
-use crate::supervisor::explain;
 
 const MAX_SCALE: f64 = 4.0;
 /// A PNG's signature, and the start of the chunk that holds its width and height.
@@ -40,7 +40,7 @@ impl Execute for TakeScreenshot {
         }
         let (id, done) = desktop.look::<Picture>(DesktopTask::Screenshot(framing), !self.unrecorded).await?;
         if !is_as_described(&done.value) {
-            return Err(explain::violation(sandbox.name(), "its screenshot is no PNG").after(done.repairs));
+            return Err(violation(sandbox.name(), "its screenshot is no PNG").after(done.repairs));
         }
         if !self.unrecorded {
             let (journal, key) = (&sandbox.home().journal, sandbox.key());

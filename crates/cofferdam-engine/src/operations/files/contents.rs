@@ -8,8 +8,8 @@ use cofferdam_protocol::{Failure, FileCall, MAX_EDIT, Range};
 use tokio_util::io::InspectReader;
 
 use super::exchange::{Files, Replies, no_input, send_content};
+use crate::call::Sandbox;
 use crate::operations::execute::Execute;
-use crate::sandbox::Sandbox;
 
 impl Execute for ReadFile {
     async fn execute(

@@ -14,8 +14,8 @@ use tokio::io::{AsyncWriteExt, BufReader, DuplexStream};
 use tokio_util::io::{InspectReader, InspectWriter, SyncIoBridge};
 
 use super::exchange::{Files, Replies, no_input};
+use crate::call::Sandbox;
 use crate::operations::execute::Execute;
-use crate::sandbox::Sandbox;
 
 impl Execute for Upload {
     async fn execute(

@@ -10,9 +10,10 @@ use cofferdam_protocol::{
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 
-use crate::call::{self, Request};
+use crate::call::{self, Sandbox};
+use crate::job::Request;
+use crate::job::results::done;
 use crate::journal::{Conclusion, Seen};
-use crate::sandbox::Sandbox;
 
 pub async fn no_input(_: DuplexStream) -> Result<(), Fault> {
     Ok(())
@@ -93,7 +94,7 @@ impl Files<'_> {
             contents
                 .iter()
                 .map(|content| {
-                    crate::offload::if_large(content.len(), || cofferdam_api::text::digest(content))
+                    crate::support::offload::if_large(content.len(), || cofferdam_api::text::digest(content))
                 })
                 .collect()
         });
@@ -145,7 +146,7 @@ impl Files<'_> {
         S: Future<Output = Result<(), Fault>>,
         R: Future<Output = Result<T, Fault>>,
     {
-        let changes = call::changes_files(&file_call);
+        let changes = crate::job::changes_files(&file_call);
         let is_upload = matches!(file_call, FileCall::Upload { .. });
         let removes_tree = matches!(file_call, FileCall::Remove { recursive: true, .. });
         let request = Request::for_files(file_call, &self.options, contents, &self.sandbox.record());
@@ -172,12 +173,7 @@ impl Files<'_> {
             changes && receipt.exit_code == Some(1) && received.as_ref().is_err_and(Fault::is_secondary);
         let fault = match (sent, received) {
             (_, Ok(value)) => {
-                return Ok(Done {
-                    value,
-                    replayed: receipt.replayed,
-                    generation: receipt.generation,
-                    repairs: receipt.repairs,
-                });
+                return Ok(done(value, receipt.replayed, receipt.generation, receipt.repairs));
             }
             (Err(fault), _) if !fault.is_secondary() => fault,
             (_, Err(fault)) => fault,

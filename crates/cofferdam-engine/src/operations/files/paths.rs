@@ -5,8 +5,8 @@ use cofferdam_protocol::transfer::unexpected;
 use cofferdam_protocol::{FileCall, Piece};
 
 use super::exchange::{Files, Replies, no_input};
+use crate::call::Sandbox;
 use crate::operations::execute::Execute;
-use crate::sandbox::Sandbox;
 
 impl Execute for Stat {
     async fn execute(self, sandbox: &Sandbox, options: CallOptions, _: Streams<'_>) -> Result<Self::Output> {

@@ -9,8 +9,8 @@ use cofferdam_protocol::transfer::unexpected;
 use cofferdam_protocol::{FileCall, PassedOver, Piece, Summary};
 
 use super::exchange::{Files, Replies, no_input};
+use crate::call::Sandbox;
 use crate::operations::execute::Execute;
-use crate::sandbox::Sandbox;
 
 const MAX_RESULTS: u64 = 100_000;
 const MAX_CONTEXT: u32 = 1_000;

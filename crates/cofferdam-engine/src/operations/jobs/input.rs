@@ -4,16 +4,16 @@ use std::io::Cursor;
 
 use cofferdam_api::text::{clip, digest, suggest};
 use cofferdam_api::{
-    CallKind, CallOptions, Called, Code, Done, Error, Input, InputPart, Outcome, Ran, Repair, Result, Sent,
-    Streams,
+    CallKind, CallOptions, Called, Code, Error, Input, InputPart, Outcome, Ran, Repair, Result, Sent, Streams,
 };
 use tokio::time::Instant;
 
 use super::job::{find, screen};
-use crate::call::{Attempt, Delivery, Feed, Follower, Stay, check_repeat};
+use crate::call::{Attempt, Sandbox, check_repeat};
+use crate::job::results::done;
+use crate::job::{Delivery, Feed, Follower, Stay};
 use crate::journal::{Call, Conclusion, Ending, Seen};
 use crate::operations::execute::Execute;
-use crate::sandbox::Sandbox;
 
 /// A guest knows how much it has of its last 256 writers, of which some may be unrecorded.
 const RESUMABLE_FOR: u32 = 200;
@@ -110,12 +110,7 @@ impl Execute for Input {
         let (mut attempt, value) = (Attempt::new(sandbox), Sent { bytes: bytes.len() as u64 });
         attempt.records = false;
         match deliver(&mut attempt, &call, &input, bytes).await {
-            Ok(repairs) => Ok(Done {
-                value,
-                replayed: attempt.is_replay(),
-                generation: sandbox.record().generation,
-                repairs,
-            }),
+            Ok(repairs) => Ok(done(value, attempt.is_replay(), sandbox.record().generation, repairs)),
             Err(error) => Err(attempt.failed(&input.job, error)),
         }
     }

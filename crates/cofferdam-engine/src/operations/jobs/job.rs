@@ -6,11 +6,11 @@ use cofferdam_api::{
 };
 use cofferdam_protocol::{self as protocol, Answer, Question};
 
-use crate::call::{self, Request};
+use crate::call::{self, Sandbox};
+use crate::job::Request;
 use crate::journal::Call;
+use crate::link::violation;
 use crate::operations::execute::Execute;
-use crate::sandbox::Sandbox;
-use crate::supervisor::explain;
 
 impl Execute for Command {
     async fn execute(
@@ -69,7 +69,7 @@ pub async fn screen(sandbox: &Sandbox, job: &str) -> Result<Done<protocol::Scree
         Answer::Screen(None) => {
             Error::new(Code::JobFinished, format!("the screen of job {job} is no longer kept"))
         }
-        _ => explain::violation(sandbox.name(), "it answered another question"),
+        _ => violation(sandbox.name(), "it answered another question"),
     };
     Err(error.after(done.repairs))
 }

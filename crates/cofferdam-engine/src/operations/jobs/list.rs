@@ -7,18 +7,18 @@ use cofferdam_api::units::exact_millis;
 use cofferdam_api::{CallKind, CallOptions, JobList, JobStatus, ListJobs, Outcome, Result, Streams};
 use cofferdam_protocol::{Answer, Question};
 
-use crate::call::ending_of;
+use crate::call::Sandbox;
+use crate::job::results::ending_of;
 use crate::journal::{Call, Conclusion, Ending};
+use crate::link::violation;
 use crate::operations::execute::Execute;
-use crate::sandbox::Sandbox;
-use crate::supervisor::explain;
 
 impl Execute for ListJobs {
     async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
         let (journal, key) = (&sandbox.home().journal, sandbox.key());
         let done = sandbox.ask(Question::Living).await?;
         let Answer::Living(living) = done.value.clone() else {
-            return Err(explain::violation(sandbox.name(), "it answered another question"));
+            return Err(violation(sandbox.name(), "it answered another question"));
         };
         sandbox.collect().await;
         let mut jobs: HashMap<String, (Call, Ending, u32)> = HashMap::new();

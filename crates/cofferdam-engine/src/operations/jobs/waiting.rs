@@ -10,10 +10,10 @@ use tokio::time::Instant;
 
 use super::job::find;
 use super::signals;
-use crate::call::{Attempt, Delivery, ENDING_A_TREE, Feed, Follower, Pattern};
+use crate::call::{Attempt, Sandbox};
+use crate::job::{Delivery, ENDING_A_TREE, Feed, Follower, Pattern};
 use crate::journal::Conclusion;
 use crate::operations::execute::Execute;
-use crate::sandbox::Sandbox;
 
 /// How long a signal that need not end a job is given to do so.
 const SIGNAL_EFFECT: Duration = Duration::from_millis(100);

@@ -5,13 +5,16 @@ use cofferdam_api::units::LONGEST;
 use cofferdam_api::{Action, Code, Done, Error, Notifier, Repair, RepairPolicy, Result, Update};
 use cofferdam_protocol::{Answer, Event, Question};
 
-use crate::call::{self, Visit};
+use crate::job::results::done;
+use crate::job::{Connection, Visit};
 use crate::journal::Seen;
 use crate::link::Break;
-use crate::lock::{Lock, locked};
-use crate::record::Record;
+use crate::link::violation;
+use crate::record::{Life, Record};
 use crate::state_folder::StateFolder;
-use crate::supervisor::{Connection, Expired, Intent, Patience, Supervisor, explain};
+use crate::supervisor::{Expired, Intent, Supervisor, explain};
+use crate::support::lock::{Lock, locked};
+use crate::support::patience::Patience;
 
 /// How long an owner whose link broke leaves the reconnecting to its calls.
 const CALLS_FIRST: Duration = Duration::from_millis(500);
@@ -42,6 +45,16 @@ struct State {
 impl std::fmt::Debug for Sandbox {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_tuple("Sandbox").field(&self.name()).finish()
+    }
+}
+
+impl StateFolder {
+    /// A sandbox that exists. It is not contacted until the first call.
+    pub fn sandbox(&self, name: &str) -> Result<Sandbox> {
+        match self.journal.find(name)? {
+            Some(record) if record.life != Life::Removed => Ok(Sandbox::new(self, record, None)),
+            _ => Err(self.not_found(name)),
+        }
     }
 }
 
@@ -193,7 +206,7 @@ impl Sandbox {
         };
         *self.state() = State { record: connection.record.clone(), connection: Some(connection.clone()) };
         if connection.link.hello.has_uncollected {
-            call::collect(&self.visit(&connection), patience.left()).await;
+            self.visit(&connection).collect(patience.left()).await;
         }
         if connection.record.abandoned_ms.is_some() {
             tokio::spawn(keep_linked(
@@ -239,17 +252,12 @@ impl Sandbox {
             };
             match tokio::time::timeout(patience.left(), connection.link.ask(question.clone()).next()).await {
                 Ok(Some((Event::Answer(value), _))) => {
-                    return Ok(Done {
-                        value,
-                        replayed: false,
-                        generation: connection.record.generation,
-                        repairs,
-                    });
+                    return Ok(done(value, false, connection.record.generation, repairs));
                 }
                 Ok(Some((Event::Failed(failure), _))) => break Error::from_guest(failure, self.name()),
-                Ok(Some(_)) => break explain::violation(self.name(), "it did not answer the question"),
+                Ok(Some(_)) => break violation(self.name(), "it did not answer the question"),
                 Ok(None) if let Some(Break::Violation(what)) = connection.link.broken() => {
-                    break explain::violation(self.name(), what);
+                    break violation(self.name(), what);
                 }
                 Ok(None) if !patience.left().is_zero() => {}
                 Ok(None) | Err(_) => break explain::failure(Code::Unresponsive, None, &connection.record),
@@ -278,7 +286,7 @@ impl Sandbox {
     /// Brings finished jobs' results into the journal.
     pub async fn collect(&self) {
         if let Some((visit, at_most)) = self.look_in().await {
-            call::collect(&visit, at_most).await;
+            visit.collect(at_most).await;
         }
     }
 
@@ -286,7 +294,7 @@ impl Sandbox {
     pub(crate) async fn ending_jobs<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut cut_short = Vec::new();
         if let Some((visit, at_most)) = self.look_in().await {
-            call::collect(&visit, at_most).await;
+            visit.collect(at_most).await;
             let _ = tokio::time::timeout(at_most, visit.output_so_far(&mut cut_short)).await;
         }
         self.state().connection = None;

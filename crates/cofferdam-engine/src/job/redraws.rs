@@ -2,7 +2,7 @@
 
 use cofferdam_api::Redrawn;
 
-use super::capture::Capture;
+use crate::support::capture::Capture;
 
 /// A longer line is taken as it is.
 const MAX_LINE: usize = 64 << 10;

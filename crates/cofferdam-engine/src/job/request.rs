@@ -1,5 +1,6 @@
 //! From a command or a file call to what the guest is sent and what the journal is told.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_api::text::{clip, digest};
@@ -11,9 +12,9 @@ use cofferdam_protocol::{
     DesktopCall, DesktopTask, Failure, FileCall, Launch, Program, Role, ShellCall, Start, below_home,
 };
 
-use crate::journal::Call;
+use crate::journal::{Call, TRANSCRIPT_OUTPUT};
+use crate::link::Link;
 use crate::record::Record;
-use crate::supervisor::Connection;
 
 /// How much of a command's text the transcript keeps.
 const MAX_SHOWN: usize = 64 << 10;
@@ -24,6 +25,13 @@ const TERMINAL_ENV: &[(&str, &str)] = &[("TERM", "xterm-256color")];
 /// With no person there, a pager would wait for ever.
 const NO_PAGERS: &[(&str, &str)] =
     &[("PAGER", "cat"), ("GIT_PAGER", "cat"), ("MANPAGER", "cat"), ("SYSTEMD_PAGER", "cat")];
+
+/// A link to a guest that is ready, and the record that says so.
+#[derive(Clone)]
+pub struct Connection {
+    pub link: Arc<Link>,
+    pub record: Arc<Record>,
+}
 
 pub struct Request {
     pub called: Called,
@@ -124,7 +132,7 @@ impl Request {
             fingerprint: digest(&identity)[..32].into(),
             role: Role::Command,
             timeout: None,
-            max_output: super::results::TRANSCRIPT_OUTPUT,
+            max_output: TRANSCRIPT_OUTPUT,
             collapses_redraws: false,
             open_stdin: false,
             keeps_stdin: false,

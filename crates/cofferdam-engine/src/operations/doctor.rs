@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::backend;
 use crate::state_folder::StateFolder;
-use crate::supervisor::Patience;
+use crate::support::patience::Patience;
 
 const AT_MOST: Duration = Duration::from_secs(5);
 

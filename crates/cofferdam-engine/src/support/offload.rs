@@ -22,7 +22,7 @@ pub fn if_large<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     #[cfg(feature = "serve")]
     if bytes > HUGE && IS_SERVER.load(std::sync::atomic::Ordering::Relaxed) {
         return blocking(|| {
-            let _turn = crate::lock::locked(&LANES[fastrand::usize(..LANES.len())]);
+            let _turn = crate::support::lock::locked(&LANES[fastrand::usize(..LANES.len())]);
             work()
         });
     }

@@ -6,16 +6,18 @@ use std::time::Duration;
 use cofferdam_api::units::millis;
 use cofferdam_protocol::wire::sleep_until;
 use cofferdam_protocol::{
-    Ending, Event, Failure, Milestone, Open, Order, Refusal, Size, Start, Status, Until,
+    Ending, Event, Failure, GRACE_MS, Milestone, Open, Order, Refusal, Size, Start, Status, Until,
 };
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::delivery::Delivery;
-use super::feed::Feed;
+use super::output::Delivery;
+use super::stdin::Feed;
 use crate::link::{Channel, Link};
 
+/// The longest that an honest guest takes from a timeout or a cancel to the receipt.
+pub const ENDING_A_TREE: Duration = Duration::from_millis(GRACE_MS + 4_000);
 /// A request is void this long after it is sent, so that one sent to a paused sandbox does not run on waking.
 const START_WITHIN: Duration = Duration::from_secs(2);
 /// After a cancel, a sink that takes nothing for this long is given nothing more.
@@ -187,7 +189,7 @@ impl<'a> Follower<'a> {
                 self.deadline,
                 self.is_owed_progress().then(|| moved + self.patience * 2),
                 (!has_started).then_some(answer_by),
-                cancelled_at.map(|at| at + super::ENDING_A_TREE + self.patience),
+                cancelled_at.map(|at| at + ENDING_A_TREE + self.patience),
             ];
             let due = limits.into_iter().flatten().min();
             let overdue = due.filter(|_| !is_behind);

@@ -7,10 +7,11 @@ use cofferdam_api::Result;
 use cofferdam_api::units::{millis, now_ms};
 use serde::Serialize;
 
-use crate::lock::Lock;
 use crate::record::Record;
-use crate::state_folder::{LOCK, OWNERSHIP, StateFolder, remove_tree};
-use crate::supervisor::Patience;
+use crate::state_folder::{LOCK, OWNERSHIP, StateFolder};
+use crate::support::folders::remove_tree;
+use crate::support::lock::Lock;
+use crate::support::patience::Patience;
 
 /// What a command spends on other sandboxes' remains. `gc` has the whole patience.
 const IN_PASSING: Duration = Duration::from_secs(3);
@@ -62,7 +63,7 @@ impl StateFolder {
         }
         self.clear_folders(&mut collected).await?;
         let before = now_ms().saturating_sub(millis(retention));
-        collected.pruned_entries = crate::offload::blocking(|| self.journal.prune(before))? as u64;
+        collected.pruned_entries = crate::support::offload::blocking(|| self.journal.prune(before))? as u64;
         if let Err(error) = self.journal.shrink() {
             collected.skipped.push(error.to_string());
         }

@@ -3,16 +3,12 @@
 use std::time::Duration;
 
 use cofferdam_api::units::exact_millis;
-use cofferdam_api::{CallKind, Outcome, Output, Receipt};
+use cofferdam_api::{CallKind, Done, Outcome, Output, Receipt, Repair};
 use cofferdam_protocol::Status;
 
-use super::capture::Capture;
-use crate::journal::{Call, Conclusion, Ending, Seen};
+use crate::journal::{Call, Conclusion, Ending, Seen, for_transcript};
 use crate::link::Channel;
 use crate::state_folder::StateFolder;
-
-/// How much of each stream the journal keeps of a call that has no key.
-pub const TRANSCRIPT_OUTPUT: u64 = 16 << 10;
 
 pub fn is_cut(outputs: &[Output; 2]) -> bool {
     outputs.iter().any(|output| output.omitted > 0)
@@ -62,21 +58,22 @@ pub fn receipt(id: &str, sandbox: &str, ending: Ending, [stdout, stderr]: [Outpu
     }
 }
 
+/// The result of a call that has no receipt to give.
+pub fn done<T>(value: T, replayed: bool, generation: u64, repairs: Vec<Repair>) -> Done<T> {
+    Done { value, replayed, generation, repairs }
+}
+
 /// For a user's key the journal keeps the whole receipt, since a repeat must give it again. A client's retry comes
 /// within moments, and gets a command's output from the guest.
 pub fn kept(call: &Call, ending: Ending, receipt: &Receipt) -> Conclusion {
     let (kind, outputs) = (call.called.kind, [&receipt.stdout, &receipt.stderr]);
     let is_whole = call.keyed && !(call.for_retries && kind == CallKind::Command);
     let whole = || {
-        crate::offload::if_large(outputs[0].data.len() + outputs[1].data.len(), || outputs.map(Output::clone))
+        crate::support::offload::if_large(outputs[0].data.len() + outputs[1].data.len(), || {
+            outputs.map(Output::clone)
+        })
     };
     Conclusion::Ended(ending, if is_whole { whole() } else { for_transcript(kind, outputs) })
-}
-
-/// The stdout of a file or desktop call is content, or pieces of the protocol, and is not shown.
-pub fn for_transcript(kind: CallKind, outputs: [&Output; 2]) -> [Output; 2] {
-    let [stdout, stderr] = outputs.map(|output| Capture::shrink(output, TRANSCRIPT_OUTPUT));
-    [if matches!(kind, CallKind::File | CallKind::Desktop) { Output::default() } else { stdout }, stderr]
 }
 
 /// The result is the caller's even if the journal cannot take it; the guest then keeps it for a later contact.

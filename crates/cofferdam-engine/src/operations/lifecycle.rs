@@ -1,25 +1,25 @@
-//! Making, remaking, stopping and removing sandboxes.
+//! Making, remaking and finding sandboxes.
 
 use std::time::Duration;
 
-use cofferdam_api::spec::{Options, Pull, check_name};
+use cofferdam_api::spec::{BackendKind, Options, Pull, check_name};
 use cofferdam_api::text::random_id;
 use cofferdam_api::units::{millis, now_ms};
-use cofferdam_api::{Code, Error, Repair, Result, Status};
-use tokio::time::{Instant, timeout};
+use cofferdam_api::{Code, Error, Repair, Result, State, Status};
+use tokio::time::Instant;
 
+use super::status::look;
+use crate::call::Sandbox;
 use crate::journal::Milestone;
-use crate::lock::Lock;
-use crate::operations::status::look;
 use crate::record::{Life, Record};
-use crate::sandbox::Sandbox;
-use crate::state_folder::{OWNERSHIP, StateFolder, make_private, remove_tree};
-use crate::supervisor::{Intent, Patience};
+use crate::state_folder::{OWNERSHIP, StateFolder};
+use crate::supervisor::Intent;
+use crate::support::folders::{make_private, remove_tree};
+use crate::support::lock::Lock;
+use crate::support::patience::Patience;
 
 /// How often `up` starts over because other callers stop or remove the sandbox under it.
 const MAX_ROUNDS: u32 = 20;
-/// How long `rm` waits for the holder of the lock.
-const FOR_THE_HOLDER: Duration = Duration::from_secs(3);
 
 impl StateFolder {
     /// Makes a sandbox that belongs to this process, with a name that no sandbox has.
@@ -49,6 +49,13 @@ impl StateFolder {
         self.up_reporting(name, spec, false, &mut Vec::new()).await
     }
 
+    /// Every sandbox that has all of `labels`, each `KEY` or `KEY=VALUE`, by name.
+    pub async fn list(&self, labels: &[&str]) -> Result<Vec<Status>> {
+        self.sweep().await;
+        let records = self.labelled(labels)?;
+        futures_util::future::try_join_all(records.iter().map(|record| look(self, record))).await
+    }
+
     /// Removes a sandbox and all that was made for it, whatever its state. False if there was none.
     pub async fn remove(&self, name: &str) -> Result<bool> {
         match self.sandbox(name) {
@@ -76,27 +83,18 @@ impl StateFolder {
     pub async fn up_with_status(
         &self,
         name: &str,
-        mut spec: Options,
-        mut recreate: bool,
+        spec: Options,
+        recreate: bool,
         repairs: &mut Vec<Repair>,
     ) -> Result<Status> {
-        for _ in 0..MAX_ROUNDS {
-            let sandbox = self.up_reporting(name, spec, recreate, repairs).await?;
+        let if_running = |sandbox: Sandbox| async move {
             match sandbox.status().await {
-                Ok(status)
-                    if matches!(
-                        status.state,
-                        cofferdam_api::State::Running | cofferdam_api::State::Unreachable
-                    ) =>
-                {
-                    return Ok(status);
-                }
-                Err(error) if error.code() != Code::SandboxNotFound => return Err(error),
-                _ => (spec, recreate) = (sandbox.record().spec.clone(), false),
+                Err(error) if error.code() == Code::SandboxNotFound => Ok(None),
+                status => Ok(Some(status?)
+                    .filter(|status| matches!(status.state, State::Running | State::Unreachable))),
             }
-        }
-        Err(Error::new(Code::SandboxStopped, format!("{name} stops as soon as it has started"))
-            .with_hint("Raise --idle or --ttl, or end what keeps stopping it."))
+        };
+        self.up_until(name, spec, recreate, repairs, if_running).await
     }
 
     pub async fn up_reporting(
@@ -106,20 +104,37 @@ impl StateFolder {
         recreate: bool,
         repairs: &mut Vec<Repair>,
     ) -> Result<Sandbox> {
+        self.up_until(name, spec, recreate, repairs, |sandbox| std::future::ready(Ok(Some(sandbox)))).await
+    }
+
+    /// Starts over until `accept` takes the sandbox.
+    async fn up_until<T, F: Future<Output = Result<Option<T>>>>(
+        &self,
+        name: &str,
+        mut spec: Options,
+        mut recreate: bool,
+        repairs: &mut Vec<Repair>,
+        accept: impl Fn(Sandbox) -> F,
+    ) -> Result<T> {
         check_name(name)?;
         spec.check()?;
         self.sweep().await;
-        let mut rounds = 1;
-        loop {
+        for round in 1..=MAX_ROUNDS {
             let mut was_there = false;
-            match self.up_once(name, spec.clone(), recreate, repairs, &mut was_there).await {
+            let sandbox = match self.up_once(name, spec.clone(), recreate, repairs, &mut was_there).await {
                 // That `rm` counts as having come first. One that ends this call's own set-up does not.
-                Err(error) if error.code() == Code::SandboxNotFound && was_there && rounds < MAX_ROUNDS => {
-                    rounds += 1
+                Err(error) if error.code() == Code::SandboxNotFound && was_there && round < MAX_ROUNDS => {
+                    continue;
                 }
-                result => return result,
+                result => result?,
+            };
+            (spec, recreate) = (sandbox.record().spec.clone(), false);
+            if let Some(accepted) = accept(sandbox).await? {
+                return Ok(accepted);
             }
         }
+        Err(Error::new(Code::SandboxStopped, format!("{name} stops as soon as it has started"))
+            .with_hint("Raise --idle or --ttl, or end what keeps stopping it."))
     }
 
     async fn up_once(
@@ -188,14 +203,6 @@ impl StateFolder {
         }
         self.amend(record.key, |record| (record.spec.start_timeout, record.spec.pull) = (start_timeout, pull))
             .await
-    }
-
-    /// Changes the record under the sandbox's lock.
-    pub async fn amend(&self, key: i64, change: impl FnOnce(&mut Record)) -> Result<Record> {
-        let _lock = self.lock(&self.load_live(key)?, &mut Patience::new(self.patience)).await?;
-        let mut record = self.load_live(key)?;
-        change(&mut record);
-        self.journal.save(&mut record).map(|()| record)
     }
 
     /// A sandbox that another machine made, where the backend keeps track of them.
@@ -284,7 +291,9 @@ impl StateFolder {
                 .with_hint("Repeat the options that say where it is; or copy the files out, remove it, and make a new one."));
         }
         let planned = self.plan(Record { spec, ..record.clone() }).await?;
-        if record.spec.container.is_none() && !(record.layout.can_recreate && planned.layout.can_recreate) {
+        if record.spec.backend() != BackendKind::ExistingContainer
+            && !(record.layout.can_recreate && planned.layout.can_recreate)
+        {
             let message = format!("with --no-persist, the workspace of {} would not be kept", record.name);
             return Err(Error::new(Code::SpecConflict, message)
                 .with_hint("Copy the files out, remove it, and make a new one."));
@@ -318,115 +327,6 @@ impl StateFolder {
         }
         self.journal.save(&mut record)?;
         self.journal.erase_secrets_of(&current).map(|()| record)
-    }
-
-    pub async fn stop(&self, key: i64) -> Result<Status> {
-        let mut patience = Patience::new(self.patience);
-        let _lock = self.lock(&self.load_live(key)?, &mut patience).await?;
-        let stopped = self.stop_locked(key, &mut patience).await;
-        // `rm` does not wait for the lock.
-        let record = self.load_live(key)?;
-        if record.life == Life::Removing { Err(self.not_found(&record.name)) } else { stopped }
-    }
-
-    async fn stop_locked(&self, key: i64, patience: &mut Patience) -> Result<Status> {
-        let mut record = self.load_live(key)?;
-        if record.life == Life::Removing || record.revision == 0 {
-            return Err(self.not_found(&record.name));
-        }
-        let backend = self.backend(&record)?;
-        patience.retry("stop the sandbox", &self.notifier, || backend.stop()).await?;
-        backend.amend(&mut record);
-        record
-            .stopped_because
-            .get_or_insert_with(|| "the sandbox had been stopped with `cofferdam stop`".into());
-        self.journal.save(&mut record)?;
-        self.journal.write_off(key, None)?;
-        self.journal.note_milestone(key, Milestone::Stopped)?;
-        look(self, &record).await
-    }
-
-    /// Whether its time is up, also by the backend's copy of the spec, which another machine may have updated.
-    pub(crate) async fn confirm_expiry(&self, record: &Record) -> Result<bool> {
-        if !record.has_expired() {
-            return Ok(false);
-        }
-        let backend = self.backend(record)?;
-        let syncing = || backend.sync_updates();
-        match Patience::new(self.patience).retry("answer", &self.notifier, syncing).await? {
-            Some(later) if !later.has_expired() => {
-                let take = |record: &mut Record| {
-                    if record.updates.last_ms < later.updates.last_ms {
-                        record.take_updates(&later);
-                    }
-                };
-                self.amend(record.key, take).await.map(|_| false)
-            }
-            _ => Ok(true),
-        }
-    }
-
-    /// For one that is half removed, abandoned or expired. False if it has been given more time, and stays.
-    pub(crate) async fn remove_unwanted(&self, record: &Record) -> Result<bool> {
-        if record.life == Life::Live && record.has_expired() && !self.confirm_expiry(record).await? {
-            return Ok(false);
-        }
-        self.destroy(record).await.map(|_| true)
-    }
-
-    /// False if another caller's removal came first.
-    pub async fn destroy(&self, record: &Record) -> Result<bool> {
-        if record.life == Life::Removed {
-            return Ok(false);
-        }
-        // With its folder gone, nothing is left to lock.
-        let (was_contended, mut _lock) = match self.try_lock(record) {
-            Err(error) if error.code() == Code::SandboxNotFound => (false, None),
-            taken => taken.map(|lock| (lock.is_none(), lock))?,
-        };
-        // Each remover shares a lock on the folder itself, so one that is alone there resumes a killed caller's work.
-        let folder = std::fs::File::open(self.folder(&record.id)).ok();
-        let resumes =
-            record.life == Life::Removing && folder.as_ref().is_some_and(|it| it.try_lock().is_ok());
-        let _ = folder.as_ref().map(std::fs::File::try_lock_shared);
-        let is_first = self.journal.mark_removing(record)?;
-        if was_contended {
-            // This ends a set-up that the holder waits for. A holder that is stuck cleans up when it wakes.
-            if let Err(error) = self.destroy_place(record.key).await {
-                return Err(self.blame_holder(record, error).await);
-            }
-            _lock = self.lock(record, &mut Patience::new(FOR_THE_HOLDER)).await.ok();
-        }
-        self.destroy_place(record.key).await?;
-        remove_tree(self.folder(&record.id)).await?;
-        self.journal.write_off(record.key, None)?;
-        let is_last = self.journal.mark_removed(record)?;
-        if is_last {
-            self.journal.note_milestone(record.key, Milestone::Removed)?;
-        }
-        Ok(is_first || (is_last && resumes))
-    }
-
-    /// An engine holds a container for as long as a request on it lasts, also one whose sender is suspended.
-    async fn blame_holder(&self, record: &Record, error: Error) -> Error {
-        let answers = async { self.backend(record)?.greet().await };
-        if error.code() != Code::BackendUnreachable
-            || !matches!(self.try_lock(record), Ok(None))
-            || !matches!(timeout(FOR_THE_HOLDER, answers).await, Ok(Ok(())))
-        {
-            return error;
-        }
-        let message = format!(
-            "{} is stuck in a repair of {}, and the engine waits for it",
-            self.lock_holder(record),
-            record.name
-        );
-        Error::new(Code::Unresponsive, message).with_hint("Resume or end that process, then repeat this.")
-    }
-
-    async fn destroy_place(&self, key: i64) -> Result<()> {
-        let backend = self.backend(&self.load(key)?)?;
-        Patience::new(self.patience).retry("remove the sandbox", &self.notifier, || backend.destroy()).await
     }
 }
 

@@ -8,9 +8,9 @@ use cofferdam_api::{Output, Position, Redrawn, Sink};
 use cofferdam_protocol::{WINDOW_BYTES, WINDOW_FRAMES};
 use tokio::io::AsyncWriteExt;
 
-use super::capture::Capture;
 use super::pattern::Pattern;
 use super::redraws::Redraws;
+use crate::support::capture::Capture;
 
 struct Piece {
     stream: usize,
@@ -204,7 +204,7 @@ impl<'a> Delivery<'a> {
             let capture = std::mem::replace(&mut self.captures[stream], Capture::new(0));
             Output {
                 offset: self.origin[stream],
-                ..crate::offload::if_large(capture.length() as usize, || capture.finish())
+                ..crate::support::offload::if_large(capture.length() as usize, || capture.finish())
             }
         })
     }

@@ -1,0 +1,105 @@
+//! Calls that Cofferdam makes for itself, on one link and with no repair.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cofferdam_api::{CallKind, Called, Command, Outcome, Receipt, Result, Streams};
+use cofferdam_protocol::{Answer, Event, Question, Role, Until};
+
+use super::journalled::{Followed, JournalledJob};
+use super::output::Delivery;
+use super::request::{Connection, Request};
+use super::results::{ending_of, kept, receipt};
+use super::stream::{Follower, Pause, Stay};
+use crate::journal::{Call, Conclusion, Ending, Seen};
+use crate::link::Link;
+use crate::record::Record;
+use crate::state_folder::StateFolder;
+
+pub struct Visit {
+    pub home: StateFolder,
+    pub link: Arc<Link>,
+    pub record: Arc<Record>,
+}
+
+/// Follows a job for the journal's sake alone.
+pub fn bystander(call: &Call, patience: Duration) -> Follower<'static> {
+    let delivery = Delivery::new([None, None], [0, 0], call.max_output);
+    Follower::new(call.id(), delivery, patience)
+}
+
+impl Visit {
+    /// `None` if the link broke. A job with no id, such as a probe, stays out of the transcript.
+    pub async fn run_own(&self, id: Option<&str>, command: Command) -> Result<Option<Receipt>> {
+        let mut request = Request::for_command(&command, &self.record, &Streams::new())?;
+        request.called.id = id.map_or(request.called.id, String::from);
+        request.role = if command.detach { Role::Service } else { Role::Command };
+        let mut call = request.call(&Connection { link: self.link.clone(), record: self.record.clone() });
+        if id.is_some() {
+            call = self.home.journal.begin(self.record.key, &call)?.unwrap_or(call);
+        }
+        let mut follower = bystander(&call, self.home.patience);
+        follower.open.start = Some(request.start(&call));
+        follower.stay = if command.detach { Stay::Start } else { Stay::Output };
+        self.finish(&call, follower).await.map_err(|error| request.explain(error))
+    }
+
+    /// For each command that runs, what the journal is to say once it has been lost.
+    pub async fn output_so_far(&self, results: &mut Vec<(Call, Conclusion)>) {
+        let calls = self.home.journal.open_calls(self.record.key).unwrap_or_default();
+        for call in calls.into_iter().filter(|call| call.called.kind == CallKind::Command) {
+            let mut follower = bystander(&call, self.home.patience);
+            follower.open.until = Until::Now;
+            if let Pause::Left(_) = follower.follow(&self.link).await {
+                let ending = follower.heard.main_ended.as_ref().map_or(Ending::new(Outcome::Lost), ending_of);
+                let lost = kept(
+                    &call,
+                    ending.clone(),
+                    &receipt(call.id(), &self.record.name, ending, follower.delivery.finish()),
+                );
+                results.push((call, lost));
+            }
+        }
+    }
+
+    /// Moves results that no caller fetched into the journal. What it does not get to stays for the next contact.
+    pub async fn collect(&self, at_most: Duration) {
+        let work = async {
+            let Some((Event::Answer(Answer::Ids(ids)), _)) =
+                self.link.ask(Question::Uncollected).next().await
+            else {
+                return;
+            };
+            for id in ids {
+                let Ok(call) = self.home.journal.call(self.record.key, &id) else { return };
+                // A job that the journal does not know is fetched only so that the guest may forget it.
+                let call = call.unwrap_or_else(|| Call {
+                    called: Called { id, ..Called::default() },
+                    ..Call::default()
+                });
+                let _ = self.finish(&call, bystander(&call, at_most)).await;
+            }
+        };
+        let _ = tokio::time::timeout(at_most, work).await;
+    }
+
+    async fn finish(&self, call: &Call, mut follower: Follower<'_>) -> Result<Option<Receipt>> {
+        let job = JournalledJob { home: &self.home, key: self.record.key, sandbox: &self.record.name, call };
+        let ending = match job.follow(&mut follower, &self.link).await? {
+            Followed::Ended(ending) => {
+                let why_new = |last| super::shell::why_new(&self.home.journal, job.key, call, last);
+                Ending { new_shell: follower.heard.new_shell.and_then(why_new), ..ending }
+            }
+            Followed::Left(_) => Ending::new(Outcome::Running),
+            Followed::Failed(error) => return Err(error),
+            Followed::Unknown => Ending::new(Outcome::Lost),
+            Followed::LinkBroke => return Ok(None),
+        };
+        let receipt = receipt(call.id(), job.sandbox, ending.clone(), follower.delivery.finish());
+        if ending.outcome != Outcome::Running {
+            let seen = Seen(follower.open.start.is_some());
+            job.conclude(&mut follower, ending, &receipt, seen);
+        }
+        Ok(Some(receipt))
+    }
+}
