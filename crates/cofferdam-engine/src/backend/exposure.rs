@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_api::spec::{Mount, Source};
 
-use super::Site;
+use super::BackendContext;
 use crate::record::Layout;
 
 struct Overlap<'a> {
@@ -13,15 +13,15 @@ struct Overlap<'a> {
     inside: Option<PathBuf>,
 }
 
-fn overlaps(site: &Site) -> impl Iterator<Item = Overlap<'_>> {
-    let spec = &site.record.spec;
+fn overlaps(context: &BackendContext) -> impl Iterator<Item = Overlap<'_>> {
+    let spec = &context.record.spec;
     spec.volume.iter().filter_map(move |mount| {
         let Source::Path(source) = &mount.source else { return None };
         let source = std::fs::canonicalize(source).ok()?;
-        if source.starts_with(&site.state_folder) {
+        if source.starts_with(&context.state_folder) {
             return Some(Overlap { mount, inside: None });
         }
-        let inside = Path::new(&mount.target).join(site.state_folder.strip_prefix(source).ok()?);
+        let inside = Path::new(&mount.target).join(context.state_folder.strip_prefix(source).ok()?);
         // Another mount may lie over it.
         let shows = spec.mount_over(&inside.to_string_lossy()) == Some(mount);
         shows.then_some(Overlap { mount, inside: Some(inside) })
@@ -29,19 +29,19 @@ fn overlaps(site: &Site) -> impl Iterator<Item = Overlap<'_>> {
 }
 
 /// Notes where the sandbox is to see an empty folder in place of the state folder, and tells of what that leaves open.
-pub fn cover(site: &Site, layout: Layout) -> Layout {
-    let targets = site.record.spec.volume.iter().map(|mount| &mount.target);
+pub fn cover(context: &BackendContext, layout: Layout) -> Layout {
+    let targets = context.record.spec.volume.iter().map(|mount| &mount.target);
     let needed: Vec<&String> = targets.chain([&layout.workspace]).collect();
-    let covers = overlaps(site)
+    let covers = overlaps(context)
         .filter_map(|overlap| overlap.inside?.into_os_string().into_string().ok())
         .filter(|inside| !needed.iter().any(|path| Path::new(path).starts_with(inside)))
         .collect();
     let layout = Layout { covers, ..layout };
-    caveats(site, &layout).into_iter().for_each(|caveat| site.notifier.say(caveat));
+    caveats(context, &layout).into_iter().for_each(|caveat| context.notifier.say(caveat));
     layout
 }
 
-pub fn caveats(site: &Site, layout: &Layout) -> Vec<String> {
+pub fn caveats(context: &BackendContext, layout: &Layout) -> Vec<String> {
     let caveat = |Overlap { mount: Mount { target, read_only, .. }, inside }| {
         let covered = inside.filter(|inside| layout.covers.iter().any(|cover| Path::new(cover) == inside));
         let danger = match covered {
@@ -56,5 +56,5 @@ pub fn caveats(site: &Site, layout: &Layout) -> Vec<String> {
         };
         Some(format!("the mount at {target} {danger} (mount another folder, or move COFFERDAM_HOME)"))
     };
-    overlaps(site).filter_map(caveat).collect()
+    overlaps(context).filter_map(caveat).collect()
 }

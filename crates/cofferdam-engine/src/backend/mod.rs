@@ -66,7 +66,7 @@ const GUEST_CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL"
 
 /// The state of a sandbox's place.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Found {
+pub enum ObservedState {
     Running,
     Paused,
     /// On its way to another state.
@@ -150,7 +150,7 @@ pub struct Leftover {
 }
 
 /// What a backend works from: the sandbox's record as it stood when the backend was opened.
-pub struct Site {
+pub struct BackendContext {
     pub record: Record,
     /// The sandbox's private folder on this machine.
     pub folder: std::path::PathBuf,
@@ -160,7 +160,7 @@ pub struct Site {
     pub notifier: Notifier,
 }
 
-impl Site {
+impl BackendContext {
     /// The backend's notes, or `None` for a sandbox that has yet to be planned.
     fn placement<T: serde::de::DeserializeOwned>(&self) -> Result<Option<T>> {
         serde::Deserialize::deserialize(&self.record.placement)
@@ -191,9 +191,9 @@ pub trait Backend: Send + Sync {
     fn amend(&self, _: &mut Record) {}
     fn describe(&self) -> Description;
 
-    async fn observe(&self) -> Result<Found>;
+    async fn observe(&self) -> Result<ObservedState>;
     /// A dearer look, which also sees a guest that has stopped in a place that runs on.
-    async fn observe_guest_too(&self) -> Result<Found> {
+    async fn observe_guest_too(&self) -> Result<ObservedState> {
         self.observe().await
     }
     /// Where the running place's ports are published now.
@@ -203,7 +203,7 @@ pub trait Backend: Send + Sync {
     /// Opens a stream to the guest.
     async fn dial(&self) -> Result<Stream>;
     /// The last lines that the guest logged.
-    async fn last_words(&self) -> String {
+    async fn log_tail(&self) -> String {
         String::new()
     }
 
@@ -243,7 +243,7 @@ pub trait Backend: Send + Sync {
     async fn destroy(&self) -> Result<()>;
 
     /// All that was made for this state folder where the sandbox is, in an order in which it can be removed.
-    async fn belongings(&self) -> Result<Vec<Leftover>> {
+    async fn resources(&self) -> Result<Vec<Leftover>> {
         Ok(Vec::new())
     }
     async fn remove(&self, _: &Leftover) -> Result<()> {
@@ -255,7 +255,7 @@ pub trait Backend: Send + Sync {
 pub async fn until_down(backend: Arc<dyn Backend>, delay: Duration) {
     let began = tokio::time::Instant::now();
     tokio::time::sleep(delay).await;
-    while matches!(backend.observe().await, Ok(Found::Running) | Err(_)) {
+    while matches!(backend.observe().await, Ok(ObservedState::Running) | Err(_)) {
         tokio::time::sleep(began.elapsed().max(Duration::from_millis(500))).await;
     }
 }

@@ -9,14 +9,14 @@ use futures_util::future::BoxFuture;
 
 #[cfg(feature = "kubernetes")]
 use super::kubernetes;
-use super::{Backend, Site, docker, local, ssh};
+use super::{Backend, BackendContext, docker, local, ssh};
 use crate::record::Record;
 use crate::state_folder::StateFolder;
 
 impl StateFolder {
     /// Does no I/O beyond reading the user's settings.
     pub fn backend(&self, record: &Record) -> Result<Arc<dyn Backend>> {
-        let site = Site {
+        let context = BackendContext {
             record: record.clone(),
             folder: self.folder(&record.id),
             state_folder: self.path.clone(),
@@ -24,11 +24,11 @@ impl StateFolder {
             notifier: self.notifier.clone(),
         };
         match record.spec.backend() {
-            BackendKind::Local => local::open(site),
-            BackendKind::Docker => Ok(Arc::new(docker::Owned::open(site)?)),
-            BackendKind::ExistingContainer => Ok(Arc::new(docker::Adopted::open(site)?)),
-            BackendKind::Ssh => Ok(Arc::new(ssh::Host::open(site)?)),
-            BackendKind::Kubernetes => kubernetes::open(site),
+            BackendKind::Local => local::open(context),
+            BackendKind::Docker => Ok(Arc::new(docker::Owned::open(context)?)),
+            BackendKind::ExistingContainer => Ok(Arc::new(docker::Adopted::open(context)?)),
+            BackendKind::Ssh => Ok(Arc::new(ssh::Host::open(context)?)),
+            BackendKind::Kubernetes => kubernetes::open(context),
         }
     }
 }
@@ -46,9 +46,9 @@ pub fn diagnoses(state_folder: &Path) -> [(&'static str, BoxFuture<'_, Result<St
 mod kubernetes {
     use cofferdam_api::{Code, Error};
 
-    use super::{Arc, Backend, Result, Site};
+    use super::{Arc, Backend, BackendContext, Result};
 
-    pub fn open(_: Site) -> Result<Arc<dyn Backend>> {
+    pub fn open(_: BackendContext) -> Result<Arc<dyn Backend>> {
         Err(left_out())
     }
 

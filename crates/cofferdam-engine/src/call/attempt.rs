@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 use super::arrival;
 use super::sandbox::Sandbox;
 use crate::job::results::{self, ending_of};
-use crate::job::{Connection, Followed, Follower, JournalledJob, shell};
-use crate::journal::{Call, Conclusion, Ending, Seen};
+use crate::job::{Connection, Followed, JobStream, JournalledJob, shell};
+use crate::journal::{CallRecord, Conclusion, EndingRecord, Seen};
 use crate::link::{Break, unresponsive, violation};
 use crate::support::patience::Patience;
 
@@ -23,7 +23,7 @@ pub struct Attempt<'a> {
     pub records: bool,
     pub repairs: Vec<Repair>,
     /// The call that had this one's id first.
-    pub first: Option<Call>,
+    pub first: Option<CallRecord>,
 }
 
 impl<'a> Attempt<'a> {
@@ -49,13 +49,18 @@ impl<'a> Attempt<'a> {
     }
 
     /// `None` if the sandbox is stopped, and the job has been written off with it.
-    async fn reconnect(&mut self, call: &Call, follower: &mut Follower<'_>) -> Result<Option<Connection>> {
-        let left = follower.deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
-        let (sandbox, mut patience) = (self.sandbox, Patience::new(follower.patience.min(left)));
+    async fn reconnect(
+        &mut self,
+        call: &CallRecord,
+        job_stream: &mut JobStream<'_>,
+    ) -> Result<Option<Connection>> {
+        let left =
+            job_stream.deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+        let (sandbox, mut patience) = (self.sandbox, Patience::new(job_stream.patience.min(left)));
         let is_written_off =
             || sandbox.home().journal.conclusion(sandbox.key(), call.id()).is_ok_and(|found| found.is_some());
         // A cancel has to reach the job, so only a caller who merely leaves stops trying.
-        match unless(&follower.leave, sandbox.connect(&mut patience, &mut self.repairs, true)).await {
+        match unless(&job_stream.leave, sandbox.connect(&mut patience, &mut self.repairs, true)).await {
             Err(error) if error.code() == Code::SandboxStopped && is_written_off() => Ok(None),
             connection => connection.map(Some),
         }
@@ -63,22 +68,22 @@ impl<'a> Attempt<'a> {
 
     pub async fn follow(
         &mut self,
-        call: &Call,
+        call: &CallRecord,
         connection: Connection,
-        follower: &mut Follower<'_>,
+        job_stream: &mut JobStream<'_>,
     ) -> Result<Receipt> {
         let (home, key, name) = (self.sandbox.home(), self.sandbox.key(), self.sandbox.name());
         let job = JournalledJob { home, key, sandbox: name, call };
         let (mut fruitless_since, mut link) = (None, Some(connection.link));
         let ending = loop {
-            let (heard, progress) = (follower.heard.started, follower.progress);
+            let (heard, progress) = (job_stream.observed.started, job_stream.progress);
             let followed = match &link {
-                Some(link) => job.follow(follower, link).await?,
+                Some(link) => job.follow(job_stream, link).await?,
                 None => Followed::Unknown,
             };
             match followed {
                 Followed::Ended(ending) => break ending,
-                Followed::Left(milestone) => return Ok(self.receipt_so_far(call, milestone, follower)),
+                Followed::Left(milestone) => return Ok(self.receipt_so_far(call, milestone, job_stream)),
                 Followed::Failed(error) => {
                     self.ran = Ran::No;
                     return Err(error.for_call(call.id(), Ran::No));
@@ -89,18 +94,18 @@ impl<'a> Attempt<'a> {
                     {
                         break ending;
                     }
-                    Some(conclusion) => return self.replay(call, conclusion, follower).await,
-                    None if link.as_ref().is_some_and(|link| arrival::is_awaited(call, link, follower)) => {
-                        if !arrival::linger(follower).await {
-                            return Ok(self.receipt_so_far(call, None, follower));
+                    Some(conclusion) => return self.replay(call, conclusion, job_stream).await,
+                    None if link.as_ref().is_some_and(|link| arrival::is_awaited(call, link, job_stream)) => {
+                        if !arrival::linger(job_stream).await {
+                            return Ok(self.receipt_so_far(call, None, job_stream));
                         }
                     }
                     None => {
-                        break follower
-                            .heard
+                        break job_stream
+                            .observed
                             .main_ended
                             .as_ref()
-                            .map_or(Ending::new(Outcome::Lost), ending_of);
+                            .map_or(EndingRecord::new(Outcome::Lost), ending_of);
                     }
                 },
                 Followed::LinkBroke => {
@@ -109,18 +114,18 @@ impl<'a> Attempt<'a> {
                     }
                     // Links that open and then break at once must not go on for ever.
                     fruitless_since =
-                        fruitless_since.filter(|_| follower.progress == progress).or(Some(Instant::now()));
-                    if fruitless_since.is_some_and(|since| since.elapsed() > follower.patience) {
+                        fruitless_since.filter(|_| job_stream.progress == progress).or(Some(Instant::now()));
+                    if fruitless_since.is_some_and(|since| since.elapsed() > job_stream.patience) {
                         return Err(unresponsive(name));
                     }
-                    link = self.reconnect(call, follower).await?.map(|connection| connection.link);
+                    link = self.reconnect(call, job_stream).await?.map(|connection| connection.link);
                 }
             }
         };
-        let receipt = self.receipt(call, ending.clone(), follower);
+        let receipt = self.receipt(call, ending.clone(), job_stream);
         if self.records {
-            job.conclude(follower, ending, &receipt, Seen(true));
-        } else if let Some(mut channel) = follower.channel.take() {
+            job.conclude(job_stream, ending, &receipt, Seen(true));
+        } else if let Some(mut channel) = job_stream.channel.take() {
             channel.collected = call.called.kind != cofferdam_api::CallKind::Command;
         }
         Ok(receipt)
@@ -129,9 +134,9 @@ impl<'a> Attempt<'a> {
     /// Gives the result that the journal has, as if the guest had sent it.
     pub async fn replay(
         &mut self,
-        call: &Call,
+        call: &CallRecord,
         conclusion: Conclusion,
-        follower: &mut Follower<'_>,
+        job_stream: &mut JobStream<'_>,
     ) -> Result<Receipt> {
         if self.records {
             let _ = self.sandbox.home().journal.mark_seen(self.sandbox.key(), call.id());
@@ -147,29 +152,34 @@ impl<'a> Attempt<'a> {
             let (head, tail) = output.head_and_tail();
             for (start, part) in [(0, head), (output.bytes.saturating_sub(tail.len() as u64), tail)] {
                 let skipped =
-                    part.len().min(follower.delivery.received[stream].saturating_sub(start) as usize);
+                    part.len().min(job_stream.output.received[stream].saturating_sub(start) as usize);
                 let mut offset = start + skipped as u64;
                 for chunk in part[skipped..].chunks(MAX_PAYLOAD) {
-                    let _ = follower.delivery.receive(stream, offset, chunk.to_vec().into());
-                    follower.flush().await;
+                    let _ = job_stream.output.receive(stream, offset, chunk.to_vec().into());
+                    job_stream.flush().await;
                     offset += chunk.len() as u64;
                 }
             }
         }
-        follower.delivery.end_at(outputs.map(|output| output.bytes));
-        Ok(self.receipt(call, ending, follower))
+        job_stream.output.end_at(outputs.map(|output| output.bytes));
+        Ok(self.receipt(call, ending, job_stream))
     }
 
     fn receipt_so_far(
         &mut self,
-        call: &Call,
+        call: &CallRecord,
         milestone: Option<Milestone>,
-        follower: &mut Follower,
+        job_stream: &mut JobStream,
     ) -> Receipt {
-        let running =
-            Ending { duration_ms: exact_millis(follower.elapsed()), ..Ending::new(Outcome::Running) };
-        let mut receipt =
-            self.receipt(call, follower.heard.main_ended.as_ref().map_or(running, ending_of), follower);
+        let running = EndingRecord {
+            duration_ms: exact_millis(job_stream.elapsed()),
+            ..EndingRecord::new(Outcome::Running)
+        };
+        let mut receipt = self.receipt(
+            call,
+            job_stream.observed.main_ended.as_ref().map_or(running, ending_of),
+            job_stream,
+        );
         match milestone {
             Some(Milestone::Listening) => receipt.matched = Some(true),
             Some(Milestone::WaitingForInput(screen)) => {
@@ -180,11 +190,12 @@ impl<'a> Attempt<'a> {
         receipt
     }
 
-    fn receipt(&mut self, call: &Call, ending: Ending, follower: &mut Follower) -> Receipt {
+    fn receipt(&mut self, call: &CallRecord, ending: EndingRecord, job_stream: &mut JobStream) -> Receipt {
         let (home, key) = (self.sandbox.home(), self.sandbox.key());
-        let is_starter = follower.open.start.is_some();
-        let heard =
-            || shell::why_new(&home.journal, key, call, follower.heard.new_shell.filter(|_| is_starter)?);
+        let is_starter = job_stream.open.start.is_some();
+        let heard = || {
+            shell::why_new(&home.journal, key, call, job_stream.observed.new_shell.filter(|_| is_starter)?)
+        };
         if let Some(cause) = ending.new_shell.clone().or_else(heard) {
             let repair = Repair { action: Action::ShellRestarted, cause, lost: vec![Loss::ShellState] };
             if is_starter {
@@ -197,9 +208,9 @@ impl<'a> Attempt<'a> {
         if ending.outcome == Outcome::Lost && repairs.iter().all(|repair| repair.lost.is_empty()) {
             repairs.extend(home.journal.repair_after(key, call.generation).ok().flatten());
         }
-        match follower.delivery.dropped {
+        match job_stream.output.dropped {
             0 => {}
-            dropped if is_starter && (!self.is_replay() || follower.delivery.is_resumed()) => {
+            dropped if is_starter && (!self.is_replay() || job_stream.output.is_resumed()) => {
                 repairs.push(Repair {
                     action: Action::Reconnected,
                     cause: format!(
@@ -210,10 +221,10 @@ impl<'a> Attempt<'a> {
             }
             dropped => home.notifier.say(format!("{dropped} bytes of this output are no longer kept")),
         }
-        let awaits_something = follower.delivery.has_pattern() || follower.open.port.is_some();
-        let matched = awaits_something.then(|| follower.delivery.has_matched());
-        let receipt = results::receipt(call.id(), self.sandbox.name(), ending, follower.delivery.finish());
-        let (replayed, redrawn) = (self.is_replay(), follower.delivery.take_redrawn());
+        let awaits_something = job_stream.output.has_pattern() || job_stream.open.port.is_some();
+        let matched = awaits_something.then(|| job_stream.output.has_matched());
+        let receipt = results::receipt(call.id(), self.sandbox.name(), ending, job_stream.output.finish());
+        let (replayed, redrawn) = (self.is_replay(), job_stream.output.take_redrawn());
         Receipt {
             repairs,
             matched,

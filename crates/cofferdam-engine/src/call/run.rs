@@ -6,45 +6,48 @@ use tokio::time::Instant;
 
 use super::attempt::Attempt;
 use super::sandbox::Sandbox;
-use crate::job::{Delivery, ENDING_A_TREE, FIRST_CALLER, Feed, Follower, Request, Stay, bystander, results};
-use crate::journal::{Call, Conclusion, Seen};
+use crate::job::{
+    ENDING_A_TREE, FIRST_CALLER, JobStream, OutputReader, Request, StdinWriter, WaitFor, bystander, results,
+};
+use crate::journal::{CallRecord, Conclusion, Seen};
 
 pub async fn run(sandbox: &Sandbox, request: &Request, streams: Streams<'_>) -> Result<Receipt> {
-    let mut follower = Follower::new(
+    let mut job_stream = JobStream::new(
         request.id(),
-        Delivery::new(streams.sinks, [0, 0], request.max_output)
+        OutputReader::new(streams.sinks, [0, 0], request.max_output)
             .telling(streams.position)
             .skipping(streams.resume.output)
             .collapsing_redraws(request.collapses_redraws),
         sandbox.patience(),
     );
     // A detached command has its input before the call returns.
-    follower.stay = match (request.detaches, &streams.stdin) {
-        (false, _) => Stay::Output,
-        (true, None) => Stay::Start,
-        (true, Some(_)) => Stay::Input,
+    job_stream.wait_for = match (request.detaches, &streams.stdin) {
+        (false, _) => WaitFor::Output,
+        (true, None) => WaitFor::Start,
+        (true, Some(_)) => WaitFor::Input,
     };
-    follower.feed =
-        Feed::new(streams.stdin, FIRST_CALLER, !request.keeps_stdin).starting_at(streams.resume.input);
+    job_stream.stdin =
+        StdinWriter::new(streams.stdin, FIRST_CALLER, !request.keeps_stdin).starting_at(streams.resume.input);
     if request.is_connection {
-        (follower.open.until, follower.passes_end_on) = (Until::AllEnd, true);
+        (job_stream.open.until, job_stream.passes_end_on) = (Until::AllEnd, true);
     }
-    follower.open.hold_ms = request.hold.map_or(follower.open.hold_ms, cofferdam_api::units::millis);
-    follower.leaves_for_input = request.leaves_for_input;
-    follower.open.for_input = request.leaves_for_input && (request.wait.is_some() || follower.feed.is_done());
-    (follower.cancel, follower.leave, follower.sizes) =
+    job_stream.open.hold_ms = request.hold.map_or(job_stream.open.hold_ms, cofferdam_api::units::millis);
+    job_stream.leaves_for_input = request.leaves_for_input;
+    job_stream.open.for_input =
+        request.leaves_for_input && (request.wait.is_some() || job_stream.stdin.is_done());
+    (job_stream.cancel, job_stream.leave, job_stream.sizes) =
         (streams.cancel.child_token(), streams.leave, streams.sizes);
-    follower.must_move =
+    job_stream.must_move =
         request.role == Role::Transfer && request.timeout.is_none() && !request.is_connection;
     let mut attempt = Attempt::new(sandbox);
-    let result = start_and_follow(&mut attempt, request, follower).await;
+    let result = start_and_follow(&mut attempt, request, job_stream).await;
     result.map_err(|error| attempt.failed(request.id(), request.explain(error)))
 }
 
 async fn start_and_follow(
     attempt: &mut Attempt<'_>,
     request: &Request,
-    mut follower: Follower<'_>,
+    mut job_stream: JobStream<'_>,
 ) -> Result<Receipt> {
     let sandbox = attempt.sandbox;
     let journal = &sandbox.home().journal;
@@ -56,15 +59,15 @@ async fn start_and_follow(
         // The guest may have more of the output than the journal kept.
         match journal.conclusion(sandbox.key(), first.id())? {
             Some(Conclusion::Ended(_, outputs))
-                if (follower.delivery.has_sinks() || first.for_retries) && results::is_cut(&outputs) => {}
-            Some(conclusion) => return attempt.replay(&first, conclusion, &mut follower).await,
+                if (job_stream.output.has_sinks() || first.for_retries) && results::is_cut(&outputs) => {}
+            Some(conclusion) => return attempt.replay(&first, conclusion, &mut job_stream).await,
             None => {}
         }
     }
     // A client's repeat may be how its cancel reaches a command that runs.
     let connection = match attempt.first {
-        Some(_) if follower.cancel.is_cancelled() => attempt.connect().await?,
-        _ => attempt.connect_unless(&follower.cancel).await?,
+        Some(_) if job_stream.cancel.is_cancelled() => attempt.connect().await?,
+        _ => attempt.connect_unless(&job_stream.cancel).await?,
     };
     if connection.link.hello.edition.is_none() && attempt.first.is_none() {
         request.check_for_first_guest(&sandbox.home().notifier)?;
@@ -85,15 +88,15 @@ async fn start_and_follow(
         return Err(error);
     }
     (attempt.ran, attempt.records) = (Ran::Maybe, request.is_recorded);
-    follower.open.start = Some(request.start(&call));
-    follower.wait_until = request.wait.map(|wait| Instant::now() + wait);
-    follower.deadline =
-        request.timeout.map(|timeout| Instant::now() + timeout + ENDING_A_TREE + follower.patience);
+    job_stream.open.start = Some(request.start(&call));
+    job_stream.wait_until = request.wait.map(|wait| Instant::now() + wait);
+    job_stream.deadline =
+        request.timeout.map(|timeout| Instant::now() + timeout + ENDING_A_TREE + job_stream.patience);
     let mut guard = CancelOnDrop(request.is_recorded.then_some((sandbox, &call)));
-    let result = attempt.follow(&call, connection, &mut follower).await;
+    let result = attempt.follow(&call, connection, &mut job_stream).await;
     guard.0 = None;
     if !request.keeps_stdin
-        && !follower.feed.is_done()
+        && !job_stream.stdin.is_done()
         && result.as_ref().is_ok_and(|receipt| receipt.outcome == Outcome::Running)
     {
         sandbox
@@ -101,7 +104,7 @@ async fn start_and_follow(
             .notifier
             .say("its input has not all been sent; go on with `cofferdam send`, and end it with --eof");
     }
-    match (result?, follower.feed.failure) {
+    match (result?, job_stream.stdin.failure) {
         (receipt, Some(cause)) if !request.is_connection => {
             let error =
                 Error::new(Code::IoError, "the input could not be read, so the command was cancelled");
@@ -111,7 +114,7 @@ async fn start_and_follow(
     }
 }
 
-pub fn check_repeat(fingerprint: &str, first: &Call) -> Result<()> {
+pub fn check_repeat(fingerprint: &str, first: &CallRecord) -> Result<()> {
     if first.fingerprint == fingerprint {
         return Ok(());
     }
@@ -121,7 +124,7 @@ pub fn check_repeat(fingerprint: &str, first: &Call) -> Result<()> {
 }
 
 /// A call that is dropped takes its command with it.
-struct CancelOnDrop<'a>(Option<(&'a Sandbox, &'a Call)>);
+struct CancelOnDrop<'a>(Option<(&'a Sandbox, &'a CallRecord)>);
 
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
@@ -130,10 +133,11 @@ impl Drop for CancelOnDrop<'_> {
         };
         let (sandbox, call) = (sandbox.clone().with_repair(RepairPolicy::None), call.clone());
         runtime.spawn(async move {
-            let (mut attempt, mut follower) = (Attempt::new(&sandbox), bystander(&call, sandbox.patience()));
-            follower.cancel.cancel();
+            let (mut attempt, mut job_stream) =
+                (Attempt::new(&sandbox), bystander(&call, sandbox.patience()));
+            job_stream.cancel.cancel();
             if let Ok(connection) = attempt.connect().await {
-                let _ = attempt.follow(&call, connection, &mut follower).await;
+                let _ = attempt.follow(&call, connection, &mut job_stream).await;
             }
         });
     }

@@ -6,7 +6,7 @@ use cofferdam_api::{Action, Code, Done, Error, Notifier, Repair, RepairPolicy, R
 use cofferdam_protocol::{Answer, Event, Question};
 
 use crate::job::results::done;
-use crate::job::{Connection, Visit};
+use crate::job::{Connection, GuestClient};
 use crate::journal::Seen;
 use crate::link::Break;
 use crate::link::violation;
@@ -206,7 +206,7 @@ impl Sandbox {
         };
         *self.state() = State { record: connection.record.clone(), connection: Some(connection.clone()) };
         if connection.link.hello.has_uncollected {
-            self.visit(&connection).collect(patience.left()).await;
+            self.client(&connection).collect(patience.left()).await;
         }
         if connection.record.abandoned_ms.is_some() {
             tokio::spawn(keep_linked(
@@ -266,12 +266,16 @@ impl Sandbox {
         Err(error.after(repairs))
     }
 
-    fn visit(&self, connection: &Connection) -> Visit {
-        Visit { home: self.home.clone(), link: connection.link.clone(), record: connection.record.clone() }
+    fn client(&self, connection: &Connection) -> GuestClient {
+        GuestClient {
+            home: self.home.clone(),
+            link: connection.link.clone(),
+            record: connection.record.clone(),
+        }
     }
 
-    /// A visit, if the journal lacks some result and the sandbox answers promptly. Repairs nothing.
-    async fn look_in(&self) -> Option<(Visit, Duration)> {
+    /// A client, if the journal lacks some result and the sandbox answers promptly. Repairs nothing.
+    async fn look_in(&self) -> Option<(GuestClient, Duration)> {
         self.home.journal.has_open_calls(self.key()).ok().filter(|has| *has)?;
         let at_most = self.patience().min(Duration::from_secs(2));
         let connection = match self.current() {
@@ -280,22 +284,22 @@ impl Sandbox {
                 self.reach(Intent::Look, &mut Patience::new(at_most), &mut Vec::new(), false).await.ok()?
             }
         };
-        Some((self.visit(&connection), at_most))
+        Some((self.client(&connection), at_most))
     }
 
     /// Brings finished jobs' results into the journal.
     pub async fn collect(&self) {
-        if let Some((visit, at_most)) = self.look_in().await {
-            visit.collect(at_most).await;
+        if let Some((client, at_most)) = self.look_in().await {
+            client.collect(at_most).await;
         }
     }
 
     /// Does `work`, which ends every job, and keeps what they have printed for the transcript.
     pub(crate) async fn ending_jobs<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut cut_short = Vec::new();
-        if let Some((visit, at_most)) = self.look_in().await {
-            visit.collect(at_most).await;
-            let _ = tokio::time::timeout(at_most, visit.output_so_far(&mut cut_short)).await;
+        if let Some((client, at_most)) = self.look_in().await {
+            client.collect(at_most).await;
+            let _ = tokio::time::timeout(at_most, client.output_so_far(&mut cut_short)).await;
         }
         self.state().connection = None;
         let done = work.await?;

@@ -7,28 +7,28 @@ use cofferdam_api::{CallKind, Called, Command, Outcome, Receipt, Result, Streams
 use cofferdam_protocol::{Answer, Event, Question, Role, Until};
 
 use super::journalled::{Followed, JournalledJob};
-use super::output::Delivery;
+use super::output::OutputReader;
 use super::request::{Connection, Request};
 use super::results::{ending_of, kept, receipt};
-use super::stream::{Follower, Pause, Stay};
-use crate::journal::{Call, Conclusion, Ending, Seen};
+use super::stream::{JobStream, StopReason, WaitFor};
+use crate::journal::{CallRecord, Conclusion, EndingRecord, Seen};
 use crate::link::Link;
 use crate::record::Record;
 use crate::state_folder::StateFolder;
 
-pub struct Visit {
+pub struct GuestClient {
     pub home: StateFolder,
     pub link: Arc<Link>,
     pub record: Arc<Record>,
 }
 
 /// Follows a job for the journal's sake alone.
-pub fn bystander(call: &Call, patience: Duration) -> Follower<'static> {
-    let delivery = Delivery::new([None, None], [0, 0], call.max_output);
-    Follower::new(call.id(), delivery, patience)
+pub fn bystander(call: &CallRecord, patience: Duration) -> JobStream<'static> {
+    let output = OutputReader::new([None, None], [0, 0], call.max_output);
+    JobStream::new(call.id(), output, patience)
 }
 
-impl Visit {
+impl GuestClient {
     /// `None` if the link broke. A job with no id, such as a probe, stays out of the transcript.
     pub async fn run_own(&self, id: Option<&str>, command: Command) -> Result<Option<Receipt>> {
         let mut request = Request::for_command(&command, &self.record, &Streams::new())?;
@@ -38,24 +38,28 @@ impl Visit {
         if id.is_some() {
             call = self.home.journal.begin(self.record.key, &call)?.unwrap_or(call);
         }
-        let mut follower = bystander(&call, self.home.patience);
-        follower.open.start = Some(request.start(&call));
-        follower.stay = if command.detach { Stay::Start } else { Stay::Output };
-        self.finish(&call, follower).await.map_err(|error| request.explain(error))
+        let mut job_stream = bystander(&call, self.home.patience);
+        job_stream.open.start = Some(request.start(&call));
+        job_stream.wait_for = if command.detach { WaitFor::Start } else { WaitFor::Output };
+        self.finish(&call, job_stream).await.map_err(|error| request.explain(error))
     }
 
     /// For each command that runs, what the journal is to say once it has been lost.
-    pub async fn output_so_far(&self, results: &mut Vec<(Call, Conclusion)>) {
+    pub async fn output_so_far(&self, results: &mut Vec<(CallRecord, Conclusion)>) {
         let calls = self.home.journal.open_calls(self.record.key).unwrap_or_default();
         for call in calls.into_iter().filter(|call| call.called.kind == CallKind::Command) {
-            let mut follower = bystander(&call, self.home.patience);
-            follower.open.until = Until::Now;
-            if let Pause::Left(_) = follower.follow(&self.link).await {
-                let ending = follower.heard.main_ended.as_ref().map_or(Ending::new(Outcome::Lost), ending_of);
+            let mut job_stream = bystander(&call, self.home.patience);
+            job_stream.open.until = Until::Now;
+            if let StopReason::Left(_) = job_stream.follow(&self.link).await {
+                let ending = job_stream
+                    .observed
+                    .main_ended
+                    .as_ref()
+                    .map_or(EndingRecord::new(Outcome::Lost), ending_of);
                 let lost = kept(
                     &call,
                     ending.clone(),
-                    &receipt(call.id(), &self.record.name, ending, follower.delivery.finish()),
+                    &receipt(call.id(), &self.record.name, ending, job_stream.output.finish()),
                 );
                 results.push((call, lost));
             }
@@ -73,9 +77,9 @@ impl Visit {
             for id in ids {
                 let Ok(call) = self.home.journal.call(self.record.key, &id) else { return };
                 // A job that the journal does not know is fetched only so that the guest may forget it.
-                let call = call.unwrap_or_else(|| Call {
+                let call = call.unwrap_or_else(|| CallRecord {
                     called: Called { id, ..Called::default() },
-                    ..Call::default()
+                    ..CallRecord::default()
                 });
                 let _ = self.finish(&call, bystander(&call, at_most)).await;
             }
@@ -83,22 +87,22 @@ impl Visit {
         let _ = tokio::time::timeout(at_most, work).await;
     }
 
-    async fn finish(&self, call: &Call, mut follower: Follower<'_>) -> Result<Option<Receipt>> {
+    async fn finish(&self, call: &CallRecord, mut job_stream: JobStream<'_>) -> Result<Option<Receipt>> {
         let job = JournalledJob { home: &self.home, key: self.record.key, sandbox: &self.record.name, call };
-        let ending = match job.follow(&mut follower, &self.link).await? {
+        let ending = match job.follow(&mut job_stream, &self.link).await? {
             Followed::Ended(ending) => {
                 let why_new = |last| super::shell::why_new(&self.home.journal, job.key, call, last);
-                Ending { new_shell: follower.heard.new_shell.and_then(why_new), ..ending }
+                EndingRecord { new_shell: job_stream.observed.new_shell.and_then(why_new), ..ending }
             }
-            Followed::Left(_) => Ending::new(Outcome::Running),
+            Followed::Left(_) => EndingRecord::new(Outcome::Running),
             Followed::Failed(error) => return Err(error),
-            Followed::Unknown => Ending::new(Outcome::Lost),
+            Followed::Unknown => EndingRecord::new(Outcome::Lost),
             Followed::LinkBroke => return Ok(None),
         };
-        let receipt = receipt(call.id(), job.sandbox, ending.clone(), follower.delivery.finish());
+        let receipt = receipt(call.id(), job.sandbox, ending.clone(), job_stream.output.finish());
         if ending.outcome != Outcome::Running {
-            let seen = Seen(follower.open.start.is_some());
-            job.conclude(&mut follower, ending, &receipt, seen);
+            let seen = Seen(job_stream.open.start.is_some());
+            job.conclude(&mut job_stream, ending, &receipt, seen);
         }
         Ok(Some(receipt))
     }

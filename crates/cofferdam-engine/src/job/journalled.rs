@@ -6,8 +6,8 @@ use cofferdam_api::{Error, Ran, Receipt, Result};
 use cofferdam_protocol::Milestone;
 
 use super::results::{ending_of, kept, record};
-use super::stream::{Follower, Pause};
-use crate::journal::{Call, Conclusion, Ending, Seen};
+use super::stream::{JobStream, StopReason};
+use crate::journal::{CallRecord, Conclusion, EndingRecord, Seen};
 use crate::link::{Link, unresponsive, violation};
 use crate::state_folder::StateFolder;
 
@@ -16,12 +16,12 @@ pub struct JournalledJob<'a> {
     /// The sandbox's key, and its name as the caller knows it.
     pub key: i64,
     pub sandbox: &'a str,
-    pub call: &'a Call,
+    pub call: &'a CallRecord,
 }
 
 /// How far one link got with a job.
 pub enum Followed {
-    Ended(Ending),
+    Ended(EndingRecord),
     Left(Option<Milestone>),
     /// It could not start, and the journal has been told.
     Failed(Error),
@@ -31,25 +31,25 @@ pub enum Followed {
 
 impl JournalledJob<'_> {
     /// Fails if the guest is overdue or breaks the protocol.
-    pub async fn follow(&self, follower: &mut Follower<'_>, link: &Arc<Link>) -> Result<Followed> {
-        Ok(match follower.follow(link).await {
-            Pause::Ended(ending) => Followed::Ended(ending_of(&ending)),
-            Pause::Left(milestone) => Followed::Left(milestone),
-            Pause::Failed(failure) => {
+    pub async fn follow(&self, job_stream: &mut JobStream<'_>, link: &Arc<Link>) -> Result<Followed> {
+        Ok(match job_stream.follow(link).await {
+            StopReason::Ended(ending) => Followed::Ended(ending_of(&ending)),
+            StopReason::Left(milestone) => Followed::Left(milestone),
+            StopReason::Failed(failure) => {
                 let error = Error::from_guest(failure, self.sandbox);
                 let refusal = Conclusion::Failed(error.clone().for_call(self.call.id(), Ran::No));
-                record(self.home, self.key, self.call, &refusal, Seen(true), follower.channel.take());
+                record(self.home, self.key, self.call, &refusal, Seen(true), job_stream.channel.take());
                 Followed::Failed(error)
             }
-            Pause::Unknown => Followed::Unknown,
-            Pause::LinkBroke => Followed::LinkBroke,
-            Pause::Overdue => return Err(unresponsive(self.sandbox)),
-            Pause::Violation(what) => return Err(violation(self.sandbox, what)),
+            StopReason::Unknown => Followed::Unknown,
+            StopReason::LinkBroke => Followed::LinkBroke,
+            StopReason::Overdue => return Err(unresponsive(self.sandbox)),
+            StopReason::Violation(what) => return Err(violation(self.sandbox, what)),
         })
     }
 
-    pub fn conclude(&self, follower: &mut Follower, ending: Ending, receipt: &Receipt, seen: Seen) {
+    pub fn conclude(&self, job_stream: &mut JobStream, ending: EndingRecord, receipt: &Receipt, seen: Seen) {
         let conclusion = kept(self.call, ending, receipt);
-        record(self.home, self.key, self.call, &conclusion, seen, follower.channel.take());
+        record(self.home, self.key, self.call, &conclusion, seen, job_stream.channel.take());
     }
 }

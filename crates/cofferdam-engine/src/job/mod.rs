@@ -11,10 +11,10 @@ pub mod shell;
 mod stdin;
 mod stream;
 
-pub use self::client::{Visit, bystander};
+pub use self::client::{GuestClient, bystander};
 pub use self::journalled::{Followed, JournalledJob};
-pub use self::output::Delivery;
+pub use self::output::OutputReader;
 pub use self::pattern::Pattern;
 pub use self::request::{Connection, Request, changes_files};
-pub use self::stdin::{FIRST_CALLER, Feed};
-pub use self::stream::{ENDING_A_TREE, Follower, Stay};
+pub use self::stdin::{FIRST_CALLER, StdinWriter};
+pub use self::stream::{ENDING_A_TREE, JobStream, WaitFor};

@@ -19,7 +19,7 @@ struct Piece {
     unwritten: Bytes,
 }
 
-pub struct Delivery<'a> {
+pub struct OutputReader<'a> {
     sinks: [Option<Sink<'a>>; 2],
     captures: [Capture; 2],
     /// If they are wanted: for each stream, from its first `\r` on.
@@ -39,7 +39,7 @@ pub struct Delivery<'a> {
     pub dropped: u64,
 }
 
-impl<'a> Delivery<'a> {
+impl<'a> OutputReader<'a> {
     pub fn new(sinks: [Option<Sink<'a>>; 2], from: [u64; 2], max_output: u64) -> Self {
         let captures = [(); 2].map(|()| Capture::new(max_output));
         Self {

@@ -12,7 +12,7 @@ use cofferdam_protocol::{
     DesktopCall, DesktopTask, Failure, FileCall, Launch, Program, Role, ShellCall, Start, below_home,
 };
 
-use crate::journal::{Call, TRANSCRIPT_OUTPUT};
+use crate::journal::{CallRecord, TRANSCRIPT_OUTPUT};
 use crate::link::Link;
 use crate::record::Record;
 
@@ -262,8 +262,8 @@ impl Request {
         &self.called.id
     }
 
-    pub fn call(&self, connection: &Connection) -> Call {
-        Call {
+    pub fn call(&self, connection: &Connection) -> CallRecord {
+        CallRecord {
             called: self.called.clone(),
             keyed: self.keyed,
             for_retries: self.for_retries,
@@ -277,8 +277,8 @@ impl Request {
         }
     }
 
-    /// The follower fills in the start-by time of each copy that it sends.
-    pub fn start(&self, call: &Call) -> Start {
+    /// The job stream fills in the start-by time of each copy that it sends.
+    pub fn start(&self, call: &CallRecord) -> Start {
         Start {
             boot: call.boot,
             ticket: call.ticket,

@@ -6,7 +6,7 @@ use cofferdam_api::units::exact_millis;
 use cofferdam_api::{CallKind, Done, Outcome, Output, Receipt, Repair};
 use cofferdam_protocol::Status;
 
-use crate::journal::{Call, Conclusion, Ending, Seen, for_transcript};
+use crate::journal::{CallRecord, Conclusion, EndingRecord, Seen, for_transcript};
 use crate::link::Channel;
 use crate::state_folder::StateFolder;
 
@@ -14,7 +14,7 @@ pub fn is_cut(outputs: &[Output; 2]) -> bool {
     outputs.iter().any(|output| output.omitted > 0)
 }
 
-pub fn ending_of(ending: &cofferdam_protocol::Ending) -> Ending {
+pub fn ending_of(ending: &cofferdam_protocol::Ending) -> EndingRecord {
     let (outcome, exit_code, signal) = match ending.status {
         Status::Exited(code) => (Outcome::Exited, Some(code), None),
         Status::Signaled(signal) => (Outcome::Signaled, None, Some(signal)),
@@ -25,18 +25,18 @@ pub fn ending_of(ending: &cofferdam_protocol::Ending) -> Ending {
     };
     let duration_ms = exact_millis(Duration::from_micros(ending.duration_us));
     let shell_ended = ending.ended_shell == Some(true);
-    Ending {
+    EndingRecord {
         exit_code,
         signal,
         duration_ms,
         left_running: ending.left_running,
         shell_ended,
         order: ending.order.iter().flatten().take(cofferdam_protocol::MAX_ORDER).copied().collect(),
-        ..Ending::new(outcome)
+        ..EndingRecord::new(outcome)
     }
 }
 
-pub fn receipt(id: &str, sandbox: &str, ending: Ending, [stdout, stderr]: [Output; 2]) -> Receipt {
+pub fn receipt(id: &str, sandbox: &str, ending: EndingRecord, [stdout, stderr]: [Output; 2]) -> Receipt {
     Receipt {
         id: id.into(),
         replayed: false,
@@ -65,7 +65,7 @@ pub fn done<T>(value: T, replayed: bool, generation: u64, repairs: Vec<Repair>) 
 
 /// For a user's key the journal keeps the whole receipt, since a repeat must give it again. A client's retry comes
 /// within moments, and gets a command's output from the guest.
-pub fn kept(call: &Call, ending: Ending, receipt: &Receipt) -> Conclusion {
+pub fn kept(call: &CallRecord, ending: EndingRecord, receipt: &Receipt) -> Conclusion {
     let (kind, outputs) = (call.called.kind, [&receipt.stdout, &receipt.stderr]);
     let is_whole = call.keyed && !(call.for_retries && kind == CallKind::Command);
     let whole = || {
@@ -80,7 +80,7 @@ pub fn kept(call: &Call, ending: Ending, receipt: &Receipt) -> Conclusion {
 pub fn record(
     home: &StateFolder,
     key: i64,
-    call: &Call,
+    call: &CallRecord,
     conclusion: &Conclusion,
     seen: Seen,
     channel: Option<Channel>,

@@ -4,7 +4,7 @@ use cofferdam_api::spec::Options;
 use cofferdam_api::{Code, Error, Result};
 use cofferdam_protocol::{ScriptOptions, Status};
 
-use crate::journal::{Call, Journal};
+use crate::journal::{CallRecord, Journal};
 
 /// The programs to try in turn: the sandbox's interpreter if one was chosen, and else bash, then sh.
 pub fn candidates(spec: &Options) -> Result<Vec<Vec<String>>> {
@@ -52,7 +52,7 @@ fn interactive(interpreter: &[String]) -> Result<Vec<String>> {
 }
 
 /// A shell's first start is no repair. A guest that is new cannot tell, but the journal can.
-pub fn why_new(journal: &Journal, sandbox: i64, call: &Call, last: Status) -> Option<String> {
+pub fn why_new(journal: &Journal, sandbox: i64, call: &CallRecord, last: Status) -> Option<String> {
     let how = match last {
         Status::Exited(code) => format!("had exited with {code}"),
         Status::Signaled(signal) => format!("had been killed by signal {signal}"),

@@ -35,7 +35,7 @@ impl AsRef<[u8]> for Unwritten {
 }
 
 #[derive(Default)]
-pub struct Feed<'a> {
+pub struct StdinWriter<'a> {
     source: Option<Source<'a>>,
     writer: u64,
     /// Whether the end of the source ends the job's input.
@@ -52,7 +52,7 @@ pub struct Feed<'a> {
     pub failure: Option<std::io::Error>,
 }
 
-impl<'a> Feed<'a> {
+impl<'a> StdinWriter<'a> {
     pub fn new(source: Option<Source<'a>>, writer: u64, closes: bool) -> Self {
         Self { source, writer, closes, ..Self::default() }
     }

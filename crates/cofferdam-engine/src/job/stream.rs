@@ -12,8 +12,8 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::output::Delivery;
-use super::stdin::Feed;
+use super::output::OutputReader;
+use super::stdin::StdinWriter;
 use crate::link::{Channel, Link};
 
 /// The longest that an honest guest takes from a timeout or a cancel to the receipt.
@@ -30,7 +30,7 @@ const LATE_OUTPUT: usize = 144 << 20;
 const LATE_EVENT: usize = 4 << 10;
 
 /// Why following stopped.
-pub enum Pause {
+pub enum StopReason {
     Ended(Ending),
     /// The caller has what it came for, or waits no longer.
     Left(Option<Milestone>),
@@ -45,7 +45,7 @@ pub enum Pause {
 
 /// What a caller stays for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stay {
+pub enum WaitFor {
     /// Whatever its `Open` names, or its pattern.
     Output,
     Start,
@@ -53,12 +53,12 @@ pub enum Stay {
     Input,
 }
 
-pub struct Follower<'a> {
+pub struct JobStream<'a> {
     /// What each link is asked. With no `start`, the job is followed only if it exists.
     pub open: Open,
-    pub stay: Stay,
-    pub delivery: Delivery<'a>,
-    pub feed: Feed<'a>,
+    pub wait_for: WaitFor,
+    pub output: OutputReader<'a>,
+    pub stdin: StdinWriter<'a>,
     /// Ends the job; for a caller who does not own it, the same token as `leave`.
     pub cancel: CancellationToken,
     pub leave: CancellationToken,
@@ -75,7 +75,7 @@ pub struct Follower<'a> {
     pub leaves_for_input: bool,
     /// Whether the caller's stdout is shut down when the job's has ended, while input goes on.
     pub passes_end_on: bool,
-    pub heard: Heard,
+    pub observed: ObservedJob,
     /// The channel last used, kept so that it can say that the result was collected.
     pub channel: Option<Channel>,
     /// Rises whenever the call gets somewhere.
@@ -88,7 +88,7 @@ pub struct Follower<'a> {
 
 /// What the guest has said of the job so far.
 #[derive(Default)]
-pub struct Heard {
+pub struct ObservedJob {
     /// The job's age when the guest last said it, and when that was.
     pub started: Option<(Duration, Instant)>,
     pub new_shell: Option<Status>,
@@ -105,8 +105,8 @@ enum Again {
     Changed,
 }
 
-impl<'a> Follower<'a> {
-    pub fn new(job: &str, delivery: Delivery<'a>, patience: Duration) -> Self {
+impl<'a> JobStream<'a> {
+    pub fn new(job: &str, output: OutputReader<'a>, patience: Duration) -> Self {
         Self {
             open: Open {
                 job: job.into(),
@@ -114,9 +114,9 @@ impl<'a> Follower<'a> {
                 hold_ms: millis(patience * 2),
                 ..Open::default()
             },
-            stay: Stay::Output,
-            delivery,
-            feed: Feed::default(),
+            wait_for: WaitFor::Output,
+            output,
+            stdin: StdinWriter::default(),
             cancel: CancellationToken::new(),
             leave: CancellationToken::new(),
             sizes: None,
@@ -126,7 +126,7 @@ impl<'a> Follower<'a> {
             must_move: false,
             passes_end_on: false,
             leaves_for_input: false,
-            heard: Heard::default(),
+            observed: ObservedJob::default(),
             channel: None,
             progress: 0,
             start_within: START_WITHIN.min(patience),
@@ -136,7 +136,7 @@ impl<'a> Follower<'a> {
     }
 
     pub fn elapsed(&self) -> Duration {
-        self.heard.started.map_or(Duration::ZERO, |(age, heard)| age.saturating_add(heard.elapsed()))
+        self.observed.started.map_or(Duration::ZERO, |(age, heard)| age.saturating_add(heard.elapsed()))
     }
 
     /// Whether the job is to be ended. A mere watcher's cancel is also its leave, and ends nothing.
@@ -144,28 +144,30 @@ impl<'a> Follower<'a> {
         self.cancel.is_cancelled() && !self.leave.is_cancelled()
     }
 
-    pub async fn follow(&mut self, link: &Arc<Link>) -> Pause {
+    pub async fn follow(&mut self, link: &Arc<Link>) -> StopReason {
         let answer_by = Instant::now() + self.patience;
         loop {
             let start_by = link.guest_clock().saturating_add(self.start_within.as_micros() as u64);
             let mut open = self.open.clone();
-            open.start =
-                open.start.filter(|_| self.heard.started.is_none()).map(|start| Start { start_by, ..start });
-            open.from = (self.stay == Stay::Output).then_some(self.delivery.received);
+            open.start = open
+                .start
+                .filter(|_| self.observed.started.is_none())
+                .map(|start| Start { start_by, ..start });
+            open.from = (self.wait_for == WaitFor::Output).then_some(self.output.received);
             open.is_person = self.sizes.is_some();
             let mut channel = link.open(open);
-            self.feed.resume(&channel);
+            self.stdin.resume(&channel);
             self.sizes.iter_mut().for_each(watch::Receiver::mark_changed);
-            let pause = self.converse(&mut channel, answer_by).await;
+            let reason = self.converse(&mut channel, answer_by).await;
             self.channel = Some(channel);
-            match pause {
-                Ok(pause) => {
-                    self.heard.has_gap |= matches!(pause, Pause::LinkBroke);
+            match reason {
+                Ok(reason) => {
+                    self.observed.has_gap |= matches!(reason, StopReason::LinkBroke);
                     self.flush().await;
-                    return pause;
+                    return reason;
                 }
                 Err(Again::Changed) => self.flush().await,
-                Err(_) if Instant::now() > answer_by => return Pause::Overdue,
+                Err(_) if Instant::now() > answer_by => return StopReason::Overdue,
                 Err(Again::Late(clock_us)) => {
                     link.correct_clock(clock_us);
                     self.start_within = (self.start_within * 2).min(self.patience);
@@ -174,13 +176,13 @@ impl<'a> Follower<'a> {
         }
     }
 
-    async fn converse(&mut self, channel: &mut Channel, answer_by: Instant) -> Result<Pause, Again> {
+    async fn converse(&mut self, channel: &mut Channel, answer_by: Instant) -> Result<StopReason, Again> {
         let mut cancelled_at: Option<Instant> = None;
         let mut sink_moved = Instant::now();
         let (mut last_state, mut moved) = (None, sink_moved);
         loop {
             let (began, is_behind, has_started) =
-                (Instant::now(), self.delivery.is_behind(), self.heard.started.is_some());
+                (Instant::now(), self.output.is_behind(), self.observed.started.is_some());
             let state = (self.progress, self.is_owed_progress(), is_behind);
             if last_state.replace(state) != Some(state) {
                 moved = began;
@@ -200,18 +202,18 @@ impl<'a> Follower<'a> {
             let wait_until = self.wait_until.filter(|_| may_leave);
             // Checked here too, so that a guest that floods cannot starve the timers.
             if overdue.is_some_and(|at| at <= began) || self.late_output > LATE_OUTPUT {
-                return Ok(Pause::Overdue);
+                return Ok(StopReason::Overdue);
             }
             if may_leave && (self.is_satisfied() || wait_until.is_some_and(|at| at + CATCH_UP <= began)) {
-                return Ok(Pause::Left(None));
+                return Ok(StopReason::Left(None));
             }
-            if may_leave && self.leaves_for_input && !self.open.for_input && self.feed.is_done() {
+            if may_leave && self.leaves_for_input && !self.open.for_input && self.stdin.is_done() {
                 self.open.for_input = true;
                 return Err(Again::Changed);
             }
             tokio::select! {
                 biased;
-                () = self.leave.cancelled(), if may_leave => return Ok(Pause::Left(None)),
+                () = self.leave.cancelled(), if may_leave => return Ok(StopReason::Left(None)),
                 () = self.cancel.cancelled(), if cancelled_at.is_none() && !self.leave.is_cancelled() => {
                     // The caller may have left since the guard was read.
                     if self.is_given_up_by_its_owner() {
@@ -220,42 +222,42 @@ impl<'a> Follower<'a> {
                     }
                 }
                 size = next_size(&mut self.sizes) => channel.order(Order::Resize(size)),
-                written = self.delivery.write() => {
+                written = self.output.write() => {
                     sink_moved = Instant::now();
                     if written.is_err() {
                         self.cancel.cancel();
                     }
                 }
                 // Before output, so that Ctrl-C gets through to a program that floods its terminal.
-                input = self.feed.read() => match input {
+                input = self.stdin.read() => match input {
                     Ok(data) => {
                         self.progress += 1;
-                        self.feed.push(channel, data);
+                        self.stdin.push(channel, data);
                     }
                     // Ending the input here would pass a part off as the whole.
                     Err(error) => {
-                        self.feed.taken(0, true);
-                        self.feed.failure = Some(error);
+                        self.stdin.taken(0, true);
+                        self.stdin.failure = Some(error);
                         self.cancel.cancel();
                     }
                 },
                 event = channel.next() => match event {
-                    None => return Ok(Pause::LinkBroke),
+                    None => return Ok(StopReason::LinkBroke),
                     Some((event, payload)) => {
                         self.late_output += if is_late { payload.len().max(LATE_EVENT) } else { 0 };
-                        if let Some(pause) = self.handle(event, payload)? {
-                            return Ok(pause);
+                        if let Some(reason) = self.handle(event, payload)? {
+                            return Ok(reason);
                         }
                     }
                 },
-                () = sleep_until(stuck) => self.delivery.drop_sinks(),
-                () = sleep_until(wait_until) => return Ok(Pause::Left(None)),
-                () = sleep_until(overdue) => return Ok(Pause::Overdue),
+                () = sleep_until(stuck) => self.output.drop_sinks(),
+                () = sleep_until(wait_until) => return Ok(StopReason::Left(None)),
+                () = sleep_until(overdue) => return Ok(StopReason::Overdue),
             }
-            if let Some(ending) = self.heard.main_ended.as_ref().filter(|_| self.passes_end_on) {
-                self.delivery.shut_down_at(ending.lengths[0]).await;
+            if let Some(ending) = self.observed.main_ended.as_ref().filter(|_| self.passes_end_on) {
+                self.output.shut_down_at(ending.lengths[0]).await;
             }
-            if let Some(offsets) = self.delivery.credit() {
+            if let Some(offsets) = self.output.credit() {
                 channel.order(Order::Consumed { offsets });
             }
             if is_behind {
@@ -267,7 +269,7 @@ impl<'a> Follower<'a> {
 
     /// Whether it takes bytes to show that the call gets somewhere, and no other event will do.
     fn is_owed_progress(&self) -> bool {
-        self.must_move && !self.feed.awaits_caller()
+        self.must_move && !self.stdin.awaits_caller()
     }
 
     fn waits_for(&self, milestone: &Milestone) -> bool {
@@ -279,45 +281,49 @@ impl<'a> Follower<'a> {
     }
 
     fn is_satisfied(&self) -> bool {
-        match self.stay {
-            Stay::Output => self.delivery.has_matched(),
-            Stay::Start => true,
-            Stay::Input => self.feed.is_done(),
+        match self.wait_for {
+            WaitFor::Output => self.output.has_matched(),
+            WaitFor::Start => true,
+            WaitFor::Input => self.stdin.is_done(),
         }
     }
 
-    fn handle(&mut self, event: Event, payload: bytes::Bytes) -> Result<Option<Pause>, Again> {
+    fn handle(&mut self, event: Event, payload: bytes::Bytes) -> Result<Option<StopReason>, Again> {
         match event {
             Event::Started { elapsed_us, new_shell } => {
-                self.progress += u64::from(self.heard.started.is_none() || !self.is_owed_progress());
-                (self.heard.started, self.heard.new_shell) =
+                self.progress += u64::from(self.observed.started.is_none() || !self.is_owed_progress());
+                (self.observed.started, self.observed.new_shell) =
                     (Some((Duration::from_micros(elapsed_us), Instant::now())), new_shell);
             }
             Event::Output { stream, offset } => {
                 if payload.is_empty() {
-                    return Ok(Some(Pause::Violation("it sent output with no bytes")));
+                    return Ok(Some(StopReason::Violation("it sent output with no bytes")));
                 }
                 self.progress += 1;
-                return Ok(self.delivery.receive(stream.into(), offset, payload).err().map(Pause::Violation));
+                return Ok(self
+                    .output
+                    .receive(stream.into(), offset, payload)
+                    .err()
+                    .map(StopReason::Violation));
             }
             Event::InputTaken { offset, closed } => {
-                self.progress += u64::from(self.feed.taken(offset, closed))
+                self.progress += u64::from(self.stdin.taken(offset, closed))
             }
-            Event::MainEnded(ending) => self.heard.main_ended = Some(ending),
+            Event::MainEnded(ending) => self.observed.main_ended = Some(ending),
             Event::Reached(milestone) if self.waits_for(&milestone) => {
-                return Ok(Some(Pause::Left(Some(milestone))));
+                return Ok(Some(StopReason::Left(Some(milestone))));
             }
             Event::Ended(ending) => {
-                self.delivery.end_at(ending.lengths);
-                return Ok(Some(Pause::Ended(ending)));
+                self.output.end_at(ending.lengths);
+                return Ok(Some(StopReason::Ended(ending)));
             }
-            Event::Failed(failure) if self.heard.started.is_none() => {
-                return Ok(Some(Pause::Failed(failure)));
+            Event::Failed(failure) if self.observed.started.is_none() => {
+                return Ok(Some(StopReason::Failed(failure)));
             }
             Event::Refused(Refusal::Late { clock_us }) => return Err(Again::Late(clock_us)),
-            Event::Refused(_) => return Ok(Some(Pause::Unknown)),
+            Event::Refused(_) => return Ok(Some(StopReason::Unknown)),
             Event::Failed(_) | Event::Answer(_) | Event::Reached(_) => {
-                return Ok(Some(Pause::Violation("it spoke out of turn")));
+                return Ok(Some(StopReason::Violation("it spoke out of turn")));
             }
         }
         Ok(None)
@@ -325,15 +331,15 @@ impl<'a> Follower<'a> {
 
     /// Hands over all that was received, so that a new channel starts with an empty window.
     pub async fn flush(&mut self) {
-        while self.delivery.is_behind() {
+        while self.output.is_behind() {
             let stuck = async {
                 self.cancel.cancelled().await;
                 tokio::time::sleep(STUCK_SINK).await;
             };
             tokio::select! {
                 biased;
-                written = self.delivery.write() => if written.is_err() { self.cancel.cancel() },
-                () = stuck => self.delivery.drop_sinks(),
+                written = self.output.write() => if written.is_err() { self.cancel.cancel() },
+                () = stuck => self.output.drop_sinks(),
             }
         }
     }

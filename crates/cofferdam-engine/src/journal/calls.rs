@@ -6,7 +6,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
 use super::outputs::OutputFile;
-use super::{Call, Conclusion, Ending, Journal, Seen, Synced, from_json, to_json};
+use super::{CallRecord, Conclusion, EndingRecord, Journal, Seen, Synced, from_json, to_json};
 
 /// The plus keeps SQLite off the index of all calls.
 pub(super) const USED_SHELL: &str =
@@ -16,7 +16,7 @@ pub(super) const USED_SHELL: &str =
 /// A result as JSON. The output's bytes are in columns of their own.
 #[derive(Serialize, Deserialize)]
 struct StoredResult {
-    ending: Option<Ending>,
+    ending: Option<EndingRecord>,
     error: Option<Error>,
     /// For each stream, its length and where bytes are omitted.
     streams: [(u64, Option<u64>); 2],
@@ -40,11 +40,11 @@ pub(super) fn conclusion(row: &rusqlite::Row, first: usize) -> rusqlite::Result<
         })
     };
     let outputs = [output(0)?, output(1)?];
-    let ended = || Conclusion::Ended(stored.ending.unwrap_or(Ending::new(Outcome::Lost)), outputs);
+    let ended = || Conclusion::Ended(stored.ending.unwrap_or(EndingRecord::new(Outcome::Lost)), outputs);
     Ok(stored.error.map_or_else(ended, Conclusion::Failed))
 }
 
-fn find_call(connection: &Connection, sandbox: i64, id: &str) -> rusqlite::Result<Option<Call>> {
+fn find_call(connection: &Connection, sandbox: i64, id: &str) -> rusqlite::Result<Option<CallRecord>> {
     let query = "SELECT body FROM entries WHERE sandbox = ? AND call = ? AND kind = 'call'";
     connection.prepare_cached(query)?.query_row(params![sandbox, id], |row| from_json(row, 0)).optional()
 }
@@ -104,7 +104,7 @@ impl Journal {
     /// Writes a call, unless its id is taken: then this gives the call that has it.
     ///
     /// The ids of Cofferdam's own jobs, which start with `@`, pass from each boot to the next.
-    pub fn begin(&self, sandbox: i64, call: &Call) -> Result<Option<Call>> {
+    pub fn begin(&self, sandbox: i64, call: &CallRecord) -> Result<Option<CallRecord>> {
         self.write(Synced(call.keyed), |transaction| {
             let is_own = call.id().starts_with('@');
             if (call.keyed || is_own)
@@ -131,7 +131,13 @@ impl Journal {
     }
 
     /// Writes a call's result, unless it has one. If nothing ran, its id may be used again.
-    pub fn conclude(&self, sandbox: i64, call: &Call, conclusion: &Conclusion, seen: Seen) -> Result<()> {
+    pub fn conclude(
+        &self,
+        sandbox: i64,
+        call: &CallRecord,
+        conclusion: &Conclusion,
+        seen: Seen,
+    ) -> Result<()> {
         let set_aside = self.set_aside(sandbox, call, conclusion)?;
         let (whole, conclusion) =
             set_aside.as_ref().map_or((None, conclusion), |(file, rest)| (file.clone(), rest));
@@ -166,7 +172,7 @@ impl Journal {
     }
 
     /// The newest commands whose results no caller has had.
-    pub fn unseen_commands(&self, sandbox: i64) -> Result<Vec<Call>> {
+    pub fn unseen_commands(&self, sandbox: i64) -> Result<Vec<CallRecord>> {
         let query = "SELECT body FROM open_calls CROSS JOIN entries USING (sandbox, call)
                      WHERE sandbox = ? AND kind = 'call' AND body ->> 'kind' = 'command'
                      ORDER BY ended, seq DESC LIMIT 2000";
@@ -176,12 +182,12 @@ impl Journal {
     }
 
     /// Whether a command has run in this call's shell under an earlier guest.
-    pub fn has_used_shell(&self, sandbox: i64, call: &Call) -> Result<bool> {
+    pub fn has_used_shell(&self, sandbox: i64, call: &CallRecord) -> Result<bool> {
         let values = params![sandbox, call.called.shell, call.generation as i64];
         self.read(|connection| Ok(call.generation > 1 && connection.prepare(USED_SHELL)?.exists(values)?))
     }
 
-    pub fn open_calls(&self, sandbox: i64) -> Result<Vec<Call>> {
+    pub fn open_calls(&self, sandbox: i64) -> Result<Vec<CallRecord>> {
         self.read(|connection| open_calls(connection, sandbox))
     }
 
@@ -191,7 +197,7 @@ impl Journal {
         })
     }
 
-    pub fn call(&self, sandbox: i64, id: &str) -> Result<Option<Call>> {
+    pub fn call(&self, sandbox: i64, id: &str) -> Result<Option<CallRecord>> {
         self.read(|connection| find_call(connection, sandbox, id))
     }
 
@@ -217,7 +223,7 @@ impl Journal {
     }
 }
 
-fn open_calls(connection: &Connection, sandbox: i64) -> rusqlite::Result<Vec<Call>> {
+fn open_calls(connection: &Connection, sandbox: i64) -> rusqlite::Result<Vec<CallRecord>> {
     let query = "SELECT body FROM open_calls CROSS JOIN entries USING (sandbox, call) 
                  WHERE sandbox = ? AND NOT ended AND kind = 'call'";
     connection.prepare_cached(query)?.query_map([sandbox], |row| from_json(row, 0))?.collect()
@@ -225,6 +231,6 @@ fn open_calls(connection: &Connection, sandbox: i64) -> rusqlite::Result<Vec<Cal
 
 impl Conclusion {
     pub fn lost() -> Self {
-        Self::Ended(Ending::new(Outcome::Lost), Default::default())
+        Self::Ended(EndingRecord::new(Outcome::Lost), Default::default())
     }
 }

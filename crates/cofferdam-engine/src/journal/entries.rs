@@ -9,7 +9,7 @@ use crate::support::capture::Capture;
 pub const TRANSCRIPT_OUTPUT: u64 = 16 << 10;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Call {
+pub struct CallRecord {
     #[serde(flatten)]
     pub called: Called,
     /// Whether the caller chose the id.
@@ -30,14 +30,14 @@ pub struct Call {
     pub timeout_ms: Option<u64>,
 }
 
-impl Call {
+impl CallRecord {
     pub fn id(&self) -> &str {
         &self.called.id
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ending {
+pub struct EndingRecord {
     pub outcome: Outcome,
     pub exit_code: Option<u8>,
     pub signal: Option<u8>,
@@ -53,7 +53,7 @@ pub struct Ending {
     pub order: Vec<[u64; 2]>,
 }
 
-impl Ending {
+impl EndingRecord {
     pub fn new(outcome: Outcome) -> Self {
         Self {
             outcome,
@@ -70,7 +70,7 @@ impl Ending {
 
 #[derive(Clone, Debug)]
 pub enum Conclusion {
-    Ended(Ending, [Output; 2]),
+    Ended(EndingRecord, [Output; 2]),
     /// Nothing ran.
     Failed(Error),
 }

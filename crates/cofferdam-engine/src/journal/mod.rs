@@ -31,7 +31,7 @@ use serde::de::DeserializeOwned;
 use crate::support::lock::locked;
 use crate::support::offload;
 
-pub use self::entries::{Call, Conclusion, Ending, Seen, TRANSCRIPT_OUTPUT, for_transcript};
+pub use self::entries::{CallRecord, Conclusion, EndingRecord, Seen, TRANSCRIPT_OUTPUT, for_transcript};
 pub use self::events::Milestone;
 pub use self::screenshots::Observation;
 

@@ -10,7 +10,7 @@ use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
 use super::entries::for_transcript;
-use super::{Call, Conclusion, Journal};
+use super::{CallRecord, Conclusion, Journal};
 use crate::support::offload;
 
 const MAX_INLINE: usize = 128 << 10;
@@ -28,7 +28,7 @@ impl Journal {
     pub(super) fn set_aside(
         &self,
         sandbox: i64,
-        call: &Call,
+        call: &CallRecord,
         conclusion: &Conclusion,
     ) -> Result<Option<(Option<OutputFile>, Conclusion)>> {
         let Conclusion::Ended(ending, outputs) = conclusion else { return Ok(None) };

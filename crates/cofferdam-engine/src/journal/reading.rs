@@ -9,7 +9,7 @@ use rusqlite::{Row, params};
 use super::calls::conclusion;
 use super::entries::for_transcript;
 use super::events::StoredRepair;
-use super::{Call, Conclusion, Ending, Journal, Milestone, Synced, from_json};
+use super::{CallRecord, Conclusion, EndingRecord, Journal, Milestone, Synced, from_json};
 
 const PAGE: usize = 200;
 pub(super) const STRETCH: u64 = 10_000;
@@ -23,8 +23,8 @@ fn ended(call: Called, conclusion: Conclusion) -> Happening {
     };
     let [stdout, stderr] = for_transcript(call.kind, outputs.each_ref());
     let outcome = ending.as_ref().map(|ending| ending.outcome);
-    let Ending { exit_code, signal, duration_ms, order, .. } =
-        ending.unwrap_or(Ending::new(cofferdam_api::Outcome::Lost));
+    let EndingRecord { exit_code, signal, duration_ms, order, .. } =
+        ending.unwrap_or(EndingRecord::new(cofferdam_api::Outcome::Lost));
     Happening::Result(Box::new(Ended {
         call,
         outcome,
@@ -40,8 +40,8 @@ fn ended(call: Called, conclusion: Conclusion) -> Happening {
 
 fn event(row: &Row) -> rusqlite::Result<Event> {
     let happening = match row.get_ref(2)?.as_str()? {
-        "call" => Happening::Call(from_json::<Call>(row, 4)?.called),
-        "result" => ended(from_json::<Call>(row, 3)?.called, conclusion(row, 4)?),
+        "call" => Happening::Call(from_json::<CallRecord>(row, 4)?.called),
+        "result" => ended(from_json::<CallRecord>(row, 3)?.called, conclusion(row, 4)?),
         "repair" => Happening::Repair(from_json::<StoredRepair>(row, 4)?.repair),
         _ => match from_json(row, 4)? {
             Milestone::Up => Happening::Up,

@@ -15,7 +15,8 @@ fn add_sandbox(journal: &Journal, name: &str) -> Record {
 }
 
 fn add_call(journal: &Journal, sandbox: &Record, id: usize) {
-    let call = Call { called: Called { id: id.to_string(), ..Called::default() }, ..Call::default() };
+    let call =
+        CallRecord { called: Called { id: id.to_string(), ..Called::default() }, ..CallRecord::default() };
     journal.begin(sandbox.key, &call).unwrap();
     journal.conclude(sandbox.key, &call, &Conclusion::lost(), Seen(true)).unwrap();
 }

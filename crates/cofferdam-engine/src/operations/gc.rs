@@ -103,9 +103,9 @@ impl StateFolder {
     /// The journal is read after the backend, since a sandbox is written there before anything is made for it.
     async fn clear_backend(&self, record: &Record, collected: &mut Collected) -> Result<()> {
         let backend = self.backend(record)?;
-        let belongings = backend.belongings().await?;
+        let resources = backend.resources().await?;
         let in_use = self.ids_in_use()?;
-        for leftover in belongings.into_iter().filter(|belonging| !in_use.contains(&belonging.sandbox_id)) {
+        for leftover in resources.into_iter().filter(|resource| !in_use.contains(&resource.sandbox_id)) {
             backend.remove(&leftover).await?;
             collected.leftovers.push(format!("{} {}", leftover.kind, leftover.name));
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cofferdam_api::units::timestamp;
 use cofferdam_api::{Result, State, Status};
 
-use crate::backend::Found;
+use crate::backend::ObservedState;
 use crate::record::{Life, Record};
 use crate::state_folder::StateFolder;
 use crate::supervisor::explain;
@@ -19,7 +19,7 @@ pub async fn look(home: &StateFolder, record: &Record) -> Result<Status> {
     let mut ports = Vec::new();
     let looking = async {
         let found = backend.observe_guest_too().await?;
-        if matches!(found, Found::Running | Found::Paused) {
+        if matches!(found, ObservedState::Running | ObservedState::Paused) {
             ports = backend.ports().await?;
         }
         Ok(found)
@@ -28,12 +28,14 @@ pub async fn look(home: &StateFolder, record: &Record) -> Result<Status> {
         _ if record.life != Life::Live => (State::Removing, None),
         Err(error) => (State::Unreachable, Some(error.to_string())),
         Ok(_) if !record.made => (State::Starting, None),
-        Ok(Found::Running) if record.boot.is_some() => (State::Running, None),
-        Ok(Found::Running | Found::Changing | Found::Starting) => (State::Starting, None),
-        Ok(Found::Paused) => (State::Paused, None),
-        Ok(Found::Stopped(stop)) => (State::Stopped, Some(explain::why_stopped(&stop, record))),
-        Ok(Found::Gone) => (State::Gone, None),
-        Ok(Found::WorkspaceGone) => (State::WorkspaceLost, None),
+        Ok(ObservedState::Running) if record.boot.is_some() => (State::Running, None),
+        Ok(ObservedState::Running | ObservedState::Changing | ObservedState::Starting) => {
+            (State::Starting, None)
+        }
+        Ok(ObservedState::Paused) => (State::Paused, None),
+        Ok(ObservedState::Stopped(stop)) => (State::Stopped, Some(explain::why_stopped(&stop, record))),
+        Ok(ObservedState::Gone) => (State::Gone, None),
+        Ok(ObservedState::WorkspaceGone) => (State::WorkspaceLost, None),
     };
     let description = backend.describe();
     Ok(Status {

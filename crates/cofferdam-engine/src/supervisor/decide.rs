@@ -5,7 +5,7 @@ use std::time::Duration;
 use cofferdam_api::{Code, RepairPolicy};
 use cofferdam_protocol::exit;
 
-use crate::backend::Found;
+use crate::backend::ObservedState;
 
 /// A guest that is reached and says nothing for this long is wedged. Less could be a loaded machine.
 const WEDGED: Duration = Duration::from_secs(6);
@@ -35,7 +35,7 @@ pub enum Symptom {
 pub struct Situation {
     pub symptom: Symptom,
     /// `None` if the backend could not be asked.
-    pub found: Option<Found>,
+    pub found: Option<ObservedState>,
     pub policy: RepairPolicy,
     pub can_recreate: bool,
     /// A stopped place cannot be started, only made again.
@@ -112,14 +112,14 @@ pub fn decide(now: &Situation, history: &History) -> Step {
         }
         (_, Symptom::NewGuest) => Step::Prepare,
         (None, _) => wait_or(Code::BackendUnreachable),
-        (Some(Found::Changing), _) => wait_or(Code::Unresponsive),
-        (Some(Found::Starting), _) if now.out_of_patience => Step::Fail(Code::Unresponsive),
-        (Some(Found::Starting), _) if history.starts > MAX_REPAIRS => Step::Fail(Code::CrashLoop),
+        (Some(ObservedState::Changing), _) => wait_or(Code::Unresponsive),
+        (Some(ObservedState::Starting), _) if now.out_of_patience => Step::Fail(Code::Unresponsive),
+        (Some(ObservedState::Starting), _) if history.starts > MAX_REPAIRS => Step::Fail(Code::CrashLoop),
         // Whoever began the start has decided on it, and counted its losses.
-        (Some(Found::Starting), _) => Step::FinishStart,
-        (Some(Found::Paused), _) => lossless(Step::Unpause, history.unpauses, Code::SandboxPaused),
+        (Some(ObservedState::Starting), _) => Step::FinishStart,
+        (Some(ObservedState::Paused), _) => lossless(Step::Unpause, history.unpauses, Code::SandboxPaused),
         // Whoever asked for --idle asked for the waking too.
-        (Some(Found::Stopped(stop)), _) => {
+        (Some(ObservedState::Stopped(stop)), _) => {
             let may_wake = may_lose || stop.exit_code == Some(exit::IDLE);
             match now.stop_loses_root {
                 false => revive(Step::Restart, may_wake, Code::SandboxStopped),
@@ -130,27 +130,27 @@ pub fn decide(now: &Situation, history: &History) -> Step {
                 ),
             }
         }
-        (Some(Found::Gone), _) => {
+        (Some(ObservedState::Gone), _) => {
             revive(Step::Recreate { new_workspace: false }, may_lose && now.can_recreate, Code::SandboxGone)
         }
-        (Some(Found::WorkspaceGone), _) => {
+        (Some(ObservedState::WorkspaceGone), _) => {
             revive(Step::Recreate { new_workspace: true }, now.may_replace_workspace, Code::WorkspaceLost)
         }
-        (Some(Found::Running), Symptom::Silent(long)) if long >= WEDGED => {
+        (Some(ObservedState::Running), Symptom::Silent(long)) if long >= WEDGED => {
             revive(Step::RestartGuest, may_lose, Code::Unresponsive)
         }
-        (Some(Found::Running), Symptom::NoGuest(long)) if long >= ABSENT => {
+        (Some(ObservedState::Running), Symptom::NoGuest(long)) if long >= ABSENT => {
             revive(Step::RestartGuest, may_lose, Code::GuestUnavailable)
         }
         // An exec also fails at the process limit, under a healthy guest, so this never costs the jobs.
-        (Some(Found::Running), Symptom::NoProgram) => {
+        (Some(ObservedState::Running), Symptom::NoProgram) => {
             match lossless(Step::Reinstall, history.reinstalls, Code::GuestUnavailable) {
                 Step::Fail(code) => wait_or(code),
                 step => step,
             }
         }
-        (Some(Found::Running), Symptom::NoGuest(_)) => wait_or(Code::GuestUnavailable),
-        (Some(Found::Running), Symptom::NoWay | Symptom::Silent(_)) => wait_or(Code::Unresponsive),
+        (Some(ObservedState::Running), Symptom::NoGuest(_)) => wait_or(Code::GuestUnavailable),
+        (Some(ObservedState::Running), Symptom::NoWay | Symptom::Silent(_)) => wait_or(Code::Unresponsive),
     }
 }
 
@@ -173,13 +173,13 @@ mod tests {
             ..Stop::default()
         };
         let states = [
-            Found::Running,
-            Found::Paused,
-            Found::Changing,
-            Found::Starting,
-            Found::Stopped(stop),
-            Found::Gone,
-            Found::WorkspaceGone,
+            ObservedState::Running,
+            ObservedState::Paused,
+            ObservedState::Changing,
+            ObservedState::Starting,
+            ObservedState::Stopped(stop),
+            ObservedState::Gone,
+            ObservedState::WorkspaceGone,
         ];
         Situation {
             symptom: random.choice(symptoms).unwrap(),
@@ -209,8 +209,7 @@ mod tests {
                 }
                 now.out_of_patience = waits_left == 0;
                 let step = decide(&now, &history);
-                let was_idle =
-                    matches!(&now.found, Some(Found::Stopped(stop)) if stop.exit_code == Some(exit::IDLE));
+                let was_idle = matches!(&now.found, Some(ObservedState::Stopped(stop)) if stop.exit_code == Some(exit::IDLE));
                 assert!(!step.loses_state() || policy == RepairPolicy::All || was_idle, "{now:?}");
                 assert!(
                     !matches!(step, Step::Unpause | Step::Reinstall) || policy != RepairPolicy::None,
@@ -235,7 +234,7 @@ mod tests {
     #[test]
     fn a_slow_guest_is_not_taken_for_a_wedged_one() {
         let mut now = any_situation(&mut fastrand::Rng::with_seed(0), RepairPolicy::All, false);
-        (now.found, now.recent_deaths) = (Some(Found::Running), 0);
+        (now.found, now.recent_deaths) = (Some(ObservedState::Running), 0);
         for (symptom, step) in [
             (Symptom::Silent(WEDGED / 2), Step::Wait),
             (Symptom::NoWay, Step::Wait),

@@ -4,7 +4,7 @@ use cofferdam_api::{Action, Code, Error, Loss, Repair};
 use cofferdam_protocol::exit;
 
 use super::decide::{Step, Symptom};
-use crate::backend::{Found, Stop};
+use crate::backend::{ObservedState, Stop};
 use crate::link::Break;
 use crate::record::{Record, Root};
 
@@ -35,7 +35,12 @@ fn place(record: &Record) -> &'static str {
 }
 
 /// The repair that a step amounts to.
-pub fn repair(step: Step, symptom: Symptom, found: Option<&Found>, record: &Record) -> Option<Repair> {
+pub fn repair(
+    step: Step,
+    symptom: Symptom,
+    found: Option<&ObservedState>,
+    record: &Record,
+) -> Option<Repair> {
     let discarded = record.stopped_because.clone().filter(|_| !record.set_up);
     let (action, cause, lost): (_, String, &[_]) = match (step, found) {
         (Step::Unpause, _) => (Action::Unpaused, "the container was paused".into(), &[]),
@@ -50,12 +55,12 @@ pub fn repair(step: Step, symptom: Symptom, found: Option<&Found>, record: &Reco
             };
             (Action::GuestRestarted, cause.into(), &[Loss::Processes])
         }
-        (Step::Restart, Some(Found::Stopped(stop))) => {
+        (Step::Restart, Some(ObservedState::Stopped(stop))) => {
             (Action::Restarted, why_stopped(stop, record), &[Loss::Processes])
         }
         (Step::Recreate { new_workspace }, _) => {
             let cause = match found {
-                Some(Found::Stopped(stop)) => why_stopped(stop, record),
+                Some(ObservedState::Stopped(stop)) => why_stopped(stop, record),
                 _ if new_workspace => "the workspace was removed".into(),
                 _ => format!("the {} was removed", place(record)),
             };
@@ -89,10 +94,10 @@ pub fn reconnection(cause: &Break) -> Repair {
     Repair { action: Action::Reconnected, cause: cause.into(), lost: Vec::new() }
 }
 
-pub fn failure(code: Code, found: Option<&Found>, record: &Record) -> Error {
+pub fn failure(code: Code, found: Option<&ObservedState>, record: &Record) -> Error {
     let (name, place) = (&record.name, place(record));
     let stopped = match found {
-        Some(Found::Stopped(stop)) => format!(": {}", why_stopped(stop, record)),
+        Some(ObservedState::Stopped(stop)) => format!(": {}", why_stopped(stop, record)),
         _ => String::new(),
     };
     let message = match code {

@@ -20,7 +20,7 @@ use tokio::time::{Instant, timeout};
 
 use self::decide::{History, Situation, Step, Symptom, decide};
 use self::dial::{Dialed, Dialer};
-use crate::backend::{Backend, Found, Stop};
+use crate::backend::{Backend, ObservedState, Stop};
 use crate::job::Connection;
 use crate::link::Link;
 use crate::record::{Life, Record, Root};
@@ -125,8 +125,8 @@ impl<'a> Supervisor<'a> {
                 Dialed::Trouble(symptom, complaint) => (symptom, complaint, None),
             };
             let found = match symptom {
-                _ if is_unmade => Ok(Found::WorkspaceGone),
-                Symptom::NewGuest => Ok(Found::Running),
+                _ if is_unmade => Ok(ObservedState::WorkspaceGone),
+                Symptom::NewGuest => Ok(ObservedState::Running),
                 _ => self.observe(symptom).await,
             };
             let found = match found {
@@ -230,7 +230,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// A last look is worth a moment past the patience: it turns "no answer" into a cause.
-    async fn observe(&self, symptom: Symptom) -> Result<Found> {
+    async fn observe(&self, symptom: Symptom) -> Result<ObservedState> {
         let time = self.patience.left().clamp(Duration::from_millis(300), Duration::from_secs(10));
         let look = match symptom {
             Symptom::NoGuest(_) => self.backend.observe_guest_too(),
@@ -241,13 +241,13 @@ impl<'a> Supervisor<'a> {
             .unwrap_or_else(|_| Err(Error::new(Code::BackendUnreachable, "the backend does not answer")))
     }
 
-    fn situation(&self, symptom: Symptom, found: Option<Found>) -> Result<Situation> {
+    fn situation(&self, symptom: Symptom, found: Option<ObservedState>) -> Result<Situation> {
         let (record, is_up) = (&self.record, self.intent == Intent::Up || !self.record.made);
         Ok(Situation {
             symptom,
             found: found.map(|found| match found {
-                Found::Stopped(stop) if record.was_idle => {
-                    Found::Stopped(Stop { exit_code: Some(exit::IDLE), ..stop })
+                ObservedState::Stopped(stop) if record.was_idle => {
+                    ObservedState::Stopped(Stop { exit_code: Some(exit::IDLE), ..stop })
                 }
                 found => found,
             }),
@@ -278,7 +278,7 @@ impl<'a> Supervisor<'a> {
     async fn failure(
         &self,
         code: Code,
-        found: Option<&Found>,
+        found: Option<&ObservedState>,
         last_error: Option<Error>,
         complaint: Option<String>,
     ) -> Error {
@@ -287,7 +287,7 @@ impl<'a> Supervisor<'a> {
             (Code::BackendUnreachable, Some(last)) => last,
             // It never came up, so it did not die either.
             (Code::CrashLoop, Some(last)) if last.code() != Code::BackendUnreachable => last,
-            (Code::CrashLoop, _) => error.with_cause(self.last_words().await),
+            (Code::CrashLoop, _) => error.with_cause(self.log_tail().await),
             (Code::Unresponsive | Code::GuestUnavailable, _) => {
                 error.with_cause(complaint.unwrap_or_default())
             }
@@ -313,7 +313,7 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    async fn act(&mut self, step: Step, symptom: Symptom, found: Option<&Found>) -> Result<()> {
+    async fn act(&mut self, step: Step, symptom: Symptom, found: Option<&ObservedState>) -> Result<()> {
         let mut repair = explain::repair(step, symptom, found, &self.record);
         if let Some(repair) = repair.take_if(|_| step.loses_state()) {
             self.intend(repair);
@@ -366,14 +366,14 @@ impl<'a> Supervisor<'a> {
         self.backend = backend;
         match finished {
             Err(error) if error.cause().is_none() && !error.retryable() => {
-                Err(error.with_cause(self.last_words().await))
+                Err(error.with_cause(self.log_tail().await))
             }
             finished => finished,
         }
     }
 
-    async fn last_words(&self) -> String {
-        timeout(Duration::from_secs(1), self.backend.last_words()).await.unwrap_or_default()
+    async fn log_tail(&self) -> String {
+        timeout(Duration::from_secs(1), self.backend.log_tail()).await.unwrap_or_default()
     }
 
     /// Runs work that counts against the start timeout, for this caller and for those who wait on its lock.

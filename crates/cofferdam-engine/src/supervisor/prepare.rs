@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::{Intent, Supervisor, explain};
-use crate::job::Visit;
+use crate::job::GuestClient;
 use crate::link::Link;
 
 /// How much of a failed script's output an error quotes.
@@ -28,7 +28,7 @@ impl Supervisor<'_> {
             self.report(Some(repair))?;
         }
         if self.record.made {
-            self.visit(link).collect(self.patience.left()).await;
+            self.client(link).collect(self.patience.left()).await;
             self.home.journal.write_off(self.record.key, Some(link.hello.boot))?;
         }
         // A guest that was started from outside has the settings of an earlier start.
@@ -55,9 +55,9 @@ impl Supervisor<'_> {
             .zip(1..)
             .map(|(script, n)| (format!("@service-{n}"), Command::script(script)));
         for (id, command) in entrypoint.into_iter().chain(services) {
-            let visit = self.visit(link);
+            let client = self.client(link);
             let started =
-                self.patience.within("start a service", visit.run_own(Some(&id), command.detach())).await;
+                self.patience.within("start a service", client.run_own(Some(&id), command.detach())).await;
             if started.map_err(|error| could_not_start("a service", error))?.is_none() {
                 return Ok(false);
             }
@@ -92,8 +92,8 @@ impl Supervisor<'_> {
         proved
     }
 
-    fn visit(&self, link: &Arc<Link>) -> Visit {
-        Visit { home: self.home.clone(), link: link.clone(), record: self.record.clone().into() }
+    fn client(&self, link: &Arc<Link>) -> GuestClient {
+        GuestClient { home: self.home.clone(), link: link.clone(), record: self.record.clone().into() }
     }
 
     async fn set_up(&mut self, link: &Arc<Link>) -> Result<bool> {
@@ -106,9 +106,9 @@ impl Supervisor<'_> {
         if link.hello.is_root {
             command = command.user("0");
         }
-        let visit = self.visit(link);
+        let client = self.client(link);
         let failure =
-            match self.starting(Code::SetupFailed, "set-up", visit.run_own(Some("@setup"), command)).await {
+            match self.starting(Code::SetupFailed, "set-up", client.run_own(Some("@setup"), command)).await {
                 Ok(None) => return Ok(false),
                 Ok(Some(receipt)) if receipt.success() => None,
                 Ok(Some(receipt)) => Some(script_failed("the set-up script failed", &receipt)),
@@ -133,7 +133,7 @@ impl Supervisor<'_> {
     }
 
     async fn await_readiness(&mut self, link: &Arc<Link>, script: &str) -> Result<bool> {
-        let (visit, limit) = (self.visit(link), self.record.spec.start_timeout());
+        let (client, limit) = (self.client(link), self.record.spec.start_timeout());
         let mut last = None;
         let probing = async {
             let began = Instant::now();
@@ -141,7 +141,7 @@ impl Supervisor<'_> {
                 let probe = Command::script(script)
                     .timeout(limit.saturating_sub(began.elapsed()))
                     .max_output(QUOTED_OUTPUT);
-                match visit
+                match client
                     .run_own(None, probe)
                     .await
                     .map_err(|error| could_not_start("the readiness check", error))?
@@ -165,10 +165,10 @@ impl Supervisor<'_> {
 
     /// A sandbox whose user does not exist could run nothing. The user is looked up before the program is.
     async fn check_user(&self, link: &Arc<Link>) -> Result<bool> {
-        let visit = self.visit(link);
+        let client = self.client(link);
         match self
             .patience
-            .within("look the user up", visit.run_own(None, Command::argv([""]).cwd("/")))
+            .within("look the user up", client.run_own(None, Command::argv([""]).cwd("/")))
             .await
         {
             Err(error) if error.code() == Code::ProgramNotFound => Ok(true),

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::dial::{Dialed, Dialer};
 use super::{Supervisor, explain};
-use crate::backend::Found;
+use crate::backend::ObservedState;
 use crate::link::Link;
 use crate::link::violation;
 use crate::record::{Adjustable, Record};
@@ -143,10 +143,15 @@ impl Supervisor<'_> {
         loop {
             let look = || self.backend.observe_guest_too();
             match self.patience.retry("answer", &self.home.notifier, look).await? {
-                Found::Stopped(_) | Found::Starting | Found::Gone | Found::WorkspaceGone => return Ok(None),
-                Found::Paused => return Err(explain::failure(Code::SandboxPaused, None, &self.record)),
-                Found::Changing => {}
-                Found::Running => {
+                ObservedState::Stopped(_)
+                | ObservedState::Starting
+                | ObservedState::Gone
+                | ObservedState::WorkspaceGone => return Ok(None),
+                ObservedState::Paused => {
+                    return Err(explain::failure(Code::SandboxPaused, None, &self.record));
+                }
+                ObservedState::Changing => {}
+                ObservedState::Running => {
                     if let Dialed::Link(link) =
                         dialer.dial(&self.record.name, &self.backend, self.patience).await?
                     {

@@ -9,7 +9,8 @@ use cofferdam_protocol::{MAGIC, names};
 
 use super::{Container, classify, exec, image};
 use crate::backend::{
-    Backend, Description, Found, Leftover, OF_AN_OWN_BOUNDARY, Site, Stop, Stream, UNUSED_MS, guest_program,
+    Backend, BackendContext, Description, Leftover, OF_AN_OWN_BOUNDARY, ObservedState, Stop, Stream,
+    UNUSED_MS, guest_program,
 };
 use crate::record::{Layout, Record};
 
@@ -25,8 +26,8 @@ enum Way {
 }
 
 impl Adopted {
-    pub fn open(site: Site) -> Result<Self> {
-        Container::open(site).map(Self)
+    pub fn open(context: BackendContext) -> Result<Self> {
+        Container::open(context).map(Self)
     }
 
     async fn inspect(&self) -> Result<Option<ContainerInspectResponse>> {
@@ -65,7 +66,7 @@ impl Adopted {
     }
 
     async fn install(&self, parent: &str, way: &Way) -> Result<()> {
-        let name = format!(".cofferdam-{}", self.0.site.record.id);
+        let name = format!(".cofferdam-{}", self.0.context.record.id);
         let folder = format!("{}/{name}", parent.trim_end_matches('/'));
         self.0.change(|placement| placement.guest_folder.clone_from(&folder));
         if let Way::Archive = way {
@@ -113,8 +114,8 @@ impl Adopted {
     /// Whether the container runs, once it is unpaused.
     async fn is_awake(&self) -> Result<bool> {
         match self.inspect().await?.and_then(|container| container.state).as_ref().map(classify) {
-            Some(Found::Paused) => self.0.unpause().await.map(|()| true),
-            found => Ok(found == Some(Found::Running)),
+            Some(ObservedState::Paused) => self.0.unpause().await.map(|()| true),
+            found => Ok(found == Some(ObservedState::Running)),
         }
     }
 }
@@ -134,7 +135,7 @@ impl Backend for Adopted {
     }
 
     async fn plan(&self) -> Result<Layout> {
-        let (spec, engine) = (&self.0.site.record.spec, &self.0.engine);
+        let (spec, engine) = (&self.0.context.record.spec, &self.0.engine);
         if let Some(option) = spec.first_set(&[OF_AN_OWN_BOUNDARY, &["network", "allow-setuid"]].concat()) {
             return Err(Error::new(
                 Code::Unsupported,
@@ -184,31 +185,31 @@ impl Backend for Adopted {
         self.0.describe()
     }
 
-    async fn belongings(&self) -> Result<Vec<Leftover>> {
-        self.0.engine.belongings(&self.0.site.home_label).await
+    async fn resources(&self) -> Result<Vec<Leftover>> {
+        self.0.engine.resources(&self.0.context.home_label).await
     }
 
     async fn remove(&self, leftover: &Leftover) -> Result<()> {
         self.0.engine.remove(leftover).await
     }
 
-    async fn observe(&self) -> Result<Found> {
+    async fn observe(&self) -> Result<ObservedState> {
         let Some(state) = self.inspect().await?.and_then(|container| container.state) else {
-            return Ok(Found::Gone);
+            return Ok(ObservedState::Gone);
         };
         Ok(match classify(&state) {
-            Found::Running if state.started_at != self.0.placement().started_at => {
-                Found::Stopped(Stop { restarted: true, ..Stop::default() })
+            ObservedState::Running if state.started_at != self.0.placement().started_at => {
+                ObservedState::Stopped(Stop { restarted: true, ..Stop::default() })
             }
             found => found,
         })
     }
 
-    async fn observe_guest_too(&self) -> Result<Found> {
+    async fn observe_guest_too(&self) -> Result<ObservedState> {
         Ok(match self.observe().await? {
-            Found::Running => match self.run_guest("check").await {
-                Ok(exit_code @ Some(_)) => Found::Stopped(Stop { exit_code, ..Stop::default() }),
-                _ => Found::Running,
+            ObservedState::Running => match self.run_guest("check").await {
+                Ok(exit_code @ Some(_)) => ObservedState::Stopped(Stop { exit_code, ..Stop::default() }),
+                _ => ObservedState::Running,
             },
             found => found,
         })
@@ -250,7 +251,7 @@ impl Backend for Adopted {
 
     /// Stops the guest and its jobs. The container's own processes go on.
     async fn stop(&self) -> Result<()> {
-        if self.is_awake().await? && self.observe().await? == Found::Running {
+        if self.is_awake().await? && self.observe().await? == ObservedState::Running {
             self.reinstall_guest().await?;
             self.run_guest("stop").await?;
         }

@@ -12,7 +12,7 @@ use cofferdam_api::{Code, Error, PublishedPort, Result};
 use cofferdam_protocol::{FOLDER, names};
 
 use super::{Container, Engine, direct, inventory};
-use crate::backend::{Site, container_capabilities, sizes_in_memory};
+use crate::backend::{BackendContext, container_capabilities, sizes_in_memory};
 
 const IPV6_SWITCH: &str = "net.ipv6.conf.lo.disable_ipv6";
 const TENANT_LABEL_PREFIX: &str = "cofferdam.label.";
@@ -54,10 +54,10 @@ fn unknown(what: &str, name: &str, known: Vec<&str>) -> Error {
     Error::invalid(format!("--{what}: the engine has no {what} {name:?}"), hint)
 }
 
-pub fn labels(site: &Site, role: &str) -> HashMap<String, String> {
-    let record = &site.record;
+pub fn labels(context: &BackendContext, role: &str) -> HashMap<String, String> {
+    let record = &context.record;
     let ours = [
-        (inventory::HOME, site.home_label.as_str()),
+        (inventory::HOME, context.home_label.as_str()),
         (inventory::SANDBOX, &record.id),
         (inventory::NAME, &record.name),
         (inventory::ROLE, role),
@@ -78,7 +78,7 @@ fn given_labels(spec: &Options) -> BTreeMap<String, String> {
 
 /// Always `Mounts`: with `Binds` the engine would make a missing source again, empty.
 fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
-    let (site, placement) = (&container.site, container.placement());
+    let (context, placement) = (&container.context, container.placement());
     let mount = |kind, source: Option<&str>, target: &str| Mount {
         typ: Some(kind),
         source: source.map(String::from),
@@ -88,7 +88,7 @@ fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
     // The labels go only on a volume that the engine makes for this mount, so a workspace made again is known.
     let own_volume = |source, target: &str, no_copy| Mount {
         volume_options: Some(MountVolumeOptions {
-            labels: Some(labels(site, "scratch")),
+            labels: Some(labels(context, "scratch")),
             no_copy: Some(no_copy),
             ..MountVolumeOptions::default()
         }),
@@ -97,14 +97,14 @@ fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
     let mut mounts = vec![own_volume(None, FOLDER, true)];
     if placement.has_direct_link {
         let link =
-            mount(MountType::BIND, direct::folder(site).to_str(), &format!("{FOLDER}/{}", names::LINK));
+            mount(MountType::BIND, direct::folder(context).to_str(), &format!("{FOLDER}/{}", names::LINK));
         mounts.push(Mount { read_only: Some(true), ..link });
     }
     if let Some(volume) = placement.workspace_volume.as_deref().filter(|_| container.has_own_workspace()) {
         // The engine would fill a workspace that the user has emptied from the image again.
-        mounts.push(own_volume(Some(volume), &site.record.layout.workspace, !new_workspace));
+        mounts.push(own_volume(Some(volume), &context.record.layout.workspace, !new_workspace));
     }
-    for wanted in &site.record.spec.volume {
+    for wanted in &context.record.spec.volume {
         let (kind, source) = match &wanted.source {
             Source::Path(path) => (MountType::BIND, path),
             Source::Volume(name) => (MountType::VOLUME, name),
@@ -112,7 +112,7 @@ fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
         mounts.push(Mount { read_only: Some(wanted.read_only), ..mount(kind, Some(source), &wanted.target) });
     }
     // Not a tmpfs, which Podman would fill from the folder beneath.
-    mounts.extend(site.record.layout.covers.iter().map(|cover| own_volume(None, cover, true)));
+    mounts.extend(context.record.layout.covers.iter().map(|cover| own_volume(None, cover, true)));
     for path in &placement.image.volumes {
         if !mounts.iter().any(|mount| mount.target.as_deref() == Some(path.trim_end_matches('/'))) {
             mounts.push(own_volume(None, path, false));
@@ -127,7 +127,7 @@ fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
 
 /// Podman labels no volume that it makes for a mount, so there these are made beforehand, by name.
 pub fn scratch_volumes(container: &Container) -> Vec<String> {
-    let (record, placement) = (&container.site.record, container.placement());
+    let (record, placement) = (&container.context.record, container.placement());
     let count =
         if placement.is_podman { 1 + record.layout.covers.len() + placement.image.volumes.len() } else { 0 };
     (0..count)
@@ -161,12 +161,12 @@ fn wants_ipv6(container: &Container) -> bool {
     let placement = container.placement();
     let minor = placement.api.as_deref().and_then(|api| api.strip_prefix("1.")?.parse::<u32>().ok());
     let is_old_docker = !placement.is_podman && minor.is_some_and(|minor| minor < 45);
-    is_old_docker && !placement.lacks_ipv6 && container.site.record.spec.network != Network::Host
+    is_old_docker && !placement.lacks_ipv6 && container.context.record.spec.network != Network::Host
 }
 
 pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
-    let site = &container.site;
-    let (record, spec) = (&site.record, &site.record.spec);
+    let context = &container.context;
+    let (record, spec) = (&context.record, &context.record.spec);
     let mounts = mounts(container, new_workspace);
     let needs_tmp = spec.read_only && !mounts.iter().any(|mount| mount.target.as_deref() == Some("/tmp"));
     let mut ports: HashMap<String, Option<Vec<PortBinding>>> = HashMap::new();
@@ -195,7 +195,7 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
         entrypoint: Some(container.guest_argv("init")),
         cmd: Some(Vec::new()),
         working_dir: Some(record.layout.workspace.clone()),
-        labels: Some(labels(site, "sandbox")),
+        labels: Some(labels(context, "sandbox")),
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..HealthConfig::default() }),
         stop_signal: Some("SIGTERM".into()),
         exposed_ports: Some(ports.keys().cloned().collect()),

@@ -13,15 +13,15 @@ use cofferdam_protocol::names::DOORBELL;
 use rustix::fs::OFlags;
 use tokio::net::UnixListener;
 
-use crate::backend::{Site, Stream, short_path};
+use crate::backend::{BackendContext, Stream, short_path};
 
 pub fn is_allowed() -> bool {
     cfg!(target_os = "linux")
         && !std::env::var("COFFERDAM_LINK").is_ok_and(|link| link.eq_ignore_ascii_case("relay"))
 }
 
-pub fn folder(site: &Site) -> PathBuf {
-    site.folder.join("link")
+pub fn folder(context: &BackendContext) -> PathBuf {
+    context.folder.join("link")
 }
 
 /// The modes are wide, for engines that remap root. On both sides a private folder above keeps others out.

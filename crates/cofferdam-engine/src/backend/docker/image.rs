@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use super::engine::{status_of, words};
-use crate::backend::Site;
+use crate::backend::BackendContext;
 
 /// The very image that a sandbox was made from, whatever its tag means later.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ impl Pinned {
     }
 
     /// Pulls it again if it was deleted.
-    pub async fn restore(&self, engine: &Engine, site: &Site) -> Result<()> {
+    pub async fn restore(&self, engine: &Engine, context: &BackendContext) -> Result<()> {
         if inspect(engine, &self.id).await?.is_some() {
             return Ok(());
         }
@@ -52,9 +52,9 @@ impl Pinned {
             "`cofferdam up --recreate` uses the image that has its name now, and keeps the workspace.",
         );
         for digest in
-            self.digest.iter().chain(&self.other_digests).filter(|_| site.record.spec.pull != Pull::Never)
+            self.digest.iter().chain(&self.other_digests).filter(|_| context.record.spec.pull != Pull::Never)
         {
-            match pull(engine, site, digest).await {
+            match pull(engine, context, digest).await {
                 Err(error) if error.code() == Code::ImageUnavailable => failure = error,
                 result => return result,
             }
@@ -67,8 +67,8 @@ pub async fn inspect(engine: &Engine, image: &str) -> Result<Option<ImageInspect
     engine.find("inspect the image", async |docker| docker.inspect_image(image).await).await
 }
 
-pub async fn obtain(engine: &Engine, site: &Site, image: &str) -> Result<ImageInspect> {
-    let spec = &site.record.spec;
+pub async fn obtain(engine: &Engine, context: &BackendContext, image: &str) -> Result<ImageInspect> {
+    let spec = &context.record.spec;
     let wanted = spec.architecture();
     let fits = |found: &ImageInspect| wanted.is_none() || found.architecture == wanted;
     match (inspect(engine, image).await?.filter(fits), spec.pull) {
@@ -76,7 +76,7 @@ pub async fn obtain(engine: &Engine, site: &Site, image: &str) -> Result<ImageIn
         (None, Pull::Never) => {
             return Err(unavailable(engine, image, "it is not here, and --pull is never").await);
         }
-        _ => pull(engine, site, image).await?,
+        _ => pull(engine, context, image).await?,
     }
     match inspect(engine, image).await?.filter(fits) {
         Some(found) => Ok(found),
@@ -84,17 +84,17 @@ pub async fn obtain(engine: &Engine, site: &Site, image: &str) -> Result<ImageIn
     }
 }
 
-async fn pull(engine: &Engine, site: &Site, image: &str) -> Result<()> {
+async fn pull(engine: &Engine, context: &BackendContext, image: &str) -> Result<()> {
     // With no tag the engine would pull every tag.
     let is_tagged = image.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
     let options = CreateImageOptions {
         from_image: Some(image.into()),
         tag: (!is_tagged).then(|| "latest".into()),
-        platform: site.record.spec.platform.clone().unwrap_or_default(),
+        platform: context.record.spec.platform.clone().unwrap_or_default(),
         ..CreateImageOptions::default()
     };
-    let (docker, credentials) = (engine.client().await?, credentials(site, image).await);
-    site.notifier.say(format!("pulling {image}"));
+    let (docker, credentials) = (engine.client().await?, credentials(context, image).await);
+    context.notifier.say(format!("pulling {image}"));
     let mut steps = docker.create_image(Some(options), None, credentials);
     let mut layers = HashMap::new();
     while let Some(step) = steps.next().await {
@@ -114,7 +114,7 @@ async fn pull(engine: &Engine, site: &Site, image: &str) -> Result<()> {
                 layers.iter().filter(|((other, _), _)| *other == status).map(|(_, progress)| progress);
             let (done, total) =
                 in_step.fold((0.0, 0.0), |sum, layer| (sum.0 + layer.0 as f64, sum.1 + layer.1 as f64));
-            site.notifier.progress(format!(
+            context.notifier.progress(format!(
                 "{} {:.1} of {:.1} MB",
                 status.to_lowercase(),
                 done / 1e6,
@@ -126,7 +126,7 @@ async fn pull(engine: &Engine, site: &Site, image: &str) -> Result<()> {
 }
 
 /// The engine has no credentials of its own; they come from the user's Docker configuration.
-async fn credentials(site: &Site, image: &str) -> Option<DockerCredentials> {
+async fn credentials(context: &BackendContext, image: &str) -> Option<DockerCredentials> {
     // The key under which Docker stores the login for images that name no registry.
     const DEFAULT_REGISTRY: &str = "https://index.docker.io/v1/";
     let named = image
@@ -149,7 +149,7 @@ async fn credentials(site: &Site, image: &str) -> Option<DockerCredentials> {
             CredentialRetrievalError::HelperCommunicationError
             | CredentialRetrievalError::MalformedHelperResponse,
         ) => {
-            site.notifier.say("Docker's credential helper failed, so the pull has no login");
+            context.notifier.say("Docker's credential helper failed, so the pull has no login");
             None
         }
         Err(_) => None,

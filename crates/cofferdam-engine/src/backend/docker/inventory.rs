@@ -58,18 +58,18 @@ impl Engine {
     }
 
     /// Everything made for one state folder, containers first.
-    pub async fn belongings(&self, home_label: &str) -> Result<Vec<Leftover>> {
+    pub async fn resources(&self, home_label: &str) -> Result<Vec<Leftover>> {
         let (containers, volumes) =
             (self.containers(HOME, home_label).await?, self.volumes(HOME, home_label).await?);
         Ok(containers.into_iter().chain(volumes.into_iter().map(|(volume, _)| volume)).collect())
     }
 
-    pub async fn remove(&self, belonging: &Leftover) -> Result<()> {
-        if belonging.kind == CONTAINER {
-            return self.remove_container(&belonging.name).await;
+    pub async fn remove(&self, resource: &Leftover) -> Result<()> {
+        if resource.kind == CONTAINER {
+            return self.remove_container(&resource.name).await;
         }
         let remove = async |docker: bollard::Docker| {
-            docker.remove_volume(&belonging.name, None::<RemoveVolumeOptions>).await
+            docker.remove_volume(&resource.name, None::<RemoveVolumeOptions>).await
         };
         self.find("remove a volume", remove).await.map(drop)
     }

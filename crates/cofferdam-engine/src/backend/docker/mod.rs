@@ -25,8 +25,8 @@ use serde::{Deserialize, Serialize};
 use self::endpoint::Endpoint;
 use self::engine::{Agreed, Engine};
 use super::{
-    DEFAULT_WORKSPACE, Description, Found, SHARES_NETWORK, Site, Stop, Stream, caller, exposure,
-    guest_program, user_for_mounts,
+    BackendContext, DEFAULT_WORKSPACE, Description, ObservedState, SHARES_NETWORK, Stop, Stream, caller,
+    exposure, guest_program, user_for_mounts,
 };
 use crate::record::{Layout, Record};
 use crate::support::lock::locked;
@@ -57,21 +57,21 @@ struct Placement {
 
 /// What both kinds of container have in common.
 struct Container {
-    site: Site,
+    context: BackendContext,
     engine: Engine,
     placement: Mutex<Placement>,
 }
 
 impl Container {
-    fn open(site: Site) -> Result<Self> {
-        let mut placement = match site.placement()? {
+    fn open(context: BackendContext) -> Result<Self> {
+        let mut placement = match context.placement()? {
             Some(placement) => placement,
             None => Placement { endpoint: Endpoint::discover()?, ..Placement::default() },
         };
-        placement.endpoint.ssh_config.clone_from(&site.record.spec.ssh_config);
+        placement.endpoint.ssh_config.clone_from(&context.record.spec.ssh_config);
         let agreed = placement.api.clone().map(|api| Agreed { api, is_podman: placement.is_podman });
-        let engine = Engine::new(placement.endpoint.clone(), agreed, &site.state_folder);
-        Ok(Self { site, engine, placement: placement.into() })
+        let engine = Engine::new(placement.endpoint.clone(), agreed, &context.state_folder);
+        Ok(Self { context, engine, placement: placement.into() })
     }
 
     fn placement(&self) -> Placement {
@@ -90,10 +90,10 @@ impl Container {
     fn describe(&self) -> Description {
         let Placement { endpoint, container, is_podman, .. } = self.placement();
         let location = endpoint.socket().is_none().then_some(endpoint.host);
-        let is_gvisor = self.site.record.spec.runtime.as_ref().is_some_and(|name| name.contains("runsc"));
-        let (layout, mut caveats) = (&self.site.record.layout, Vec::new());
+        let is_gvisor = self.context.record.spec.runtime.as_ref().is_some_and(|name| name.contains("runsc"));
+        let (layout, mut caveats) = (&self.context.record.layout, Vec::new());
         if location.is_none() {
-            caveats = exposure::caveats(&self.site, layout);
+            caveats = exposure::caveats(&self.context, layout);
         }
         caveats.extend(layout.displaced_user.as_deref().map(runs_as_root));
         caveats.extend((layout.network == "host").then(|| SHARES_NETWORK.into()));
@@ -109,7 +109,7 @@ impl Container {
     }
 
     fn has_own_workspace(&self) -> bool {
-        self.site.record.layout.owns_workspace && !self.site.record.spec.no_persist
+        self.context.record.layout.owns_workspace && !self.context.record.spec.no_persist
     }
 
     fn change(&self, change: impl FnOnce(&mut Placement)) {
@@ -129,7 +129,7 @@ impl Container {
         user: Option<String>,
         env: Option<Vec<String>>,
     ) -> Result<Layout> {
-        let spec = &self.site.record.spec;
+        let spec = &self.context.record.spec;
         let workdir = workdir
             .filter(|dir| dir.starts_with('/') && dir != "/")
             .map(|dir| dir.trim_end_matches('/').into());
@@ -147,7 +147,7 @@ impl Container {
         };
         let displaced_user = own_user.filter(|_| spec.user.is_none() && is_root(&user));
         if let Some(displaced) = &displaced_user {
-            self.site.notifier.say(runs_as_root(displaced));
+            self.context.notifier.say(runs_as_root(displaced));
         }
         let pairs = env.iter().flatten().filter_map(|pair| pair.split_once('='));
         // The image's HOME is its own user's.
@@ -165,7 +165,7 @@ impl Container {
     /// The guest's files, each with its path in the guest's folder and its mode.
     fn guest_files(&self) -> Result<[(&'static str, u32, Bytes); 2]> {
         let program = guest_program::for_architecture(&self.placement().architecture)?;
-        let settings = cofferdam_protocol::to_bytes(&self.site.record.guest_settings());
+        let settings = cofferdam_protocol::to_bytes(&self.context.record.guest_settings());
         Ok([(names::PROGRAM, 0o755, program), (names::SETTINGS, 0o600, settings.into())])
     }
 
@@ -232,19 +232,19 @@ fn runs_as_root(displaced: &str) -> String {
 }
 
 /// Paused and restarting containers also say that they are running, so only the status counts.
-fn classify(state: &ContainerState) -> Found {
+fn classify(state: &ContainerState) -> ObservedState {
     use ContainerStateStatusEnum as Status;
     match state.status {
-        Some(Status::RUNNING) => Found::Running,
-        Some(Status::PAUSED) => Found::Paused,
-        Some(Status::CREATED) => Found::Stopped(Stop::default()),
-        Some(Status::EXITED) => Found::Stopped(Stop {
+        Some(Status::RUNNING) => ObservedState::Running,
+        Some(Status::PAUSED) => ObservedState::Paused,
+        Some(Status::CREATED) => ObservedState::Stopped(Stop::default()),
+        Some(Status::EXITED) => ObservedState::Stopped(Stop {
             exit_code: state.exit_code.map(|code| code as i32),
             // The flag stays set after any command was killed, so alone it says nothing of this exit.
             out_of_memory: state.oom_killed == Some(true) && state.exit_code == Some(137),
             ..Stop::default()
         }),
-        Some(Status::DEAD) => Found::Gone,
-        _ => Found::Changing,
+        Some(Status::DEAD) => ObservedState::Gone,
+        _ => ObservedState::Changing,
     }
 }

@@ -22,7 +22,8 @@ use super::engine::status_of;
 use super::inventory::{self, NAME_PREFIX, WORKSPACE_ROLE};
 use super::{Container, classify, config, image};
 use crate::backend::{
-    Backend, Description, Found, Leftover, Site, Stream, exposure, guest_program, withheld_in_container,
+    Backend, BackendContext, Description, Leftover, ObservedState, Stream, exposure, guest_program,
+    withheld_in_container,
 };
 use crate::record::{Layout, Record};
 
@@ -32,8 +33,8 @@ const DIRECT_HEAD_START: Duration = Duration::from_millis(300);
 pub struct Owned(Container);
 
 impl Owned {
-    pub fn open(site: Site) -> Result<Self> {
-        Container::open(site).map(Self)
+    pub fn open(context: BackendContext) -> Result<Self> {
+        Container::open(context).map(Self)
     }
 
     /// Also finds a container whose maker died before it could note the id.
@@ -44,7 +45,7 @@ impl Owned {
         {
             return Ok(Some(found));
         }
-        let Some(labelled) = engine.containers(inventory::SANDBOX, &self.0.site.record.id).await?.pop()
+        let Some(labelled) = engine.containers(inventory::SANDBOX, &self.0.context.record.id).await?.pop()
         else {
             return Ok(None);
         };
@@ -53,7 +54,7 @@ impl Owned {
     }
 
     async fn has_workspace(&self) -> Result<bool> {
-        let (record, engine) = (&self.0.site.record, &self.0.engine);
+        let (record, engine) = (&self.0.context.record, &self.0.engine);
         let volume = async |name: &str| {
             engine.find("inspect a volume", async |docker| docker.inspect_volume(name).await).await
         };
@@ -69,19 +70,19 @@ impl Owned {
     }
 
     fn is_workspace(&self, labels: &std::collections::HashMap<String, String>) -> bool {
-        labels.get(inventory::SANDBOX) == Some(&self.0.site.record.id)
+        labels.get(inventory::SANDBOX) == Some(&self.0.context.record.id)
             && labels.get(inventory::ROLE).is_some_and(|role| role == WORKSPACE_ROLE)
     }
 
     /// The usual name, and then another for when something that is not ours has it.
     fn names(&self) -> [String; 2] {
-        let record = &self.0.site.record;
+        let record = &self.0.context.record;
         [&record.id, &random_id()]
             .map(|id| format!("{NAME_PREFIX}{}-{}", record.name, &id[..id.len().min(8)]))
     }
 
     async fn create_volume(&self, name: String, role: &str) -> Result<Volume> {
-        let labels = Some(config::labels(&self.0.site, role));
+        let labels = Some(config::labels(&self.0.context, role));
         let request = VolumeCreateRequest { name: Some(name), labels, ..VolumeCreateRequest::default() };
         self.0.engine.repeatable("make a volume", async |docker| docker.create_volume(request).await).await
     }
@@ -101,7 +102,7 @@ impl Owned {
         let engine = &self.0.engine;
         let [mut name, other_name] = self.names();
         loop {
-            let platform = self.0.site.record.spec.platform.clone().unwrap_or_default();
+            let platform = self.0.context.record.spec.platform.clone().unwrap_or_default();
             let options = CreateContainerOptions { name: Some(name.clone()), platform };
             let (body, is_asked) = (config::body(&self.0, new_workspace), AtomicBool::new(false));
             let create = async |docker: bollard::Docker| {
@@ -138,7 +139,7 @@ impl Owned {
     }
 
     async fn clear(&self, with_workspace: bool) -> Result<()> {
-        let (engine, sandbox) = (&self.0.engine, &self.0.site.record.id);
+        let (engine, sandbox) = (&self.0.engine, &self.0.context.record.id);
         // By id first, in case someone renamed it.
         if let Ok(id) = self.0.id() {
             engine.remove_container(&id).await?;
@@ -155,7 +156,7 @@ impl Owned {
     }
 
     fn prepare_direct_link(&self) -> bool {
-        direct::prepare(&direct::folder(&self.0.site)).is_ok()
+        direct::prepare(&direct::folder(&self.0.context)).is_ok()
     }
 }
 
@@ -166,12 +167,12 @@ impl Backend for Owned {
     }
 
     async fn plan(&self) -> Result<Layout> {
-        let (spec, engine) = (&self.0.site.record.spec, &self.0.engine);
+        let (spec, engine) = (&self.0.context.record.spec, &self.0.engine);
         if engine.endpoint.socket().is_some() {
             spec.volume.iter().try_for_each(|mount| mount.check_on_this_machine())?;
         }
         config::check(engine, spec).await?;
-        let found = image::obtain(engine, &self.0.site, spec.image.as_deref().unwrap_or_default()).await?;
+        let found = image::obtain(engine, &self.0.context, spec.image.as_deref().unwrap_or_default()).await?;
         let architecture = found.architecture.unwrap_or_default();
         guest_program::for_architecture(&architecture)?;
         let config = found.config.unwrap_or_default();
@@ -202,7 +203,7 @@ impl Backend for Owned {
             withheld_capabilities: withheld_in_container(spec),
             ..layout
         };
-        Ok(if engine.endpoint.socket().is_some() { exposure::cover(&self.0.site, layout) } else { layout })
+        Ok(if engine.endpoint.socket().is_some() { exposure::cover(&self.0.context, layout) } else { layout })
     }
 
     fn amend(&self, record: &mut Record) {
@@ -213,24 +214,26 @@ impl Backend for Owned {
         self.0.describe()
     }
 
-    async fn belongings(&self) -> Result<Vec<Leftover>> {
-        self.0.engine.belongings(&self.0.site.home_label).await
+    async fn resources(&self) -> Result<Vec<Leftover>> {
+        self.0.engine.resources(&self.0.context.home_label).await
     }
 
     async fn remove(&self, leftover: &Leftover) -> Result<()> {
         self.0.engine.remove(leftover).await
     }
 
-    async fn observe(&self) -> Result<Found> {
+    async fn observe(&self) -> Result<ObservedState> {
         let state = self.find().await?.map(|container| container.state.unwrap_or_default());
-        Ok(match state.as_ref().map_or(Found::Gone, classify) {
-            Found::Gone | Found::Stopped(_) if !self.has_workspace().await? => Found::WorkspaceGone,
+        Ok(match state.as_ref().map_or(ObservedState::Gone, classify) {
+            ObservedState::Gone | ObservedState::Stopped(_) if !self.has_workspace().await? => {
+                ObservedState::WorkspaceGone
+            }
             found => found,
         })
     }
 
     async fn ports(&self) -> Result<Vec<PublishedPort>> {
-        if self.0.site.record.spec.publish.is_empty() {
+        if self.0.context.record.spec.publish.is_empty() {
             return Ok(Vec::new());
         }
         let bound = self.find().await?.and_then(|container| container.network_settings?.ports);
@@ -239,7 +242,8 @@ impl Backend for Owned {
 
     async fn dial(&self) -> Result<Stream> {
         let is_direct = self.0.placement().has_direct_link && direct::is_allowed();
-        let Some(Ok(invitation)) = is_direct.then(|| Invitation::send(&direct::folder(&self.0.site))) else {
+        let Some(Ok(invitation)) = is_direct.then(|| Invitation::send(&direct::folder(&self.0.context)))
+        else {
             return self.0.relay().await;
         };
         let relay = async {
@@ -253,7 +257,7 @@ impl Backend for Owned {
         }
     }
 
-    async fn last_words(&self) -> String {
+    async fn log_tail(&self) -> String {
         let (Ok(docker), Ok(id)) = (self.0.engine.client().await, self.0.id()) else { return String::new() };
         let options = LogsOptions { stdout: true, stderr: true, tail: "10".into(), ..LogsOptions::default() };
         let lines = docker.logs(&id, Some(options)).take(10);
@@ -261,7 +265,7 @@ impl Backend for Owned {
     }
 
     async fn fetch(&self) -> Result<()> {
-        self.0.placement().image.restore(&self.0.engine, &self.0.site).await
+        self.0.placement().image.restore(&self.0.engine, &self.0.context).await
     }
 
     async fn create(&self, new_workspace: bool) -> Result<()> {
@@ -292,7 +296,7 @@ impl Backend for Owned {
         match self.0.start().await {
             // The runtime has no status of its own for this, and says so only now. Nothing has run in the container.
             Err(error)
-                if !self.0.site.record.made
+                if !self.0.context.record.made
                     && error.cause().is_some_and(|cause| cause.contains("disable_ipv6")) =>
             {
                 self.0.change(|placement| placement.lacks_ipv6 = true);
@@ -303,7 +307,7 @@ impl Backend for Owned {
         // Init needs a moment to take the doorbell, and that is much less than a relay costs.
         let deadline = Instant::now() + DIRECT_HEAD_START;
         while has_direct_link
-            && direct::open_doorbell(&direct::folder(&self.0.site)).is_err()
+            && direct::open_doorbell(&direct::folder(&self.0.context)).is_err()
             && Instant::now() < deadline
         {
             sleep(Duration::from_millis(1)).await;
@@ -353,7 +357,7 @@ impl Backend for Owned {
 
     async fn stop(&self) -> Result<()> {
         let Some(container) = self.find().await? else { return Ok(()) };
-        if container.state.as_ref().map(classify) == Some(Found::Paused) {
+        if container.state.as_ref().map(classify) == Some(ObservedState::Paused) {
             self.0.unpause().await?;
         }
         let (id, options) =

@@ -1,10 +1,10 @@
 //! The Kubernetes backend: a pod with its workspace on a claim, and a secret that says how to make it again.
 
 mod api;
-mod charter;
 mod cluster;
 mod diagnosis;
 mod isolation;
+mod manifest;
 mod objects;
 mod start;
 mod state;
@@ -23,12 +23,12 @@ use kube::{Api, ResourceExt};
 use serde::{Deserialize, Serialize};
 
 use self::api::Object;
-use self::charter::Charter;
 use self::cluster::Cluster;
+use self::manifest::Manifest;
 use self::objects::{Objects, secret_name};
 use super::script::Script;
 use super::{
-    Backend, DEFAULT_WORKSPACE, Description, Found, Leftover, Site, Stop, Stream, labels,
+    Backend, BackendContext, DEFAULT_WORKSPACE, Description, Leftover, ObservedState, Stop, Stream, labels,
     withheld_in_container,
 };
 use crate::record::{Layout, Record, Root};
@@ -52,23 +52,23 @@ struct Placement {
 }
 
 struct Sandbox {
-    site: Site,
+    context: BackendContext,
     cluster: Cluster,
     /// Of the pod, the claim and the policy.
     name: String,
     /// With whether it has yet to be published.
-    charter: Mutex<(Charter, bool)>,
+    manifest: Mutex<(Manifest, bool)>,
 }
 
-pub fn open(site: Site) -> Result<Arc<dyn Backend>> {
-    let Placement { endpoint, is_draft, is_surveyed, seeds, pinned_image } = match site.placement()? {
+pub fn open(context: BackendContext) -> Result<Arc<dyn Backend>> {
+    let Placement { endpoint, is_draft, is_surveyed, seeds, pinned_image } = match context.placement()? {
         Some(placement) => placement,
-        None => Placement { endpoint: Cluster::discover(&site.record.spec)?, ..Placement::default() },
+        None => Placement { endpoint: Cluster::discover(&context.record.spec)?, ..Placement::default() },
     };
-    let Record { name, id, created_ms, spec, updates, layout, .. } = site.record.clone();
-    let charter = Charter { name, id, created_ms, spec, updates, layout, is_surveyed, seeds, pinned_image };
-    let name = Objects { charter: &charter, home_label: &site.home_label }.name();
-    Ok(Arc::new(Sandbox { site, cluster: endpoint, name, charter: (charter, is_draft).into() }))
+    let Record { name, id, created_ms, spec, updates, layout, .. } = context.record.clone();
+    let manifest = Manifest { name, id, created_ms, spec, updates, layout, is_surveyed, seeds, pinned_image };
+    let name = Objects { manifest: &manifest, home_label: &context.home_label }.name();
+    Ok(Arc::new(Sandbox { context, cluster: endpoint, name, manifest: (manifest, is_draft).into() }))
 }
 
 fn refuse_what_a_pod_cannot_have(spec: &Options) -> Result<()> {
@@ -93,63 +93,63 @@ fn refuse_what_a_pod_cannot_have(spec: &Options) -> Result<()> {
 }
 
 impl Sandbox {
-    fn state(&self) -> MutexGuard<'_, (Charter, bool)> {
-        locked(&self.charter)
+    fn state(&self) -> MutexGuard<'_, (Manifest, bool)> {
+        locked(&self.manifest)
     }
 
-    fn charter(&self) -> Charter {
+    fn manifest(&self) -> Manifest {
         self.state().0.clone()
     }
 
-    fn objects<'a>(&'a self, charter: &'a Charter) -> Objects<'a> {
-        Objects { charter, home_label: &self.site.home_label }
+    fn objects<'a>(&'a self, manifest: &'a Manifest) -> Objects<'a> {
+        Objects { manifest, home_label: &self.context.home_label }
     }
 
     fn owns(&self, object: &impl ResourceExt) -> bool {
-        object.labels().get(labels::SANDBOX) == Some(&self.site.record.id)
+        object.labels().get(labels::SANDBOX) == Some(&self.context.record.id)
     }
 
     async fn secret(&self) -> Result<Option<Secret>> {
-        self.cluster.get(&secret_name(&self.site.record.name)).await
+        self.cluster.get(&secret_name(&self.context.record.name)).await
     }
 
     fn taken(&self) -> Error {
-        let name = secret_name(&self.site.record.name);
+        let name = secret_name(&self.context.record.name);
         Error::new(Code::SpecConflict, format!("the secret {name} in {} belongs to something else", self.cluster))
             .with_hint("If another machine made a sandbox of this name, `rm` this one, and `up --kubernetes` opens that.")
     }
 
-    /// Takes the charter as the cluster has it, since another machine may have changed it. The way to the cluster
+    /// Takes the manifest as the cluster has it, since another machine may have changed it. The way to the cluster
     /// stays this machine's.
-    fn adopt(&self, mut charter: Charter) {
-        let own = &self.site.record.spec;
-        (charter.spec.context, charter.spec.namespace) = (own.context.clone(), own.namespace.clone());
-        *self.state() = (charter, false);
+    fn adopt(&self, mut manifest: Manifest) {
+        let own = &self.context.record.spec;
+        (manifest.spec.context, manifest.spec.namespace) = (own.context.clone(), own.namespace.clone());
+        *self.state() = (manifest, false);
     }
 
-    async fn take_up_charter(&self) -> Result<()> {
+    async fn take_up_manifest(&self) -> Result<()> {
         match self.secret().await? {
             Some(secret) if !self.owns(&secret) => return Err(self.taken()),
-            secret => match secret.as_ref().and_then(Charter::of) {
-                Some(mut charter) => {
+            secret => match secret.as_ref().and_then(Manifest::of) {
+                Some(mut manifest) => {
                     // This machine's last update may not have reached the cluster yet.
-                    charter.take_later_updates(&self.charter());
-                    self.adopt(charter)
+                    manifest.take_later_updates(&self.manifest());
+                    self.adopt(manifest)
                 }
-                None => self.publish(self.charter()).await?,
+                None => self.publish(self.manifest()).await?,
             },
         }
         Ok(())
     }
 
-    async fn publish(&self, charter: Charter) -> Result<()> {
-        let secret = self.objects(&charter).secret()?;
+    async fn publish(&self, manifest: Manifest) -> Result<()> {
+        let secret = self.objects(&manifest).secret()?;
         if !self.cluster.create(&secret).await? {
             let present =
                 self.secret().await?.filter(|present| self.owns(present)).ok_or_else(|| self.taken())?;
             self.replace_secret(&present, secret).await?;
         }
-        *self.state() = (charter, false);
+        *self.state() = (manifest, false);
         Ok(())
     }
 
@@ -164,11 +164,11 @@ impl Sandbox {
     }
 
     async fn has_workspace(&self) -> Result<bool> {
-        let charter = self.charter();
+        let manifest = self.manifest();
         let (name, is_own) =
-            match charter.spec.mount_over(&charter.layout.workspace).map(|mount| &mount.source) {
+            match manifest.spec.mount_over(&manifest.layout.workspace).map(|mount| &mount.source) {
                 Some(Source::Volume(name)) => (name, false),
-                _ if charter.has_claim() => (&self.name, true),
+                _ if manifest.has_claim() => (&self.name, true),
                 _ => return Ok(true),
             };
         let claim = self.cluster.get::<Claim>(name).await?;
@@ -178,7 +178,7 @@ impl Sandbox {
     }
 
     async fn make_workspace(&self) -> Result<()> {
-        let claim = self.objects(&self.charter()).claim()?;
+        let claim = self.objects(&self.manifest()).claim()?;
         while !self.cluster.create(&claim).await? {
             // One that was deleted lingers until its pod has gone.
             match self
@@ -220,7 +220,7 @@ impl Sandbox {
     }
 
     async fn labelled<K: Object>(&self, kind: &'static str) -> Result<Vec<Leftover>> {
-        let filter = ListParams::default().labels(&format!("{}={}", labels::HOME, self.site.home_label));
+        let filter = ListParams::default().labels(&format!("{}={}", labels::HOME, self.context.home_label));
         let objects = self.cluster.list::<K>(&filter).await?.items.into_iter();
         let leftover = |object: K| {
             Some(Leftover {
@@ -245,15 +245,15 @@ impl Backend for Sandbox {
 
     async fn recall(&self) -> Result<Option<Record>> {
         let Some(secret) = self.secret().await? else { return Ok(None) };
-        let is_sound = |charter: &Charter| {
-            charter.name == self.site.record.name
-                && charter.id.len() == 16
-                && charter.id.bytes().all(|byte| byte.is_ascii_hexdigit())
-                && charter.spec.kubernetes
-                && charter.spec.check().is_ok()
+        let is_sound = |manifest: &Manifest| {
+            manifest.name == self.context.record.name
+                && manifest.id.len() == 16
+                && manifest.id.bytes().all(|byte| byte.is_ascii_hexdigit())
+                && manifest.spec.kubernetes
+                && manifest.spec.check().is_ok()
         };
-        let charter = Charter::of(&secret).filter(is_sound).ok_or_else(|| self.taken())?;
-        let Charter { name, id, created_ms, .. } = charter.clone();
+        let manifest = Manifest::of(&secret).filter(is_sound).ok_or_else(|| self.taken())?;
+        let Manifest { name, id, created_ms, .. } = manifest.clone();
         let mut record = Record {
             name,
             id,
@@ -264,7 +264,7 @@ impl Backend for Sandbox {
             set_up: true,
             ..Record::default()
         };
-        self.adopt(charter);
+        self.adopt(manifest);
         self.amend(&mut record);
         Ok(Some(record))
     }
@@ -272,19 +272,19 @@ impl Backend for Sandbox {
     async fn sync_updates(&self) -> Result<Option<Record>> {
         let (mut own, is_draft) = self.state().clone();
         let present = self.secret().await?.filter(|secret| self.owns(secret) && !is_draft);
-        let Some((mut shared, present)) = present.as_ref().and_then(Charter::of).zip(present) else {
+        let Some((mut shared, present)) = present.as_ref().and_then(Manifest::of).zip(present) else {
             return Ok(None);
         };
         if shared.take_later_updates(&own) {
             self.replace_secret(&present, self.objects(&shared).secret()?).await?;
         }
         let is_outdated = own.take_later_updates(&shared);
-        let Charter { created_ms, spec, updates, .. } = own;
-        Ok(is_outdated.then(|| Record { created_ms, spec, updates, ..self.site.record.clone() }))
+        let Manifest { created_ms, spec, updates, .. } = own;
+        Ok(is_outdated.then(|| Record { created_ms, spec, updates, ..self.context.record.clone() }))
     }
 
     async fn plan(&self) -> Result<Layout> {
-        let Record { spec, name, .. } = &self.site.record;
+        let Record { spec, name, .. } = &self.context.record;
         if spec.image.is_none() {
             let message =
                 format!("--kubernetes needs --image, since {} has no sandbox {name:?}", self.cluster);
@@ -292,11 +292,11 @@ impl Backend for Sandbox {
         }
         refuse_what_a_pod_cannot_have(spec)?;
         *self.state() = (
-            Charter {
+            Manifest {
                 is_surveyed: false,
                 seeds: spec.workdir.is_some(),
                 pinned_image: None,
-                ..self.charter()
+                ..self.manifest()
             },
             true,
         );
@@ -316,7 +316,7 @@ impl Backend for Sandbox {
     }
 
     fn amend(&self, record: &mut Record) {
-        let (Charter { spec, updates, layout, is_surveyed, seeds, pinned_image, .. }, is_draft) =
+        let (Manifest { spec, updates, layout, is_surveyed, seeds, pinned_image, .. }, is_draft) =
             self.state().clone();
         let placement =
             Placement { endpoint: self.cluster.clone(), is_draft, is_surveyed, seeds, pinned_image };
@@ -326,7 +326,7 @@ impl Backend for Sandbox {
 
     fn describe(&self) -> Description {
         let caveat = "no network means a NetworkPolicy, and enforcing it is up to the cluster";
-        let Record { spec, layout, .. } = &self.site.record;
+        let Record { spec, layout, .. } = &self.context.record;
         Description {
             location: Some(self.cluster.to_string()),
             container: Some(self.name.clone()),
@@ -337,15 +337,17 @@ impl Backend for Sandbox {
         }
     }
 
-    async fn observe(&self) -> Result<Found> {
+    async fn observe(&self) -> Result<ObservedState> {
         let found = match self.cluster.get::<Pod>(&self.name).await? {
             Some(pod) => state::classify(&pod),
-            None if self.site.record.stopped_because.is_some() => Found::Stopped(Stop::default()),
-            None => Found::Gone,
+            None if self.context.record.stopped_because.is_some() => ObservedState::Stopped(Stop::default()),
+            None => ObservedState::Gone,
         };
         Ok(match found {
-            Found::Gone | Found::Stopped(_) | Found::Starting if !self.has_workspace().await? => {
-                Found::WorkspaceGone
+            ObservedState::Gone | ObservedState::Stopped(_) | ObservedState::Starting
+                if !self.has_workspace().await? =>
+            {
+                ObservedState::WorkspaceGone
             }
             found => found,
         })
@@ -355,7 +357,7 @@ impl Backend for Sandbox {
         self.cluster.exec(&self.name, &[&guest_program(), "relay", FOLDER]).await
     }
 
-    async fn last_words(&self) -> String {
+    async fn log_tail(&self) -> String {
         let pod = self.cluster.get::<Pod>(&self.name).await.ok().flatten().unwrap_or_default();
         if let Some(words) = state::ending(&pod).and_then(|ending| ending.message.clone()) {
             return words;
@@ -367,17 +369,17 @@ impl Backend for Sandbox {
     }
 
     async fn create(&self, new_workspace: bool) -> Result<()> {
-        let (charter, is_draft) = self.state().clone();
+        let (manifest, is_draft) = self.state().clone();
         if is_draft {
-            self.publish(charter).await?
+            self.publish(manifest).await?
         } else {
-            self.take_up_charter().await?
+            self.take_up_manifest().await?
         }
         self.delete_pod(1).await?;
-        if new_workspace && self.charter().has_claim() {
+        if new_workspace && self.manifest().has_claim() {
             self.make_workspace().await?;
         }
-        let mut record = self.site.record.clone();
+        let mut record = self.context.record.clone();
         self.amend(&mut record);
         if record.spec.network == Network::None && !record.needs_setup_network() {
             return self.end_setup_network().await;
@@ -386,8 +388,8 @@ impl Backend for Sandbox {
     }
 
     async fn start(&self) -> Result<()> {
-        let charter = self.charter();
-        let objects = self.objects(&charter);
+        let manifest = self.manifest();
+        let objects = self.objects(&manifest);
         if objects.can_unplug() {
             match self.cluster.create(&objects.pod(true)?).await {
                 // Admission may refuse the second container. If it refuses the first too, that is said next.
@@ -422,7 +424,7 @@ impl Backend for Sandbox {
     }
 
     async fn end_setup_network(&self) -> Result<()> {
-        self.cluster.create(&self.objects(&self.charter()).policy()?).await.map(drop)
+        self.cluster.create(&self.objects(&self.manifest()).policy()?).await.map(drop)
     }
 
     /// A pod cannot be stopped, so it is given back to the cluster.
@@ -443,10 +445,10 @@ impl Backend for Sandbox {
             self.cluster.delete::<Pod>(&self.name, &DeleteParams::default().grace_period(1)).await?;
         }
         self.delete_if_own::<Claim>(&self.name).await?;
-        self.delete_if_own::<Secret>(&secret_name(&self.site.record.name)).await
+        self.delete_if_own::<Secret>(&secret_name(&self.context.record.name)).await
     }
 
-    async fn belongings(&self) -> Result<Vec<Leftover>> {
+    async fn resources(&self) -> Result<Vec<Leftover>> {
         let (pods, policies, claims, secrets) = tokio::try_join!(
             self.labelled::<Pod>("pod"),
             self.labelled::<NetworkPolicy>("policy"),

@@ -11,7 +11,7 @@ use k8s_openapi::api::networking::v1::NetworkPolicy;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::charter::{CHARTER, Charter};
+use super::manifest::{MANIFEST_KEY, Manifest};
 use crate::backend::{container_capabilities, labels, sizes_in_memory};
 
 pub const CONTAINER: &str = "sandbox";
@@ -42,38 +42,37 @@ pub fn secret_name(sandbox: &str) -> String {
 
 /// Makes the objects of one sandbox, for one state folder.
 pub struct Objects<'a> {
-    pub charter: &'a Charter,
+    pub manifest: &'a Manifest,
     pub home_label: &'a str,
 }
 
 impl Objects<'_> {
     /// Of the pod, the claim and the policy. Being the same for every pod, it lets only one be there at a time.
     pub fn name(&self) -> String {
-        format!("{}-{:.8}", secret_name(&self.charter.name), self.charter.id)
+        format!("{}-{:.8}", secret_name(&self.manifest.name), self.manifest.id)
     }
 
-    /// The user's labels stay in the charter: on a pod they could opt into the namespace's services and policies.
+    /// The user's labels stay in the manifest: on a pod they could opt into the namespace's services and policies.
     fn object<K: DeserializeOwned>(&self, name: String, mut body: Value) -> Result<K> {
         body["metadata"] = json!({
             "name": name,
             "labels": {
                 "app.kubernetes.io/managed-by": "cofferdam",
                 labels::HOME: self.home_label,
-                labels::SANDBOX: self.charter.id,
-                labels::NAME: plain(&self.charter.name),
+                labels::SANDBOX: self.manifest.id,
+                labels::NAME: plain(&self.manifest.name),
             },
         });
         serde_json::from_value(body).map_err(|error| Error::state("describe the sandbox", error))
     }
 
     pub fn secret(&self) -> Result<Secret> {
-        let body =
-            json!({"type": "cofferdam/sandbox", "stringData": {CHARTER: json!(self.charter).to_string()}});
-        self.object(secret_name(&self.charter.name), body)
+        let body = json!({"type": "cofferdam/sandbox", "stringData": {MANIFEST_KEY: json!(self.manifest).to_string()}});
+        self.object(secret_name(&self.manifest.name), body)
     }
 
     pub fn claim(&self) -> Result<PersistentVolumeClaim> {
-        let spec = &self.charter.spec;
+        let spec = &self.manifest.spec;
         let body = json!({"spec": {
             "accessModes": ["ReadWriteOnce"],
             "storageClassName": spec.storage_class,
@@ -83,7 +82,7 @@ impl Objects<'_> {
     }
 
     pub fn policy(&self) -> Result<NetworkPolicy> {
-        let selector = json!({"matchLabels": {labels::SANDBOX: self.charter.id}});
+        let selector = json!({"matchLabels": {labels::SANDBOX: self.manifest.id}});
         self.object(
             self.name(),
             json!({"spec": {"podSelector": selector, "policyTypes": ["Ingress", "Egress"]}}),
@@ -92,11 +91,11 @@ impl Objects<'_> {
 
     /// The volumes, and where the sandbox has them.
     fn storage(&self) -> (Vec<Value>, Vec<Value>) {
-        let (spec, layout) = (&self.charter.spec, &self.charter.layout);
+        let (spec, layout) = (&self.manifest.spec, &self.manifest.layout);
         let in_memory = |name, bytes: u64| json!({"name": name, "emptyDir": {"medium": "Memory", "sizeLimit": bytes.to_string()}});
         let mut volumes = vec![json!({"name": "guest", "emptyDir": {}})];
         let mut mounts = vec![json!({"name": "guest", "mountPath": FOLDER})];
-        if self.charter.has_claim() {
+        if self.manifest.has_claim() {
             volumes.push(json!({"name": "claim", "persistentVolumeClaim": {"claimName": self.name()}}));
             mounts.push(json!({"name": "claim", "subPath": "workspace", "mountPath": layout.workspace}));
             mounts.push(
@@ -126,13 +125,13 @@ impl Objects<'_> {
     }
 
     fn container(&self, name: &str, command: &[&str], mounts: Value) -> Value {
-        let spec = &self.charter.spec;
+        let spec = &self.manifest.spec;
         let (add, drop) = container_capabilities(spec);
         let memory = spec.memory.map(|bytes| ("memory", bytes.to_string()));
         let cpu = spec.cpus.map(|cpus| ("cpu", format!("{:.0}m", cpus * 1e3)));
         json!({
             "name": name,
-            "image": self.charter.pinned_image.as_ref().or(spec.image.as_ref()),
+            "image": self.manifest.pinned_image.as_ref().or(spec.image.as_ref()),
             "imagePullPolicy": match spec.pull {
                 Pull::Missing => "IfNotPresent",
                 Pull::Always => "Always",
@@ -145,8 +144,8 @@ impl Objects<'_> {
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "securityContext": {
                 // Until the image's own user is known, the pod runs as that.
-                "runAsUser": (self.charter.is_surveyed || name != CONTAINER).then_some(0),
-                "runAsGroup": (self.charter.is_surveyed || name != CONTAINER).then_some(0),
+                "runAsUser": (self.manifest.is_surveyed || name != CONTAINER).then_some(0),
+                "runAsGroup": (self.manifest.is_surveyed || name != CONTAINER).then_some(0),
                 "capabilities": {"add": add, "drop": drop},
                 "allowPrivilegeEscalation": spec.allow_setuid,
                 "readOnlyRootFilesystem": spec.read_only,
@@ -156,7 +155,7 @@ impl Objects<'_> {
 
     /// Commands that may raise an interface again are not held by its being down.
     pub fn can_unplug(&self) -> bool {
-        let spec = &self.charter.spec;
+        let spec = &self.manifest.spec;
         spec.network == Network::None && !spec.cap_add.iter().any(|name| name == "NET_ADMIN" || name == "ALL")
     }
 
@@ -165,7 +164,7 @@ impl Objects<'_> {
         let mut container = self.container(UNPLUGGER, command, mounts);
         container["securityContext"]["capabilities"] = json!({"add": ["NET_ADMIN"], "drop": ["ALL"]});
         // A quota that makes the sandbox name a limit does so for this too.
-        let spec = &self.charter.spec;
+        let spec = &self.manifest.spec;
         let needs =
             [spec.memory.map(|_| ("memory", "32Mi", "32Mi")), spec.cpus.map(|_| ("cpu", "1m", "500m"))];
         for (resource, request, limit) in needs.into_iter().flatten() {
@@ -176,7 +175,7 @@ impl Objects<'_> {
     }
 
     pub fn pod(&self, unplugs: bool) -> Result<Pod> {
-        let (spec, workspace) = (&self.charter.spec, &self.charter.layout.workspace);
+        let (spec, workspace) = (&self.manifest.spec, &self.manifest.layout.workspace);
         let (volumes, mounts) = self.storage();
         let (program, tries) =
             (format!("{FOLDER}/{}", names::PROGRAM), spec.start_timeout().as_secs().min(86_400) * 20);
@@ -185,7 +184,7 @@ impl Objects<'_> {
             |mode| ["sh", "-c", include_str!("wait.sh"), "sh", &program, FOLDER, &tries, &giving_up, mode];
         let mut containers = vec![self.container(CONTAINER, &wait("init"), mounts.into())];
         containers.extend(unplugs.then(|| self.unplugger(&wait("unplug"))));
-        let seed = self.charter.seeds.then(|| {
+        let seed = self.manifest.seeds.then(|| {
             let claim = json!([{"name": "claim", "mountPath": FOLDER}]);
             [self.container("seed", &["sh", "-ec", include_str!("seed.sh"), "sh", workspace, FOLDER], claim)]
         });
@@ -195,7 +194,7 @@ impl Objects<'_> {
         let is_on_host = spec.network == Network::Host;
         let body = json!({"spec": {
             "containers": containers,
-            "initContainers": seed.filter(|_| self.charter.has_claim()),
+            "initContainers": seed.filter(|_| self.manifest.has_claim()),
             "volumes": volumes,
             // A restarted container has a fresh root too, and nobody would be told.
             "restartPolicy": "Never",
@@ -203,7 +202,7 @@ impl Objects<'_> {
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
-            "hostname": (!is_on_host).then(|| plain(&self.charter.name)),
+            "hostname": (!is_on_host).then(|| plain(&self.manifest.name)),
             "hostNetwork": is_on_host,
             "nodeSelector": selector,
             "runtimeClassName": spec.runtime,

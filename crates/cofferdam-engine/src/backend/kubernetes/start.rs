@@ -17,7 +17,7 @@ use super::Sandbox;
 use super::objects::{INSTALLED, RESULTS};
 use super::state::{self, IMAGE_NEEDS};
 use crate::backend::script::{RECEIVE, Script, Survey, escaped};
-use crate::backend::{Backend, Found, guest_program};
+use crate::backend::{Backend, ObservedState, guest_program};
 
 impl Sandbox {
     /// Ends well also if the pod has ended or gone, which the next look will show.
@@ -26,16 +26,16 @@ impl Sandbox {
         while let Some(pod) = self.await_pod(tolerance).await? {
             let survey = self.survey().await?;
             let (architecture, is_root) = (survey.architecture.clone(), survey.is_root());
-            if !self.charter().is_surveyed {
-                self.take_up_charter().await?;
+            if !self.manifest().is_surveyed {
+                self.take_up_manifest().await?;
             }
-            if !self.charter().is_surveyed {
-                let mut charter = self.charter();
-                charter.complete(survey, state::main_container(&pod).map_or("", |status| &status.image_id));
-                self.publish(charter).await?;
+            if !self.manifest().is_surveyed {
+                let mut manifest = self.manifest();
+                manifest.complete(survey, state::main_container(&pod).map_or("", |status| &status.image_id));
+                self.publish(manifest).await?;
             }
-            let charter = self.charter();
-            let has_moved = charter.seeds && charter.spec.workdir.is_none() && !state::asks_for_root(&pod);
+            let manifest = self.manifest();
+            let has_moved = manifest.seeds && manifest.spec.workdir.is_none() && !state::asks_for_root(&pod);
             if is_root && !has_moved {
                 return self.install(&architecture).await;
             }
@@ -56,7 +56,7 @@ impl Sandbox {
             let found = state::obstacle(pod);
             let is_hopeless = found.as_ref().is_some_and(|(_, may_pass)| !may_pass);
             obstacle.send_replace(found);
-            is_hopeless || state::runs(pod) || state::classify(pod) != Found::Starting
+            is_hopeless || state::runs(pod) || state::classify(pod) != ObservedState::Starting
         };
         let intolerable = async {
             tokio::time::sleep(tolerance).await;
@@ -68,7 +68,7 @@ impl Sandbox {
         };
         match obstacle.send_replace(None) {
             Some((error, _)) => Err(error),
-            None => Ok(pod.filter(|pod| state::classify(pod) == Found::Starting)),
+            None => Ok(pod.filter(|pod| state::classify(pod) == ObservedState::Starting)),
         }
     }
 
@@ -79,9 +79,9 @@ impl Sandbox {
 
     pub(super) async fn install(&self, architecture: &str) -> Result<()> {
         let (program, mut record) =
-            (guest_program::for_architecture(architecture)?, self.site.record.clone());
+            (guest_program::for_architecture(architecture)?, self.context.record.clone());
         self.amend(&mut record);
-        let results_folder = self.charter().has_claim().then(|| format!("{FOLDER}/{RESULTS}"));
+        let results_folder = self.manifest().has_claim().then(|| format!("{FOLDER}/{RESULTS}"));
         let settings =
             escaped(&cofferdam_protocol::to_bytes(&Settings { results_folder, ..record.guest_settings() }));
         let text = [RECEIVE, include_str!("install.sh")].concat();

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod}
 use kube::ResourceExt;
 
 use super::objects::{CONTAINER, INSTALLED, UNPLUGGER};
-use crate::backend::{Found, Stop};
+use crate::backend::{ObservedState, Stop};
 
 pub const IMAGE_NEEDS: &str =
     "In a pod the image needs `sh` and the basic commands, as BusyBox or coreutils has them.";
@@ -46,13 +46,13 @@ pub fn runs(pod: &Pod) -> bool {
     main_container(pod).and_then(|status| status.state.as_ref()).is_some_and(|state| state.running.is_some())
 }
 
-pub fn classify(pod: &Pod) -> Found {
+pub fn classify(pod: &Pod) -> ObservedState {
     let (status, ending) = (pod.status.clone().unwrap_or_default(), ending(pod));
     let has_ended = ending.is_some() || matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
     match (pod.metadata.deletion_timestamp.is_some(), has_ended) {
-        (true, true) => Found::Gone,
-        (true, false) => Found::Changing,
-        (false, true) => Found::Stopped(Stop {
+        (true, true) => ObservedState::Gone,
+        (true, false) => ObservedState::Changing,
+        (false, true) => ObservedState::Stopped(Stop {
             exit_code: ending.map(|ending| ending.exit_code),
             out_of_memory: ending.is_some_and(|ending| {
                 ending.reason.as_deref() == Some("OOMKilled") && ending.exit_code == 137
@@ -62,8 +62,8 @@ pub fn classify(pod: &Pod) -> Found {
             }),
             restarted: false,
         }),
-        (false, false) if pod.annotations().contains_key(INSTALLED) => Found::Running,
-        (false, false) => Found::Starting,
+        (false, false) if pod.annotations().contains_key(INSTALLED) => ObservedState::Running,
+        (false, false) => ObservedState::Starting,
     }
 }
 

@@ -11,15 +11,15 @@ use std::sync::Arc;
 
 use cofferdam_api::Result;
 
-use super::{Backend, Site};
+use super::{Backend, BackendContext};
 
 #[cfg(target_os = "linux")]
-pub fn open(site: Site) -> Result<Arc<dyn Backend>> {
-    Ok(Arc::new(sandbox::Local(site)))
+pub fn open(context: BackendContext) -> Result<Arc<dyn Backend>> {
+    Ok(Arc::new(sandbox::Local(context)))
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn open(_: Site) -> Result<Arc<dyn Backend>> {
+pub fn open(_: BackendContext) -> Result<Arc<dyn Backend>> {
     let message = format!("a local sandbox needs Linux, and this is {}", std::env::consts::OS);
     Err(cofferdam_api::Error::new(cofferdam_api::Code::Unsupported, message)
         .with_hint("Start Docker Desktop, Colima or OrbStack, and pass --image debian:bookworm."))

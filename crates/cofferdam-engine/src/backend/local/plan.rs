@@ -10,7 +10,8 @@ use cofferdam_api::{Code, Error, Result};
 use cofferdam_protocol::{Bind, FOLDER, LocalPlan, Origin};
 
 use crate::backend::{
-    DEFAULT_WORKSPACE, SHARES_NETWORK, Site, caller, exposure, user_for_mounts, withheld_capabilities,
+    BackendContext, DEFAULT_WORKSPACE, SHARES_NETWORK, caller, exposure, user_for_mounts,
+    withheld_capabilities,
 };
 use crate::record::Layout;
 
@@ -70,8 +71,8 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 const NEEDS_A_CONTAINER: &[&str] =
     &["memory", "cpus", "cap-add", "runtime", "platform", "publish", "allow-setuid", "image-entrypoint"];
 
-pub fn layout(site: &Site) -> Result<Layout> {
-    let spec = &site.record.spec;
+pub fn layout(context: &BackendContext) -> Result<Layout> {
+    let spec = &context.record.spec;
     let unsupported =
         |what: String| Error::new(Code::Unsupported, format!("a local sandbox cannot have {what}"));
     if let Some(option) = spec.first_set(NEEDS_A_CONTAINER) {
@@ -94,7 +95,7 @@ pub fn layout(site: &Site) -> Result<Layout> {
         Network::None => "none",
         Network::Host => "host",
         Network::On => {
-            site.notifier.say(SHARES_NETWORK);
+            context.notifier.say(SHARES_NETWORK);
             "host"
         }
         Network::Named(name) => {
@@ -107,7 +108,7 @@ pub fn layout(site: &Site) -> Result<Layout> {
             .with_hint("Choose a path such as /workspace."));
     }
     if spec.pull == Pull::Always {
-        site.notifier.say("--pull does nothing without --image: this is a local sandbox");
+        context.notifier.say("--pull does nothing without --image: this is a local sandbox");
     }
     let (owner, owners_name) = user_for_mounts(spec, &workspace);
     // Root's sandbox has the first 65,536 ids.
@@ -129,18 +130,18 @@ pub fn layout(site: &Site) -> Result<Layout> {
         can_recreate: true,
         ..Layout::default()
     };
-    Ok(exposure::cover(site, layout))
+    Ok(exposure::cover(context, layout))
 }
 
-pub fn make_folders(site: &Site, new_workspace: bool) -> io::Result<()> {
+pub fn make_folders(context: &BackendContext, new_workspace: bool) -> io::Result<()> {
     let make = |path: &Path, mode| {
         fs::create_dir_all(path).and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(mode)))
     };
     if new_workspace {
-        make(&site.folder.join(WORKSPACE), 0o755)?;
+        make(&context.folder.join(WORKSPACE), 0o755)?;
     }
     // The root appears whole or not at all.
-    let staging = site.folder.join("root.new");
+    let staging = context.folder.join("root.new");
     for (name, _, mode) in WRITABLE {
         make(&staging.join(name), mode)?;
     }
@@ -148,7 +149,7 @@ pub fn make_folders(site: &Site, new_workspace: bool) -> io::Result<()> {
         make(&staging.join("homes").join(caller().1), 0o700)?;
         fs::write(staging.join("user"), caller().1)?;
     }
-    fs::rename(staging, site.folder.join(ROOT))
+    fs::rename(staging, context.folder.join(ROOT))
 }
 
 fn host_paths(share_network: bool) -> Vec<String> {
@@ -167,26 +168,28 @@ fn host_paths(share_network: bool) -> Vec<String> {
 }
 
 /// The sandbox's own account of its users and its name, in place of the host's.
-fn identity_files(site: &Site) -> Vec<(String, String)> {
+fn identity_files(context: &BackendContext) -> Vec<(String, String)> {
     let mut passwd = "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/tmp:/bin/sh\n".to_owned();
     let mut group = "root:x:0:\nnogroup:x:65534:\n".to_owned();
     // The name is kept from when the home was made, since $USER may differ between callers.
-    let layout = &site.record.layout;
-    let own = fs::read_to_string(site.folder.join(ROOT).join("user")).ok().map(|name| (name, caller().0));
+    let layout = &context.record.layout;
+    let own = fs::read_to_string(context.folder.join(ROOT).join("user")).ok().map(|name| (name, caller().0));
     if let Some((name, ids)) = own.or_else(|| Some((layout.user_name.clone()?, layout.user.clone()))) {
         passwd.insert_str(0, &format!("{name}:x:{ids}::/home/{name}:/bin/sh\n"));
         group.insert_str(0, &format!("{name}:x:{}:\n", ids.rsplit(':').next().unwrap_or_default()));
     }
-    let hosts = format!("127.0.0.1 localhost {}\n::1 localhost\n", site.record.name);
+    let hosts = format!("127.0.0.1 localhost {}\n::1 localhost\n", context.record.name);
     let nsswitch = "passwd: files\ngroup: files\nhosts: files dns\n".to_owned();
     let files = [("passwd", passwd), ("group", group), ("hosts", hosts), ("nsswitch.conf", nsswitch)];
     files.map(|(name, content)| (format!("/etc/{name}"), content)).into()
 }
 
-pub fn build(site: &Site, share_network: bool) -> Result<LocalPlan> {
-    let record = &site.record;
-    let folder =
-        site.folder.to_str().ok_or_else(|| Error::state("use the state folder", "its path is not UTF-8"))?;
+pub fn build(context: &BackendContext, share_network: bool) -> Result<LocalPlan> {
+    let record = &context.record;
+    let folder = context
+        .folder
+        .to_str()
+        .ok_or_else(|| Error::state("use the state folder", "its path is not UTF-8"))?;
     let mut links: Vec<(String, String)> =
         DEVICE_LINKS.map(|(path, target)| (path.into(), target.into())).into();
     let mut binds = Vec::new();
@@ -226,7 +229,7 @@ pub fn build(site: &Site, share_network: bool) -> Result<LocalPlan> {
         hostname: record.name.clone(),
         binds,
         links,
-        files: identity_files(site),
+        files: identity_files(context),
         share_network,
         process_limit: record.spec.process_limit(),
         shm_bytes: record.spec.shm_size.unwrap_or(DEFAULT_SHM_SIZE),

@@ -9,11 +9,13 @@ use rustix::process::Signal;
 
 use super::plan::{self, ROOT, WORKSPACE};
 use super::process;
-use crate::backend::{Backend, Description, Found, SHARES_NETWORK, Site, Stream, exposure, short_path};
+use crate::backend::{
+    Backend, BackendContext, Description, ObservedState, SHARES_NETWORK, Stream, exposure, short_path,
+};
 use crate::record::Layout;
 use crate::support::folders::remove_tree;
 
-pub struct Local(pub Site);
+pub struct Local(pub BackendContext);
 
 impl Local {
     async fn launch(&self, share_network: bool) -> Result<()> {
@@ -49,12 +51,12 @@ impl Backend for Local {
         Description { caveats, ..Description::of("local") }
     }
 
-    async fn observe(&self) -> Result<Found> {
+    async fn observe(&self) -> Result<ObservedState> {
         Ok(match process::how_it_stopped(&self.0.folder) {
-            None => Found::Running,
-            Some(_) if !self.has_workspace() => Found::WorkspaceGone,
-            Some(_) if !self.0.folder.join(ROOT).is_dir() => Found::Gone,
-            Some(stop) => Found::Stopped(stop),
+            None => ObservedState::Running,
+            Some(_) if !self.has_workspace() => ObservedState::WorkspaceGone,
+            Some(_) if !self.0.folder.join(ROOT).is_dir() => ObservedState::Gone,
+            Some(stop) => ObservedState::Stopped(stop),
         })
     }
 
@@ -68,7 +70,7 @@ impl Backend for Local {
         connect.await.map(Stream::direct).map_err(failed)
     }
 
-    async fn last_words(&self) -> String {
+    async fn log_tail(&self) -> String {
         let mut words = Vec::new();
         if let Ok(mut log) = File::open(self.0.folder.join(LOG)) {
             let _ = log.seek(SeekFrom::End(-2_048));

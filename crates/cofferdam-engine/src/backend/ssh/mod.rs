@@ -20,7 +20,8 @@ use serde::{Deserialize, Serialize};
 
 use super::script::{RECEIVE, Ran, Script, Survey, escaped};
 use super::{
-    Backend, Description, Found, Leftover, OF_AN_OWN_BOUNDARY, Site, Stop, Stream, UNUSED_MS, guest_program,
+    Backend, BackendContext, Description, Leftover, OF_AN_OWN_BOUNDARY, ObservedState, Stop, Stream,
+    UNUSED_MS, guest_program,
 };
 use crate::record::{Layout, Record, Root};
 use crate::support::lock::locked;
@@ -47,7 +48,7 @@ struct Placement {
 }
 
 pub struct Host {
-    site: Site,
+    context: BackendContext,
     client: Client,
     placement: Mutex<Placement>,
 }
@@ -62,13 +63,13 @@ fn has_confirmed(ran: &Ran) -> bool {
 }
 
 impl Host {
-    pub fn open(site: Site) -> Result<Self> {
-        let spec = &site.record.spec;
-        let mut placement: Placement = site.placement()?.unwrap_or_default();
+    pub fn open(context: BackendContext) -> Result<Self> {
+        let spec = &context.record.spec;
+        let mut placement: Placement = context.placement()?.unwrap_or_default();
         placement.endpoint =
             Destination { ssh: spec.ssh.clone().unwrap_or_default(), config: spec.ssh_config.clone() };
-        let client = Client::new(placement.endpoint.clone(), &site.state_folder);
-        Ok(Self { site, client, placement: placement.into() })
+        let client = Client::new(placement.endpoint.clone(), &context.state_folder);
+        Ok(Self { context, client, placement: placement.into() })
     }
 
     fn placement(&self) -> MutexGuard<'_, Placement> {
@@ -120,11 +121,11 @@ impl Host {
     }
 
     fn folder_of(&self, sandbox_id: &str) -> String {
-        format!("{}/sandboxes/{}-{sandbox_id}", self.placement().base, self.site.home_label)
+        format!("{}/sandboxes/{}-{sandbox_id}", self.placement().base, self.context.home_label)
     }
 
     fn refuse_what_needs_a_boundary(&self) -> Result<()> {
-        let spec = &self.site.record.spec;
+        let spec = &self.context.record.spec;
         let refused = match &spec.network {
             Network::Named(name) => Some(format!("network {name}")),
             _ if spec.user.as_deref() == Some("host") => Some("user host".into()),
@@ -148,7 +149,7 @@ impl Backend for Host {
     }
 
     async fn plan(&self) -> Result<Layout> {
-        let (record, host) = (&self.site.record, &self.client.destination.ssh);
+        let (record, host) = (&self.context.record, &self.client.destination.ssh);
         let ran = self.client.run(&Survey::script()).await?;
         let survey = Survey::read(&ran.succeeded(&format!("look around on {host}"), NEEDS)?)?;
         if !survey.home.starts_with('/') {
@@ -191,21 +192,21 @@ impl Backend for Host {
         }
     }
 
-    async fn observe(&self) -> Result<Found> {
-        let text = self.run("look", &self.site.record.layout.workspace).await?.text();
+    async fn observe(&self) -> Result<ObservedState> {
+        let text = self.run("look", &self.context.record.layout.workspace).await?.text();
         let fact = |name| facts(&text, name).next();
         let has_rebooted = fact("boot") != Some(&self.placement().boot);
         let exit_code = fact("exit").and_then(|code| code.parse().ok());
         // With no program there is nothing to ask, until it has been put back.
         let may_run = fact("program").is_none() && !has_rebooted && exit_code.is_none();
         Ok(match (fact("workspace"), fact("exit")) {
-            _ if fact("init").is_some() || may_run => Found::Running,
-            (None, _) => Found::WorkspaceGone,
-            (_, None) => Found::Gone,
+            _ if fact("init").is_some() || may_run => ObservedState::Running,
+            (None, _) => ObservedState::WorkspaceGone,
+            (_, None) => ObservedState::Gone,
             _ => {
                 let is_why = has_rebooted && exit_code != Some(exit::IDLE);
                 let reason = is_why.then(|| "the host was restarted".into());
-                Found::Stopped(Stop { exit_code, reason, ..Stop::default() })
+                ObservedState::Stopped(Stop { exit_code, reason, ..Stop::default() })
             }
         })
     }
@@ -216,12 +217,12 @@ impl Backend for Host {
     }
 
     async fn create(&self, _: bool) -> Result<()> {
-        self.run("create", &self.site.record.layout.workspace).await.map(drop)
+        self.run("create", &self.context.record.layout.workspace).await.map(drop)
     }
 
     async fn start(&self) -> Result<()> {
         self.choose_guest()?;
-        let settings = escaped(&cofferdam_protocol::to_bytes(&self.site.record.guest_settings()));
+        let settings = escaped(&cofferdam_protocol::to_bytes(&self.context.record.guest_settings()));
         let folder = self.placement().folder.clone();
         let text = self.run_guest("start", &folder, &settings).await?.text();
         self.placement().boot = facts(&text, "boot").next().unwrap_or_default().into();
@@ -252,8 +253,8 @@ impl Backend for Host {
         self.end("destroy").await
     }
 
-    async fn belongings(&self) -> Result<Vec<Leftover>> {
-        let (base, prefix) = (self.placement().base.clone(), format!("{}-", self.site.home_label));
+    async fn resources(&self) -> Result<Vec<Leftover>> {
+        let (base, prefix) = (self.placement().base.clone(), format!("{}-", self.context.home_label));
         let (text, host) = (self.run("list", &base).await?.text(), &self.client.destination.ssh);
         let ids = facts(&text, "sandbox").filter_map(|name| name.strip_prefix(&prefix));
         let folders = ids.map(|id| Leftover {

@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use super::job::{find, screen};
 use crate::call::{Attempt, Sandbox, check_repeat};
 use crate::job::results::done;
-use crate::job::{Delivery, Feed, Follower, Stay};
-use crate::journal::{Call, Conclusion, Ending, Seen};
+use crate::job::{JobStream, OutputReader, StdinWriter, WaitFor};
+use crate::journal::{CallRecord, Conclusion, EndingRecord, Seen};
 use crate::operations::execute::Execute;
 
 /// A guest knows how much it has of its last 256 writers, of which some may be unrecorded.
@@ -118,7 +118,7 @@ impl Execute for Input {
 
 async fn deliver(
     attempt: &mut Attempt<'_>,
-    job: &Call,
+    job: &CallRecord,
     input: &Input,
     bytes: Vec<u8>,
 ) -> Result<Vec<Repair>> {
@@ -138,7 +138,7 @@ async fn deliver(
         message: None,
         ..job.called.clone()
     };
-    let was_taken = |attempt: &mut Attempt, first: Call| {
+    let was_taken = |attempt: &mut Attempt, first: CallRecord| {
         check_repeat(&fingerprint, &first)?;
         let conclusion = journal.conclusion(key, first.id())?;
         (attempt.ran, attempt.first) = (Ran::Maybe, Some(first));
@@ -153,7 +153,7 @@ async fn deliver(
     }
     let connection = attempt.connect().await?;
     let (boot, ticket) = (connection.link.hello.boot, connection.link.guest_clock());
-    let mut entry = Call {
+    let mut entry = CallRecord {
         called,
         boot,
         ticket,
@@ -161,7 +161,7 @@ async fn deliver(
         for_retries: input.options.id.is_some() && input.options.id_is_for_retries,
         fingerprint: fingerprint.clone(),
         writer: Some(fastrand::u64(1..)),
-        ..Call::default()
+        ..CallRecord::default()
     };
     if let Some(first) = journal.begin(key, &entry)? {
         if was_taken(attempt, first.clone())? {
@@ -179,15 +179,15 @@ async fn deliver(
         return Err(Error::new(Code::IoError, "the first send with this id never reported back")
             .with_hint("Look at the job, to see whether the input has reached it."));
     };
-    let mut follower = Follower::new(&input.job, Delivery::new([None, None], [0, 0], 0), patience);
-    follower.feed = Feed::new(Some(Box::new(Cursor::new(bytes))), writer, input.eof);
-    (follower.open.caller, follower.stay) = (writer, Stay::Input);
-    follower.wait_until = Some(Instant::now() + patience);
+    let mut job_stream = JobStream::new(&input.job, OutputReader::new([None, None], [0, 0], 0), patience);
+    job_stream.stdin = StdinWriter::new(Some(Box::new(Cursor::new(bytes))), writer, input.eof);
+    (job_stream.open.caller, job_stream.wait_for) = (writer, WaitFor::Input);
+    job_stream.wait_until = Some(Instant::now() + patience);
     attempt.ran = Ran::Maybe;
-    let result = attempt.follow(job, connection, &mut follower).await.and_then(|receipt| {
+    let result = attempt.follow(job, connection, &mut job_stream).await.and_then(|receipt| {
         let error = match receipt.outcome {
-            _ if follower.feed.is_done() && !follower.feed.was_refused => return Ok(receipt.repairs),
-            Outcome::Running if follower.feed.was_refused => {
+            _ if job_stream.stdin.is_done() && !job_stream.stdin.was_refused => return Ok(receipt.repairs),
+            Outcome::Running if job_stream.stdin.was_refused => {
                 Error::new(Code::InputClosed, format!("job {} takes no input", input.job))
             }
             Outcome::Running => Error::new(
@@ -198,17 +198,17 @@ async fn deliver(
             _ => Error::new(Code::JobFinished, format!("job {} has ended: {}", input.job, receipt.verdict())),
         };
         // Input goes out before the guest has said a word, and a process in the background may read it.
-        let may_be_taken = follower.feed.was_partly_taken
-            || follower.heard.has_gap
+        let may_be_taken = job_stream.stdin.was_partly_taken
+            || job_stream.observed.has_gap
             || receipt.left_running > 0
             || attempt.first.is_some()
-            || (receipt.outcome == Outcome::Lost && follower.heard.started.is_some());
+            || (receipt.outcome == Outcome::Lost && job_stream.observed.started.is_some());
         if error.code() != Code::Unresponsive && !may_be_taken {
             attempt.ran = Ran::No;
         }
         Err(error.after(receipt.repairs))
     });
-    let taken = Ending { exit_code: Some(0), ..Ending::new(Outcome::Exited) };
+    let taken = EndingRecord { exit_code: Some(0), ..EndingRecord::new(Outcome::Exited) };
     let conclusion = match &result {
         Ok(_) => Conclusion::Ended(taken, Default::default()),
         // A failure frees the id, and a repeat would then send again what may have arrived.

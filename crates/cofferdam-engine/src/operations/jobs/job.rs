@@ -8,7 +8,7 @@ use cofferdam_protocol::{self as protocol, Answer, Question};
 
 use crate::call::{self, Sandbox};
 use crate::job::Request;
-use crate::journal::Call;
+use crate::journal::CallRecord;
 use crate::link::violation;
 use crate::operations::execute::Execute;
 
@@ -49,12 +49,12 @@ impl Execute for GetScreen {
     }
 }
 
-pub fn find(sandbox: &Sandbox, job: &str) -> Result<Call> {
+pub fn find(sandbox: &Sandbox, job: &str) -> Result<CallRecord> {
     let (journal, key) = (&sandbox.home().journal, sandbox.key());
     journal.call(key, job)?.filter(|call| call.called.kind == CallKind::Command).ok_or_else(|| {
         let error = Error::new(Code::JobNotFound, format!("{} has no job {:?}", sandbox.name(), job));
         let known = journal.unseen_commands(key).unwrap_or_default();
-        let hint = suggest(job, known.iter().map(Call::id), error.hint());
+        let hint = suggest(job, known.iter().map(CallRecord::id), error.hint());
         error.with_hint(hint)
     })
 }

@@ -9,7 +9,7 @@ use cofferdam_protocol::{Answer, Question};
 
 use crate::call::Sandbox;
 use crate::job::results::ending_of;
-use crate::journal::{Call, Conclusion, Ending};
+use crate::journal::{CallRecord, Conclusion, EndingRecord};
 use crate::link::violation;
 use crate::operations::execute::Execute;
 
@@ -21,11 +21,11 @@ impl Execute for ListJobs {
             return Err(violation(sandbox.name(), "it answered another question"));
         };
         sandbox.collect().await;
-        let mut jobs: HashMap<String, (Call, Ending, u32)> = HashMap::new();
+        let mut jobs: HashMap<String, (CallRecord, EndingRecord, u32)> = HashMap::new();
         for job in living {
-            let running = Ending {
+            let running = EndingRecord {
                 duration_ms: exact_millis(Duration::from_micros(job.elapsed_us)),
-                ..Ending::new(Outcome::Running)
+                ..EndingRecord::new(Outcome::Running)
             };
             let ending = job.ending.as_ref().map_or(running, ending_of);
             let call = journal.call(key, &job.id)?.filter(|call| call.called.kind == CallKind::Command);
@@ -38,10 +38,13 @@ impl Execute for ListJobs {
         }
         let mut jobs: Vec<_> = jobs.into_values().collect();
         jobs.sort_by_key(|(call, ..)| (call.generation, call.ticket));
-        let status =
-            |(call, Ending { outcome, exit_code, signal, duration_ms, .. }, processes): (Call, _, _)| {
-                JobStatus { call: call.called, outcome, exit_code, signal, duration_ms, processes }
-            };
+        let status = |(call, EndingRecord { outcome, exit_code, signal, duration_ms, .. }, processes): (
+            CallRecord,
+            _,
+            _,
+        )| {
+            JobStatus { call: call.called, outcome, exit_code, signal, duration_ms, processes }
+        };
         Ok(done.map(|_| JobList { jobs: jobs.into_iter().map(status).collect() }))
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::job::find;
 use super::signals;
 use crate::call::{Attempt, Sandbox};
-use crate::job::{Delivery, ENDING_A_TREE, Feed, Follower, Pattern};
+use crate::job::{ENDING_A_TREE, JobStream, OutputReader, Pattern, StdinWriter};
 use crate::journal::Conclusion;
 use crate::operations::execute::Execute;
 
@@ -62,23 +62,23 @@ async fn follow(
     };
     let pattern = wait.pattern.as_deref().map(Pattern::new).transpose()?;
     let (call, patience) = (find(sandbox, &wait.job)?, sandbox.patience());
-    let mut follower = Follower::new(
+    let mut job_stream = JobStream::new(
         &wait.job,
-        Delivery::new(streams.sinks, wait.since, max_output)
+        OutputReader::new(streams.sinks, wait.since, max_output)
             .looking_for(pattern)
             .telling(streams.position)
             .skipping(streams.resume.output)
             .collapsing_redraws(wait.collapse_redraws),
         patience,
     );
-    let open = &mut follower.open;
+    let open = &mut job_stream.open;
     open.caller = streams.resume.writer.unwrap_or(open.caller);
     (open.until, open.port, open.signal) = (until, wait.port, signal);
     open.for_input = until == Until::MainEnds && call.called.tty && streams.stdin.is_none();
-    follower.feed = Feed::new(streams.stdin, open.caller, false).starting_at(streams.resume.input);
-    follower.leave = streams.cancel.child_token();
-    (follower.cancel, follower.sizes) = (follower.leave.clone(), streams.sizes);
-    follower.must_move = until == Until::Now;
+    job_stream.stdin = StdinWriter::new(streams.stdin, open.caller, false).starting_at(streams.resume.input);
+    job_stream.leave = streams.cancel.child_token();
+    (job_stream.cancel, job_stream.sizes) = (job_stream.leave.clone(), streams.sizes);
+    job_stream.must_move = until == Until::Now;
 
     let mut attempt = Attempt::new(sandbox);
     attempt.records =
@@ -89,18 +89,18 @@ async fn follow(
             Some(Conclusion::Ended(ending, outputs))
                 if ending.left_running == 0 && outputs.iter().all(|output| output.omitted == 0) =>
             {
-                return attempt.replay(&call, Conclusion::Ended(ending, outputs), &mut follower).await;
+                return attempt.replay(&call, Conclusion::Ended(ending, outputs), &mut job_stream).await;
             }
             _ => {}
         }
-        let connection = attempt.connect_unless(&follower.leave).await?;
+        let connection = attempt.connect_unless(&job_stream.leave).await?;
         let timeout = match signal {
             Some(_) => Some(Duration::ZERO),
             None => call.timeout_ms.filter(|_| until == Until::MainEnds).map(Duration::from_millis),
         };
-        follower.deadline = timeout.map(|timeout| Instant::now() + timeout + ENDING_A_TREE + patience);
-        follower.wait_until = wait.wait.map(|time| Instant::now() + time);
-        attempt.follow(&call, connection, &mut follower).await
+        job_stream.deadline = timeout.map(|timeout| Instant::now() + timeout + ENDING_A_TREE + patience);
+        job_stream.wait_until = wait.wait.map(|time| Instant::now() + time);
+        attempt.follow(&call, connection, &mut job_stream).await
     };
     result.await.map_err(|error| attempt.failed(&wait.job, error))
 }

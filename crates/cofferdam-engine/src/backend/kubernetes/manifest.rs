@@ -8,12 +8,12 @@ use crate::backend::script::Survey;
 use crate::record::{Adjustable, Layout, Updates};
 
 /// In the secret.
-pub const CHARTER: &str = "sandbox.json";
+pub const MANIFEST_KEY: &str = "sandbox.json";
 
 /// It is in a secret, since it holds the environment. As JSON: fields may be added, and never renamed.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Charter {
+pub struct Manifest {
     pub name: String,
     pub id: String,
     pub created_ms: u64,
@@ -28,9 +28,9 @@ pub struct Charter {
     pub pinned_image: Option<String>,
 }
 
-impl Charter {
+impl Manifest {
     pub fn of(secret: &Secret) -> Option<Self> {
-        serde_json::from_slice(&secret.data.as_ref()?.get(CHARTER)?.0).ok()
+        serde_json::from_slice(&secret.data.as_ref()?.get(MANIFEST_KEY)?.0).ok()
     }
 
     /// False if the other's are no later.
