@@ -1,5 +1,7 @@
 //! Advice that each door words in its own way.
 
+use cofferdam_protocol::hints;
+
 /// Who reads an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Door {
@@ -12,7 +14,7 @@ pub enum Door {
 }
 
 macro_rules! hints {
-    ($($variant:ident $command_line:literal $(, http $http:literal)? $(, tools $tools:literal)?;)*) => {
+    ($($variant:ident $command_line:expr $(, http $http:literal)? $(, tools $tools:literal)?;)*) => {
         /// Advice that names a command or an option. An error holds it as text, so that it can be stored and sent.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[expect(missing_docs, reason = "each is its own text")]
@@ -88,14 +90,14 @@ hints! {
         tools "Scripts need an interpreter. Give the program as argv instead of command.";
 
     // The guest gives these, in the command line's words.
-    ReadRange "Read a range of it, or raise --max-bytes.",
+    ReadRange hints::READ_RANGE,
         http "Read a range of it, or raise max_bytes.", tools "Read fewer lines, or use a command.";
-    EscapePattern "Escape its special characters, or pass --fixed-strings. For look-around, run `grep -P`.",
+    EscapePattern hints::ESCAPE_PATTERN,
         http "Escape its special characters, or add \"fixed_strings\": true. For look-around, run `grep -P`.",
         tools "Escape its special characters, or pass fixed_strings: true. For look-around, run `grep -P`.";
-    LeaveOutUser "Leave out -u, or use a container (--image).",
+    LeaveOutUser hints::LEAVE_OUT_USER,
         http "Leave out user, or give an image, for a container.", tools "Leave out user, or use a container (--image).";
-    GiveScript "To run a shell script, pass it with -c.",
+    GiveScript hints::GIVE_SCRIPT,
         http "To run a shell script, give it as command.", tools "To run a shell script, pass it as command.";
 }
 

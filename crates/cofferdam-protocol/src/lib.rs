@@ -8,6 +8,7 @@ mod desktop;
 mod failure;
 mod files;
 mod frame;
+pub mod hints;
 mod items;
 pub mod memory;
 mod messages;

@@ -6,6 +6,7 @@ mod env_file;
 pub mod file;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod image;
 mod mount;
 mod names;
 mod options;
@@ -14,6 +15,7 @@ mod table;
 
 pub use self::builder::Spec;
 pub use self::env_file::variable;
+pub use self::image::ImageReference;
 pub use self::mount::{Mount, Source};
 pub use self::names::{check_destination, check_name, has_labels, label};
 pub use self::options::{

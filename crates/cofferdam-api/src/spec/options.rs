@@ -7,6 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::image::ImageReference;
 use super::mount::{Mount, Source};
 use super::names::{check_destination, engine_name, image_name};
 use super::port::Port;
@@ -295,10 +296,8 @@ impl Options {
 
     /// Whether this `NAME@DIGEST` is in the repository that `--image` names.
     pub fn is_digest_of_image(&self, reference: &str) -> bool {
-        let image = self.image.as_deref().and_then(|image| image.split('@').next()).unwrap_or_default();
-        let repository =
-            image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name);
-        reference.split_once('@').is_some_and(|(name, _)| name.ends_with(repository))
+        let [own, other] = [self.image.as_deref().unwrap_or_default(), reference].map(ImageReference::parse);
+        other.digest.is_some() && other.repository.ends_with(own.repository)
     }
 
     /// The architecture that `--platform` names, as engines and clusters call it.

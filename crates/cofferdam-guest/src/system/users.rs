@@ -5,7 +5,7 @@ use std::io::Read;
 use rustix::process::{Gid, Uid, getegid, geteuid};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-use cofferdam_protocol::{Failure, Reason};
+use cofferdam_protocol::{Failure, Reason, hints};
 
 /// The home of a user whom the image does not know, where the root file system is read-only.
 pub const FALLBACK_HOME: &str = "/tmp";
@@ -88,7 +88,7 @@ impl User {
                     Reason::Unsupported,
                     "only one user exists, since the guest is not root",
                 )
-                .hint("Leave out -u, or use a container (--image).");
+                .hint(hints::LEAVE_OUT_USER);
             }
             Failure::new(
                 Reason::Unsupported,

@@ -6,7 +6,7 @@ use bollard::auth::DockerCredentials;
 use bollard::errors::Error as EngineError;
 use bollard::models::ImageInspect;
 use bollard::query_parameters::{CreateImageOptions, ListImagesOptions};
-use cofferdam_api::spec::{Options, Pull};
+use cofferdam_api::spec::{ImageReference, Options, Pull};
 use cofferdam_api::text::nearest;
 use cofferdam_api::{Code, Error, Result};
 use docker_credential::{CredentialRetrievalError, DockerCredential};
@@ -86,10 +86,10 @@ pub async fn obtain(engine: &Engine, context: &BackendContext, image: &str) -> R
 
 async fn pull(engine: &Engine, context: &BackendContext, image: &str) -> Result<()> {
     // With no tag the engine would pull every tag.
-    let is_tagged = image.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
+    let ImageReference { tag, digest, .. } = ImageReference::parse(image);
     let options = CreateImageOptions {
         from_image: Some(image.into()),
-        tag: (!is_tagged).then(|| "latest".into()),
+        tag: tag.or(digest).is_none().then(|| "latest".into()),
         platform: context.record.spec.platform.clone().unwrap_or_default(),
         ..CreateImageOptions::default()
     };
@@ -129,11 +129,8 @@ async fn pull(engine: &Engine, context: &BackendContext, image: &str) -> Result<
 async fn credentials(context: &BackendContext, image: &str) -> Option<DockerCredentials> {
     // The key under which Docker stores the login for images that name no registry.
     const DEFAULT_REGISTRY: &str = "https://index.docker.io/v1/";
-    let named = image
-        .split_once('/')
-        .map(|(first, _)| first)
-        .filter(|first| first.contains(['.', ':']) || *first == "localhost");
-    let server = named
+    let server = ImageReference::parse(image)
+        .registry
         .filter(|registry| !["docker.io", "index.docker.io"].contains(registry))
         .unwrap_or(DEFAULT_REGISTRY);
     let (server, key) = (server.to_owned(), server.to_owned());

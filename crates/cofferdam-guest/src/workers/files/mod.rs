@@ -21,7 +21,7 @@ use self::call::{Input, Output, count};
 pub use self::folders::NewFolders;
 use self::writing::Staged;
 use cofferdam_protocol::transfer::{self, Receiver, Sender};
-use cofferdam_protocol::{Entry, Failure, FileCall, Piece, Summary};
+use cofferdam_protocol::{Entry, Failure, FileCall, Piece, Summary, hints};
 
 /// Gives the worker's exit code.
 pub fn serve(call: &FileCall, workspace: &Path, lock: &WriteLock) -> io::Result<i32> {
@@ -91,11 +91,7 @@ fn perform(
                 .build();
             let invalid =
                 |error| Failure::invalid("the pattern is not a valid regular expression").cause(error);
-            let regex = regex.map_err(|error| {
-                invalid(error).hint(
-                    "Escape its special characters, or pass --fixed-strings. For look-around, run `grep -P`.",
-                )
-            })?;
+            let regex = regex.map_err(|error| invalid(error).hint(hints::ESCAPE_PATTERN))?;
             search::grep(search, &regex, context.unwrap_or_default(), output)
                 .map(|done| told(done, describe_search))
         }

@@ -4,7 +4,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use super::call::Output;
-use cofferdam_protocol::{Failure, Range, Reason, Summary};
+use cofferdam_protocol::{Failure, Range, Reason, Summary, hints};
 
 /// The largest file that is held in memory, to be edited or decoded.
 const MAX_LOADED: u64 = 64 << 20;
@@ -97,7 +97,7 @@ pub fn read(
             "the read of {} ({size} bytes in all) is over the limit of {max_bytes} bytes",
             path.display()
         );
-        Failure::new(Reason::LimitExceeded, message).hint("Read a range of it, or raise --max-bytes.")
+        Failure::new(Reason::LimitExceeded, message).hint(hints::READ_RANGE)
     };
     if size.saturating_sub(start).min(length) > max_bytes {
         return Err(too_large());

@@ -6,7 +6,7 @@ use std::ffi::{CStr, CString};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use cofferdam_protocol::{Failure, Reason};
+use cofferdam_protocol::{Failure, Reason, hints};
 
 /// Arguments for `execve`, made before the fork so that the child touches little memory.
 pub struct Exec {
@@ -90,7 +90,7 @@ impl Exec {
             let names = names.filter(|name| name.len().abs_diff(self.program.len()) <= 4);
             let nearest = names.map(|name| (strsim::osa_distance(&name, &self.program), name)).min();
             let hint = match nearest {
-                _ if self.program.contains(' ') => "To run a shell script, pass it with -c.".into(),
+                _ if self.program.contains(' ') => hints::GIVE_SCRIPT.into(),
                 Some((1, name)) => format!("Did you mean {name:?}? PATH is {}.", self.search_path),
                 _ => format!("Install it, or give its full path. PATH is {}.", self.search_path),
             };
