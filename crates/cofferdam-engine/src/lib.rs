@@ -33,6 +33,9 @@ mod call;
 
 mod operations;
 
+#[cfg(test)]
+mod scripted;
+
 pub use self::call::Sandbox;
 pub use self::operations::{Check, Collected, Execute};
 pub use self::state_folder::StateFolder;

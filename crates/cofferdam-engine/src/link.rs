@@ -307,3 +307,46 @@ impl AsyncRead for Monitored {
         poll
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scripted::Scripted;
+
+    async fn link_to(guest: &Scripted, is_down: bool) -> Arc<Link> {
+        let probe = move |delay| sleep(if is_down { delay } else { Duration::MAX });
+        Link::greet(guest.stream(), probe, &Notify::new()).await.unwrap().into()
+    }
+
+    /// Asks a guest that says nothing, and gives the time until the link breaks.
+    async fn time_to_break(guest: &Scripted, link: &Arc<Link>) -> Duration {
+        guest.script().is_mute = true;
+        let began = Instant::now();
+        assert!(timeout(DEAD * 10, link.ask(Question::Living).next()).await.unwrap().is_none());
+        began.elapsed()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn silence_gives_a_ping_and_then_a_dead_link() {
+        let guest = Scripted::default();
+        let link = link_to(&guest, false).await;
+        assert_eq!(time_to_break(&guest, &link).await, SUSPICIOUS + DEAD);
+        assert_eq!((link.broken(), guest.script().pings), (Some(&Break::Silent), 1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sandbox_that_is_seen_down_is_not_waited_for() {
+        let guest = Scripted::default();
+        let link = link_to(&guest, true).await;
+        assert_eq!(time_to_break(&guest, &link).await, SUSPICIOUS * 2);
+        assert_eq!(link.broken(), Some(&Break::SandboxDown));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn answered_pings_keep_an_idle_link() {
+        let guest = Scripted::default();
+        let link = link_to(&guest, false).await;
+        sleep(IDLE_HEARTBEAT * 5 + DEAD).await;
+        assert_eq!((link.broken(), guest.script().pings), (None, 5));
+    }
+}

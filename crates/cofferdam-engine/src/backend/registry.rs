@@ -16,6 +16,10 @@ use crate::state_folder::StateFolder;
 impl StateFolder {
     /// Does no I/O beyond reading the user's settings.
     pub fn backend(&self, record: &Record) -> Result<Arc<dyn Backend>> {
+        #[cfg(test)]
+        if let Some(scripted) = crate::scripted::backend() {
+            return Ok(scripted);
+        }
         let context = BackendContext {
             record: record.clone(),
             folder: self.folder(&record.id),

@@ -8,6 +8,8 @@ mod attempt;
 mod removal;
 mod run;
 mod sandbox;
+#[cfg(test)]
+mod tests;
 
 pub use self::attempt::Attempt;
 pub use self::run::{check_repeat, run};

@@ -8,6 +8,8 @@ mod decide;
 mod dial;
 pub mod explain;
 mod prepare;
+#[cfg(test)]
+mod tests;
 mod update;
 
 use std::sync::Arc;
