@@ -1,93 +1,22 @@
 //! Calls and their results. A call is written before it is sent, which is what makes a repeat safe.
 
 use cofferdam_api::units::now_ms;
-use cofferdam_api::{Called, Error, Outcome, Output, Result};
+use cofferdam_api::{Error, Outcome, Output, Result};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
 use super::outputs::OutputFile;
-use super::{Journal, Synced, from_json, to_json};
+use super::{CallRecord, Conclusion, EndingRecord, Journal, Seen, Synced, from_json, to_json};
 
 /// The plus keeps SQLite off the index of all calls.
 pub(super) const USED_SHELL: &str =
     "SELECT 1 FROM entries WHERE sandbox = ? AND +call NOT NULL AND kind = 'call'
                                      AND body ->> 'shell' = ? AND body ->> 'generation' < ?";
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Call {
-    #[serde(flatten)]
-    pub called: Called,
-    /// Whether the caller chose the id.
-    pub keyed: bool,
-    /// Whether that caller is a client that did so only to be able to retry.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub for_retries: bool,
-    /// Of input to a job: the name under which the guest counts its bytes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub writer: Option<u64>,
-    /// A salted hash of the arguments, to tell a repeat from another call with the same id.
-    pub fingerprint: String,
-    /// The only guest that may run it, and that guest's clock when it was written.
-    pub boot: u64,
-    pub ticket: u64,
-    pub generation: u64,
-    pub max_output: u64,
-    pub timeout_ms: Option<u64>,
-}
-
-impl Call {
-    pub fn id(&self) -> &str {
-        &self.called.id
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ending {
-    pub outcome: Outcome,
-    pub exit_code: Option<u8>,
-    pub signal: Option<u8>,
-    pub duration_ms: f64,
-    pub left_running: u32,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub shell_ended: bool,
-    /// Why it got a new shell, if its result was fetched with no caller there to be told.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub new_shell: Option<String>,
-    /// As in the transcript.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub order: Vec<[u64; 2]>,
-}
-
-impl Ending {
-    pub fn new(outcome: Outcome) -> Self {
-        Self {
-            outcome,
-            exit_code: None,
-            signal: None,
-            duration_ms: 0.0,
-            left_running: 0,
-            shell_ended: false,
-            new_shell: None,
-            order: Vec::new(),
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum Conclusion {
-    Ended(Ending, [Output; 2]),
-    /// Nothing ran.
-    Failed(Error),
-}
-
-/// Whether a caller has had the result. Until one has, the job stays in the list of jobs.
-#[derive(Clone, Copy)]
-pub struct Seen(pub bool);
-
 /// A result as JSON. The output's bytes are in columns of their own.
 #[derive(Serialize, Deserialize)]
 struct StoredResult {
-    ending: Option<Ending>,
+    ending: Option<EndingRecord>,
     error: Option<Error>,
     /// For each stream, its length and where bytes are omitted.
     streams: [(u64, Option<u64>); 2],
@@ -111,11 +40,11 @@ pub(super) fn conclusion(row: &rusqlite::Row, first: usize) -> rusqlite::Result<
         })
     };
     let outputs = [output(0)?, output(1)?];
-    let ended = || Conclusion::Ended(stored.ending.unwrap_or(Ending::new(Outcome::Lost)), outputs);
+    let ended = || Conclusion::Ended(stored.ending.unwrap_or(EndingRecord::new(Outcome::Lost)), outputs);
     Ok(stored.error.map_or_else(ended, Conclusion::Failed))
 }
 
-fn find_call(connection: &Connection, sandbox: i64, id: &str) -> rusqlite::Result<Option<Call>> {
+fn find_call(connection: &Connection, sandbox: i64, id: &str) -> rusqlite::Result<Option<CallRecord>> {
     let query = "SELECT body FROM entries WHERE sandbox = ? AND call = ? AND kind = 'call'";
     connection.prepare_cached(query)?.query_row(params![sandbox, id], |row| from_json(row, 0)).optional()
 }
@@ -175,7 +104,7 @@ impl Journal {
     /// Writes a call, unless its id is taken: then this gives the call that has it.
     ///
     /// The ids of Cofferdam's own jobs, which start with `@`, pass from each boot to the next.
-    pub fn begin(&self, sandbox: i64, call: &Call) -> Result<Option<Call>> {
+    pub fn begin(&self, sandbox: i64, call: &CallRecord) -> Result<Option<CallRecord>> {
         self.write(Synced(call.keyed), |transaction| {
             let is_own = call.id().starts_with('@');
             if (call.keyed || is_own)
@@ -202,7 +131,13 @@ impl Journal {
     }
 
     /// Writes a call's result, unless it has one. If nothing ran, its id may be used again.
-    pub fn conclude(&self, sandbox: i64, call: &Call, conclusion: &Conclusion, seen: Seen) -> Result<()> {
+    pub fn conclude(
+        &self,
+        sandbox: i64,
+        call: &CallRecord,
+        conclusion: &Conclusion,
+        seen: Seen,
+    ) -> Result<()> {
         let set_aside = self.set_aside(sandbox, call, conclusion)?;
         let (whole, conclusion) =
             set_aside.as_ref().map_or((None, conclusion), |(file, rest)| (file.clone(), rest));
@@ -237,7 +172,7 @@ impl Journal {
     }
 
     /// The newest commands whose results no caller has had.
-    pub fn unseen_commands(&self, sandbox: i64) -> Result<Vec<Call>> {
+    pub fn unseen_commands(&self, sandbox: i64) -> Result<Vec<CallRecord>> {
         let query = "SELECT body FROM open_calls CROSS JOIN entries USING (sandbox, call)
                      WHERE sandbox = ? AND kind = 'call' AND body ->> 'kind' = 'command'
                      ORDER BY ended, seq DESC LIMIT 2000";
@@ -247,12 +182,12 @@ impl Journal {
     }
 
     /// Whether a command has run in this call's shell under an earlier guest.
-    pub fn has_used_shell(&self, sandbox: i64, call: &Call) -> Result<bool> {
+    pub fn has_used_shell(&self, sandbox: i64, call: &CallRecord) -> Result<bool> {
         let values = params![sandbox, call.called.shell, call.generation as i64];
         self.read(|connection| Ok(call.generation > 1 && connection.prepare(USED_SHELL)?.exists(values)?))
     }
 
-    pub fn open_calls(&self, sandbox: i64) -> Result<Vec<Call>> {
+    pub fn open_calls(&self, sandbox: i64) -> Result<Vec<CallRecord>> {
         self.read(|connection| open_calls(connection, sandbox))
     }
 
@@ -262,7 +197,7 @@ impl Journal {
         })
     }
 
-    pub fn call(&self, sandbox: i64, id: &str) -> Result<Option<Call>> {
+    pub fn call(&self, sandbox: i64, id: &str) -> Result<Option<CallRecord>> {
         self.read(|connection| find_call(connection, sandbox, id))
     }
 
@@ -288,7 +223,7 @@ impl Journal {
     }
 }
 
-fn open_calls(connection: &Connection, sandbox: i64) -> rusqlite::Result<Vec<Call>> {
+fn open_calls(connection: &Connection, sandbox: i64) -> rusqlite::Result<Vec<CallRecord>> {
     let query = "SELECT body FROM open_calls CROSS JOIN entries USING (sandbox, call) 
                  WHERE sandbox = ? AND NOT ended AND kind = 'call'";
     connection.prepare_cached(query)?.query_map([sandbox], |row| from_json(row, 0))?.collect()
@@ -296,6 +231,6 @@ fn open_calls(connection: &Connection, sandbox: i64) -> rusqlite::Result<Vec<Cal
 
 impl Conclusion {
     pub fn lost() -> Self {
-        Self::Ended(Ending::new(Outcome::Lost), Default::default())
+        Self::Ended(EndingRecord::new(Outcome::Lost), Default::default())
     }
 }

@@ -9,9 +9,9 @@ use cofferdam_api::{Error, Output, Result};
 use rusqlite::{OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Conclusion, Journal};
-use crate::call::for_transcript;
-use crate::offload;
+use super::entries::for_transcript;
+use super::{CallRecord, Conclusion, Journal};
+use crate::support::offload;
 
 const MAX_INLINE: usize = 128 << 10;
 
@@ -28,7 +28,7 @@ impl Journal {
     pub(super) fn set_aside(
         &self,
         sandbox: i64,
-        call: &Call,
+        call: &CallRecord,
         conclusion: &Conclusion,
     ) -> Result<Option<(Option<OutputFile>, Conclusion)>> {
         let Conclusion::Ended(ending, outputs) = conclusion else { return Ok(None) };
@@ -46,7 +46,7 @@ impl Journal {
         });
         if let Some(path) = file.as_ref().map(|file| self.path.with_file_name(&file.path)) {
             let write = || {
-                crate::state_folder::make_private(path.parent().unwrap_or(&path))?;
+                crate::support::folders::make_private(path.parent().unwrap_or(&path))?;
                 let mut file = File::create_new(&path)?;
                 outputs.iter().try_for_each(|output| file.write_all(&output.data))
             };

@@ -4,18 +4,21 @@ use cofferdam_api::spec::Options;
 use k8s_openapi::api::core::v1::Secret;
 use serde::{Deserialize, Serialize};
 
-use super::objects::CHARTER;
 use crate::backend::script::Survey;
-use crate::record::Layout;
+use crate::record::{Adjustable, Layout, Updates};
+
+/// In the secret.
+pub const MANIFEST_KEY: &str = "sandbox.json";
 
 /// It is in a secret, since it holds the environment. As JSON: fields may be added, and never renamed.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Charter {
+pub struct Manifest {
     pub name: String,
     pub id: String,
     pub created_ms: u64,
     pub spec: Options,
+    pub updates: Updates,
     pub layout: Layout,
     /// Whether the layout has the image's user, directory and environment, which only a running pod can tell.
     pub is_surveyed: bool,
@@ -25,9 +28,19 @@ pub struct Charter {
     pub pinned_image: Option<String>,
 }
 
-impl Charter {
+impl Manifest {
     pub fn of(secret: &Secret) -> Option<Self> {
-        serde_json::from_slice(&secret.data.as_ref()?.get(CHARTER)?.0).ok()
+        serde_json::from_slice(&secret.data.as_ref()?.get(MANIFEST_KEY)?.0).ok()
+    }
+
+    /// False if the other's are no later.
+    pub fn take_later_updates(&mut self, other: &Self) -> bool {
+        let is_later = other.updates.last_ms > self.updates.last_ms;
+        if is_later {
+            Adjustable::of(&other.spec).apply_to(&mut self.spec);
+            (self.created_ms, self.updates) = (other.created_ms, other.updates.clone());
+        }
+        is_later
     }
 
     pub fn has_claim(&self) -> bool {
