@@ -6,13 +6,16 @@ use crate::call::Sandbox;
 
 /// An operation that the engine performs on one sandbox.
 pub trait Execute: Operation {
-    /// The sandbox has this call's patience and policy, and the options have been checked.
-    fn execute(
-        self,
-        sandbox: &Sandbox,
-        options: CallOptions,
-        streams: Streams<'_>,
-    ) -> impl Future<Output = Result<Self::Output>> + Send;
+    fn execute(self, call: Call<'_>) -> impl Future<Output = Result<Self::Output>> + Send;
+}
+
+/// What comes with a request.
+pub struct Call<'a> {
+    /// With this call's patience and policy.
+    pub sandbox: &'a Sandbox,
+    /// They have been checked.
+    pub options: CallOptions,
+    pub streams: Streams<'a>,
 }
 
 impl<O: Execute> Perform<O> for Sandbox {
@@ -20,7 +23,10 @@ impl<O: Execute> Perform<O> for Sandbox {
         options.id.take_if(|_| !O::ROUTE.kind.is_keyed());
         options.check()?;
         let sandbox = self.clone().with_options(&options);
-        request.execute(&sandbox, options, streams).await.map_err(|error| self.under_alias(error))
+        request
+            .execute(Call { sandbox: &sandbox, options, streams })
+            .await
+            .map_err(|error| self.under_alias(error))
     }
 }
 

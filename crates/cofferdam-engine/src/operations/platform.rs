@@ -1,16 +1,15 @@
 //! What a sandbox is like, as it was made and as its commands find it.
 
 use cofferdam_api::text::clip;
-use cofferdam_api::{CallOptions, Describe, Description, GetPlatform, Platform, Result, Streams};
+use cofferdam_api::{Describe, Description, GetPlatform, Platform, Result};
 use cofferdam_protocol::{Answer, Question};
 
 use super::desktop::displays;
-use super::execute::Execute;
-use crate::call::Sandbox;
+use super::execute::{Call, Execute};
 use crate::link::violation;
 
 impl Execute for GetPlatform {
-    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let mut done = sandbox.ask(Question::Platform).await?;
         let Answer::Platform(found) = done.value.clone() else {
             return Err(violation(sandbox.name(), "it answered another question"));
@@ -38,7 +37,7 @@ impl Execute for GetPlatform {
 }
 
 impl Execute for Describe {
-    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let record = sandbox.home().load_live(sandbox.key())?;
         let (spec, layout) = (&record.spec, &record.layout);
         let user_name = match (&layout.user_name, layout.user.as_str()) {

@@ -1,12 +1,11 @@
 //! Looking at, changing, stopping and removing one sandbox.
 
 use cofferdam_api::{
-    CallOptions, Empty, GetStatus, Keep, Remove, Removed, RepairPolicy, Result, Status, Stop, Streams,
-    Update, Wake,
+    Empty, GetStatus, Keep, Remove, Removed, RepairPolicy, Result, Status, Stop, Update, Wake,
 };
 use cofferdam_protocol::Question;
 
-use super::execute::Execute;
+use super::execute::{Call, Execute};
 use super::status::look;
 use crate::call::{Attempt, Sandbox};
 use crate::job::results::done;
@@ -65,25 +64,25 @@ impl Sandbox {
 }
 
 impl Execute for GetStatus {
-    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         sandbox.status().await
     }
 }
 
 impl Execute for Stop {
-    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         sandbox.stop().await
     }
 }
 
 impl Execute for Remove {
-    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         Ok(Removed { name: sandbox.name().into(), removed: sandbox.remove().await? })
     }
 }
 
 impl Execute for Wake {
-    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let mut attempt = Attempt::new(sandbox);
         match attempt.connect().await {
             Ok(connection) => Ok(done(Empty {}, false, connection.record.generation, attempt.repairs)),
@@ -93,7 +92,7 @@ impl Execute for Wake {
 }
 
 impl Execute for Keep {
-    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let is_leased = sandbox.home().load_live(sandbox.key())?.lease_ms.is_some();
         sandbox.amend(|record| (record.abandoned_ms, record.lease_ms) = (None, None)).await?;
         // A guest knows nothing of a lease, and one that starts later has its settings.
@@ -108,7 +107,7 @@ impl Execute for Keep {
 }
 
 impl Execute for Update {
-    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         sandbox.update(&self).await?;
         sandbox.status().await
     }

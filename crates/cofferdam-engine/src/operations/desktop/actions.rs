@@ -9,15 +9,10 @@ use cofferdam_protocol::{DesktopTask, FoundDisplay, FoundWindow, MAX_CLIPBOARD, 
 use super::exchange::Desktop;
 use super::gesture::{self, needed};
 use crate::call::Sandbox;
-use crate::operations::execute::Execute;
+use crate::operations::execute::{Call, Execute};
 
 impl Execute for UseDesktop {
-    async fn execute(
-        self,
-        sandbox: &Sandbox,
-        options: CallOptions,
-        streams: Streams<'_>,
-    ) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, streams }: Call<'_>) -> Result<Self::Output> {
         let desktop = Desktop {
             display: self.display.clone(),
             is_absolute: self.absolute,

@@ -1,14 +1,13 @@
 //! Screenshots, and the record of them that gives coordinates their meaning.
 
 use cofferdam_api::text::clip;
-use cofferdam_api::{CallOptions, Error, Image, Region, Result, Screenshot, Streams, TakeScreenshot};
+use cofferdam_api::{Error, Image, Region, Result, Screenshot, TakeScreenshot};
 use cofferdam_protocol::{DesktopTask, Framing, MAX_PIXELS, Picture};
 
 use super::exchange::Desktop;
-use crate::call::Sandbox;
 use crate::journal::Observation;
 use crate::link::violation;
-use crate::operations::execute::Execute;
+use crate::operations::execute::{Call, Execute};
 
 const MAX_SCALE: f64 = 4.0;
 /// A PNG's signature, and the start of the chunk that holds its width and height.
@@ -23,12 +22,7 @@ fn is_as_described(Picture { view, png, .. }: &Picture) -> bool {
 }
 
 impl Execute for TakeScreenshot {
-    async fn execute(
-        self,
-        sandbox: &Sandbox,
-        options: CallOptions,
-        streams: Streams<'_>,
-    ) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, streams }: Call<'_>) -> Result<Self::Output> {
         let desktop = Desktop { display: self.display, ..Desktop::new(sandbox, options, streams) };
         let region = self.region.map(|(x, y, width, height)| ((x, y), (width, height)));
         let framing = Framing { region, scale: self.scale, max_size: self.max_size };

@@ -1,23 +1,15 @@
 //! Reading, writing and editing one file.
 
-use cofferdam_api::{
-    CallOptions, Code, EditFile, Error, FileSize, Ran, ReadFile, Result, Streams, WriteFile, Written,
-};
+use cofferdam_api::{Code, EditFile, Error, FileSize, Ran, ReadFile, Result, WriteFile, Written};
 use cofferdam_protocol::transfer::Tally;
 use cofferdam_protocol::{Failure, FileCall, MAX_EDIT, Range};
 use tokio_util::io::InspectReader;
 
 use super::exchange::{Files, Replies, no_input, send_content};
-use crate::call::Sandbox;
-use crate::operations::execute::Execute;
+use crate::operations::execute::{Call, Execute};
 
 impl Execute for ReadFile {
-    async fn execute(
-        self,
-        sandbox: &Sandbox,
-        options: CallOptions,
-        streams: Streams<'_>,
-    ) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, streams }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
         let (lines, skip, take) = match (self.offset.or(self.length), self.first_line.or(self.last_line)) {
             (Some(_), Some(_)) => {
@@ -44,12 +36,7 @@ impl Execute for ReadFile {
 }
 
 impl Execute for WriteFile {
-    async fn execute(
-        self,
-        sandbox: &Sandbox,
-        options: CallOptions,
-        streams: Streams<'_>,
-    ) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, streams }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
         let call = FileCall::Write { path: files.locate(&self.path)? };
         let Some(reader) = streams.stdin else {
@@ -76,7 +63,7 @@ impl Execute for WriteFile {
 }
 
 impl Execute for EditFile {
-    async fn execute(self, sandbox: &Sandbox, options: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
         let path = files.locate(&self.path)?;
         let (call, texts) = match (&self.old, &self.new, &self.diff) {

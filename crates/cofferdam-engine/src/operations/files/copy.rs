@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use cofferdam_api::parse::host_path;
-use cofferdam_api::{CallOptions, Copied, Done, Download, Error, Ran, Result, Source, Streams, Upload};
+use cofferdam_api::{Copied, Done, Download, Error, Ran, Result, Source, Streams, Upload};
 use cofferdam_protocol::transfer::tar::{pieces_to_tar, tar_to_pieces};
 use cofferdam_protocol::transfer::unpack::{Fault, root_name, unpack};
 use cofferdam_protocol::transfer::{self, Receiver, Sender};
@@ -14,16 +14,10 @@ use tokio::io::{AsyncWriteExt, BufReader, DuplexStream};
 use tokio_util::io::{InspectReader, InspectWriter, SyncIoBridge};
 
 use super::exchange::{Files, Replies, no_input};
-use crate::call::Sandbox;
-use crate::operations::execute::Execute;
+use crate::operations::execute::{Call, Execute};
 
 impl Execute for Upload {
-    async fn execute(
-        self,
-        sandbox: &Sandbox,
-        options: CallOptions,
-        streams: Streams<'_>,
-    ) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, streams }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
         let skipped = Arc::new(AtomicU64::new(0));
         let (path, counted) = (files.locate(&self.path)?, skipped.clone());
@@ -91,12 +85,7 @@ async fn send_tar(
 }
 
 impl Execute for Download {
-    async fn execute(
-        self,
-        sandbox: &Sandbox,
-        options: CallOptions,
-        streams: Streams<'_>,
-    ) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, streams }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
         let name = root_name(Path::new(&self.path));
         let call = FileCall::Download { path: files.locate(&self.path)?, exclude: self.exclude };

@@ -1,15 +1,14 @@
 //! Describing, making, renaming and removing paths.
 
-use cofferdam_api::{CallOptions, Empty, Entry, MakeFolder, RemoveFile, Rename, Result, Stat, Streams};
+use cofferdam_api::{Empty, Entry, MakeFolder, RemoveFile, Rename, Result, Stat};
 use cofferdam_protocol::transfer::unexpected;
 use cofferdam_protocol::{FileCall, Piece};
 
 use super::exchange::{Files, Replies, no_input};
-use crate::call::Sandbox;
-use crate::operations::execute::Execute;
+use crate::operations::execute::{Call, Execute};
 
 impl Execute for Stat {
-    async fn execute(self, sandbox: &Sandbox, options: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
         let receive = |stream| async {
             let mut replies = Replies::new(stream);
@@ -23,7 +22,7 @@ impl Execute for Stat {
 }
 
 impl Execute for MakeFolder {
-    async fn execute(self, sandbox: &Sandbox, options: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
         let call = FileCall::MakeFolder { path: files.locate(&self.path)? };
         Ok(files.change(call, &[]).await?.map(|_| Empty {}))
@@ -31,7 +30,7 @@ impl Execute for MakeFolder {
 }
 
 impl Execute for Rename {
-    async fn execute(self, sandbox: &Sandbox, options: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
         let call =
             FileCall::Rename { from: files.locate_name(&self.path)?, to: files.locate_name(&self.to)? };
@@ -40,7 +39,7 @@ impl Execute for Rename {
 }
 
 impl Execute for RemoveFile {
-    async fn execute(self, sandbox: &Sandbox, options: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
         let call = FileCall::Remove { path: files.locate_name(&self.path)?, recursive: self.recursive };
         Ok(files.change(call, &[]).await?.map(|_| Empty {}))

@@ -2,15 +2,13 @@
 
 use bytes::Bytes;
 use cofferdam_api::{
-    CallOptions, Code, Done, Entry, Error, GLOBS, GrepFiles, ListFiles, Listing, Match, Matches, Result,
-    Streams, below,
+    Code, Done, Entry, Error, GLOBS, GrepFiles, ListFiles, Listing, Match, Matches, Result, below,
 };
 use cofferdam_protocol::transfer::unexpected;
 use cofferdam_protocol::{FileCall, PassedOver, Piece, Summary};
 
 use super::exchange::{Files, Replies, no_input};
-use crate::call::Sandbox;
-use crate::operations::execute::Execute;
+use crate::operations::execute::{Call, Execute};
 
 const MAX_RESULTS: u64 = 100_000;
 const MAX_CONTEXT: u32 = 1_000;
@@ -21,7 +19,7 @@ const SHARED_TEXT: usize = 4 << 20;
 const TEXT_PER_RESULT: usize = 1 << 10;
 
 impl Execute for ListFiles {
-    async fn execute(self, sandbox: &Sandbox, options: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
         let path = &self.path.clone().unwrap_or(".".into());
         let search = files.place(self, path, 10_000)?;
@@ -39,7 +37,7 @@ impl Execute for ListFiles {
 }
 
 impl Execute for GrepFiles {
-    async fn execute(self, sandbox: &Sandbox, options: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
         let Self {
             pattern,

@@ -3,17 +3,15 @@
 use std::io::Cursor;
 
 use cofferdam_api::text::{clip, digest, suggest};
-use cofferdam_api::{
-    CallKind, CallOptions, Called, Code, Error, Input, InputPart, Outcome, Ran, Repair, Result, Sent, Streams,
-};
+use cofferdam_api::{CallKind, Called, Code, Error, Input, InputPart, Outcome, Ran, Repair, Result, Sent};
 use tokio::time::Instant;
 
 use super::job::{find, screen};
-use crate::call::{Attempt, Sandbox, check_repeat};
+use crate::call::{Attempt, check_repeat};
 use crate::job::results::done;
 use crate::job::{JobStream, OutputReader, StdinWriter, WaitFor};
 use crate::journal::{CallRecord, Conclusion, EndingRecord, Seen};
-use crate::operations::execute::Execute;
+use crate::operations::execute::{Call, Execute};
 
 /// A guest knows how much it has of its last 256 writers, of which some may be unrecorded.
 const RESUMABLE_FOR: u32 = 200;
@@ -98,7 +96,7 @@ fn shown(input: &Input) -> String {
 }
 
 impl Execute for Input {
-    async fn execute(self, sandbox: &Sandbox, options: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let input = Self { options, ..self };
         let call = find(sandbox, &input.job)?;
         let mut bytes = encode(&input, call.called.tty, false)?;

@@ -1,24 +1,17 @@
 //! Starting a job, and finding one.
 
 use cofferdam_api::text::{short_id, suggest};
-use cofferdam_api::{
-    CallKind, CallOptions, Code, Command, DescribeJob, Done, Error, GetScreen, Hint, Result, Screen, Streams,
-};
+use cofferdam_api::{CallKind, Code, Command, DescribeJob, Done, Error, GetScreen, Hint, Result, Screen};
 use cofferdam_protocol::{self as protocol, Answer, Question};
 
 use crate::call::{self, Sandbox};
 use crate::job::Request;
 use crate::journal::CallRecord;
 use crate::link::violation;
-use crate::operations::execute::Execute;
+use crate::operations::execute::{Call, Execute};
 
 impl Execute for Command {
-    async fn execute(
-        self,
-        sandbox: &Sandbox,
-        options: CallOptions,
-        mut streams: Streams<'_>,
-    ) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, options, mut streams }: Call<'_>) -> Result<Self::Output> {
         let command = Self { options, ..self };
         command.check()?;
         let given = command.input.clone().map(|input| Box::new(std::io::Cursor::new(input.0)) as _);
@@ -35,13 +28,13 @@ impl Execute for Command {
 }
 
 impl Execute for DescribeJob {
-    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         Ok(find(sandbox, &self.job)?.called)
     }
 }
 
 impl Execute for GetScreen {
-    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         Ok(screen(sandbox, &self.job).await?.map(|screen| {
             let ((columns, rows), (cursor_column, cursor_row)) = (screen.size, screen.cursor);
             Screen { text: screen.text, columns, rows, cursor_column, cursor_row }

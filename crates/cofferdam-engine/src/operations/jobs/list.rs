@@ -4,17 +4,16 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use cofferdam_api::units::exact_millis;
-use cofferdam_api::{CallKind, CallOptions, JobList, JobStatus, ListJobs, Outcome, Result, Streams};
+use cofferdam_api::{CallKind, JobList, JobStatus, ListJobs, Outcome, Result};
 use cofferdam_protocol::{Answer, Question};
 
-use crate::call::Sandbox;
 use crate::job::results::ending_of;
 use crate::journal::{CallRecord, Conclusion, EndingRecord};
 use crate::link::violation;
-use crate::operations::execute::Execute;
+use crate::operations::execute::{Call, Execute};
 
 impl Execute for ListJobs {
-    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let (journal, key) = (&sandbox.home().journal, sandbox.key());
         let done = sandbox.ask(Question::Living).await?;
         let Answer::Living(living) = done.value.clone() else {

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use cofferdam_api::{
-    CallOptions, DEFAULT_MAX_OUTPUT, Error, Kill, Receipt, Result, Streams, Wait, max_output,
-};
+use cofferdam_api::{DEFAULT_MAX_OUTPUT, Error, Kill, Receipt, Result, Streams, Wait, max_output};
 use cofferdam_protocol::{Signalling, Until};
 use tokio::time::Instant;
 
@@ -13,13 +11,13 @@ use super::signals;
 use crate::call::{Attempt, Sandbox};
 use crate::job::{ENDING_A_TREE, JobStream, OutputReader, Pattern, StdinWriter};
 use crate::journal::Conclusion;
-use crate::operations::execute::Execute;
+use crate::operations::execute::{Call, Execute};
 
 /// How long a signal that need not end a job is given to do so.
 const SIGNAL_EFFECT: Duration = Duration::from_millis(100);
 
 impl Execute for Wait {
-    async fn execute(self, sandbox: &Sandbox, _: CallOptions, streams: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, streams, .. }: Call<'_>) -> Result<Self::Output> {
         // For one who does not own the job, to cancel and to leave are the same.
         let (cancel, leave) = (streams.cancel.child_token(), streams.leave.clone());
         let mut following = std::pin::pin!(follow(sandbox, self, streams.cancel_on(cancel.clone()), None));
@@ -32,7 +30,7 @@ impl Execute for Wait {
 }
 
 impl Execute for Kill {
-    async fn execute(self, sandbox: &Sandbox, _: CallOptions, _: Streams<'_>) -> Result<Self::Output> {
+    async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let Self { job, signal, max_output, since, collapse_redraws } = self;
         let signalling = signal.as_deref().map_or(Ok(Signalling::Cancel), signals::parse)?;
         let wait = matches!(signalling, Signalling::Only(_)).then_some(SIGNAL_EFFECT);

@@ -9,11 +9,11 @@ use cofferdam_api::spec::has_labels;
 use cofferdam_api::units::{millis, now_ms};
 use cofferdam_api::{Code, Error, Leases, ListSandboxes, Remove, Result, Started, State, Up, Update};
 
-use super::typed::{Answered, Call, pass_on};
+use super::typed::{Answered, TenantCall, pass_on};
 use crate::serve::fleet::Order;
 use crate::serve::reply::Refusal;
 
-pub async fn list(Call { context, request, .. }: Call<ListSandboxes>) -> Answered<ListSandboxes> {
+pub async fn list(TenantCall { context, request, .. }: TenantCall<ListSandboxes>) -> Answered<ListSandboxes> {
     let (fleet, wanted) = (&context.service.fleet, Vec::from_iter(request.label.iter().map(String::as_str)));
     let claims = fleet.store.living(Some(&context.caller.tenant.name))?;
     let entry =
@@ -28,7 +28,7 @@ pub async fn list(Call { context, request, .. }: Call<ListSandboxes>) -> Answere
     Ok((StatusCode::OK, statuses))
 }
 
-pub async fn up(Call { context, request, options, streams, notifier }: Call<Up>) -> Answered<Up> {
+pub async fn up(TenantCall { context, request, options, streams, notifier }: TenantCall<Up>) -> Answered<Up> {
     let Up { options: given, recreate, exclusive, lazy, lease } = request;
     if lease.is_some_and(|lease| lease < Duration::from_secs(1)) {
         return Err(Error::invalid("lease is less than a second", "Give 1 or more.").into());
@@ -68,19 +68,19 @@ pub async fn up(Call { context, request, options, streams, notifier }: Call<Up>)
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Started { status, repairs }))
 }
 
-pub async fn update(call: Call<Update>) -> Answered<Update> {
+pub async fn update(call: TenantCall<Update>) -> Answered<Update> {
     let entry = call.context.sandbox()?;
     let created_ms = call.context.service.fleet.home.load(entry.sandbox.key())?.created_ms;
     call.context.service.policy.admit_update(&call.request, now_ms().saturating_sub(created_ms))?;
     pass_on(call).await
 }
 
-pub async fn remove(Call { context, options, .. }: Call<Remove>) -> Answered<Remove> {
+pub async fn remove(TenantCall { context, options, .. }: TenantCall<Remove>) -> Answered<Remove> {
     let entry = context.sandbox()?;
     Ok((StatusCode::OK, context.service.fleet.remove(&entry, options).await?))
 }
 
-pub async fn renew(Call { context, request, .. }: Call<Leases>) -> Answered<Leases> {
+pub async fn renew(TenantCall { context, request, .. }: TenantCall<Leases>) -> Answered<Leases> {
     let (wanted, fleet) = (HashSet::<String>::from_iter(request.sandboxes), &context.service.fleet);
     let mut sandboxes = Vec::new();
     for claim in fleet.store.living(Some(&context.caller.tenant.name))? {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::events::{named, server_sent};
-use super::typed::{Answered, Call};
+use super::typed::{Answered, TenantCall};
 use crate::serve::gate::RequestContext;
 use crate::serve::reply::{Refusal, Reply};
 
@@ -54,7 +54,9 @@ async fn page(context: &RequestContext, request: ReadTranscript) -> Result<Page>
     Ok(page)
 }
 
-pub async fn read(Call { context, request, streams, .. }: Call<ReadTranscript>) -> Answered<ReadTranscript> {
+pub async fn read(
+    TenantCall { context, request, streams, .. }: TenantCall<ReadTranscript>,
+) -> Answered<ReadTranscript> {
     let page = streams.cancel.run_until_cancelled(page(&context, request)).await;
     Ok((StatusCode::OK, page.ok_or_else(|| Error::new(Code::Cancelled, "the call was cancelled"))??))
 }

@@ -19,7 +19,7 @@ use crate::serve::query;
 use crate::serve::reply::{Refusal, Reply, Success};
 
 /// A tenant's call of one operation.
-pub struct Call<O> {
+pub struct TenantCall<O> {
     pub context: Arc<RequestContext>,
     pub request: O,
     pub options: CallOptions,
@@ -33,7 +33,7 @@ type Fields = Map<String, Value>;
 
 pub async fn handle<O: Operation, F>(
     mut context: RequestContext,
-    serve: impl FnOnce(Call<O>) -> F + Send + 'static,
+    serve: impl FnOnce(TenantCall<O>) -> F + Send + 'static,
 ) -> Reply
 where
     F: Future<Output = Answered<O>> + Send + 'static,
@@ -44,7 +44,7 @@ where
         (options.id, options.id_is_for_retries) = context.key(options.id)?;
     }
     let work = move |context, streams, notifier| {
-        let serving = serve(Call { context, request, options, streams, notifier });
+        let serving = serve(TenantCall { context, request, options, streams, notifier });
         Box::pin(async {
             let (status, output) = serving.await?;
             let size = as_receipt(&output)
@@ -93,7 +93,7 @@ async fn read(
 }
 
 /// Gives the request to the tenant's sandbox of this name.
-pub async fn pass_on<O: Execute>(call: Call<O>) -> Answered<O> {
+pub async fn pass_on<O: Execute>(call: TenantCall<O>) -> Answered<O> {
     let (entry, began) = (call.context.sandbox()?, Instant::now());
     // These do not keep a sandbox from being idle.
     let is_a_use = !matches!(O::ROUTE.name, "status" | "describe" | "stop" | "keep" | "update");
