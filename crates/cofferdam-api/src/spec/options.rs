@@ -7,6 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::image::ImageReference;
 use super::mount::{Mount, Source};
 use super::names::{check_destination, engine_name, image_name};
 use super::port::Port;
@@ -135,7 +136,29 @@ impl std::str::FromStr for RepairPolicy {
     }
 }
 
+/// Where a sandbox is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BackendKind {
+    Local,
+    /// A container that Cofferdam makes, on Docker or Podman.
+    Docker,
+    /// A container of the user's.
+    ExistingContainer,
+    Ssh,
+    Kubernetes,
+}
+
 impl Options {
+    pub fn backend(&self) -> BackendKind {
+        match self {
+            Self { kubernetes: true, .. } => BackendKind::Kubernetes,
+            Self { ssh: Some(_), .. } => BackendKind::Ssh,
+            Self { image: Some(_), .. } => BackendKind::Docker,
+            Self { container: Some(_), .. } => BackendKind::ExistingContainer,
+            _ => BackendKind::Local,
+        }
+    }
+
     /// Refuses what no backend could make.
     pub fn check(&self) -> Result<()> {
         self.check_limits()?;
@@ -172,7 +195,7 @@ impl Options {
         }
     }
 
-    fn check_limits(&self) -> Result<()> {
+    pub fn check_limits(&self) -> Result<()> {
         limits::environment(&self.env)?;
         let counts = [
             ("labels", self.label.len()),
@@ -273,10 +296,8 @@ impl Options {
 
     /// Whether this `NAME@DIGEST` is in the repository that `--image` names.
     pub fn is_digest_of_image(&self, reference: &str) -> bool {
-        let image = self.image.as_deref().and_then(|image| image.split('@').next()).unwrap_or_default();
-        let repository =
-            image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name);
-        reference.split_once('@').is_some_and(|(name, _)| name.ends_with(repository))
+        let [own, other] = [self.image.as_deref().unwrap_or_default(), reference].map(ImageReference::parse);
+        other.digest.is_some() && other.repository.ends_with(own.repository)
     }
 
     /// The architecture that `--platform` names, as engines and clusters call it.

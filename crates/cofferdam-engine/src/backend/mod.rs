@@ -1,5 +1,7 @@
 //! A backend makes, observes, wakes and destroys a place, puts the guest there, and opens a byte stream to it.
 //! It knows nothing of commands or files, and decides no repair.
+//!
+//! A new one gets a folder here, and a line in `registry`.
 
 mod docker;
 mod exposure;
@@ -7,6 +9,7 @@ mod guest_program;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 mod local;
+mod registry;
 mod script;
 mod ssh;
 
@@ -20,28 +23,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use cofferdam_api::spec::{CAPABILITIES, DEFAULT_SHM_SIZE, Options};
 use cofferdam_api::{Error, Notifier, PublishedPort, Result, Sink, Source};
-use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::record::{Layout, Record};
 
-#[cfg(not(feature = "kubernetes"))]
-mod kubernetes {
-    use super::*;
-
-    pub fn open(_: Site) -> Result<Arc<dyn Backend>> {
-        Err(left_out())
-    }
-
-    pub async fn diagnose() -> Result<String> {
-        Err(left_out())
-    }
-
-    fn left_out() -> Error {
-        Error::new(cofferdam_api::Code::Unsupported, "this build has no Kubernetes backend")
-            .with_hint("Build it with the Cargo feature `kubernetes`.")
-    }
-}
+pub use self::registry::diagnoses;
 
 /// The labels of what is made in an engine or a cluster. Ownership is a label, never a name alone.
 mod labels {
@@ -80,7 +66,7 @@ const GUEST_CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL"
 
 /// The state of a sandbox's place.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Found {
+pub enum ObservedState {
     Running,
     Paused,
     /// On its way to another state.
@@ -164,7 +150,7 @@ pub struct Leftover {
 }
 
 /// What a backend works from: the sandbox's record as it stood when the backend was opened.
-pub struct Site {
+pub struct BackendContext {
     pub record: Record,
     /// The sandbox's private folder on this machine.
     pub folder: std::path::PathBuf,
@@ -174,7 +160,7 @@ pub struct Site {
     pub notifier: Notifier,
 }
 
-impl Site {
+impl BackendContext {
     /// The backend's notes, or `None` for a sandbox that has yet to be planned.
     fn placement<T: serde::de::DeserializeOwned>(&self) -> Result<Option<T>> {
         serde::Deserialize::deserialize(&self.record.placement)
@@ -195,15 +181,19 @@ pub trait Backend: Send + Sync {
     async fn recall(&self) -> Result<Option<Record>> {
         Ok(None)
     }
+    /// Where the backend keeps a copy of the spec: gives it this record's update, or gives the record with a later one.
+    async fn sync_updates(&self) -> Result<Option<Record>> {
+        Ok(None)
+    }
     /// Checks the spec and settles its defaults, pulling the image if need be. Makes nothing.
     async fn plan(&self) -> Result<Layout>;
     /// Puts in the record what the backend has learnt, above all the notes by which a later process finds the sandbox.
     fn amend(&self, _: &mut Record) {}
     fn describe(&self) -> Description;
 
-    async fn observe(&self) -> Result<Found>;
+    async fn observe(&self) -> Result<ObservedState>;
     /// A dearer look, which also sees a guest that has stopped in a place that runs on.
-    async fn observe_guest_too(&self) -> Result<Found> {
+    async fn observe_guest_too(&self) -> Result<ObservedState> {
         self.observe().await
     }
     /// Where the running place's ports are published now.
@@ -213,7 +203,7 @@ pub trait Backend: Send + Sync {
     /// Opens a stream to the guest.
     async fn dial(&self) -> Result<Stream>;
     /// The last lines that the guest logged.
-    async fn last_words(&self) -> String {
+    async fn log_tail(&self) -> String {
         String::new()
     }
 
@@ -253,7 +243,7 @@ pub trait Backend: Send + Sync {
     async fn destroy(&self) -> Result<()>;
 
     /// All that was made for this state folder where the sandbox is, in an order in which it can be removed.
-    async fn belongings(&self) -> Result<Vec<Leftover>> {
+    async fn resources(&self) -> Result<Vec<Leftover>> {
         Ok(Vec::new())
     }
     async fn remove(&self, _: &Leftover) -> Result<()> {
@@ -261,31 +251,11 @@ pub trait Backend: Send + Sync {
     }
 }
 
-/// Does no I/O beyond reading the user's settings.
-pub fn open(site: Site) -> Result<Arc<dyn Backend>> {
-    match &site.record.spec {
-        Options { kubernetes: true, .. } => kubernetes::open(site),
-        Options { ssh: Some(_), .. } => Ok(Arc::new(ssh::Host::open(site)?)),
-        Options { image: Some(_), .. } => Ok(Arc::new(docker::Owned::open(site)?)),
-        Options { container: Some(_), .. } => Ok(Arc::new(docker::Adopted::open(site)?)),
-        _ => local::open(site),
-    }
-}
-
-/// For each backend that is more than this machine's kernel: what a new sandbox would find there.
-pub fn diagnoses(state_folder: &Path) -> [(&'static str, BoxFuture<'_, Result<String>>); 3] {
-    [
-        ("docker", Box::pin(docker::diagnose(state_folder))),
-        ("ssh", Box::pin(ssh::diagnose())),
-        ("kubernetes", Box::pin(kubernetes::diagnose())),
-    ]
-}
-
 /// Looks at the backend after `delay`, and from time to time, until it shows the sandbox not running.
-pub async fn until_down(backend: &dyn Backend, delay: Duration) {
+pub async fn until_down(backend: Arc<dyn Backend>, delay: Duration) {
     let began = tokio::time::Instant::now();
     tokio::time::sleep(delay).await;
-    while matches!(backend.observe().await, Ok(Found::Running) | Err(_)) {
+    while matches!(backend.observe().await, Ok(ObservedState::Running) | Err(_)) {
         tokio::time::sleep(began.elapsed().max(Duration::from_millis(500))).await;
     }
 }

@@ -7,25 +7,28 @@
 mod decide;
 mod dial;
 pub mod explain;
-mod patience;
 mod prepare;
+#[cfg(test)]
+mod tests;
+mod update;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_api::{Code, Error, Repair, RepairPolicy, Result};
+use cofferdam_api::spec::BackendKind;
+use cofferdam_api::{Code, Error, Repair, RepairPolicy, Result, Update};
 use cofferdam_protocol::exit;
 use tokio::time::{Instant, timeout};
 
 use self::decide::{History, Situation, Step, Symptom, decide};
 use self::dial::{Dialed, Dialer};
-use crate::backend::{Backend, Found, Stop};
+use crate::backend::{Backend, ObservedState, Stop};
+use crate::job::Connection;
 use crate::link::Link;
-use crate::lock::Lock;
 use crate::record::{Life, Record, Root};
 use crate::state_folder::StateFolder;
-
-pub use self::patience::Patience;
+use crate::support::lock::Lock;
+use crate::support::patience::Patience;
 
 const DEATHS_COUNT_FOR: Duration = Duration::from_secs(30);
 
@@ -40,12 +43,8 @@ pub enum Intent {
     Look,
 }
 
-/// A link to a guest that is ready, and the record that says so.
-#[derive(Clone)]
-pub struct Connection {
-    pub link: Arc<Link>,
-    pub record: Arc<Record>,
-}
+/// The sandbox has reached its time to live. Removing it is the caller's part.
+pub struct Expired;
 
 pub struct Supervisor<'a> {
     home: &'a StateFolder,
@@ -84,7 +83,26 @@ impl<'a> Supervisor<'a> {
     }
 
     /// `looks_down` skips the first dial, when the last link has just shown that it would fail.
-    pub async fn reach(mut self, mut looks_down: bool) -> Result<Connection> {
+    pub async fn reach(mut self, looks_down: bool) -> Result<Result<Connection, Expired>> {
+        let reached = self.try_reach(looks_down).await;
+        let record = self.unless_expired(reached)?;
+        Ok(record.map(|(link, record)| Connection { link, record: record.into() }))
+    }
+
+    /// Gives the record as the update left it.
+    pub async fn update(mut self, update: &Update) -> Result<Result<Record, Expired>> {
+        let updated = self.try_update(update).await;
+        Ok(self.unless_expired(updated)?.map(|((), record)| record))
+    }
+
+    fn unless_expired<T>(self, result: Result<T>) -> Result<Result<(T, Record), Expired>> {
+        match result {
+            Err(_) if self.record.life == Life::Live && self.record.has_expired() => Ok(Err(Expired)),
+            result => result.map(|value| Ok((value, self.record))),
+        }
+    }
+
+    async fn try_reach(&mut self, mut looks_down: bool) -> Result<Arc<Link>> {
         let mut dialer = Dialer::default();
         let mut last_error: Option<Error> = None;
         let mut last_preparation = None;
@@ -99,14 +117,18 @@ impl<'a> Supervisor<'a> {
             };
             let (symptom, complaint, link) = match dialed {
                 Dialed::Link(link) if self.record.boot == Some(link.hello.boot) => {
-                    return Ok(Connection { link, record: self.record.into() });
+                    if self.record.has_pending_update {
+                        // The call can do without, and the next one tries again.
+                        let _ = Box::pin(self.resume_update(&link)).await;
+                    }
+                    return Ok(link);
                 }
                 Dialed::Link(link) => (Symptom::NewGuest, None, Some(link)),
                 Dialed::Trouble(symptom, complaint) => (symptom, complaint, None),
             };
             let found = match symptom {
-                _ if is_unmade => Ok(Found::WorkspaceGone),
-                Symptom::NewGuest => Ok(Found::Running),
+                _ if is_unmade => Ok(ObservedState::WorkspaceGone),
+                Symptom::NewGuest => Ok(ObservedState::Running),
                 _ => self.observe(symptom).await,
             };
             let found = match found {
@@ -147,7 +169,7 @@ impl<'a> Supervisor<'a> {
                         return Err(explain::failure(Code::Unresponsive, None, &self.record));
                     }
                     match self.prepare(&link).await {
-                        Ok(true) => return Ok(Connection { link, record: self.record.into() }),
+                        Ok(true) => return Ok(link),
                         unready => unready.map(drop),
                     }
                 }
@@ -199,23 +221,18 @@ impl<'a> Supervisor<'a> {
             // `rm` may have come while this caller was making something.
             if self.lock.is_some() {
                 let _ = self.patience.within("remove the sandbox", self.backend.destroy()).await;
-                let _ = crate::state_folder::remove_tree(self.home.folder(&self.record.id)).await;
+                let _ = crate::support::folders::remove_tree(self.home.folder(&self.record.id)).await;
             }
             return Err(Error::new(Code::SandboxNotFound, format!("{name} was removed")));
         }
         if self.record.has_expired() {
-            self.lock = None;
-            let _ = self.home.destroy(&self.record).await;
-            return Err(Error::new(
-                Code::SandboxNotFound,
-                format!("{name} reached its time to live, and was removed"),
-            ));
+            return Err(explain::expiry(name));
         }
         Ok(())
     }
 
     /// A last look is worth a moment past the patience: it turns "no answer" into a cause.
-    async fn observe(&self, symptom: Symptom) -> Result<Found> {
+    async fn observe(&self, symptom: Symptom) -> Result<ObservedState> {
         let time = self.patience.left().clamp(Duration::from_millis(300), Duration::from_secs(10));
         let look = match symptom {
             Symptom::NoGuest(_) => self.backend.observe_guest_too(),
@@ -226,13 +243,13 @@ impl<'a> Supervisor<'a> {
             .unwrap_or_else(|_| Err(Error::new(Code::BackendUnreachable, "the backend does not answer")))
     }
 
-    fn situation(&self, symptom: Symptom, found: Option<Found>) -> Result<Situation> {
+    fn situation(&self, symptom: Symptom, found: Option<ObservedState>) -> Result<Situation> {
         let (record, is_up) = (&self.record, self.intent == Intent::Up || !self.record.made);
         Ok(Situation {
             symptom,
             found: found.map(|found| match found {
-                Found::Stopped(stop) if record.was_idle => {
-                    Found::Stopped(Stop { exit_code: Some(exit::IDLE), ..stop })
+                ObservedState::Stopped(stop) if record.was_idle => {
+                    ObservedState::Stopped(Stop { exit_code: Some(exit::IDLE), ..stop })
                 }
                 found => found,
             }),
@@ -247,7 +264,8 @@ impl<'a> Supervisor<'a> {
                 }
                 _ => RepairPolicy::All,
             },
-            can_recreate: record.layout.can_recreate || (is_up && record.spec.container.is_none()),
+            can_recreate: record.layout.can_recreate
+                || (is_up && record.spec.backend() != BackendKind::ExistingContainer),
             stop_loses_root: record.layout.root == Root::Fleeting,
             may_replace_workspace: is_up,
             recent_deaths: if is_up {
@@ -262,7 +280,7 @@ impl<'a> Supervisor<'a> {
     async fn failure(
         &self,
         code: Code,
-        found: Option<&Found>,
+        found: Option<&ObservedState>,
         last_error: Option<Error>,
         complaint: Option<String>,
     ) -> Error {
@@ -271,7 +289,7 @@ impl<'a> Supervisor<'a> {
             (Code::BackendUnreachable, Some(last)) => last,
             // It never came up, so it did not die either.
             (Code::CrashLoop, Some(last)) if last.code() != Code::BackendUnreachable => last,
-            (Code::CrashLoop, _) => error.with_cause(self.last_words().await),
+            (Code::CrashLoop, _) => error.with_cause(self.log_tail().await),
             (Code::Unresponsive | Code::GuestUnavailable, _) => {
                 error.with_cause(complaint.unwrap_or_default())
             }
@@ -297,7 +315,7 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    async fn act(&mut self, step: Step, symptom: Symptom, found: Option<&Found>) -> Result<()> {
+    async fn act(&mut self, step: Step, symptom: Symptom, found: Option<&ObservedState>) -> Result<()> {
         let mut repair = explain::repair(step, symptom, found, &self.record);
         if let Some(repair) = repair.take_if(|_| step.loses_state()) {
             self.intend(repair);
@@ -350,14 +368,14 @@ impl<'a> Supervisor<'a> {
         self.backend = backend;
         match finished {
             Err(error) if error.cause().is_none() && !error.retryable() => {
-                Err(error.with_cause(self.last_words().await))
+                Err(error.with_cause(self.log_tail().await))
             }
             finished => finished,
         }
     }
 
-    async fn last_words(&self) -> String {
-        timeout(Duration::from_secs(1), self.backend.last_words()).await.unwrap_or_default()
+    async fn log_tail(&self) -> String {
+        timeout(Duration::from_secs(1), self.backend.log_tail()).await.unwrap_or_default()
     }
 
     /// Runs work that counts against the start timeout, for this caller and for those who wait on its lock.

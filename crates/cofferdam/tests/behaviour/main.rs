@@ -34,6 +34,7 @@ mod terminals;
 mod traces;
 mod transcript;
 mod turns;
+mod updating;
 mod world;
 
 use libtest_mimic::{Arguments, Trial};
@@ -61,6 +62,7 @@ fn main() -> std::process::ExitCode {
     let modules = [
         kubernetes::CASES,
         life::CASES,
+        updating::CASES,
         retry::CASES,
         serving::CASES,
         outages::CASES,

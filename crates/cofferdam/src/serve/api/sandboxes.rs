@@ -12,19 +12,19 @@ use cofferdam_api::{
     Status, Up, Update,
 };
 
-use super::typed::{Answered, Call, pass_on};
+use super::typed::{Answered, TenantCall, pass_on};
 use crate::CancellationToken;
 use crate::serve::fleet::Order;
 use crate::serve::gate::RequestContext;
 use crate::serve::reply::Refusal;
 
-pub async fn list(Call { asked, request, .. }: Call<ListSandboxes>) -> Answered<ListSandboxes> {
-    let (fleet, wanted) = (&asked.service.fleet, Vec::from_iter(request.label.iter().map(String::as_str)));
-    let claims = fleet.store.living(Some(&asked.caller.tenant.name))?;
-    let held =
+pub async fn list(TenantCall { context, request, .. }: TenantCall<ListSandboxes>) -> Answered<ListSandboxes> {
+    let (fleet, wanted) = (&context.service.fleet, Vec::from_iter(request.label.iter().map(String::as_str)));
+    let claims = fleet.store.living(Some(&context.caller.tenant.name))?;
+    let entry =
         claims.into_iter().filter_map(|claim| fleet.hold(claim).transpose()).collect::<Result<Vec<_>>>()?;
     let mut statuses = Vec::new();
-    for looked in futures_util::future::join_all(held.iter().map(|held| held.status())).await {
+    for looked in futures_util::future::join_all(entry.iter().map(|entry| entry.status())).await {
         match looked {
             Err(error) if error.code() == Code::SandboxNotFound => {}
             looked => statuses.extend(Some(looked?).filter(|status| has_labels(&status.labels, &wanted))),
@@ -34,11 +34,11 @@ pub async fn list(Call { asked, request, .. }: Call<ListSandboxes>) -> Answered<
 }
 
 /// A `stop` or an `rm` that overtakes it counts as having come first.
-pub async fn up(mut call: Call<Up>) -> Answered<Up> {
+pub async fn up(mut call: TenantCall<Up>) -> Answered<Up> {
     let mut repairs = Vec::new();
     for _ in 0..2 {
         match up_once(
-            &call.asked,
+            &call.context,
             call.request.clone(),
             &call.options,
             &call.streams.cancel,
@@ -56,15 +56,21 @@ pub async fn up(mut call: Call<Up>) -> Answered<Up> {
             _ => (call.request.recreate, call.request.exclusive) = (false, false),
         }
     }
-    let (code, status) =
-        up_once(&call.asked, call.request, &call.options, &call.streams.cancel, &call.notifier, &mut repairs)
-            .await?;
+    let (code, status) = up_once(
+        &call.context,
+        call.request,
+        &call.options,
+        &call.streams.cancel,
+        &call.notifier,
+        &mut repairs,
+    )
+    .await?;
     Ok((code, Started { status: status?, repairs }))
 }
 
 /// Gives what a look just afterwards has found.
 async fn up_once(
-    asked: &RequestContext,
+    context: &RequestContext,
     request: Up,
     options: &CallOptions,
     cancel: &CancellationToken,
@@ -75,9 +81,9 @@ async fn up_once(
     if lease.is_some_and(|lease| lease < Duration::from_secs(1)) {
         return Err(Error::invalid("lease is less than a second", "Give 1 or more.").into());
     }
-    let (fleet, tenant, name) = (&asked.service.fleet, &asked.caller.tenant, asked.parameter("name"));
+    let (fleet, tenant, name) = (&context.service.fleet, &context.caller.tenant, context.parameter("name"));
     let is_blank = given.values().all(serde_json::Value::is_null);
-    let spec = match asked.service.policy.admit(given) {
+    let spec = match context.service.policy.admit(given) {
         Err(error) if error.code() == Code::LimitExceeded => {
             return Err(Refusal { status: StatusCode::PAYLOAD_TOO_LARGE, error });
         }
@@ -88,7 +94,7 @@ async fn up_once(
         options.patience.map_or(fleet.home.patience, |patience| patience.max(Duration::from_secs(1)));
     let home = fleet.home.clone().with_notifier(notifier.clone()).with_patience(patience);
     let making = fleet.up(&home, tenant, name, Order { spec, is_blank, recreate, exclusive, lazy }, repairs);
-    let (held, is_new) = match cancel.run_until_cancelled(making).await {
+    let (entry, is_new) = match cancel.run_until_cancelled(making).await {
         Some(Err(error)) if error.code() == Code::LimitExceeded => {
             return Err(Refusal { status: StatusCode::TOO_MANY_REQUESTS, error });
         }
@@ -99,36 +105,36 @@ async fn up_once(
         }
     };
     if let Some(lease) = lease {
-        held.lease(millis(lease)).await?;
+        entry.lease(millis(lease)).await?;
     }
-    let status = match held.status().await {
+    let status = match entry.status().await {
         Ok(status) if status.state == State::Removing => Err(fleet.not_found(&tenant.name, name)),
         status => status,
     };
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, status))
 }
 
-pub async fn update(call: Call<Update>) -> Answered<Update> {
-    let held = call.asked.sandbox()?;
-    let created_ms = call.asked.service.fleet.home.load(held.sandbox.key())?.created_ms;
-    call.asked.service.policy.admit_update(&call.request, now_ms().saturating_sub(created_ms))?;
+pub async fn update(call: TenantCall<Update>) -> Answered<Update> {
+    let entry = call.context.sandbox()?;
+    let created_ms = call.context.service.fleet.home.load(entry.sandbox.key())?.created_ms;
+    call.context.service.policy.admit_update(&call.request, now_ms().saturating_sub(created_ms))?;
     pass_on(call).await
 }
 
-pub async fn remove(Call { asked, options, .. }: Call<Remove>) -> Answered<Remove> {
-    let held = asked.sandbox()?;
-    Ok((StatusCode::OK, asked.service.fleet.remove(&held, options).await?))
+pub async fn remove(TenantCall { context, options, .. }: TenantCall<Remove>) -> Answered<Remove> {
+    let entry = context.sandbox()?;
+    Ok((StatusCode::OK, context.service.fleet.remove(&entry, options).await?))
 }
 
-pub async fn renew(Call { asked, request, .. }: Call<Leases>) -> Answered<Leases> {
-    let (wanted, fleet) = (HashSet::<String>::from_iter(request.sandboxes), &asked.service.fleet);
+pub async fn renew(TenantCall { context, request, .. }: TenantCall<Leases>) -> Answered<Leases> {
+    let (wanted, fleet) = (HashSet::<String>::from_iter(request.sandboxes), &context.service.fleet);
     let mut sandboxes = Vec::new();
-    for claim in fleet.store.living(Some(&asked.caller.tenant.name))? {
+    for claim in fleet.store.living(Some(&context.caller.tenant.name))? {
         if wanted.contains(&claim.name)
-            && let Some(held) = fleet.hold(claim)?
+            && let Some(entry) = fleet.hold(claim)?
         {
-            held.unrenewed.store(0, Ordering::Relaxed);
-            sandboxes.push(held.claim.name.clone());
+            entry.unrenewed.store(0, Ordering::Relaxed);
+            sandboxes.push(entry.claim.name.clone());
         }
     }
     Ok((StatusCode::OK, Leases { sandboxes }))

@@ -7,10 +7,11 @@ use cofferdam_api::Result;
 use cofferdam_api::units::{millis, now_ms};
 use serde::Serialize;
 
-use crate::lock::Lock;
 use crate::record::Record;
-use crate::state_folder::{LOCK, OWNERSHIP, StateFolder, remove_tree};
-use crate::supervisor::Patience;
+use crate::state_folder::{LOCK, OWNERSHIP, StateFolder};
+use crate::support::folders::remove_tree;
+use crate::support::lock::Lock;
+use crate::support::patience::Patience;
 
 /// What a command spends on other sandboxes' remains. `gc` has the whole patience.
 const IN_PASSING: Duration = Duration::from_secs(3);
@@ -49,8 +50,8 @@ impl StateFolder {
     pub async fn gc_keeping(&self, retention: Duration) -> Result<Collected> {
         let mut collected = Collected::default();
         for record in self.unwanted()? {
-            match self.destroy(&record).await {
-                Ok(_) => collected.sandboxes.push(record.name),
+            match self.remove_unwanted(&record).await {
+                Ok(is_gone) => collected.sandboxes.extend(is_gone.then_some(record.name)),
                 Err(error) => collected.skipped.push(format!("{}: {error}", record.name)),
             }
         }
@@ -62,7 +63,7 @@ impl StateFolder {
         }
         self.clear_folders(&mut collected).await?;
         let before = now_ms().saturating_sub(millis(retention));
-        collected.pruned_entries = crate::offload::blocking(|| self.journal.prune(before))? as u64;
+        collected.pruned_entries = crate::support::offload::blocking(|| self.journal.prune(before))? as u64;
         if let Err(error) = self.journal.shrink() {
             collected.skipped.push(error.to_string());
         }
@@ -77,7 +78,7 @@ impl StateFolder {
             // An engine that is down is not waited for on behalf of a sandbox that nobody wants.
             let is_free = !matches!(self.try_lock(record), Ok(None));
             if is_free && self.backend(record)?.greet().await.is_ok() {
-                hasty.destroy(record).await
+                hasty.remove_unwanted(record).await
             } else {
                 Ok(false)
             }
@@ -102,9 +103,9 @@ impl StateFolder {
     /// The journal is read after the backend, since a sandbox is written there before anything is made for it.
     async fn clear_backend(&self, record: &Record, collected: &mut Collected) -> Result<()> {
         let backend = self.backend(record)?;
-        let belongings = backend.belongings().await?;
+        let resources = backend.resources().await?;
         let in_use = self.ids_in_use()?;
-        for leftover in belongings.into_iter().filter(|belonging| !in_use.contains(&belonging.sandbox_id)) {
+        for leftover in resources.into_iter().filter(|resource| !in_use.contains(&resource.sandbox_id)) {
             backend.remove(&leftover).await?;
             collected.leftovers.push(format!("{} {}", leftover.kind, leftover.name));
         }

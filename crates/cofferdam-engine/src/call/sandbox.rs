@@ -2,16 +2,19 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use cofferdam_api::units::LONGEST;
-use cofferdam_api::{Action, Code, Done, Error, Notifier, Repair, RepairPolicy, Result};
+use cofferdam_api::{Action, Code, Done, Error, Notifier, Repair, RepairPolicy, Result, Update};
 use cofferdam_protocol::{Answer, Event, Question};
 
-use crate::call::{self, Visit};
+use crate::job::results::done;
+use crate::job::{Connection, GuestClient};
 use crate::journal::Seen;
 use crate::link::Break;
-use crate::lock::{Lock, locked};
-use crate::record::Record;
+use crate::link::violation;
+use crate::record::{Life, Record};
 use crate::state_folder::StateFolder;
-use crate::supervisor::{Connection, Intent, Patience, Supervisor, explain};
+use crate::supervisor::{Expired, Intent, Supervisor, explain};
+use crate::support::lock::{Lock, locked};
+use crate::support::patience::Patience;
 
 /// How long an owner whose link broke leaves the reconnecting to its calls.
 const CALLS_FIRST: Duration = Duration::from_millis(500);
@@ -42,6 +45,16 @@ struct State {
 impl std::fmt::Debug for Sandbox {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_tuple("Sandbox").field(&self.name()).finish()
+    }
+}
+
+impl StateFolder {
+    /// A sandbox that exists. It is not contacted until the first call.
+    pub fn sandbox(&self, name: &str) -> Result<Sandbox> {
+        match self.journal.find(name)? {
+            Some(record) if record.life != Life::Removed => Ok(Sandbox::new(self, record, None)),
+            _ => Err(self.not_found(name)),
+        }
     }
 }
 
@@ -184,11 +197,16 @@ impl Sandbox {
         repairs: &mut Vec<Repair>,
         looks_down: bool,
     ) -> Result<Connection> {
-        let supervisor = Supervisor::new(&self.home, self.key(), intent, patience, repairs)?;
-        let connection = Box::pin(supervisor.reach(looks_down)).await?;
+        let connection = loop {
+            let supervisor = Supervisor::new(&self.home, self.key(), intent, patience, repairs)?;
+            match Box::pin(supervisor.reach(looks_down)).await? {
+                Ok(connection) => break connection,
+                Err(Expired) => Box::pin(self.expire()).await?,
+            }
+        };
         *self.state() = State { record: connection.record.clone(), connection: Some(connection.clone()) };
         if connection.link.hello.has_uncollected {
-            call::collect(&self.visit(&connection), patience.left()).await;
+            self.client(&connection).collect(patience.left()).await;
         }
         if connection.record.abandoned_ms.is_some() {
             tokio::spawn(keep_linked(
@@ -198,6 +216,30 @@ impl Sandbox {
             ));
         }
         Ok(connection)
+    }
+
+    /// Changes its limits and labels. Repairs nothing, and wakes nothing.
+    pub(crate) async fn update(&self, update: &Update) -> Result<()> {
+        let (mut patience, mut repairs) = (Patience::new(self.patience()), Vec::new());
+        self.state().record = loop {
+            let supervisor =
+                Supervisor::new(&self.home, self.key(), Intent::Look, &mut patience, &mut repairs)?;
+            match Box::pin(supervisor.update(update)).await? {
+                Ok(record) => break record.into(),
+                Err(Expired) => self.expire().await?,
+            }
+        };
+        Ok(())
+    }
+
+    /// Removes it and fails, unless it turns out to have been given more time.
+    async fn expire(&self) -> Result<()> {
+        let record = self.home.load(self.key())?;
+        if !self.home.confirm_expiry(&record).await? {
+            return Ok(());
+        }
+        let _ = self.home.destroy(&record).await;
+        Err(explain::expiry(&record.name))
     }
 
     /// Asks the guest something that changes nothing, and so can be asked again after a break.
@@ -210,17 +252,12 @@ impl Sandbox {
             };
             match tokio::time::timeout(patience.left(), connection.link.ask(question.clone()).next()).await {
                 Ok(Some((Event::Answer(value), _))) => {
-                    return Ok(Done {
-                        value,
-                        replayed: false,
-                        generation: connection.record.generation,
-                        repairs,
-                    });
+                    return Ok(done(value, false, connection.record.generation, repairs));
                 }
                 Ok(Some((Event::Failed(failure), _))) => break Error::from_guest(failure, self.name()),
-                Ok(Some(_)) => break explain::violation(self.name(), "it did not answer the question"),
+                Ok(Some(_)) => break violation(self.name(), "it did not answer the question"),
                 Ok(None) if let Some(Break::Violation(what)) = connection.link.broken() => {
-                    break explain::violation(self.name(), what);
+                    break violation(self.name(), what);
                 }
                 Ok(None) if !patience.left().is_zero() => {}
                 Ok(None) | Err(_) => break explain::failure(Code::Unresponsive, None, &connection.record),
@@ -229,12 +266,16 @@ impl Sandbox {
         Err(error.after(repairs))
     }
 
-    fn visit(&self, connection: &Connection) -> Visit {
-        Visit { home: self.home.clone(), link: connection.link.clone(), record: connection.record.clone() }
+    fn client(&self, connection: &Connection) -> GuestClient {
+        GuestClient {
+            home: self.home.clone(),
+            link: connection.link.clone(),
+            record: connection.record.clone(),
+        }
     }
 
-    /// A visit, if the journal lacks some result and the sandbox answers promptly. Repairs nothing.
-    async fn look_in(&self) -> Option<(Visit, Duration)> {
+    /// A client, if the journal lacks some result and the sandbox answers promptly. Repairs nothing.
+    async fn look_in(&self) -> Option<(GuestClient, Duration)> {
         self.home.journal.has_open_calls(self.key()).ok().filter(|has| *has)?;
         let at_most = self.patience().min(Duration::from_secs(2));
         let connection = match self.current() {
@@ -243,22 +284,22 @@ impl Sandbox {
                 self.reach(Intent::Look, &mut Patience::new(at_most), &mut Vec::new(), false).await.ok()?
             }
         };
-        Some((self.visit(&connection), at_most))
+        Some((self.client(&connection), at_most))
     }
 
     /// Brings finished jobs' results into the journal.
     pub async fn collect(&self) {
-        if let Some((visit, at_most)) = self.look_in().await {
-            call::collect(&visit, at_most).await;
+        if let Some((client, at_most)) = self.look_in().await {
+            client.collect(at_most).await;
         }
     }
 
     /// Does `work`, which ends every job, and keeps what they have printed for the transcript.
     pub(crate) async fn ending_jobs<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut cut_short = Vec::new();
-        if let Some((visit, at_most)) = self.look_in().await {
-            call::collect(&visit, at_most).await;
-            let _ = tokio::time::timeout(at_most, visit.output_so_far(&mut cut_short)).await;
+        if let Some((client, at_most)) = self.look_in().await {
+            client.collect(at_most).await;
+            let _ = tokio::time::timeout(at_most, client.output_so_far(&mut cut_short)).await;
         }
         self.state().connection = None;
         let done = work.await?;

@@ -8,9 +8,9 @@ use cofferdam_api::{Output, Position, Redrawn, Sink};
 use cofferdam_protocol::{WINDOW_BYTES, WINDOW_FRAMES};
 use tokio::io::AsyncWriteExt;
 
-use super::capture::Capture;
 use super::pattern::Pattern;
 use super::redraws::Redraws;
+use crate::support::capture::Capture;
 
 struct Piece {
     stream: usize,
@@ -19,7 +19,7 @@ struct Piece {
     unwritten: Bytes,
 }
 
-pub struct Delivery<'a> {
+pub struct OutputReader<'a> {
     sinks: [Option<Sink<'a>>; 2],
     captures: [Capture; 2],
     /// If they are wanted: for each stream, from its first `\r` on.
@@ -39,7 +39,7 @@ pub struct Delivery<'a> {
     pub dropped: u64,
 }
 
-impl<'a> Delivery<'a> {
+impl<'a> OutputReader<'a> {
     pub fn new(sinks: [Option<Sink<'a>>; 2], from: [u64; 2], max_output: u64) -> Self {
         let captures = [(); 2].map(|()| Capture::new(max_output));
         Self {
@@ -204,7 +204,7 @@ impl<'a> Delivery<'a> {
             let capture = std::mem::replace(&mut self.captures[stream], Capture::new(0));
             Output {
                 offset: self.origin[stream],
-                ..crate::offload::if_large(capture.length() as usize, || capture.finish())
+                ..crate::support::offload::if_large(capture.length() as usize, || capture.finish())
             }
         })
     }
