@@ -163,7 +163,8 @@ impl StateFolder {
             }
         };
         *was_there = record.made;
-        let keeps_updates = !recreate || record.is_taken_as_it_is(&spec);
+        // A server gives the whole spec in place of an empty one.
+        let keeps_updates = !recreate || record.is_taken_as_it_is(&spec) || spec == record.spec;
         let spec = record.spec_for(spec);
         let differences = record.differences(&spec);
         if !recreate && !differences.is_empty() {
