@@ -5,7 +5,7 @@
 
 import os
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Unpack
 
 from . import _reading as read
@@ -105,14 +105,15 @@ def transcript(
     *,
     after: int | None = None,
     tail: int | None = None,
-    since: datetime | None = None,
+    since: datetime | timedelta | None = None,
     label: Texts | Mapping[str, str] | None = None,
 ) -> Request[list[Event]]:
     """Its calls, results and repairs, oldest first. They outlive `remove`.
 
-    `after` is an entry's `seq`, and `tail` a number of entries from the end. With `label`, only the calls
-    that have it.
+    `after` is an entry's `seq`, and `tail` a number of entries from the end. `since` is a time, or how long
+    ago. With `label`, only the calls that have it.
     """
+    since = datetime.now().astimezone() - since if isinstance(since, timedelta) else since
     arguments = {"after": after, "since": since and max(since.timestamp(), 0), "label": to_labels(label)}
     return Request("transcript", arguments | {"tail": tail}, read.events)
 

@@ -347,6 +347,8 @@ class Status:
     labels: Mapping[str, str]
     created: datetime
     expires: datetime | None
+    idle: float | None = None
+    """After how many seconds of no use it stops."""
     location: str | None = None
     """The host, the remote engine, or the cluster's context and namespace."""
     caveat: str | None = None

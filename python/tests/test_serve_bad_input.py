@@ -1,8 +1,12 @@
 """Limits, slow clients, and whatever schemathesis can think of."""
 
+import gzip
+import io
+import os
 import socket
 import subprocess
 import sys
+import tarfile
 from contextlib import ExitStack
 
 from serving import ok, refused
@@ -32,10 +36,18 @@ def test_bad_bodies_are_refused_with_the_cause(server, api):
     refused(api.tool("exce"), 404, "invalid_argument")
     refused(api.put("/v1/sandboxes/..%2Fx"), 400, "invalid_argument")
     refused(api.post("/v1/sandboxes/dev"), 405, "invalid_argument")
-    for body in [b"", b"no tree" * 9]:
-        refused(
-            api.put("/v1/sandboxes/dev/tree", params={"path": "."}, content=body), 400, "invalid_argument"
-        )
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as tar:
+        member = tarfile.TarInfo("a/b")
+        member.size = 4_000
+        tar.addfile(member, io.BytesIO(bytes(4_000)))
+    tree = {"url": "/v1/sandboxes/dev/tree", "params": {"path": "k"}, "headers": {"Idempotency-Key": "tree"}}
+    for body in [b"", b"no tree" * 9, gzip.compress(os.urandom(2_000)), packed.getvalue()[:2_000]]:
+        answer = api.put(**tree, content=body)
+        refused(answer, 400, "invalid_argument")
+        assert answer.json()["error"]["ran"] == "no"
+        assert api.exec("test -e k")["exit_code"] == 1
+    assert api.put(**tree, content=packed.getvalue()).json()["files"] == 1
 
 
 def test_each_tenant_has_its_own_limits(serve):

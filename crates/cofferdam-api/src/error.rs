@@ -317,11 +317,25 @@ impl Error {
             }
             _ => format!("in {sandbox}, {}", failure.message),
         };
-        Self::from_failure(Failure { message, ..failure })
+        Self::of(Failure { message, ..failure })
     }
 
-    /// A failure of code that host and guest share.
+    /// A failure on the caller's machine, of code that host and guest share.
     pub fn from_failure(failure: Failure) -> Self {
+        let hint = match failure.reason {
+            Some(Reason::NotFound) => {
+                "This path is outside the sandbox, where a relative one starts at the current directory."
+            }
+            Some(Reason::PermissionDenied) => {
+                "This path is outside the sandbox. Change its mode or owner, or choose another."
+            }
+            Some(Reason::IsDirectory) => "This path is outside the sandbox. Choose another.",
+            _ => return Self::of(failure),
+        };
+        Self::of(Failure { hint: failure.hint.or(Some(hint.into())), ..failure })
+    }
+
+    fn of(failure: Failure) -> Self {
         let code = match failure.reason {
             Some(Reason::Unsupported) => Code::Unsupported,
             Some(Reason::InvalidArgument) => Code::InvalidArgument,

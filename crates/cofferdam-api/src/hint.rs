@@ -7,6 +7,8 @@ use cofferdam_protocol::hints;
 pub enum Door {
     /// Someone with the command line to hand, as the library's users have.
     CommandLine,
+    /// A Python program's author, who has that too.
+    Python,
     /// A client of a server's routes.
     Http,
     /// A model, which has tools.
@@ -14,7 +16,7 @@ pub enum Door {
 }
 
 macro_rules! hints {
-    ($($variant:ident $command_line:expr $(, http $http:literal)? $(, tools $tools:literal)?;)*) => {
+    ($($variant:ident $command_line:expr $(, http $http:literal)? $(, tools $tools:literal)? $(, python $python:literal)?;)*) => {
         /// Advice that names a command or an option. An error holds it as text, so that it can be stored and sent.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[expect(missing_docs, reason = "each is its own text")]
@@ -30,6 +32,7 @@ macro_rules! hints {
                         (Self::$variant, Door::CommandLine) => Some($command_line),
                         $((Self::$variant, Door::Http) => Some($http),)?
                         $((Self::$variant, Door::Tools) => Some($tools),)?
+                        $((Self::$variant, Door::Python) => Some($python),)?
                     )*
                     _ => None,
                 }
@@ -60,51 +63,68 @@ hints! {
     BringBack "`cofferdam up` brings it back; if that fails, `cofferdam stop` and try again.",
         http "A PUT of the sandbox brings it back; if that fails, POST to its /stop and try again.";
     Recreate "Pass --recreate, and repeat every option that should stay: the new ones replace all the old. The workspace is kept.",
-        http "Add \"recreate\": true, and repeat every option that should stay: the new ones replace all the old. The workspace is kept.";
-    GiveToken "Set COFFERDAM_TOKEN to a token of this server. The operator makes tokens with `cofferdam token new`.",
+        http "Add \"recreate\": true, and repeat every option that should stay: the new ones replace all the old. The workspace is kept.",
+        python "Pass recreate=True, and repeat every option that should stay: the new ones replace all the old. The workspace is kept.";
+    UseUpdate "`cofferdam update` changes these, and ends no process.", http "A PATCH of the sandbox changes these, and ends no process.",
+        python "Sandbox.update changes these, and ends no process.";
+GiveToken "Set COFFERDAM_TOKEN to a token of this server. The operator makes tokens with `cofferdam token new`.",
         http "Send the header `Authorization: Bearer TOKEN`. The operator makes tokens with `cofferdam token new`.";
     ListOptions "`cofferdam help up` lists them.", http "GET /openapi.json lists them.";
-    MakeCwd "Pass --mkdir to create it.", http "Add \"mkdir\": true to create it.", tools "Pass mkdir: true to create it.";
-    ListJobs "`cofferdam jobs` lists jobs.", http "A GET of the sandbox's /jobs lists jobs.", tools "job with action list lists jobs.";
+    MakeCwd "Pass --mkdir to create it.", http "Add \"mkdir\": true to create it.", tools "Pass mkdir: true to create it.",
+        python "Pass mkdir=True to create it.";
+    ListJobs "`cofferdam jobs` lists jobs.", http "A GET of the sandbox's /jobs lists jobs.", tools "job with action list lists jobs.",
+        python "Sandbox.jobs lists jobs.";
     WaitForJob "`cofferdam wait` gives its result.",
-        http "A POST to /job/wait gives its result.", tools "job with action wait gives its result.";
+        http "A POST to /job/wait gives its result.", tools "job with action wait gives its result.",
+        python "Job.wait gives its result.";
     ReadOutput "Read it with `cofferdam output`, or run it with -t.",
         http "Read it with a POST to /job/wait, or run it with \"tty\": true.",
-        tools "Read it with action output, or run it with tty: true.";
+        tools "Read it with action output, or run it with tty: true.",
+        python "Read it with Job.output, or run it with tty=True.";
     KeepInputOpen "Start it with -d and -i, or with -t, to keep its input open.",
         http "Start it with \"interactive\": true to keep its input open.",
-        tools "Start it with interactive: true, or with tty: true, to keep its input open.";
+        tools "Start it with interactive: true, or with tty: true, to keep its input open.",
+        python "Start it with interactive=True, or with tty=True, to keep its input open.";
     ChangeMode "Change the path's mode or owner, or choose another user with -u.",
         http "Change the path's mode or owner, or give another user.",
-        tools "Change the path's mode or owner, or choose another user.";
+        tools "Change the path's mode or owner, or choose another user.",
+        python "Change the path's mode or owner, or pass another user.";
     ListWorkspace "A relative path starts at the workspace; `cofferdam files` lists it.",
         http "A relative path starts at the workspace; a POST to /files/list lists it.",
-        tools "A relative path starts at the workspace; list_files lists it.";
+        tools "A relative path starts at the workspace; list_files lists it.",
+        python "A relative path starts at the workspace; Sandbox.list_files lists it.";
     ListFolder "Name a file; `cofferdam files` lists what the folder holds.",
         http "Name a file; a POST to /files/list lists what the folder holds.",
-        tools "Name a file; list_files lists what the folder holds.";
+        tools "Name a file; list_files lists what the folder holds.",
+        python "Name a file; Sandbox.list_files lists what the folder holds.";
     LowerMaxOutput "Lower --max-output, and stream the output instead.",
-        http "Lower max_output, and stream the output instead.", tools "Lower max_output.";
+        http "Lower max_output, and stream the output instead.", tools "Lower max_output.",
+        python "Lower max_output, and use Sandbox.stream instead.";
     GiveArgv "Scripts need an interpreter. Give the program after -- instead of -c, or choose another --interpreter.",
         http "Scripts need an interpreter. Give the program as argv instead of command, or choose another interpreter.",
-        tools "Scripts need an interpreter. Give the program as argv instead of command.";
+        tools "Scripts need an interpreter. Give the program as argv instead of command.",
+        python "Scripts need an interpreter. Give the program as a list, or choose another interpreter.";
 
     // The guest gives these, in the command line's words.
     ReadRange hints::READ_RANGE,
-        http "Read a range of it, or raise max_bytes.", tools "Read fewer lines, or use a command.";
+        http "Read a range of it, or raise max_bytes.", tools "Read fewer lines, or use a command.",
+        python "Read a range of it, or pass a higher max_bytes.";
     EscapePattern hints::ESCAPE_PATTERN,
         http "Escape its special characters, or add \"fixed_strings\": true. For look-around, run `grep -P`.",
-        tools "Escape its special characters, or pass fixed_strings: true. For look-around, run `grep -P`.";
+        tools "Escape its special characters, or pass fixed_strings: true. For look-around, run `grep -P`.",
+        python "Escape its special characters, or pass fixed_strings=True. For look-around, run `grep -P`.";
     LeaveOutUser hints::LEAVE_OUT_USER,
-        http "Leave out user, or give an image, for a container.", tools "Leave out user, or use a container (--image).";
+        http "Leave out user, or give an image, for a container.", tools "Leave out user, or use a container (--image).",
+        python "Leave out user, or pass an image, for a container.";
     GiveScript hints::GIVE_SCRIPT,
-        http "To run a shell script, give it as command.", tools "To run a shell script, pass it as command.";
+        http "To run a shell script, give it as command.", tools "To run a shell script, pass it as command.",
+        python "To run a shell script, pass it as a string and not as a list.";
 }
 
 impl Hint {
     /// The hint with which `text` ends, in the words of any door, and the particulars that come before it.
     pub fn ending(text: &str) -> Option<(&str, Self)> {
-        let doors = [Door::CommandLine, Door::Http, Door::Tools];
+        let doors = [Door::CommandLine, Door::Python, Door::Http, Door::Tools];
         Self::ALL
             .iter()
             .find_map(|hint| Some((doors.iter().find_map(|door| text.strip_suffix(hint.at(*door)?))?, *hint)))

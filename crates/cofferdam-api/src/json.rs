@@ -22,7 +22,9 @@ pub mod seconds {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-        match Option::<f64>::deserialize(deserializer)? {
+        match Option::<f64>::deserialize(deserializer)
+            .map_err(|_| D::Error::custom("it must be a number of seconds"))?
+        {
             Some(seconds) if seconds < 0.0 => Err(D::Error::custom("it is negative")),
             seconds => Ok(seconds.map(|seconds| Duration::from_secs_f64(seconds.min(LONGEST.as_secs_f64())))),
         }
@@ -54,6 +56,9 @@ pub mod limit {
         let text = match Option::deserialize(deserializer)? {
             None => return Ok(Some(None)),
             Some(Json::Seconds(seconds)) if seconds < 0.0 => return Err(D::Error::custom("it is negative")),
+            Some(Json::Seconds(0.0)) => {
+                return Err(D::Error::custom("0 leaves no time at all; null is no limit"));
+            }
             Some(Json::Seconds(seconds)) => seconds.to_string(),
             Some(Json::Text(text)) => text,
         };

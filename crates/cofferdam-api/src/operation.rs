@@ -28,7 +28,14 @@ pub trait Operation:
     fn from_json(mut fields: Map<String, Value>) -> Result<(Self, CallOptions)> {
         let options =
             Self::ROUTE.kind.options().iter().filter_map(|name| fields.remove_entry(*name)).collect();
-        Ok((typed(fields)?, typed(options)?))
+        let request = typed(fields).map_err(|error| match error.message().contains("unknown field") {
+            true => error.with_hint(format!(
+                "Check its name. It also takes {}.",
+                Self::ROUTE.kind.options().join(", ")
+            )),
+            false => error,
+        });
+        Ok((request?, typed(options)?))
     }
 }
 

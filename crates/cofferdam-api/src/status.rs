@@ -44,6 +44,8 @@ pub struct Status {
     pub created: String,
     /// When its time to live ends, in RFC 3339.
     pub expires: Option<String>,
+    /// After how many seconds of no use it stops.
+    pub idle: Option<f64>,
 }
 
 /// A port of a sandbox, and where it is reached on the engine's machine.

@@ -209,7 +209,7 @@ impl Exchange<'_, '_> {
         let call = self.call;
         let cancelled = || Error::new(Code::Cancelled, "the call was cancelled");
         let (mut deadline, mut pause) = (Instant::now() + call.patience, FIRST_PAUSE);
-        let (mut fields, mut was_cut) = (encode(None).unwrap_or_default(), false);
+        let (mut fields, mut was_cut, mut has_told) = (encode(None).unwrap_or_default(), false, false);
         loop {
             // A cancel has to reach a command that may run, so only then does it not end the trying.
             if (self.cancel.is_cancelled() && (!was_cut || call.only_looks()))
@@ -238,6 +238,10 @@ impl Exchange<'_, '_> {
                 (deadline, pause) = (Instant::now() + call.patience, FIRST_PAUSE);
             }
             was_cut |= is_cut;
+            // By now a person wonders.
+            if pause == LONGEST_PAUSE && !std::mem::replace(&mut has_told, true) {
+                call.notifier.say(format!("{}; trying for up to {:.0?}", error.message(), call.patience));
+            }
             let is_spent = matches!(call.route.flow, Flow::Upload(_))
                 && self.input.as_ref().is_some_and(|input| input.start() > 0);
             let left = deadline.saturating_duration_since(Instant::now());
@@ -254,7 +258,7 @@ impl Exchange<'_, '_> {
 
     async fn attempt(&mut self, mut fields: Map<String, Value>) -> Result<Bytes, Fault> {
         let Some(Bulk::Source(source, exclude)) = &self.call.bulk else { return self.converse(fields).await };
-        fields.insert("name".into(), trees::name_of(source)?.into());
+        fields.insert("root".into(), trees::name_of(source)?.into());
         let (tar, packing) = trees::pack(source, exclude, self.call.notifier);
         self.input = Some(Input::new(tar));
         let result = self.converse(fields).await;

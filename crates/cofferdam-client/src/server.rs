@@ -51,8 +51,7 @@ impl Server {
     pub fn new(url: &str, token: &str) -> Result<Self> {
         // The URL is not shown, since it may hold a secret.
         let invalid = |why| {
-            let hint =
-                "Write https://HOST:PORT, as `cofferdam serve` prints it, and give the token by itself.";
+            let hint = "Write http://HOST:PORT or https://HOST:PORT, as `cofferdam serve` prints it, and give the token by itself.";
             Error::invalid(format!("the server's URL {why}"), hint)
         };
         let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
@@ -132,6 +131,12 @@ impl Server {
         let cause = causes().last().map_or_else(|| "the request failed".into(), ToString::to_string);
         match causes().find_map(|cause| cause.downcast_ref::<rustls::Error>()).filter(|_| error.is_connect())
         {
+            Some(rustls::Error::InvalidMessage(_)) => Fault::Final(
+                Error::new(Code::BackendUnreachable, format!("{} does not speak TLS", self.url))
+                    .with_hint("If the server was started with no certificate, its URL begins with http://.")
+                    .with_cause(cause)
+                    .lasting(),
+            ),
             Some(_) => Fault::Final(
                 Error::new(
                     Code::BackendUnreachable,

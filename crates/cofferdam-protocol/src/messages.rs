@@ -113,6 +113,9 @@ pub struct Open {
     /// Sent once for this caller, however often it opens.
     #[n(9)]
     pub signal: Option<Signalling>,
+    /// The caller's input is all there, and it will not stay while the job reads. The guest sets it aside.
+    #[n(10)]
+    pub input_ahead: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Encode, Decode)]

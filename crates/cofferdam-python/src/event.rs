@@ -70,7 +70,7 @@ const REPORT_IT: &str = "This is a bug in Cofferdam. Please report it.";
 
 impl From<Error> for Event {
     fn from(error: Error) -> Self {
-        Self::new("error", cofferdam::api::Failed::from(error))
+        Self::new("error", cofferdam::api::Failed::from(error.worded(cofferdam::api::Door::Python)))
     }
 }
 

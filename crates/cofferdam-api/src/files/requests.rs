@@ -167,6 +167,7 @@ pub struct Upload {
     /// The folder that the tar is unpacked into. It is made if need be.
     pub path: String,
     /// The tar holds one file or tree of this name, which is placed by `docker cp`'s rules.
+    #[serde(rename = "root")]
     pub name: Option<String>,
     /// A path of the caller's machine and what to leave out of it, in place of a tar.
     #[serde(skip)]

@@ -46,6 +46,8 @@ pub struct Request {
     pub keeps_stdin: bool,
     pub wait: Option<Duration>,
     pub detaches: bool,
+    /// Whether its input is all there, and the call may return before the command has read it.
+    pub input_ahead: bool,
     /// Whether the call returns when the command waits on its terminal for input that this caller will not give.
     pub leaves_for_input: bool,
     pub is_connection: bool,
@@ -138,6 +140,7 @@ impl Request {
             keeps_stdin: false,
             wait: None,
             detaches: false,
+            input_ahead: false,
             leaves_for_input: false,
             is_connection: false,
             is_recorded: true,
@@ -187,6 +190,7 @@ impl Request {
         };
         let has_stdin = streams.stdin.is_some();
         let input = command.input.as_ref().map(|input| digest(&input.0)).or(command.input_sha256.clone());
+        let input_ahead = input.is_some() && (command.detach || command.wait.is_some());
         let request = Self::new(launch, &command.options, &shown, input, record);
         Ok(Self {
             timeout: command.effective_timeout(),
@@ -195,6 +199,7 @@ impl Request {
             open_stdin: has_stdin || command.interactive,
             keeps_stdin: command.interactive,
             wait: command.wait,
+            input_ahead,
             detaches: command.detach && command.wait.is_none(),
             leaves_for_input: terminal.is_some() && person.is_none(),
             interpreter,

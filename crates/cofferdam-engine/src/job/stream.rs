@@ -204,7 +204,8 @@ impl<'a> JobStream<'a> {
                 || self.deadline.is_some_and(|at| at <= began + self.excused);
             let stuck = cancelled_at.filter(|_| is_behind).map(|at| at.max(sink_moved) + STUCK_SINK);
             let may_leave = has_started && cancelled_at.is_none();
-            let wait_until = self.wait_until.filter(|_| may_leave);
+            let owes_input = self.open.input_ahead.is_some() && !self.stdin.is_done();
+            let wait_until = self.wait_until.filter(|_| may_leave && !owes_input);
             // Checked here too, so that a guest that floods cannot starve the timers.
             if overdue.is_some_and(|at| at <= began) || self.late_output > LATE_OUTPUT {
                 return Ok(StopReason::Overdue);

@@ -20,6 +20,13 @@ impl Journal {
         })
     }
 
+    /// For one that a pool hands over: its `up` is now, and not when the pool made it.
+    pub fn begin_transcript(&self, sandbox: i64) -> Result<()> {
+        let delete = "DELETE FROM entries WHERE sandbox = ? AND kind = 'milestone'";
+        self.write(super::Synced(false), |transaction| transaction.execute(delete, [sandbox]))?;
+        self.note_milestone(sandbox, super::Milestone::Up)
+    }
+
     /// From now on this process checkpoints only in what this gives, which blocks.
     pub fn take_over_checkpoints(self: Arc<Self>) -> Result<impl FnMut() -> Result<()> + Send> {
         let checkpoint = |connection: &Connection| {

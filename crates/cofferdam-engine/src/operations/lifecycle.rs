@@ -168,10 +168,12 @@ impl StateFolder {
         let spec = record.spec_for(spec);
         let differences = record.differences(&spec);
         if !recreate && !differences.is_empty() {
-            return Err(Error::new(
+            let error = Error::new(
                 Code::SpecConflict,
                 format!("{name} exists with another --{}", differences.join(", --")),
-            ));
+            );
+            let can_update = differences.iter().all(|name| ["ttl", "idle", "label"].contains(&name.as_str()));
+            return Err(if can_update { error.with_hint(cofferdam_api::Hint::UseUpdate) } else { error });
         }
         if !recreate {
             match self.bring_up(self.take_up_start_options(record.clone(), &spec).await?, None, repairs).await

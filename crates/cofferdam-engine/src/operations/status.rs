@@ -55,5 +55,6 @@ pub async fn look(home: &StateFolder, record: &Record) -> Result<Status> {
         labels: record.spec.label.clone(),
         created: timestamp(record.created_ms),
         expires: record.expires_ms().map(timestamp),
+        idle: record.spec.idle.map(|ms| ms as f64 / 1e3),
     })
 }

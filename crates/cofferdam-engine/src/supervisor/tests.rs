@@ -84,13 +84,11 @@ async fn a_guest_of_the_first_release_keeps_its_limits_until_it_is_stopped() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_operators_label_stays_and_a_limit_of_nothing_is_refused() {
+async fn a_bad_key_and_a_limit_of_nothing_are_refused() {
     let label = BTreeMap::from([("team".into(), "a".into())]);
-    let spec = Options { operator_labels: Some(label.clone()), label: label.clone(), ..Options::default() };
+    let spec = Options { label: label.clone(), ..Options::default() };
     let (_, sandbox, _folder) = Scripted::up(spec).await;
     for (change, code) in [
-        (Update::new().label("team", "b"), Code::Forbidden),
-        (Update::new().remove_label("team"), Code::Forbidden),
         (Update::new().label("team=b", ""), Code::InvalidArgument),
         (Update::new().ttl(Duration::ZERO), Code::InvalidArgument),
     ] {

@@ -40,11 +40,6 @@ fn updated(record: &Record, update: &Update) -> Result<Record> {
         spec::find("label")?.apply(&mut spec, &format!("{key}={value}"), Path::new(""))?;
     }
     spec.check_limits()?;
-    let mut operators = record.spec.operator_labels.iter().flat_map(|labels| labels.keys());
-    if let Some(key) = operators.find(|key| spec.label.get(*key) != record.spec.label.get(*key)) {
-        let error = Error::new(Code::Forbidden, format!("the label {key:?} is the operator's"));
-        return Err(error.with_hint("Leave it as it is, and use another key."));
-    }
     let original = record.updates.original.clone().unwrap_or_else(|| Adjustable::of(&record.spec));
     Ok(Record { spec, updates: record.updates.next(Some(original)), ..record.clone() })
 }

@@ -49,9 +49,9 @@ pub fn ambiguous(file: &Lines, subject: &str, places: impl Iterator<Item = usize
     let mut places: Vec<usize> = places.take(MAX_PLACES + 1).collect();
     let more = if places.len() > MAX_PLACES { " and more" } else { "" };
     places.truncate(MAX_PLACES);
+    places.dedup();
     let numbers = places.iter().map(|line| (line + 1).to_string()).collect::<Vec<_>>().join(", ");
     let mut hint = format!("{remedy} It matches at lines {numbers}{more}:");
-    places.dedup();
     let mut shown = 0;
     for line in places {
         hint += &numbered(file, line.saturating_sub(1).max(shown)..line + 2, b"");

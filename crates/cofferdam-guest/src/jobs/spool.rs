@@ -120,7 +120,7 @@ impl Spool {
         self.recharge();
     }
 
-    fn nameless_file(&self) -> rustix::io::Result<File> {
+    pub fn nameless_file(&self) -> rustix::io::Result<File> {
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         rustix::fs::open(&self.usage.folder, flags, Mode::RUSR | Mode::WUSR).map(File::from)
     }

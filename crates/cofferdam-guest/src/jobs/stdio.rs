@@ -51,8 +51,16 @@ async fn write_queue(job: Rc<Job>, pipe: AsyncFd<OwnedFd>) {
     // Input that fills the pipe gets a larger one.
     let mut has_grown = false;
     loop {
-        job.until(|state| state.input.closed || state.input.ended || !state.input.pending.is_empty()).await;
-        let Some((_, data)) = job.state().input.pending.front().cloned() else { break };
+        job.until(|state| state.input.closed || state.input.ended || !state.input.is_empty()).await;
+        let data = match job.update(|state| state.input.front()) {
+            Ok(Some(data)) => data,
+            Ok(None) => break,
+            // Ending the input here would pass a part off as the whole.
+            Err(_) => {
+                job.update(|state| state.cancelled = true);
+                break job.until(|state| state.input.closed).await;
+            }
+        };
         let write = pipe.async_io(Interest::WRITABLE, |pipe| Ok(rustix::io::write(pipe, &data)?));
         tokio::select! {
             written = write => match written {

@@ -212,7 +212,12 @@ impl Channel {
                 // The end of input counts as one more byte.
                 self.input.0 = writer;
                 self.input.1.push_back(offset.saturating_add(payload.len() as u64 + u64::from(end)));
-                self.job.update(|state| state.input.receive(writer, offset, payload, end));
+                self.job.update(|state| {
+                    state.input.receive(writer, offset, payload, end);
+                    if self.open.input_ahead == Some(true) {
+                        state.input.set_aside(writer, || state.spools[0].nameless_file().ok());
+                    }
+                });
             }
             Order::Cancel => self.job.update(|state| state.cancelled = true),
             Order::Resize(size) => self.job.update(|state| {

@@ -130,7 +130,14 @@ fn refused(why: impl Into<String>, hint: &str) -> Failure {
 }
 
 fn not_a_tar(error: io::Error) -> Failure {
-    refused("the body is not a whole tar", "Send all of one, uncompressed.").cause(error)
+    let failure =
+        refused("the body is not a whole tar", "Send all of one, uncompressed: gzip and zip are not read.");
+    // The library quotes what it took for a header.
+    if error.to_string().bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        failure.cause(error)
+    } else {
+        failure
+    }
 }
 
 /// Reads no more than it has been allowed.
@@ -215,7 +222,12 @@ pub fn tar_to_pieces(tar: impl Read, name: Option<&[u8]>, pieces: impl Write) ->
         has_root = true;
         match kind {
             Kind::Folder => open.push(last.to_vec()),
-            Kind::File => drop(sender.send_content(Exactly(member.size(), &mut member), &shown)?),
+            Kind::File => match sender.send_content(Exactly(member.size(), &mut member), &shown) {
+                Err(Failure { reason: Some(Reason::Io), cause, .. }) => {
+                    return Err(not_a_tar(io::Error::other(cause.unwrap_or_default())));
+                }
+                sent => drop(sent?),
+            },
             _ => {}
         }
         allowed.set(MAX_HEADERS);

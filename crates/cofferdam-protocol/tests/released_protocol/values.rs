@@ -69,6 +69,7 @@ fn full_open() -> Open {
         for_input: true,
         is_person: false,
         signal: Some(Signalling::Only(10)),
+        input_ahead: None,
     }
 }
 

@@ -92,8 +92,11 @@ pub async fn perform(context: &Context, action: AgentAction) -> Result<u8> {
             let rights = Rights { audience: Audience::Model, any_user, forward: true, max_output: u64::MAX };
             let served = serve_mcp(mcp::Server { source, sets: door.tools, rights }, &stop).await;
             stop.cancel();
-            drop(tokio::join!(opening.close(), calls.write()));
+            let (was_made, _) = tokio::join!(opening.close(), calls.write());
             served?;
+            if !was_made {
+                return Ok(125);
+            }
         }
     }
     Ok(context.interrupt.cause().map_or(0, |_| context.interrupt.exit_status()))

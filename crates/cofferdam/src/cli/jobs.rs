@@ -200,7 +200,9 @@ pub async fn perform(context: &Context, action: JobAction) -> Result<u8> {
     let (console, stdio) = (context.console, Stdio::new(context, true));
     match action {
         JobAction::Jobs { name } => {
-            let jobs = context.home()?.sandbox(&name)?.jobs().await?;
+            let listed = context.home()?.sandbox(&name)?.call(cofferdam_api::ListJobs {}).await?;
+            listed.repairs.iter().for_each(|repair| console.note(repair));
+            let jobs = listed.value.jobs;
             console.report(&jobs, |jobs| {
                 table(["ID", "STATE", "PROCESSES", "SECONDS", "COMMAND"], jobs.iter().map(row))
             });

@@ -153,6 +153,7 @@ fn details(status: &Status) -> String {
         ("labels", Some(labels(status)).filter(|labels| !labels.is_empty())),
         ("created", Some(status.created.clone())),
         ("expires", status.expires.clone()),
+        ("idle", status.idle.map(|seconds| format!("stops after {seconds}s of no use"))),
     ];
     let lines = facts.into_iter().filter_map(|(fact, value)| Some(format!("\n  {fact:12}{}", value?)));
     printable(&(summary(status) + &lines.collect::<String>()))

@@ -122,7 +122,12 @@ impl Policy {
             if !self.networks.iter().any(|allowed| allowed == name) {
                 let local = "A local sandbox's network would be the host's. Give an image, for a container.";
                 let remedy = if is_shared { local.into() } else { choices(&self.networks) };
-                return Err(forbidden(format!("the network {name}"), remedy));
+                let what = if is_shared {
+                    "a local sandbox a network".into()
+                } else {
+                    format!("the network {name}")
+                };
+                return Err(forbidden(what, remedy));
             }
         }
         Ok(())

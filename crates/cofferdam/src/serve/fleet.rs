@@ -22,7 +22,7 @@ use super::tenants::Tenant;
 use crate::tools::Session;
 
 type Queue = tokio::sync::Mutex<()>;
-/// SandboxEntry by whoever makes or changes the sandbox of a name.
+/// Held by whoever makes or changes the sandbox of a name.
 type Turn = OwnedMutexGuard<()>;
 
 pub struct Fleet {
@@ -252,7 +252,8 @@ impl Fleet {
             own.start_timeout = spec.start_timeout;
             record.created_ms = cofferdam_api::units::now_ms();
         });
-        amending.await.map(drop)
+        amending.await?;
+        self.home.journal.begin_transcript(sandbox.key())
     }
 
     /// Cleans up after an `up` that was dropped.

@@ -87,7 +87,8 @@ fn operation(route: &Route, tool: Option<&Tool>, generator: &mut SchemaGenerator
     let takes = match (route.takes, tool) {
         (_, Some(tool)) => Some(json!({JSON: {"schema": tool.input_schema(Audience::Program)}})),
         (Content::Json(describe), _) => Some(json!({JSON: {"schema": request(describe, route.options)}})),
-        (Content::Other(media_type), _) => Some(json!({media_type: text()})),
+        // With no type, a generator takes bytes as well as text.
+        (Content::Other(media_type), _) => Some(json!({media_type: {"schema": {"format": "binary"}}})),
         _ => None,
     };
     let gives = match (route.gives, tool) {

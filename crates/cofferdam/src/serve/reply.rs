@@ -38,6 +38,9 @@ impl Refusal {
     pub fn body(&self, door: Door) -> serde_json::Value {
         let error = self.error.clone().worded(Door::Http);
         let mut failure = crate::tools::failure(&error);
+        if door == Door::Http {
+            failure["error"]["text"] = format!("Error {error}.\n{}", error.hint()).into();
+        }
         failure["error"]["hint"] = error.worded(door).hint().into();
         failure
     }

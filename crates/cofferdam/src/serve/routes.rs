@@ -121,7 +121,7 @@ async fn refuse(status: StatusCode) -> Reply {
     let message = if status == StatusCode::NOT_FOUND {
         "there is no such route"
     } else {
-        "the route has no such method"
+        "the route has no such method; the Allow header names its own"
     };
     Err(Refusal {
         status,

@@ -80,7 +80,7 @@ enum Action {
 #[schemars(rename = "Job")]
 pub enum Answer {
     Receipt(Box<exec::Commanded>),
-    Jobs { jobs: Vec<JobStatus> },
+    Jobs(Done<cofferdam_api::JobList>),
     Sent(Done<Sent>),
     Screen(Done<Shown>),
 }
@@ -99,9 +99,8 @@ impl Arguments for Job {
 
     async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Answer>> {
         if self.action == Action::List {
-            let jobs = scope.call.unless_cancelled(scope.sandbox.jobs()).await?;
-            let text = listing(&jobs);
-            return Ok(ToolOutput::new(Answer::Jobs { jobs }, &[], text));
+            let listed = scope.call.unless_cancelled(scope.sandbox.call(cofferdam_api::ListJobs {})).await?;
+            return Ok(listed.tell(|list| listing(&list.jobs)).map(Answer::Jobs));
         }
         let missing = || Error::invalid("this action needs id", "Action list shows the jobs and their ids.");
         let id = self.id.clone().ok_or_else(missing)?;

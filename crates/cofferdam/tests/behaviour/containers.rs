@@ -42,7 +42,7 @@ fn a_non_root_image_works_on_a_read_only_root(world: &World) {
 fn an_image_with_no_shell_works(world: &World) {
     world.try_up(Image::NoShell, &[]).ok();
     assert_eq!(world.cli(&["exec", BOX, "--", "/echo", "hi"]).ok(), "hi\n");
-    assert_has(&world.exec(&["--json"], "echo hi").error("program_not_found")["hint"], "Scripts need sh");
+    assert_has(&world.exec(&["--json"], "echo hi").error("program_not_found")["cause"], "scripts need sh");
 }
 
 fn the_guest_outlives_the_process_limit(world: &World) {

@@ -14,7 +14,7 @@ use futures_util::FutureExt;
 use crate::world::{BOX, Backend, DOCKER, LINKS, World, await_sleeper, sleepers};
 
 crate::cases! {
-    LINKS => [many_calls_share_one_link, a_dropped_or_cancelled_call_ends_its_tree, a_cancelled_wait_never_ends_the_job],
+    LINKS => [many_calls_share_one_link, a_dropped_or_cancelled_call_ends_its_tree, a_cancelled_wait_never_ends_the_job, a_call_that_returns_early_has_given_all_its_input],
     DOCKER => [healthy_calls_make_no_engine_request, an_open_link_is_repaired, a_call_given_up_on_does_not_run_on_waking],
     &[Backend::Local] => [a_dropped_handle_leaves_a_sandbox_that_stops_itself, a_guest_that_lies_is_a_protocol_violation],
 }
@@ -50,6 +50,20 @@ fn many_calls_share_one_link(world: &World) {
             assert!(sandbox.exec(Command::argv(["true"])).await.unwrap().success());
         }
     });
+}
+
+fn a_call_that_returns_early_has_given_all_its_input(world: &World) {
+    world.up(&[]);
+    let (runtime, sandbox) = (runtime(), open(world));
+    let input: Vec<u8> = (0..1_500_000u32).flat_map(u32::to_le_bytes).collect();
+    let command = Command::script("until rm go 2>&-; do sleep 0.05; done; cat >taken").input(input.clone());
+    for command in [command.clone().wait(Duration::ZERO), command.detach()] {
+        let receipt = runtime.block_on(sandbox.exec(command)).unwrap();
+        assert_eq!(receipt.outcome, Outcome::Running);
+        world.sh("touch go");
+        assert!(runtime.block_on(sandbox.job(&receipt.id).wait(Wait::exit())).unwrap().success());
+        assert!(world.read("taken") == input);
+    }
 }
 
 fn a_dropped_or_cancelled_call_ends_its_tree(world: &World) {

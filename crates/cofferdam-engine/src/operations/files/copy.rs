@@ -42,7 +42,7 @@ impl Execute for Upload {
             None => {
                 let name = self.name.map(String::into_bytes);
                 if name.as_ref().is_some_and(|name| name.contains(&0) || name.contains(&b'/')) {
-                    return Err(Error::invalid("name is not a plain file name", "Leave out its slashes."));
+                    return Err(Error::invalid("root is not a plain file name", "Leave out its slashes."));
                 }
                 let tar = streams.stdin.unwrap_or_else(|| Box::new(tokio::io::empty()));
                 let call = FileCall::Upload { path, name: name.clone().map(Into::into) };

@@ -171,6 +171,10 @@ impl Files<'_> {
         // The worker exits with 1 when it gives up by itself, here because its input has ended too soon.
         let input_was_cut =
             changes && receipt.exit_code == Some(1) && received.as_ref().is_err_and(Fault::is_secondary);
+        let has_changed =
+            matches!(&received, Err(Fault::Sandbox(failure)) if changes && failure.changed == Some(true));
+        let is_uncertain = (is_upload && receipt.exit_code != Some(1))
+            || ((is_upload || removes_tree) && self.sandbox.has_first_guest());
         let fault = match (sent, received) {
             (_, Ok(value)) => {
                 return Ok(done(value, receipt.replayed, receipt.generation, receipt.repairs));
@@ -178,15 +182,10 @@ impl Files<'_> {
             (Err(fault), _) if !fault.is_secondary() => fault,
             (_, Err(fault)) => fault,
         };
-        // The files of a tree that came before the fault are written, and the first guests did not tell what they removed.
-        let has_changed =
-            matches!(&fault, Fault::Sandbox(failure) if changes && failure.changed == Some(true));
-        let in_part = match has_changed || is_upload || (removes_tree && self.sandbox.has_first_guest()) {
-            true => Ran::Maybe,
-            false => Ran::No,
-        };
+        // The first guests did not always tell what they had changed.
+        let in_part = if has_changed || is_uncertain { Ran::Maybe } else { Ran::No };
         let (error, ran) = match fault {
-            fault if fault.is_secondary() && input_was_cut => (input_cut_short(is_upload), in_part),
+            fault if fault.is_secondary() && input_was_cut => (input_cut_short(in_part), in_part),
             fault if fault.is_secondary() => {
                 (self.interrupted(&receipt, request.keyed), if changes { Ran::Maybe } else { Ran::No })
             }
@@ -198,7 +197,7 @@ impl Files<'_> {
             Fault::Sandbox(failure) => (Error::from_guest(failure, self.sandbox.name()), in_part),
             Fault::Here(failure) => (Error::from_failure(failure), in_part),
         };
-        if input_was_cut && request.keyed && !is_upload {
+        if input_was_cut && request.keyed && in_part == Ran::No {
             // If the id stays taken, the next repeat comes here again.
             let _ = self.free_id(request.id(), &error);
         }
@@ -236,10 +235,10 @@ impl Files<'_> {
 }
 
 /// For a repeat that has met the end of an earlier attempt.
-fn input_cut_short(is_upload: bool) -> Error {
+fn input_cut_short(ran: Ran) -> Error {
     let error = Error::new(Code::IoError, "the input of an earlier call with this id was cut short");
-    match is_upload {
+    match ran == Ran::Maybe {
         true => error.with_hint("A part of the tree may be there. Look, then send it again with a new id."),
-        false => error.with_hint("The file is as it was. Repeat the call.").transient(),
+        false => error.with_hint("Nothing has changed. Repeat the call.").transient(),
     }
 }

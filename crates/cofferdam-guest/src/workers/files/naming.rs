@@ -36,7 +36,11 @@ pub fn remove(path: &Path, recursive: bool) -> Result<(), Failure> {
                 .map_err(|error| failed(error.into()))?;
             remove_folder(&name, false).map_err(in_part)?;
         }
-        true => fs::remove_dir(&name).map_err(failed)?,
+        true => fs::remove_dir(&name).map_err(|error| match error.kind() {
+            std::io::ErrorKind::DirectoryNotEmpty => failed(error)
+                .hint("It is a folder that is not empty. A recursive removal takes all that it holds."),
+            _ => failed(error),
+        })?,
         false => fs::remove_file(&name).map_err(failed)?,
     }
     sync_names([name]).map_err(|error| unsynced(path, error))

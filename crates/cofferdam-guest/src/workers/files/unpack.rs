@@ -31,7 +31,10 @@ pub fn unpack(
             parents.keep();
             sync_tree(&path).map(|()| summary).map_err(|error| unsynced(&path, error))
         }
-        (Err(failure), Summary { files: 0, .. }) => Err(failure),
+        (Err(failure), Summary { files: 0, links: 0, folders: 0, .. }) => Err(failure),
+        (Err(failure), Summary { files: 0, links, folders, .. }) => {
+            Err(failure.after(count(links + folders, "path")))
+        }
         (Err(failure), done) => Err(failure.after(count(done.files, "file"))),
     }
 }
@@ -68,9 +71,7 @@ impl Unpacker<'_> {
             }
             (Kind::Folder, _) if depth < MAX_DEPTH => {
                 let is_new = !path.is_dir();
-                if is_new {
-                    fs::create_dir(path).map_err(failed)?;
-                }
+                let made = NewFolders::make(path).map_err(failed)?;
                 while let Some(child) = self.input.receive_entry()? {
                     self.write(&path.join(OsStr::from_bytes(&child.name)), &child, depth + 1)?;
                 }
@@ -78,6 +79,7 @@ impl Unpacker<'_> {
                 if is_new {
                     File::open(path).and_then(|folder| make_like(&folder, entry)).map_err(failed)?;
                 }
+                made.keep();
                 self.summary.folders += 1;
             }
             _ => return Err(unexpected(Piece::EndOfFolder)),
