@@ -108,7 +108,7 @@ def test_a_command_that_cannot_start_raises(box, command, options, kind, code):
         ("true", {"timeout": -1}, "timeout: .*negative"),
         ("true", {"timeout": 0}, "no time"),
         ("true", {"timeout": float("nan")}, "finite"),
-        ("true", {"wait": "5"}, "wait: .*string"),
+        ("true", {"wait": "5"}, "wait: .*number of seconds"),
         ("true", {"env": {"A": 1}}, "env.A: .*integer"),
         ("true", {"max_output": -1}, "max_output"),
         ("true", {"repair": "some"}, "repair: .*safe"),

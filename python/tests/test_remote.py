@@ -165,7 +165,7 @@ def test_a_large_input_goes_on_after_a_cut_and_its_id_compares_it(relayed):
 
 def test_a_cancelled_create_is_removed_once_it_has_started(server, home):
     async def cancel():
-        setup = "cd /workspace; touch started; until test -e go; do sleep 0.02; done"
+        setup = "cd /workspace; touch started; sleep 1000000"
         task = asyncio.create_task(AsyncSandbox.create(url=server.url, setup=setup))
         await asyncio.to_thread(wait_until, lambda: list(home.glob("sandboxes/*/**/started")))
         task.cancel()
@@ -173,7 +173,6 @@ def test_a_cancelled_create_is_removed_once_it_has_started(server, home):
             await task
 
     asyncio.run(cancel())
-    next(home.glob("sandboxes/*/**/started")).with_name("go").touch()
     wait_until(lambda: not list(home.glob("sandboxes/*")))
 
 

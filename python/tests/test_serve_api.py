@@ -122,7 +122,9 @@ def test_a_cut_write_leaves_its_key_for_the_repeat_and_a_cut_tree_says_so(server
     assert ok(repeat())["size_before"] is None, "it was written twice"
     assert api.get("/v1/sandboxes/dev/files", params={"path": "cut-files"}).content == content
 
-    tree = api.get("/v1/sandboxes/dev/tree", params={"path": "cut-files"}).content
+    # Whichever comes first is written whole before the cut.
+    api.exec("mkdir three; for name in a b c; do cp cut-files three/$name; done")
+    tree = api.get("/v1/sandboxes/dev/tree", params={"path": "three"}).content
     error = refused(cut_and_repeat("tree", tree)(), 422, "io_error")
     assert (error["ran"], error["retryable"]) == ("maybe", False)
     assert "new id" in error["hint"]

@@ -35,7 +35,7 @@ fn refusals_say_why() {
         ("a", "", "b", Reason::Invalid, "To insert"),
         ("a", "a", "a", Reason::Invalid, "differs"),
         ("x\r\ny\r\nx\r\n", "x", "z", Reason::Ambiguous, "lines 1, 3:"),
-        ("aaa", "aa", "b", Reason::Ambiguous, "lines 1, 1:"),
+        ("aaa", "aa", "b", Reason::Ambiguous, "lines 1:"),
         ("a\n\n\tif x {\n", "  if x {", "if y {", Reason::NoMatch, "line 3 differs only in whitespace"),
         ("a\nport = 81\n", "a\nport = 80", "a\nport = 81", Reason::NoMatch, "applied already"),
         ("a\nport = 99\n", "port = 80", "port = 81", Reason::NoMatch, "2: port = 99"),
