@@ -69,7 +69,7 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
         .arg(Path::new(&variable("CARGO_MANIFEST_DIR")).join("Cargo.toml"))
         // These see every byte of a transfer or a screenshot.
         .args(
-            ["crc32fast", "png", "fdeflate", "simd-adler32"]
+            ["blake3", "crc32fast", "png", "fdeflate", "simd-adler32"]
                 .map(|name| format!("--config=profile.release.package.{name}.opt-level=3")),
         )
         .arg("--target-dir")
@@ -95,7 +95,7 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
 /// idle guest's memory if it lay among the rest.
 fn setting_aside(out: &Path) -> PathBuf {
     // Parts of symbols, in which a name follows its length.
-    let names = "7desktop x11rb xkeysym 3png deflate flate2 miniz_oxide adler regex aho_corasick 6ignore globset encoding_rs";
+    let names = "8snapshot blake3 7desktop x11rb xkeysym 3png deflate flate2 miniz_oxide adler regex aho_corasick 6ignore globset encoding_rs";
     let text = [".text", ".rodata"].map(|section| {
         let patterns: String = names.split(' ').map(|name| format!(" {section}.*{name}*")).collect();
         format!("SECTIONS {{ {section}.aside : {{ *({patterns} ) }} }} INSERT BEFORE {section};\n")

@@ -105,6 +105,24 @@ GiveToken "Set COFFERDAM_TOKEN to a token of this server. The operator makes tok
         tools "Scripts need an interpreter. Give the program as argv instead of command.",
         python "Scripts need an interpreter. Give the program as a list, or choose another interpreter.";
 
+    ListSnapshots "`cofferdam snapshots` lists them.",
+        http "GET /v1/snapshots lists them.",
+        tools "snapshot with list: true lists them.",
+        python "Sandbox.snapshots lists a sandbox's.";
+    TakeSnapshotFirst "Take one with `cofferdam snapshot`, or make the sandbox with --track.",
+        http "Take one with a POST to /snapshots, or make the sandbox with \"track\": true.",
+        tools "Take one with the snapshot tool before you change files.",
+        python "Take one with Sandbox.snapshot, or make the sandbox with track=True.";
+    FreeSnapshots "Delete snapshots with `cofferdam snapshots --rm`, or remove sandboxes that have some.",
+        http "DELETE some from /v1/snapshots, or remove sandboxes that have some.",
+        python "Delete snapshots with Sandbox.remove_snapshot, or remove sandboxes that have some.";
+    MergeByHand "Leave those out with --exclude, and merge them by hand; `cofferdam diff` shows the sandbox's side.",
+        http "Leave those out with exclude, and merge them by hand; a POST to /diff shows the sandbox's side.",
+        python "Leave those out with exclude=, and merge them by hand; Sandbox.diff shows the sandbox's side.";
+    NarrowDiff "Leave files out with --exclude or --gitignore, or ask for --stat.",
+        http "Leave files out with exclude or gitignore, or ask for less detail.",
+        tools "Leave files out with exclude, or pass stat: true.",
+        python "Leave files out with exclude= or gitignore=True, or pass stat=True.";
     // The guest gives these, in the command line's words.
     ReadRange hints::READ_RANGE,
         http "Read a range of it, or raise max_bytes.", tools "Read fewer lines, or use a command.",

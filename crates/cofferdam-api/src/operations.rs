@@ -16,6 +16,10 @@ use crate::repair::{Done, Empty};
 use crate::sandboxes::{
     GetStatus, Keep, Leases, ListSandboxes, Remove, Removed, Started, Stop, Up, Update, Wake,
 };
+use crate::snapshots::{
+    Applied, Apply, Diff, Difference, ListAllSnapshots, ListSnapshots, RemoveSnapshot, RemovedSnapshot,
+    Restore, Restored, Snapshot, TakeSnapshot, Undo,
+};
 use crate::status::Status;
 use crate::transcript::{Called, Page, ReadTranscript};
 
@@ -53,6 +57,8 @@ operations! { "/v1":
     Up => Started, Control, Cancel, "up" "PUT" "/sandboxes/{name}" "Make a sandbox, or bring it back. Safe to repeat";
     Leases => Leases, Control, Plain, "renew" "POST" "/leases" "Renew the leases of these sandboxes. The answer names those that exist";
     ReadTranscript => Page, Query, Plain, "transcript" "GET" "/sandboxes/{name}/transcript" "Read the next entries of a transcript";
+    ListAllSnapshots => Vec<Snapshot>, Query, Plain, "all_snapshots" "GET" "/snapshots" "List your snapshots";
+    RemoveSnapshot => RemovedSnapshot, Control, Plain, "remove_snapshot" "DELETE" "/snapshots" "Delete a snapshot";
 }
 
 operations! { "/v1/sandboxes/{name}" as sandbox_operations:
@@ -87,4 +93,11 @@ operations! { "/v1/sandboxes/{name}" as sandbox_operations:
 
     TakeScreenshot => Done<Image>, Read, Cancel, "screenshot" "POST" "/screenshot" "Take a screenshot";
     UseDesktop => Done<DesktopResult>, Change, Cancel, "desktop" "POST" "/desktop" "Use the mouse, keyboard, windows or clipboard";
+
+    TakeSnapshot => Done<Snapshot>, Change, Plain, "snapshot" "POST" "/snapshots" "Take a snapshot of its files";
+    ListSnapshots => Vec<Snapshot>, Query, Plain, "snapshots" "GET" "/snapshots" "List its snapshots";
+    Restore => Done<Restored>, Change, Plain, "restore" "POST" "/restore" "Make its files those of a snapshot";
+    Undo => Done<Restored>, Change, Plain, "undo" "POST" "/undo" "Go back to before a call";
+    Diff => Done<Difference>, Query, Plain, "diff" "POST" "/diff" "Compare two states of its workspace";
+    Apply => Done<Applied>, Change, Plain, "apply" "POST" "/apply" "Bring its changes to the folder that it is a copy of";
 }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::repair::{Loss, Repair};
+use crate::snapshots::Tracked;
 use crate::text::name_of;
 
 /// What happened to a command.
@@ -50,6 +51,9 @@ pub struct Receipt {
     /// With `collapse_redraws`: stdout and stderr, each if it has redrawn lines.
     #[serde(default, skip_serializing_if = "are_absent")]
     pub redrawn: [Option<Box<Redrawn>>; 2],
+    /// The files that it changed, where that is tracked.
+    #[serde(flatten)]
+    pub tracked: Tracked,
 }
 
 impl Receipt {

@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::snapshots::Tracked;
 use crate::text::name_of;
 
 /// A fault, and what was done about it.
@@ -35,6 +36,8 @@ pub enum Action {
     Recreated,
     /// A lasting shell that had ended was replaced.
     ShellRestarted,
+    /// The files were made those of a snapshot.
+    Restored,
 }
 
 /// What a [`Repair`] could not bring back.
@@ -48,6 +51,8 @@ pub enum Loss {
     FilesOutsideWorkspace,
     /// The workspace too. Only `up` goes on after that.
     Workspace,
+    /// What had changed in the workspace since its last snapshot.
+    ChangesSinceSnapshot,
     /// A lasting shell's directory, variables and functions.
     ShellState,
     /// A part of the output that was being streamed, since the caller was away for too long.
@@ -76,6 +81,9 @@ pub struct Done<T> {
     pub generation: u64,
     /// What broke during this call, and what was done about it.
     pub repairs: Vec<Repair>,
+    /// The files that it changed, where that is tracked.
+    #[serde(flatten)]
+    pub tracked: Tracked,
 }
 
 impl<T> Done<T> {
@@ -86,6 +94,7 @@ impl<T> Done<T> {
             replayed: self.replayed,
             generation: self.generation,
             repairs: self.repairs,
+            tracked: self.tracked,
         }
     }
 }

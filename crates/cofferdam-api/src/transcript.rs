@@ -120,6 +120,8 @@ pub enum CallKind {
     Input,
     /// A screenshot, or another desktop call. Its result's stderr says what it did.
     Desktop,
+    /// A snapshot, a restore, an undo or an apply. Its result's stderr says what it did.
+    Snapshot,
 }
 
 /// A call's result as the transcript has it.

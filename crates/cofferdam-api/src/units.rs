@@ -73,6 +73,16 @@ pub fn size(text: &str) -> Result<u64> {
     Ok(quantity(text, "a size", SIZE_UNITS, "4096, 64k, 512m or 2g")?.min(i64::MAX as f64 / 2.0) as u64)
 }
 
+/// Roughly, in its largest unit.
+pub fn age(ms: u64) -> String {
+    match ms / 1_000 {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7_200 => format!("{} minutes", seconds / 60),
+        seconds @ ..172_800 => format!("{} hours", seconds / 3_600),
+        seconds => format!("{} days", seconds / 86_400),
+    }
+}
+
 pub fn millis(duration: Duration) -> u64 {
     duration.min(LONGEST).as_millis() as u64
 }

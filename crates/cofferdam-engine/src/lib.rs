@@ -5,19 +5,23 @@
 //! 1. `support`: locks, patience and other helpers.
 //! 2. `record`: all that is remembered about one sandbox.
 //! 3. `journal`: records, calls and the transcript, in SQLite.
-//! 4. `state_folder`: the journal, and each sandbox's folder and lock.
-//! 5. `backend`: makes and observes a place, and opens a byte stream to its guest.
-//! 6. `link`: one connection to a guest.
-//! 7. `job`: one job on one link.
-//! 8. `supervisor`: gets a link to a ready guest, with whatever repairs that takes.
-//! 9. `call`: a sandbox's handle, and calls that are retried across links.
-//! 10. `operations`: what each request does.
+//! 4. `snapshot_store`: snapshots and their content, in SQLite.
+//! 5. `state_folder`: those two, and each sandbox's folder and lock.
+//! 6. `backend`: makes and observes a place, and opens a byte stream to its guest.
+//! 7. `link`: one connection to a guest.
+//! 8. `job`: one job on one link.
+//! 9. `snapshots`: files on their way between a guest, the store and the host's disk.
+//! 10. `supervisor`: gets a link to a ready guest, with whatever repairs that takes.
+//! 11. `call`: a sandbox's handle, and calls that are retried across links.
+//! 12. `operations`: what each request does.
 
 mod support;
 
 pub mod record;
 
 pub mod journal;
+
+mod snapshot_store;
 
 mod state_folder;
 
@@ -26,6 +30,8 @@ mod backend;
 mod link;
 
 mod job;
+
+mod snapshots;
 
 mod supervisor;
 

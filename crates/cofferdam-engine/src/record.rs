@@ -62,6 +62,70 @@ pub struct Record {
     /// Whether the guest, or the backend's copy of the spec, may not have the last update yet.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_pending_update: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restoring: Option<Restoring>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root_from: Option<RootFrom>,
+    /// Whether its first set-up came after a snapshot had filled the workspace.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub was_filled_first: bool,
+}
+
+/// A restore that has been begun. No call runs until it is finished.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Restoring {
+    pub purpose: Purpose,
+    /// With none, the files come from `--copy`, or stay as they are.
+    pub snapshot: Option<String>,
+    /// The call that asked for it.
+    pub call: Option<String>,
+    pub covers_root: bool,
+    /// Whether the container has yet to be given up for one of the snapshot's image.
+    pub needs_new_root: bool,
+    /// Whether set-up, if it is to run, needs the files.
+    pub before_setup: bool,
+    /// Whether the files are to be the snapshot's whatever set-up has done.
+    pub after_setup: bool,
+    /// Whether a workspace that is not Cofferdam's own has been found empty.
+    pub has_begun: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// It fills a new sandbox's workspace, and ends with the first snapshot.
+    Start,
+    /// The workspace was lost.
+    Repair,
+    Restore,
+    /// A restore has failed.
+    Rollback,
+}
+
+impl Restoring {
+    pub fn new(purpose: Purpose, snapshot: Option<String>) -> Self {
+        let (covers_root, needs_new_root, before_setup, has_begun) = Default::default();
+        Self {
+            purpose,
+            snapshot,
+            call: None,
+            covers_root,
+            needs_new_root,
+            before_setup,
+            after_setup: true,
+            has_begun,
+        }
+    }
+}
+
+/// The snapshot whose root file system a sandbox has, in place of its image's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RootFrom {
+    pub snapshot: String,
+    /// That of the sandbox that the snapshot is of, for planning.
+    pub placement: serde_json::Value,
+    /// Whether this sandbox's set-up script is the one that has run on it.
+    pub is_set_up: bool,
 }
 
 /// The options that `update` changes.
@@ -205,8 +269,18 @@ impl Record {
         (self.created_ms, self.updates) = (other.created_ms, other.updates.clone());
     }
 
+    /// Whether a fresh root file system needs its set-up script.
+    pub fn runs_setup(&self) -> bool {
+        self.spec.setup.is_some() && !self.root_from.as_ref().is_some_and(|root| root.is_set_up)
+    }
+
+    /// Whether set-up is written for a workspace that has the project's files, and not to fetch them.
+    pub fn setup_sees_files(&self) -> bool {
+        self.was_filled_first || !self.layout.owns_workspace
+    }
+
     pub fn needs_setup_network(&self) -> bool {
-        self.spec.setup_network && !self.set_up && self.layout.network == "none"
+        self.spec.setup_network && self.runs_setup() && !self.set_up && self.layout.network == "none"
     }
 
     pub fn guest_settings(&self) -> Settings {

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use crate::journal::Journal;
 use crate::record::{Life, Record};
+use crate::snapshot_store::{StoreHandle, Stores};
 use crate::support::folders::make_private;
 use crate::support::lock::Lock;
 use crate::support::patience::Patience;
@@ -21,12 +22,17 @@ use crate::support::patience::Patience;
 /// In a sandbox's folder: held by whoever changes it, and by the owner of an unnamed one.
 pub const LOCK: &str = "lock";
 pub const OWNERSHIP: &str = "owner";
+/// Held by whoever takes or restores a snapshot of it.
+pub const SNAPSHOTS: &str = "snapshots";
+/// There during a restore, for callers who have a link already and so do not read the record.
+pub const RESTORING: &str = "restoring";
 
 /// A state folder. Processes that share one share its sandboxes; no daemon is involved.
 #[derive(Clone)]
 pub struct StateFolder {
     pub path: Arc<Path>,
     pub journal: Arc<Journal>,
+    pub stores: Stores,
     /// A copy of the folder has another label, so that its `gc` leaves the original's sandboxes alone.
     pub label: Arc<str>,
     pub notifier: Notifier,
@@ -55,6 +61,7 @@ impl StateFolder {
         let journal = Journal::open(&path.join("journal.db"))?;
         let label = digest(format!("{}{}", journal.home_id()?, path.display()).as_bytes())[..16].into();
         Ok(Self {
+            stores: Stores::new(&path),
             path: path.into(),
             journal: journal.into(),
             label,
@@ -94,6 +101,11 @@ impl StateFolder {
     pub fn load_live(&self, key: i64) -> Result<Record> {
         let record = self.load(key)?;
         if record.life == Life::Removed { Err(self.not_found(&record.name)) } else { Ok(record) }
+    }
+
+    /// Where the sandbox's snapshots are.
+    pub(crate) fn store(&self, record: &Record) -> StoreHandle {
+        self.stores.of(record.spec.tenant.as_deref())
     }
 
     pub fn folder(&self, sandbox_id: &str) -> PathBuf {

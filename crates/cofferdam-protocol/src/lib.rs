@@ -14,6 +14,7 @@ pub mod memory;
 mod messages;
 pub mod removal;
 mod settings;
+pub mod snapshot;
 pub mod transfer;
 pub mod wire;
 

@@ -3,6 +3,7 @@
 
 use minicbor::{Decode, Encode};
 
+use super::snapshot::SnapshotCall;
 use super::{DesktopCall, Failure, FileCall};
 
 pub const STDOUT: usize = 0;
@@ -228,6 +229,8 @@ pub enum Program {
     Connect(#[n(0)] u16),
     #[n(4)]
     Desktop(#[n(0)] Box<DesktopCall>),
+    #[n(5)]
+    Snapshot(#[n(0)] SnapshotCall),
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

@@ -123,6 +123,10 @@ async fn in_home(operation: &str, handles: &Handles, name: &str, mut request: Re
                 let labels = typed::<cofferdam::api::ListSandboxes>(fields)?.label;
                 Event::result(home.list(&Vec::from_iter(labels.iter().map(String::as_str))).await?)
             }
+            "all_snapshots" => Event::result(home.snapshots().await?),
+            "remove_snapshot" => Event::result(
+                home.remove_snapshot(&typed::<cofferdam::api::RemoveSnapshot>(fields)?.snapshot).await?,
+            ),
             "transcript" => Event::result(read_all(home.transcript(name)?, typed(fields)?).await?),
             _ => {
                 let message = format!("there is no operation {operation:?}");

@@ -37,15 +37,16 @@ mod tools;
 
 pub use cofferdam_api as api;
 pub use cofferdam_api::{
-    Action, Button, CallKind, Called, Change, Changed, Code, Command, Copied, Display, Done, Edit, Ended,
-    Entry, EntryKind, Error, Event, Gesture, Grep, Happening, Input, JobStatus, Listing, Loss, Match,
-    Matches, Notice, Outcome, Output, Part, Platform, Point, PublishedPort, Ran, Receipt, Region, Repair,
-    RepairPolicy, Result, Screen, Screenshot, Search, Shot, Spec, State, Status, Streams, Transfer, Update,
-    Wait, Window, Written,
+    Action, Applied, Apply, Button, CallKind, Called, Change, Changed, Code, Command, Copied, Cover, Detail,
+    Diff, Difference, Display, Done, Edit, Ended, Entry, EntryKind, Error, Event, FileChange, Gesture, Grep,
+    Happening, Input, JobStatus, Listing, Loss, Match, Matches, Notice, Outcome, Output, Part, Platform,
+    Point, PublishedPort, Ran, Receipt, Region, RemovedSnapshot, Repair, RepairPolicy, Restored, Result,
+    Screen, Screenshot, Search, Shot, Snapshot, SnapshotReason, Spec, State, Status, Streams, TakeSnapshot,
+    Tracked, Transfer, Update, Wait, Window, Written,
 };
 pub use cofferdam_engine::{Check, Collected, Execute};
 pub use tokio_util::sync::CancellationToken;
 
-pub use self::handles::{Desktop, Files, Forward, Home, Job, Sandbox, Transcript};
+pub use self::handles::{Desktop, Files, Forward, Home, Job, Sandbox, Snapshots, Transcript};
 #[cfg(all(feature = "cli", fuzzing))]
 pub use self::tools::fuzzing;

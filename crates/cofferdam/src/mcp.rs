@@ -194,8 +194,8 @@ async fn announce_display(session: Arc<Session>, client: Peer<RoleServer>) {
 fn describe(tool: &'static Tool, has_network: bool, shell: &str) -> rmcp::model::Tool {
     let annotations = ToolAnnotations::with_title(tool.title)
         .read_only(tool.effect == Effect::Reads)
-        .destructive(!matches!(tool.effect, Effect::Reads | Effect::Adds))
-        .idempotent(!matches!(tool.effect, Effect::Changes | Effect::Anything))
+        .destructive(!matches!(tool.effect, Effect::Reads | Effect::Adds | Effect::Keeps))
+        .idempotent(!matches!(tool.effect, Effect::Keeps | Effect::Changes | Effect::Anything))
         .open_world(tool.effect == Effect::Anything && has_network);
     rmcp::model::Tool::new(
         tool.name,

@@ -52,6 +52,11 @@ impl Spec {
         Self::of_place(Options { kubernetes: true, ..Self::image(image).options })
     }
 
+    /// The files of a snapshot, by its id or its label, and its options wherever no others are set.
+    pub fn snapshot(snapshot: impl Into<String>) -> Self {
+        Self::of_place(Options { snapshot: Some(snapshot.into()), ..Options::default() })
+    }
+
     fn of_place(options: Options) -> Self {
         let fields = json!(options);
         let typed = options

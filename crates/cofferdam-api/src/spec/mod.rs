@@ -7,6 +7,7 @@ pub mod file;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod image;
+mod inherit;
 mod mount;
 mod names;
 mod options;
@@ -17,7 +18,7 @@ pub use self::builder::Spec;
 pub use self::env_file::variable;
 pub use self::image::ImageReference;
 pub use self::mount::{Mount, Source};
-pub use self::names::{check_destination, check_name, has_labels, label};
+pub use self::names::{check_destination, check_name, check_snapshot_label, has_labels, label};
 pub use self::options::{
     BackendKind, DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Network, Options, Pull, RepairPolicy,
 };

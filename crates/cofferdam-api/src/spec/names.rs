@@ -98,3 +98,14 @@ pub fn image_name(name: &str) -> Result<String> {
     }
     Ok(name.into())
 }
+
+/// Ids start with `snap-`, so no label can be taken for one.
+pub fn check_snapshot_label(label: &str) -> Result<()> {
+    let digits = label.strip_prefix("snap-").unwrap_or_default();
+    let is_id = digits.len() == 12 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let refusal = |hint: &str| {
+        Error::invalid(format!("{:?} cannot be a snapshot's label", crate::text::clip(label, 100)), hint)
+    };
+    check_name(label).map_err(|error| refusal(error.hint()))?;
+    if is_id { Err(refusal("It looks like an id. Choose another.")) } else { Ok(()) }
+}

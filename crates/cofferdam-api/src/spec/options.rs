@@ -73,6 +73,13 @@ pub struct Options {
     pub storage_size: Option<u64>,
     pub node_selector: BTreeMap<String, String>,
     pub pull_secret: Vec<String>,
+    pub snapshot: Option<String>,
+    pub track: bool,
+    pub copy: Option<PathBuf>,
+    /// Whether the snapshot's options have been filled in, and `snapshot` is its id.
+    pub inherited: bool,
+    /// On a server: whose snapshots it takes and starts from.
+    pub tenant: Option<String>,
     /// Of a tenant's sandbox: the labels of the server's policy, which alone reach an engine as they are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator_labels: Option<BTreeMap<String, String>>,
@@ -169,6 +176,12 @@ impl Options {
             return Err(Error::invalid("--image and --container exclude each other", hint));
         }
         self.check_place()?;
+        if self.copy.is_some() && self.snapshot.is_some() {
+            return Err(Error::invalid(
+                "--copy and --snapshot exclude each other",
+                "Each fills the workspace. Give one.",
+            ));
+        }
         if let Some((path, Err(error))) = self.ssh_config.as_ref().map(|path| (path, path.metadata())) {
             let message = format!("--ssh-config: {} cannot be read", path.display());
             return Err(Error::invalid(message, "Check the path.").with_cause(error));
@@ -282,7 +295,11 @@ impl Options {
         let theirs = fields(other);
         let differing = fields(self).into_iter().filter(|(name, value)| theirs.get(name) != Some(value));
         let names = differing.map(|(name, _)| name.replace('_', "-"));
-        names.filter(|name| !["pull", "start-timeout", "operator-labels"].contains(&name.as_str())).collect()
+        names
+            .filter(|name| {
+                !["pull", "start-timeout", "operator-labels", "inherited", "tenant"].contains(&name.as_str())
+            })
+            .collect()
     }
 
     /// The first of `names` that is set, for a backend that has none of them.

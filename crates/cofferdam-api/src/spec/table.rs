@@ -98,6 +98,12 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.no_persist = switch(value)?;
     "volume" 'v', Many("SRC:DST[:ro]"), "Mount a host path, a named volume, or in a pod a claim",
         |spec, value, base| spec.volume.push(Mount::parse(value, base)?);
+    "copy", One("DIR"), "Start the workspace as a copy of this folder, which the sandbox cannot reach",
+        |spec, value, base| spec.copy = Some(absolute(&base.join(host_path(not_empty(value)?.as_ref())))?.components().collect());
+    "snapshot", One("SNAPSHOT"), "Start from this snapshot, with its options unless others are given",
+        |spec, value| spec.snapshot = Some(not_empty(value.trim())?);
+    "track", Switch, "Take a snapshot after each call: results name the files that changed, and undo goes back",
+        |spec, value| spec.track = switch(value)?;
     "env-file", Many("FILE"), "Read environment variables from a file",
         |spec, value, base| spec.env.extend(env_file::read(&base.join(host_path(value.as_ref())))?);
     "env" 'e', Many("NAME[=VALUE]"), "Set an environment variable, or pass on the host's",

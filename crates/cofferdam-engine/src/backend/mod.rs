@@ -237,6 +237,36 @@ pub trait Backend: Send + Sync {
         Ok(())
     }
     async fn stop(&self) -> Result<()>;
+    /// Whether a snapshot can cover more than the workspace.
+    fn can_save_root(&self) -> bool {
+        false
+    }
+
+    /// The parts of the root file system that the guest has to capture, since no image holds them.
+    fn root_folders(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Makes an image of the rest, under the snapshot's id. Gives how many bytes that adds.
+    async fn save_root(&self, _snapshot: &str) -> Result<u64> {
+        Ok(0)
+    }
+
+    /// Whether what `save_root` made is still there.
+    async fn has_root(&self, _snapshot: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// False if something still uses it.
+    async fn remove_root(&self, _snapshot: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// The snapshots of this state folder that have an image where the sandbox is.
+    async fn saved_roots(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Removes the root file system, and keeps the workspace.
     async fn discard(&self) -> Result<()>;
     /// Removes all that was made for the sandbox, and nothing else.

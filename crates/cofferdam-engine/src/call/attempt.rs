@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cofferdam_api::units::exact_millis;
-use cofferdam_api::{Action, Code, Error, Loss, Outcome, Ran, Receipt, Repair, Result};
+use cofferdam_api::{Action, Code, Error, Loss, Outcome, Ran, Receipt, Repair, Result, Tracked};
 use cofferdam_protocol::{MAX_PAYLOAD, Milestone};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -24,11 +24,13 @@ pub struct Attempt<'a> {
     pub repairs: Vec<Repair>,
     /// The call that had this one's id first.
     pub first: Option<CallRecord>,
+    /// Why `--track` has no snapshot from before it.
+    pub untracked: Option<Tracked>,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(sandbox: &'a Sandbox) -> Self {
-        Self { sandbox, ran: Ran::No, records: true, repairs: Vec::new(), first: None }
+        Self { sandbox, ran: Ran::No, records: true, repairs: Vec::new(), first: None, untracked: None }
     }
 
     pub fn failed(self, id: &str, error: Error) -> Error {

@@ -10,6 +10,7 @@ mod run;
 mod sandbox;
 #[cfg(test)]
 mod tests;
+mod tracking;
 
 pub use self::attempt::Attempt;
 pub use self::run::{check_repeat, run};

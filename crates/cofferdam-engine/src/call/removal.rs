@@ -68,6 +68,7 @@ impl StateFolder {
         }
         self.destroy_place(record.key).await?;
         remove_tree(self.folder(&record.id)).await?;
+        Box::pin(self.release_snapshots(record)).await;
         self.journal.write_off(record.key, None)?;
         let is_last = self.journal.mark_removed(record)?;
         if is_last {

@@ -3,6 +3,7 @@
 use cofferdam_api::{Code, Error, Outcome, Ran, Receipt, RepairPolicy, Result, Streams};
 use cofferdam_protocol::{Role, Until};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::attempt::Attempt;
 use super::sandbox::Sandbox;
@@ -42,8 +43,34 @@ pub async fn run(sandbox: &Sandbox, request: &Request, streams: Streams<'_>) -> 
     job_stream.must_move =
         request.role == Role::Transfer && request.timeout.is_none() && !request.is_connection;
     let mut attempt = Attempt::new(sandbox);
-    let result = start_and_follow(&mut attempt, request, job_stream).await;
+    let mut result = start_and_follow(&mut attempt, request, job_stream).await;
+    if sandbox.record().spec.track && request.may_change_files() {
+        Box::pin(track(&mut attempt, request.id(), &mut result, &streams.cancel)).await;
+    }
     result.map_err(|error| attempt.failed(request.id(), request.explain(error)))
+}
+
+/// A caller who has cancelled waits for no snapshot. The next call takes it.
+async fn track(
+    attempt: &mut Attempt<'_>,
+    id: &str,
+    result: &mut Result<Receipt>,
+    cancel: &CancellationToken,
+) {
+    let (sandbox, is_own) = (attempt.sandbox, attempt.first.is_none());
+    match (result, attempt.untracked.take()) {
+        (Ok(receipt), Some(untracked)) => receipt.tracked = untracked,
+        (Ok(receipt), None) => {
+            let ending =
+                sandbox.end_tracking(id, is_own, receipt.outcome != Outcome::Running, &mut receipt.repairs);
+            receipt.tracked = cancel.run_until_cancelled(ending).await.unwrap_or_default();
+        }
+        // The id may be another call's.
+        (Err(error), _) if attempt.ran == Ran::No && is_own && error.code() != Code::IdConflict => {
+            sandbox.cancel_tracking(id).await
+        }
+        (Err(_), _) => {}
+    }
 }
 
 async fn start_and_follow(
@@ -67,10 +94,15 @@ async fn start_and_follow(
         }
     }
     // A client's repeat may be how its cancel reaches a command that runs.
-    let connection = match attempt.first {
+    let mut connection = match attempt.first {
         Some(_) if job_stream.cancel.is_cancelled() => attempt.connect().await?,
         _ => attempt.connect_unless(&job_stream.cancel).await?,
     };
+    if connection.record.spec.track && request.may_change_files() && attempt.first.is_none() {
+        let beginning = Box::pin(sandbox.begin_tracking(request.id(), &mut attempt.repairs));
+        attempt.untracked = job_stream.cancel.run_until_cancelled(beginning).await.flatten();
+        connection = attempt.connect_unless(&job_stream.cancel).await?;
+    }
     if connection.link.hello.edition.is_none() && attempt.first.is_none() {
         request.check_for_first_guest(&sandbox.home().notifier)?;
     }

@@ -11,7 +11,7 @@ use crate::journal::Seen;
 use crate::link::Break;
 use crate::link::violation;
 use crate::record::{Life, Record};
-use crate::state_folder::StateFolder;
+use crate::state_folder::{RESTORING, StateFolder};
 use crate::supervisor::{Expired, Intent, Supervisor, explain};
 use crate::support::lock::{Lock, locked};
 use crate::support::patience::Patience;
@@ -24,13 +24,21 @@ const CALLS_FIRST: Duration = Duration::from_millis(500);
 pub struct Sandbox {
     home: StateFolder,
     repair: Option<RepairPolicy>,
-    alias: Option<Arc<str>>,
+    alias: Option<Arc<Alias>>,
     shared: Arc<Shared>,
+}
+
+/// Whose a server's sandbox is, and what the tenant calls it.
+struct Alias {
+    tenant: String,
+    name: String,
 }
 
 struct Shared {
     key: i64,
     name: String,
+    /// See [`RESTORING`].
+    restoring: std::path::PathBuf,
     state: Mutex<State>,
     connecting: tokio::sync::Mutex<()>,
     /// Held by the owner of an unnamed sandbox, so that others can tell when it is gone.
@@ -61,7 +69,7 @@ impl StateFolder {
 impl Sandbox {
     /// As its caller knows it.
     pub fn name(&self) -> &str {
-        self.alias.as_deref().unwrap_or(self.own_name())
+        self.alias.as_ref().map_or(self.own_name(), |alias| &alias.name)
     }
 
     /// As the journal knows it.
@@ -71,8 +79,22 @@ impl Sandbox {
 
     /// Results and errors call it by this name, as a server's tenant does.
     #[must_use]
-    pub fn with_alias(self, alias: &str) -> Self {
-        Self { alias: Some(alias.into()), ..self }
+    pub fn with_alias(self, tenant: &str, name: &str) -> Self {
+        Self { alias: Some(Alias { tenant: tenant.into(), name: name.into() }.into()), ..self }
+    }
+
+    /// The link that is open has a copy of the record, which must name the same store as this one.
+    pub(crate) fn take_up(&self, record: &Record) {
+        let State { record: own, connection } = &mut *self.state();
+        for copy in connection.iter_mut().map(|connection| &mut connection.record).chain([own]) {
+            if copy.spec.tenant != record.spec.tenant || copy.spec.label != record.spec.label {
+                Arc::make_mut(copy).spec = record.spec.clone();
+            }
+        }
+    }
+
+    pub(crate) fn tenant(&self) -> Option<&str> {
+        self.alias.as_ref().map(|alias| alias.tenant.as_str())
     }
 
     #[must_use]
@@ -102,10 +124,17 @@ impl Sandbox {
     }
 
     pub(crate) fn new(home: &StateFolder, record: Record, ownership: Option<Lock>) -> Self {
-        let (key, name) = (record.key, record.name.clone());
+        let (key, name, restoring) =
+            (record.key, record.name.clone(), home.folder(&record.id).join(RESTORING));
         let state = State { record: record.into(), connection: None }.into();
-        let shared =
-            Shared { key, name, state, connecting: tokio::sync::Mutex::new(()), _ownership: ownership };
+        let shared = Shared {
+            key,
+            name,
+            restoring,
+            state,
+            connecting: tokio::sync::Mutex::new(()),
+            _ownership: ownership,
+        };
         Self { home: home.clone(), repair: None, alias: None, shared: shared.into() }
     }
 
@@ -135,6 +164,7 @@ impl Sandbox {
         match &self.state().connection {
             None => Err(None),
             Some(connection) => match connection.link.broken() {
+                None if self.shared.restoring.exists() => Err(None),
                 None => Ok(connection.clone()),
                 Some(cause) => Err(Some((cause.clone(), connection.link.hello.boot))),
             },
@@ -266,7 +296,7 @@ impl Sandbox {
         Err(error.after(repairs))
     }
 
-    fn client(&self, connection: &Connection) -> GuestClient {
+    pub(super) fn client(&self, connection: &Connection) -> GuestClient {
         GuestClient {
             home: self.home.clone(),
             link: connection.link.clone(),

@@ -17,4 +17,4 @@ pub use self::output::OutputReader;
 pub use self::pattern::Pattern;
 pub use self::request::{Connection, Request, changes_files};
 pub use self::stdin::{FIRST_CALLER, StdinWriter};
-pub use self::stream::{ENDING_A_TREE, JobStream, WaitFor};
+pub use self::stream::{ENDING_A_TREE, JobStream, StopReason, WaitFor};

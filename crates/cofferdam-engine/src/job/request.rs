@@ -12,6 +12,8 @@ use cofferdam_protocol::{
     DesktopCall, DesktopTask, Failure, FileCall, Launch, Program, Role, ShellCall, Start, below_home,
 };
 
+use cofferdam_protocol::snapshot::SnapshotCall;
+
 use crate::journal::{CallRecord, TRANSCRIPT_OUTPUT};
 use crate::link::Link;
 use crate::record::Record;
@@ -218,6 +220,26 @@ impl Request {
             is_connection: true,
             is_recorded: false,
             ..request
+        }
+    }
+
+    /// It changes nothing that a repeat could do twice, so it stays out of the journal.
+    pub fn for_snapshot(call: SnapshotCall, as_root: bool, record: &Record) -> Self {
+        let launch = Launch { program: Some(Program::Snapshot(call)), ..Launch::default() };
+        let options = CallOptions { user: as_root.then(|| "0".into()), ..CallOptions::default() };
+        Self {
+            role: Role::Transfer,
+            open_stdin: true,
+            is_recorded: false,
+            ..Self::new(launch, &options, "", None, record)
+        }
+    }
+
+    /// Whether `--track` looks at what it has done.
+    pub fn may_change_files(&self) -> bool {
+        match &self.launch.program {
+            Some(Program::File(call)) => changes_files(call),
+            program => matches!(program, Some(Program::Argv(_) | Program::InShell(_))),
         }
     }
 

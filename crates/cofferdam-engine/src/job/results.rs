@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cofferdam_api::units::exact_millis;
-use cofferdam_api::{CallKind, Done, Outcome, Output, Receipt, Repair};
+use cofferdam_api::{CallKind, Done, Outcome, Output, Receipt, Repair, Tracked};
 use cofferdam_protocol::Status;
 
 use crate::journal::{CallRecord, Conclusion, EndingRecord, Seen, for_transcript};
@@ -55,12 +55,13 @@ pub fn receipt(id: &str, sandbox: &str, ending: EndingRecord, [stdout, stderr]: 
         matched: None,
         waiting_for_input: false,
         screen: None,
+        tracked: Tracked::default(),
     }
 }
 
 /// The result of a call that has no receipt to give.
 pub fn done<T>(value: T, replayed: bool, generation: u64, repairs: Vec<Repair>) -> Done<T> {
-    Done { value, replayed, generation, repairs }
+    Done { value, replayed, generation, repairs, tracked: Tracked::default() }
 }
 
 /// For a user's key the journal keeps the whole receipt, since a repeat must give it again. A client's retry comes

@@ -1,7 +1,7 @@
 //! Calls and their results. A call is written before it is sent, which is what makes a repeat safe.
 
 use cofferdam_api::units::now_ms;
-use cofferdam_api::{Error, Outcome, Output, Result};
+use cofferdam_api::{CallKind, Error, Outcome, Output, Result};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
@@ -156,11 +156,13 @@ impl Journal {
         })
     }
 
-    /// Writes off every open call that is not `boot`'s.
+    /// Writes off every open call that is not `boot`'s. A snapshot call is the host's own work, and outlives a guest.
     pub fn write_off(&self, sandbox: i64, boot: Option<u64>) -> Result<()> {
         self.write(Synced(false), |transaction| {
-            let mut calls =
-                open_calls(transaction, sandbox)?.into_iter().filter(|call| Some(call.boot) != boot);
+            let is_lost = |call: &CallRecord| {
+                boot.is_none_or(|boot| call.boot != boot && call.called.kind != CallKind::Snapshot)
+            };
+            let mut calls = open_calls(transaction, sandbox)?.into_iter().filter(is_lost);
             calls.try_for_each(|call| {
                 conclude(transaction, sandbox, call.id(), &Conclusion::lost(), None, Seen(false))
             })

@@ -79,8 +79,15 @@ pub enum Conclusion {
 #[derive(Clone, Copy)]
 pub struct Seen(pub bool);
 
-/// The stdout of a file or desktop call is content, or pieces of the protocol, and is not shown.
+/// The stdout of a file, desktop or snapshot call is content, or pieces of the protocol, and is not shown.
 pub fn for_transcript(kind: CallKind, outputs: [&Output; 2]) -> [Output; 2] {
     let [stdout, stderr] = outputs.map(|output| Capture::shrink(output, TRANSCRIPT_OUTPUT));
-    [if matches!(kind, CallKind::File | CallKind::Desktop) { Output::default() } else { stdout }, stderr]
+    [
+        if matches!(kind, CallKind::File | CallKind::Desktop | CallKind::Snapshot) {
+            Output::default()
+        } else {
+            stdout
+        },
+        stderr,
+    ]
 }

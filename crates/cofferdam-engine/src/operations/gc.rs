@@ -24,7 +24,7 @@ const RETENTION: Duration = Duration::from_secs(30 * 86_400);
 pub struct Collected {
     /// Sandboxes that had expired, lost their owner, or were half removed.
     pub sandboxes: Vec<String>,
-    /// Containers, pods, volumes and folders of this state folder that no sandbox had.
+    /// Containers, pods, volumes, folders, snapshots and images of this state folder that no sandbox had.
     pub leftovers: Vec<String>,
     /// How many entries of transcripts were deleted or lost their output.
     pub pruned_entries: u64,
@@ -53,6 +53,12 @@ impl StateFolder {
             match self.remove_unwanted(&record).await {
                 Ok(is_gone) => collected.sandboxes.extend(is_gone.then_some(record.name)),
                 Err(error) => collected.skipped.push(format!("{}: {error}", record.name)),
+            }
+        }
+        for store in self.stores.all() {
+            match self.clear_store(&store).await {
+                Ok(cleared) => collected.leftovers.extend(cleared),
+                Err(error) => collected.skipped.push(error.to_string()),
             }
         }
         for record in self.journal.one_for_each_endpoint()? {
@@ -109,6 +115,7 @@ impl StateFolder {
             backend.remove(&leftover).await?;
             collected.leftovers.push(format!("{} {}", leftover.kind, leftover.name));
         }
+        collected.leftovers.extend(self.clear_images(record).await?);
         Ok(())
     }
 

@@ -25,6 +25,7 @@ impl StateFolder {
     /// Makes a sandbox that belongs to this process, with a name that no sandbox has.
     pub async fn create_named(&self, name: &str, spec: Options) -> Result<Sandbox> {
         check_name(name)?;
+        let spec = self.inherit(spec)?;
         spec.check()?;
         self.sweep().await;
         let mut record = self.plan(draft(name, spec)).await?;
@@ -67,6 +68,7 @@ impl StateFolder {
     /// As `up`, but one that is there as asked is left for its first call to repair. `up` would make its repairs
     /// unseen, and against the sandbox's policy.
     pub async fn find_or_up(&self, name: &str, spec: Options) -> Result<Sandbox> {
+        let spec = self.inherit(spec)?;
         let is_as_asked =
             |record: &Record| record.is_taken_as_it_is(&spec) || record.differences(&spec).is_empty();
         let is_usable = |record: &Record| record.life == Life::Live && record.made && !record.has_expired();
@@ -117,6 +119,7 @@ impl StateFolder {
         accept: impl Fn(Sandbox) -> F,
     ) -> Result<T> {
         check_name(name)?;
+        spec = self.inherit(spec)?;
         spec.check()?;
         self.sweep().await;
         for round in 1..=MAX_ROUNDS {
@@ -216,6 +219,7 @@ impl StateFolder {
 
     /// Lets the backend check the spec and settle its defaults. Nothing is made, but for a pulled image.
     async fn plan(&self, mut record: Record) -> Result<Record> {
+        Box::pin(self.plan_origin(&mut record)).await?;
         let backend = self.backend(&record)?;
         let limit = record.spec.start_timeout();
         let (mut patience, deadline) = (Patience::new(self.patience.min(limit)), Instant::now() + limit);
@@ -251,7 +255,11 @@ impl StateFolder {
     ) -> Result<Sandbox> {
         let mut patience = Patience::new(self.patience.min(record.spec.start_timeout()));
         let (was_made, sandbox) = (record.made, Sandbox::new(self, record, ownership));
-        let Err(error) = sandbox.reach(Intent::Up, &mut patience, repairs, false).await else {
+        let reaching = async {
+            self.hold_origin(&sandbox.record()).await?;
+            sandbox.reach(Intent::Up, &mut patience, repairs, false).await
+        };
+        let Err(error) = reaching.await else {
             if !was_made
                 || !repairs.is_empty()
                 || self.journal.recent_deaths(sandbox.key(), Duration::MAX)? > 0
@@ -287,7 +295,19 @@ impl StateFolder {
     }
 
     /// The new spec is checked, and its image pulled, before anything of the old sandbox is touched.
-    async fn replace_spec(&self, record: Record, spec: Options, keeps_updates: bool) -> Result<Record> {
+    async fn replace_spec(&self, record: Record, mut spec: Options, keeps_updates: bool) -> Result<Record> {
+        // The workspace is kept, so it is still a copy of that folder, and its snapshots are still that tenant's.
+        spec.copy = spec.copy.or_else(|| record.spec.copy.clone());
+        spec.tenant = spec.tenant.or_else(|| record.spec.tenant.clone());
+        if spec.copy != record.spec.copy || (spec.snapshot.is_some() && spec.snapshot != record.spec.snapshot)
+        {
+            let message = format!(
+                "{} keeps its workspace when it is made anew, and cannot start from other files",
+                record.name
+            );
+            return Err(Error::new(Code::SpecConflict, message)
+                .with_hint("Restore the snapshot into it; or remove it, and make a new one."));
+        }
         if let Some(option) = record.spec.first_move(&spec) {
             let message = format!("the workspace of {} cannot move to another --{option}", record.name);
             return Err(Error::new(Code::SpecConflict, message)
@@ -319,6 +339,7 @@ impl StateFolder {
             spec: planned.spec,
             layout: planned.layout,
             placement: planned.placement,
+            root_from: planned.root_from,
             set_up: false,
             stopped_because,
             updates: current.updates.next(None),

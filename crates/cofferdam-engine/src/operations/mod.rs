@@ -10,6 +10,7 @@ mod lifecycle;
 mod platform;
 mod ports;
 mod sandboxes;
+mod snapshots;
 mod status;
 mod transcript;
 

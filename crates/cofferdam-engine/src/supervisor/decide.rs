@@ -40,7 +40,7 @@ pub struct Situation {
     pub can_recreate: bool,
     /// A stopped place cannot be started, only made again.
     pub stop_loses_root: bool,
-    /// `up` may start afresh where a call must not.
+    /// `up` may start afresh, and a call only from a snapshot.
     pub may_replace_workspace: bool,
     pub recent_deaths: u32,
     pub out_of_patience: bool,
@@ -133,9 +133,11 @@ pub fn decide(now: &Situation, history: &History) -> Step {
         (Some(ObservedState::Gone), _) => {
             revive(Step::Recreate { new_workspace: false }, may_lose && now.can_recreate, Code::SandboxGone)
         }
-        (Some(ObservedState::WorkspaceGone), _) => {
-            revive(Step::Recreate { new_workspace: true }, now.may_replace_workspace, Code::WorkspaceLost)
-        }
+        (Some(ObservedState::WorkspaceGone), _) => revive(
+            Step::Recreate { new_workspace: true },
+            may_lose && now.may_replace_workspace,
+            Code::WorkspaceLost,
+        ),
         (Some(ObservedState::Running), Symptom::Silent(long)) if long >= WEDGED => {
             revive(Step::RestartGuest, may_lose, Code::Unresponsive)
         }

@@ -8,6 +8,7 @@ mod decide;
 mod dial;
 pub mod explain;
 mod prepare;
+mod restore;
 #[cfg(test)]
 mod tests;
 mod update;
@@ -39,6 +40,8 @@ pub enum Intent {
     /// As `Call`, for one that is under way. It does not wake a sandbox that was stopped under it on purpose.
     Resume(Option<RepairPolicy>),
     Up,
+    /// As `Up`, for the caller who has just asked for a restore.
+    Restore,
     /// Connects only if nothing needs doing.
     Look,
 }
@@ -109,6 +112,15 @@ impl<'a> Supervisor<'a> {
         loop {
             self.refresh()?;
             self.check_life().await?;
+            if self.has_restore_to_finish()
+                && self.record.restoring.as_ref().is_some_and(|it| it.needs_new_root)
+            {
+                if self.take_lock().await? {
+                    Box::pin(self.renew_root()).await?;
+                    looks_down = true;
+                }
+                continue;
+            }
             let is_unmade = self.record.revision == 0;
             let dialed = if is_unmade || std::mem::take(&mut looks_down) {
                 Dialed::Trouble(Symptom::NoWay, None)
@@ -121,7 +133,22 @@ impl<'a> Supervisor<'a> {
                         // The call can do without, and the next one tries again.
                         let _ = Box::pin(self.resume_update(&link)).await;
                     }
-                    return Ok(link);
+                    if !self.has_restore_to_finish() {
+                        return Ok(link);
+                    }
+                    if self.take_lock().await? {
+                        match Box::pin(self.finish_restore(&link)).await {
+                            Ok(true) => return Ok(link),
+                            Err(error) if !error.retryable() || self.patience.left().is_zero() => {
+                                return Err(error);
+                            }
+                            _ if self.patience.left().is_zero() => {
+                                return Err(explain::failure(Code::Unresponsive, None, &self.record));
+                            }
+                            _ => self.patience.back_off().await,
+                        }
+                    }
+                    continue;
                 }
                 Dialed::Link(link) => (Symptom::NewGuest, None, Some(link)),
                 Dialed::Trouble(symptom, complaint) => (symptom, complaint, None),
@@ -151,11 +178,8 @@ impl<'a> Supervisor<'a> {
             }
             // Even a refusal waits for the lock: what looks broken may be another caller's repair under way.
             let is_final = self.patience.left().is_zero() && matches!(step, Step::Fail(_));
-            if self.lock.is_none() && !is_final {
-                self.lock = Some(self.home.lock(&self.record, self.patience).await?);
-                if self.refresh()? {
-                    continue;
-                }
+            if !is_final && !self.take_lock().await? {
+                continue;
             }
             let acted = match (step, link) {
                 (Step::Fail(code), _) => {
@@ -194,6 +218,15 @@ impl<'a> Supervisor<'a> {
                 self.patience.back_off().await;
             }
         }
+    }
+
+    /// False if the record has changed meanwhile, so that what was observed may no longer hold.
+    async fn take_lock(&mut self) -> Result<bool> {
+        if self.lock.is_some() {
+            return Ok(true);
+        }
+        self.lock = Some(self.home.lock(&self.record, self.patience).await?);
+        Ok(!self.refresh()?)
     }
 
     /// Takes up what other processes have saved. True if there was anything.
@@ -245,6 +278,8 @@ impl<'a> Supervisor<'a> {
 
     fn situation(&self, symptom: Symptom, found: Option<ObservedState>) -> Result<Situation> {
         let (record, is_up) = (&self.record, self.intent == Intent::Up || !self.record.made);
+        let is_restoring = self.asked_restore().is_some() && record.layout.owns_workspace;
+        let comes_back = is_restoring || self.fallback(found.as_ref()).is_some();
         Ok(Situation {
             symptom,
             found: found.map(|found| match found {
@@ -254,6 +289,7 @@ impl<'a> Supervisor<'a> {
                 found => found,
             }),
             policy: match self.intent {
+                _ if self.asked_restore().is_some() => RepairPolicy::All,
                 Intent::Resume(_)
                     if record.stopped_because.is_some() && record.boot.is_some() && record.set_up =>
                 {
@@ -265,9 +301,10 @@ impl<'a> Supervisor<'a> {
                 _ => RepairPolicy::All,
             },
             can_recreate: record.layout.can_recreate
+                || comes_back
                 || (is_up && record.spec.backend() != BackendKind::ExistingContainer),
             stop_loses_root: record.layout.root == Root::Fleeting,
-            may_replace_workspace: is_up,
+            may_replace_workspace: is_up || comes_back,
             recent_deaths: if is_up {
                 0
             } else {
@@ -317,7 +354,8 @@ impl<'a> Supervisor<'a> {
 
     async fn act(&mut self, step: Step, symptom: Symptom, found: Option<&ObservedState>) -> Result<()> {
         let mut repair = explain::repair(step, symptom, found, &self.record);
-        if let Some(repair) = repair.take_if(|_| step.loses_state()) {
+        if let Some(mut repair) = repair.take_if(|_| step.loses_state()) {
+            self.involve_snapshots(step, found, &mut repair);
             self.intend(repair);
             self.record.set_up &= !matches!(step, Step::Recreate { .. });
             self.save()?;

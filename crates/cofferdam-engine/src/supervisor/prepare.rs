@@ -42,7 +42,10 @@ impl Supervisor<'_> {
         {
             self.prove_isolation().await?;
         }
-        if !self.record.set_up && !self.set_up(link).await? {
+        if !self.restore_before_setup(link).await? || (!self.record.set_up && !self.set_up(link).await?) {
+            return Ok(false);
+        }
+        if self.has_restore_to_finish() && !self.finish_restore(link).await? {
             return Ok(false);
         }
         let spec = self.record.spec.clone();
@@ -92,12 +95,12 @@ impl Supervisor<'_> {
         proved
     }
 
-    fn client(&self, link: &Arc<Link>) -> GuestClient {
+    pub(super) fn client(&self, link: &Arc<Link>) -> GuestClient {
         GuestClient { home: self.home.clone(), link: link.clone(), record: self.record.clone().into() }
     }
 
     async fn set_up(&mut self, link: &Arc<Link>) -> Result<bool> {
-        let Some(script) = self.record.spec.setup.clone() else {
+        let Some(script) = self.record.spec.setup.clone().filter(|_| self.record.runs_setup()) else {
             self.record.set_up = true;
             return Ok(true);
         };

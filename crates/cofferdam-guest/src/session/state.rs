@@ -37,7 +37,7 @@ impl Server {
         lifetime: SharedLifetime,
         predecessor: Option<String>,
     ) -> Self {
-        let (boot, keepers) = (system::random(), KeeperPool::new(&settings));
+        let (boot, keepers) = (system::random(), KeeperPool::new(&settings, &folder));
         let usage = SpoolUsage { folder: folder.join(names::PRIVATE), ..SpoolUsage::default() };
         Self {
             jobs: JobTable::new(boot, usage),

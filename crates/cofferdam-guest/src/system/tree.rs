@@ -17,6 +17,7 @@ pub struct Process {
     /// In ticks since the machine's boot. With the pid it names a process for good.
     pub started: u64,
     pub zombie: bool,
+    pub stopped: bool,
 }
 
 impl Process {
@@ -106,7 +107,8 @@ pub fn read_stat(pid: i32) -> Option<Process> {
     let parent = fields.next()?.parse().ok()?;
     let (threads, started) = (fields.nth(15)?, fields.nth(1)?.parse().ok()?);
     // A process whose first thread has left shows as a zombie while its other threads run.
-    Some(Process { pid: Pid::from_raw(pid)?, parent, started, zombie: state == "Z" && threads == "1" })
+    let (zombie, stopped) = (state == "Z" && threads == "1", matches!(state, "T" | "t"));
+    Some(Process { pid: Pid::from_raw(pid)?, parent, started, zombie, stopped })
 }
 
 /// A stopped process would not act on the signal, so it is resumed.

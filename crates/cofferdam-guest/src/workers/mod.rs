@@ -4,6 +4,7 @@ pub mod keeper;
 pub mod ports;
 pub mod runner;
 pub mod shell;
+mod snapshot;
 
 use std::path::PathBuf;
 

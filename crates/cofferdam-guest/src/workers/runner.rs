@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::keeper::{Keeper, Report};
 use super::shell::{self, Shells};
-use super::{Resources, ports};
+use super::{Resources, ports, snapshot};
 use crate::jobs::{Job, Phase, Readers, Scope, connect_pipes, connect_terminal};
 use crate::system::{Process, tree};
 use cofferdam_protocol::{Failure, GRACE_MS, Program, Start, Status};
@@ -47,11 +47,18 @@ pub async fn run(
     };
     let (stdio, readers) = wired.map_err(|error| Failure::system("make pipes or a terminal", error))?;
     let oom_kills = resources.oom.read();
+    let may_freeze = matches!(start.launch.program, Some(Program::Snapshot(_)));
     let keeper = resources.keepers.launch(start.launch, stdio.each_ref().map(AsFd::as_fd)).await?;
     drop(stdio);
     job.update(|state| state.scope = Some(Scope::Keeper(keeper.pid)));
     let mut run = Run { resources, job, keeper, readers, main: None, oom_kills };
-    match run.follow(deadline).await {
+    let followed = run.follow(deadline).await;
+    let has_exited =
+        || matches!(&job.state().phase, Phase::Ended(ending) if matches!(ending.status, Status::Exited(_)));
+    if may_freeze && !has_exited() {
+        snapshot::thaw_all();
+    }
+    match followed {
         Ok(result) => {
             resources.keepers.put_back(run.keeper);
             result

@@ -6,7 +6,7 @@ cd "$work"
 ln "$1" layer.tar
 
 layer=$(sha256sum layer.tar)
-printf '{"os": "linux", "architecture": "%s", "config": {%s}, "rootfs": {"type": "layers", "diff_ids": ["sha256:%s"]}}' \
+printf '{"os": "linux", "architecture": "%s", "config": {%s}, "history": [{}], "rootfs": {"type": "layers", "diff_ids": ["sha256:%s"]}}' \
   "$(dpkg --print-architecture)" "$3" "${layer%% *}" >config.json
 printf '[{"Config": "config.json", "Layers": ["layer.tar"], "RepoTags": ["%s:latest"]}]' "$2" >manifest.json
 tar --create --file "$4" config.json layer.tar manifest.json

@@ -91,7 +91,7 @@ impl<W: Write> Sender<W> {
         Self { stream: BufWriter::with_capacity(64 << 10, stream), chunk: Vec::new() }
     }
 
-    pub fn send(&mut self, piece: &Piece, payload: &[u8]) -> Result<(), Failure> {
+    pub fn send(&mut self, piece: &impl minicbor::Encode<()>, payload: &[u8]) -> Result<(), Failure> {
         let parts = [&encode_head(piece, payload.len()), payload, b"\n"];
         parts.iter().try_for_each(|part| self.stream.write_all(part)).map_err(cut_short)
     }
@@ -116,7 +116,12 @@ impl<W: Write> Sender<W> {
     }
 
     pub fn finish(mut self, last: &Piece) -> Result<(), Failure> {
-        self.send(last, &[])?;
+        self.say(last, &[])
+    }
+
+    /// Sends something that the other side waits for.
+    pub fn say(&mut self, message: &impl minicbor::Encode<()>, payload: &[u8]) -> Result<(), Failure> {
+        self.send(message, payload)?;
         self.stream.flush().map_err(cut_short)
     }
 }
@@ -133,6 +138,10 @@ impl<R: Read> Receiver<R> {
     }
 
     pub fn receive(&mut self) -> Result<(Piece, Bytes), Failure> {
+        self.message()
+    }
+
+    pub fn message<T: for<'b> minicbor::Decode<'b, ()>>(&mut self) -> Result<(T, Bytes), Failure> {
         loop {
             if let Some(frame) = self.decoder.take().map_err(|violation| cut_short(violation.into()))? {
                 return Ok(frame);

@@ -18,6 +18,7 @@ fn samples() -> Samples {
     values::of_files(&mut samples);
     values::of_desktops(&mut samples);
     values::of_settings(&mut samples);
+    values::of_snapshots(&mut samples);
     samples
 }
 
@@ -78,9 +79,11 @@ fn every_sample_is_recorded() {
 /// `Samples::kinds` refuses an enum of which a variant is left out.
 #[test]
 fn every_kind_of_message_has_a_sample() {
-    let files = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").read_dir().unwrap();
+    let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let files = [top.join("snapshot"), top].into_iter().flat_map(|folder| folder.read_dir().unwrap());
     let source: String = files.flat_map(|file| std::fs::read_to_string(file.unwrap().path())).collect();
-    let declared = source.lines().filter_map(|line| line.strip_prefix("pub enum ")?.strip_suffix(" {"));
+    let sent = source.split("\n\n").filter(|item| item.contains("Encode")).flat_map(str::lines);
+    let declared = sent.filter_map(|line| line.strip_prefix("pub enum ")?.strip_suffix(" {"));
     assert_eq!(declared.collect::<BTreeSet<_>>(), samples().enums);
 }
 

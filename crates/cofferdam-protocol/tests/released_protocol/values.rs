@@ -114,6 +114,10 @@ pub fn to_guest(samples: &mut Samples) {
             Program::InShell(ShellCall { name: text("main"), shells, script: text("cd /") }),
             Program::Connect(8_080),
             Program::Desktop(desktop.into()),
+            Program::Snapshot(snapshot::SnapshotCall {
+                places: vec![snapshot::Place { name: text("workspace"), path: text("/w") }],
+                task: snapshot::Task::Capture { holds: true },
+            }),
         ],
     );
     samples.kinds(
@@ -457,4 +461,50 @@ pub fn of_settings(samples: &mut Samples) {
         shm_bytes: 8,
     };
     samples.kinds(Bare, plan, &[Origin::System, Origin::Own, Origin::User]);
+}
+
+/// Nodes and their hashes are also what the snapshot store holds.
+pub fn of_snapshots(samples: &mut Samples) {
+    use snapshot::{Body, Message, Node, ObjectKind, Task};
+    let [chunk, extents, folder] =
+        [ObjectKind::Chunk, ObjectKind::Extents, ObjectKind::Folder].map(|kind| kind.hash(b"a"));
+    let name = || b"a\xff".to_vec().into();
+    let node = |body| Node {
+        name: name(),
+        body,
+        mode: 0o4755,
+        modified: (-1, 2),
+        uid: None,
+        gid: Some(3),
+        same_as: Some(name()),
+    };
+    samples.add("hashes", Bare, [chunk, extents, folder]);
+    samples.kinds(
+        Bare,
+        node,
+        &[Body::File { size: 1, hash: chunk }, Body::Folder(folder), Body::Link(name()), Body::Fifo],
+    );
+    samples.kinds(
+        Bare,
+        |task| task,
+        &[Task::Capture { holds: false }, Task::Restore { adopts: true, syncs: false }],
+    );
+    samples.kinds(
+        Frame,
+        |message| message,
+        &[
+            Message::Working,
+            Message::Offer(folder),
+            Message::Want,
+            Message::Part { is_last: true },
+            Message::Stale,
+            Message::Had { is_whole: true },
+            Message::Begin(node(Body::Fifo)),
+            Message::Data { offset: 5 },
+            Message::End,
+            Message::Remove(name()),
+            Message::Done { was_alone: true },
+            Message::Failed(Failure::invalid("no")),
+        ],
+    );
 }

@@ -9,6 +9,7 @@ use super::jobs::JobAction;
 use super::log::LogOptions;
 use super::options::{CommandOptions, NoteOptions, SandboxOptions};
 use super::sandboxes::UpdateOptions;
+use super::snapshots::SnapshotAction;
 
 #[derive(Parser)]
 #[command(
@@ -96,6 +97,8 @@ Examples:
     Job(JobAction),
     #[command(flatten)]
     File(FileAction),
+    #[command(flatten)]
+    Snapshot(SnapshotAction),
     #[command(flatten)]
     Agent(AgentAction),
     /// Save a PNG of the sandbox's X11 display

@@ -8,7 +8,7 @@ use anstyle::{AnsiColor, Style};
 use cofferdam_api::text::{json_line, printable};
 use serde::Serialize;
 
-use crate::{Code, Error, Notice, Ran, Repair};
+use crate::{Code, Error, Notice, Ran, Repair, Tracked};
 
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const WARY: Style = AnsiColor::Yellow.on_default();
@@ -97,6 +97,10 @@ impl Console {
         if replayed && !self.json {
             self.note("replayed: this is the result of an earlier call with this id, and nothing ran now");
         }
+    }
+
+    pub fn tracked(self, tracked: &Tracked) {
+        tracked.summary().filter(|_| !self.json).into_iter().for_each(|summary| self.note(summary));
     }
 
     pub fn repairs(self, repairs: &[Repair]) {

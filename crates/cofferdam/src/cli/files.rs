@@ -364,6 +364,7 @@ fn in_sandbox(side: &str) -> Option<(&str, &str)> {
 fn report<T: serde::Serialize>(context: &Context, done: &Done<T>, plainly: impl FnOnce(&T)) {
     context.console.replayed(done.replayed);
     context.report(done, &done.repairs, || plainly(&done.value));
+    context.console.tracked(&done.tracked);
 }
 
 fn in_place_note(context: &Context, written: &Written) {

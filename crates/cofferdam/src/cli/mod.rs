@@ -15,6 +15,7 @@ mod sandboxes;
 #[cfg(feature = "serve")]
 mod serve;
 mod sink;
+mod snapshots;
 mod terminal;
 
 use std::ffi::OsString;
@@ -112,6 +113,7 @@ async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
         }
         Action::Job(action) => jobs::perform(&context, action).await,
         Action::File(action) => files::perform(&context, action).await,
+        Action::Snapshot(action) => snapshots::perform(&context, action).await,
         Action::Agent(action) => agents::perform(&context, action).await,
         Action::Screenshot(options) => desktop::screenshot(&context, options).await,
         Action::Log(options) => log::show(&context, options).await,

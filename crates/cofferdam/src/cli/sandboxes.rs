@@ -15,7 +15,7 @@ fn place(status: &Status) -> String {
     status.location.as_ref().map(|location| format!("{place} on {location}")).unwrap_or(place)
 }
 
-fn summary(status: &Status) -> String {
+pub fn summary(status: &Status) -> String {
     let ports: String = status.ports.iter().map(|port| format!(", port {port}")).collect();
     format!(
         "{} is {} ({}, workspace {}, network {}{ports})",

@@ -6,6 +6,7 @@ mod forward;
 mod home;
 mod job;
 mod sandbox;
+mod snapshots;
 mod transcript;
 
 pub use self::desktop::Desktop;
@@ -14,4 +15,5 @@ pub use self::forward::Forward;
 pub use self::home::Home;
 pub use self::job::Job;
 pub use self::sandbox::Sandbox;
+pub use self::snapshots::Snapshots;
 pub use self::transcript::Transcript;

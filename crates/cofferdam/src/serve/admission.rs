@@ -5,6 +5,7 @@ use cofferdam_api::spec::{BackendKind, DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, K
 use cofferdam_api::text::clip;
 use cofferdam_api::units::millis;
 use cofferdam_api::{Code, Error, Result, Update};
+use cofferdam_engine::StateFolder;
 use serde_json::{Map, Value, json};
 
 use super::policy::{OPEN, Policy, Quota};
@@ -35,33 +36,55 @@ fn choices(allowed: &[impl AsRef<str>]) -> String {
 }
 
 impl Policy {
-    pub fn admit(&self, mut request: Map<String, Value>) -> Result<Options> {
+    pub fn admit(
+        &self,
+        mut request: Map<String, Value>,
+        tenant: &str,
+        home: &StateFolder,
+    ) -> Result<Options> {
         request.retain(|_, value| !value.is_null());
         let table = serde_json::from_value(request.into()).map_err(|error| {
             Error::invalid("an option has a value of the wrong kind", "Give text, numbers and lists of them.")
                 .with_cause(error)
         })?;
-        self.admit_settings(file::settings(&table)?)
+        self.admit_settings(file::settings(&table)?, tenant, |spec| home.inherit(spec))
     }
 
     /// Each setting is judged as text, since applying one may read a file or a variable of the server's.
-    pub(super) fn admit_settings(&self, asked: Vec<Setting>) -> Result<Options> {
+    pub(super) fn admit_settings(
+        &self,
+        asked: Vec<Setting>,
+        tenant: &str,
+        inherit: impl FnOnce(Options) -> Result<Options>,
+    ) -> Result<Options> {
         asked.iter().try_for_each(|setting| self.check_setting(setting))?;
         let names_a_place = asked.iter().any(|(option, _)| ["container", "ssh"].contains(&option.name));
-        let defaults = self
-            .defaults
-            .iter()
-            .filter(|(option, _)| !(names_a_place && ["image", "kubernetes"].contains(&option.name)));
-        let own = file::apply(&asked, &self.folder)?;
+        let names_a_snapshot = asked.iter().any(|(option, _)| option.name == "snapshot");
+        // A snapshot's options take the place of the defaults that a tenant could have replaced anyway.
+        let gives_way = |name| match names_a_snapshot {
+            true => name == "copy" || (OPEN.contains(&name) && name != "label"),
+            false => names_a_place && ["image", "kubernetes"].contains(&name),
+        };
+        let defaults = self.defaults.iter().filter(|(option, _)| !gives_way(option.name));
+
         let labels: Vec<_> =
             self.defaults.iter().filter(|(option, _)| option.name == "label").cloned().collect();
-        let mut spec = file::apply(&defaults.cloned().chain(asked).collect::<Vec<_>>(), &self.folder)?;
+        let given = file::apply(&defaults.cloned().chain(asked).collect::<Vec<_>>(), &self.folder)?;
+        let mut spec = inherit(Options { tenant: Some(tenant.into()), ..given.clone() })?;
+        let is_closed =
+            |name: &String| !OPEN.contains(&name.as_str()) && !self.allow.contains_key(name.as_str());
+        if let Some(name) = spec.differences(&given).into_iter().find(is_closed) {
+            return Err(forbidden(format!("the snapshot's {name} any more"), choices(&[""; 0])));
+        }
         spec.operator_labels = Some(file::apply(&labels, &self.folder)?.label);
         spec.check()?;
         self.check_place(&spec)?;
-        if let Some(image) =
-            own.image.filter(|image| !self.images.iter().any(|pattern| matches(pattern, image)))
-        {
+        let is_default = |image: &str| {
+            self.defaults.iter().any(|(option, text)| option.name == "image" && text.trim() == image)
+        };
+        let is_allowed =
+            |image: &str| is_default(image) || self.images.iter().any(|pattern| matches(pattern, image));
+        if let Some(image) = spec.image.as_ref().filter(|image| !is_allowed(image)) {
             return Err(forbidden(format!("the image {image}"), choices(&self.images)));
         }
         self.bound(spec)
@@ -86,7 +109,7 @@ impl Policy {
         Ok(())
     }
 
-    fn check_setting(&self, (option, text): &Setting) -> Result<()> {
+    pub(super) fn check_setting(&self, (option, text): &Setting) -> Result<()> {
         let name = option.name;
         if name == "env" && !text.contains('=') {
             return Err(forbidden(

@@ -92,10 +92,7 @@ impl Claim {
 
 impl Fleet {
     pub fn open(home: StateFolder, store: Arc<Store>, policy: &Policy) -> Result<Self> {
-        let pools = policy.pools.iter().map(|(name, size, settings)| {
-            Ok(Pool::new(name, *size, policy.admit_settings(settings.clone())?))
-        });
-        let (pools, strays) = (pools.collect::<Result<_>>()?, store.pooled()?);
+        let (pools, strays) = (policy.pools.iter().cloned().map(Pool::new).collect(), store.pooled()?);
         Ok(Self { home, store, pools, strays, entries: Mutex::default(), turns: Mutex::default() })
     }
 
@@ -128,7 +125,7 @@ impl Fleet {
 
     fn keep(&self, claim: Claim, sandbox: Sandbox) -> Arc<SandboxEntry> {
         let sandbox = sandbox
-            .with_alias(&claim.name)
+            .with_alias(&claim.tenant, &claim.name)
             .with_notifier(self.home.notifier.clone())
             .with_patience(self.home.patience);
         let (session, last_used) =
@@ -249,7 +246,7 @@ impl Fleet {
         let amending = self.home.amend(sandbox.key(), |record| {
             let own = &mut record.spec;
             (own.label, own.idle, own.ttl, own.repair) = (spec.label, spec.idle, spec.ttl, spec.repair);
-            own.start_timeout = spec.start_timeout;
+            (own.start_timeout, own.tenant) = (spec.start_timeout, spec.tenant);
             record.created_ms = cofferdam_api::units::now_ms();
         });
         amending.await?;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use cofferdam_api::Result;
+use cofferdam_api::spec::Options;
 use cofferdam_api::text::random_id;
+use cofferdam_api::{Code, Result, units};
 use cofferdam_engine::Sandbox;
 use cofferdam_engine::lock::locked;
 use cofferdam_engine::record::{Life, Record};
@@ -14,7 +15,6 @@ use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::pool::Pool;
 use super::service::Service;
 use super::store::Claim;
 use crate::{RepairPolicy, State};
@@ -167,18 +167,25 @@ pub async fn keep_filled(service: Arc<Service>, index: usize) {
     let filling = async {
         let mut retry = Duration::from_secs(1);
         loop {
-            while pool.ready() >= pool.size {
-                pool.taken.notified().await;
+            let (spec, outdated) = pool.review(&service.policy, &service.fleet.home);
+            futures_util::future::join_all(outdated.iter().map(|sandbox| discard(&service, sandbox.name())))
+                .await;
+            let is_awaited = spec.as_ref().is_err_and(|error| error.code() == Code::SnapshotNotFound);
+            if pool.ready() >= pool.policy.size || is_awaited {
+                let next_review = if pool.is_seeded() { ROUND } else { units::LONGEST };
+                let _ = tokio::time::timeout(next_review, pool.taken.notified()).await;
                 tokio::time::sleep(BREATH).await;
+                continue;
             }
             let place = unfinished.get_or_insert_with(|| format!("pool.{}", random_id()));
-            match make(&service, pool, place).await {
+            match make(&service, spec, place).await {
                 Ok(sandbox) => {
                     pool.put(sandbox);
                     (unfinished, retry) = (None, Duration::from_secs(1));
                 }
                 Err(error) => {
-                    let fields = json!({"pool": pool.name, "code": error.code(), "message": error.message()});
+                    let fields =
+                        json!({"pool": pool.policy.name, "code": error.code(), "message": error.message()});
                     service.log.write("pool_failed", fields);
                     tokio::time::sleep(retry).await;
                     retry = (retry * 2).min(LONGEST_RETRY);
@@ -192,9 +199,9 @@ pub async fn keep_filled(service: Arc<Service>, index: usize) {
     futures_util::future::join_all(left.iter().map(|place| discard(&service, place))).await;
 }
 
-async fn make(service: &Service, pool: &Pool, place: &str) -> Result<Sandbox> {
+async fn make(service: &Service, spec: Result<Options>, place: &str) -> Result<Sandbox> {
     service.fleet.store.add_pooled(place)?;
-    service.fleet.home.up_reporting(place, pool.spec.clone(), false, &mut Vec::new()).await
+    service.fleet.home.up_reporting(place, spec?, false, &mut Vec::new()).await
 }
 
 /// One that cannot be removed now is a stray at the next start.

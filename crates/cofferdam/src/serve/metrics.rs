@@ -79,9 +79,9 @@ impl Metrics {
         let (ready, size) = <(Family<Labels<1>, Gauge>, Family<Labels<1>, Gauge>)>::default();
         let requests = Family::<Labels<2>, Counter>::default();
         for pool in &fleet.pools {
-            let label = || ("pool", pool.name.clone());
+            let label = || ("pool", pool.policy.name.clone());
             ready.get_or_create(&[label()]).set(pool.ready() as i64);
-            size.get_or_create(&[label()]).set(pool.size as i64);
+            size.get_or_create(&[label()]).set(pool.policy.size as i64);
             for (result, count) in [("hit", &pool.hits), ("miss", &pool.misses)] {
                 requests
                     .get_or_create(&[label(), ("result", result.into())])

@@ -24,8 +24,8 @@ mod store;
 mod tenants;
 
 pub use self::listener::Listener;
-pub use self::policy::Policy;
+pub use self::policy::{DEFAULT_TENANT, Policy};
 pub use self::run::run;
 pub use self::service::Service;
 pub use self::store::{Store, Token};
-pub use self::tenants::{DEFAULT_TENANT, issue_token};
+pub use self::tenants::issue_token;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use cofferdam_api::parse::choose;
-use cofferdam_api::spec::OPTIONS;
 use cofferdam_api::spec::file::{self, Setting};
+use cofferdam_api::spec::{OPTIONS, check_name};
 use cofferdam_api::text::suggest;
 use cofferdam_api::units;
 use cofferdam_api::{Error, Result};
@@ -41,6 +41,8 @@ pub const OPEN: &[&str] = &[
     "repair",
     "idle",
     "ttl",
+    "snapshot",
+    "track",
 ];
 
 const BACKENDS: &[(&str, &str)] =
@@ -49,6 +51,7 @@ const BACKENDS: &[(&str, &str)] =
 const BOUNDED: &[&str] = &["memory", "cpus", "pids-limit", "shm-size", "storage-size", "idle", "ttl"];
 const MAXIMUM: [(&str, &str); 2] = [("pids-limit", "8192"), ("shm-size", "2g")];
 const MAX_POOL: i64 = 1_000;
+pub const DEFAULT_TENANT: &str = "default";
 
 pub struct Policy {
     pub backends: Vec<&'static str>,
@@ -58,9 +61,11 @@ pub struct Policy {
     /// Of the options that are closed by default: the values that a request may give, or `*`.
     pub allow: BTreeMap<&'static str, Vec<String>>,
     pub forward: bool,
+    /// Whether tenants may write to the folders of the server's that `copy` has named.
+    pub apply: bool,
     pub defaults: Vec<Setting>,
     pub maximum: Vec<Setting>,
-    pub pools: Vec<(String, usize, Vec<Setting>)>,
+    pub pools: Vec<PoolPolicy>,
     /// What `/mcp` takes in `Host`, besides loopback and the server's own address, and in `Origin`.
     pub hosts: Vec<String>,
     pub origins: Vec<String>,
@@ -68,6 +73,15 @@ pub struct Policy {
     pub folder: PathBuf,
     quota: Quota,
     quotas: BTreeMap<String, Quota>,
+}
+
+#[derive(Clone)]
+pub struct PoolPolicy {
+    pub name: String,
+    pub size: usize,
+    /// Whose sandboxes these are to be, if they start with a snapshot.
+    pub tenant: String,
+    pub settings: Vec<Setting>,
 }
 
 /// For each tenant.
@@ -80,6 +94,8 @@ pub struct Quota {
     pub streams: u32,
     pub requests_per_second: u32,
     pub upload: u64,
+    /// In bytes.
+    pub snapshots: u64,
 }
 
 impl Default for Policy {
@@ -90,6 +106,7 @@ impl Default for Policy {
             networks: vec!["none".into(), "on".into()],
             allow: BTreeMap::new(),
             forward: false,
+            apply: false,
             defaults: Vec::new(),
             maximum: file::settings(&Table::from_iter(
                 MAXIMUM.map(|(name, most)| (name.into(), most.into())),
@@ -107,6 +124,7 @@ impl Default for Policy {
                 streams: 128,
                 requests_per_second: 5_000,
                 upload: 16 << 30,
+                snapshots: 20 << 30,
             },
             quotas: BTreeMap::new(),
         }
@@ -123,6 +141,12 @@ impl Policy {
 
     pub fn quota(&self, tenant: &str) -> Quota {
         *self.quotas.get(tenant).unwrap_or(&self.quota)
+    }
+
+    /// How many bytes of snapshots each tenant may have, for the engine to hold them to.
+    pub fn snapshot_quotas(&self) -> impl Fn(&str) -> u64 + use<> {
+        let (usual, own) = (self.quota, self.quotas.clone());
+        move |tenant| own.get(tenant).unwrap_or(&usual).snapshots
     }
 
     fn take(&mut self, table: &Table) -> Result<()> {
@@ -164,10 +188,11 @@ impl Policy {
 
     fn take_allowed(&mut self, table: &Table) -> Result<()> {
         let closed = OPTIONS.iter().map(|option| option.name).filter(|name| !OPEN.contains(name));
-        each(table, &closed.chain(["forward"]).collect::<Vec<_>>(), |name, value| {
+        each(table, &closed.chain(["forward", "apply"]).collect::<Vec<_>>(), |name, value| {
             match (name, value) {
                 ("forward", Value::Boolean(is_allowed)) => self.forward = *is_allowed,
-                ("forward", _) => {
+                ("apply", Value::Boolean(is_allowed)) => self.apply = *is_allowed,
+                ("forward" | "apply", _) => {
                     return Err(Error::invalid("this must be true or false", "Write it without quotes."));
                 }
                 (_, Value::Boolean(false)) => {}
@@ -187,12 +212,23 @@ impl Policy {
     }
 
     fn take_pool(&mut self, name: &str, mut table: Table) -> Result<()> {
-        let key = table.keys().find(|key| key.trim().eq_ignore_ascii_case("size")).cloned();
-        let size = key.and_then(|key| table.remove(&key));
+        let [size, tenant] = ["size", "tenant"].map(|name| {
+            let key = table.keys().find(|key| key.trim().eq_ignore_ascii_case(name)).cloned();
+            key.and_then(|key| table.remove(&key))
+        });
+        let tenant =
+            tenant.as_ref().map(file::scalar).transpose()?.unwrap_or(DEFAULT_TENANT.into()).trim().to_owned();
+        check_name(&tenant)
+            .map_err(|error| Error::invalid(format!("{tenant:?} cannot be a tenant's name"), error.hint()))?;
         let size =
             size.ok_or_else(|| Error::invalid("it has no size", "Add size = 4, for four ready sandboxes."))?;
         let size = whole(&size, 0, MAX_POOL).map_err(|error| error.at("size"))?;
-        self.pools.push((name.into(), size as usize, file::settings(&table)?));
+        self.pools.push(PoolPolicy {
+            name: name.into(),
+            size: size as usize,
+            tenant,
+            settings: file::settings(&table)?,
+        });
         Ok(())
     }
 
@@ -200,8 +236,13 @@ impl Policy {
     fn check(&self) -> Result<()> {
         let defaults = file::apply(&self.defaults, &self.folder).and_then(|spec| self.bound(spec));
         defaults.map_err(|error| Error::invalid(error.message(), error.hint()).at("defaults"))?;
-        self.pools.iter().try_for_each(|(name, _, settings)| {
-            let admitted = self.admit_settings(settings.clone()).map(drop);
+        self.pools.iter().try_for_each(|PoolPolicy { name, tenant, settings, .. }| {
+            // A pool waits for its snapshot, which need not exist yet.
+            let is_seeded = settings.iter().any(|(option, _)| option.name == "snapshot");
+            let admitted = match is_seeded {
+                true => settings.iter().try_for_each(|setting| self.check_setting(setting)),
+                false => self.admit_settings(settings.clone(), tenant, Ok).map(drop),
+            };
             admitted.map_err(|error| {
                 Error::invalid(error.message(), error.hint()).at(format_args!("pools: {name}"))
             })
@@ -211,7 +252,8 @@ impl Policy {
 
 impl Quota {
     fn with(mut self, table: &Table) -> Result<Self> {
-        let names = ["sandboxes", "memory", "cpus", "calls", "streams", "requests-per-second", "upload"];
+        let names =
+            ["sandboxes", "memory", "cpus", "calls", "streams", "requests-per-second", "upload", "snapshots"];
         each(table, &names, |name, value| {
             let count = |least| whole(value, least, 1_000_000).map(|count| count as u32);
             match name {
@@ -231,6 +273,7 @@ impl Quota {
                 "calls" => self.calls = count(1)?,
                 "streams" => self.streams = count(0)?,
                 "requests-per-second" => self.requests_per_second = count(1)?,
+                "snapshots" => self.snapshots = units::size(&file::scalar(value)?)?,
                 _ => self.upload = units::size(&file::scalar(value)?)?,
             }
             Ok(())

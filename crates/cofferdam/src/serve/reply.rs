@@ -77,11 +77,10 @@ impl From<Error> for Refusal {
             InvalidArgument => StatusCode::BAD_REQUEST,
             Unauthorized => StatusCode::UNAUTHORIZED,
             Forbidden | PermissionDenied => StatusCode::FORBIDDEN,
-            SandboxNotFound | JobNotFound | NotFound => StatusCode::NOT_FOUND,
-            SpecConflict | IdConflict | ShellBusy | JobFinished | InputClosed | AlreadyExists | Cancelled
-            | SandboxStopped | SandboxPaused | SandboxGone | WorkspaceLost | CrashLoop => {
-                StatusCode::CONFLICT
-            }
+            SandboxNotFound | JobNotFound | SnapshotNotFound | NotFound => StatusCode::NOT_FOUND,
+            SpecConflict | ApplyConflict | IdConflict | ShellBusy | JobFinished | InputClosed
+            | AlreadyExists | Cancelled | SandboxStopped | SandboxPaused | SandboxGone | WorkspaceLost
+            | CrashLoop => StatusCode::CONFLICT,
             BackendDenied | ProtocolViolation | GuestUnavailable => StatusCode::BAD_GATEWAY,
             BackendUnreachable | JournalUnavailable => StatusCode::SERVICE_UNAVAILABLE,
             Unresponsive => StatusCode::GATEWAY_TIMEOUT,

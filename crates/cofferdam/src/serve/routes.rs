@@ -8,15 +8,15 @@ use axum::http::StatusCode;
 use axum::routing::{MethodFilter, get, on};
 use cofferdam_api::http::{CALL_PATH, Control, InputPiece, InputTaken};
 use cofferdam_api::{
-    Code, Error, Flow, Leases, ListSandboxes, Operation, ReadTranscript, Remove, Up, Update,
-    sandbox_operations,
+    Apply, Code, Error, Flow, Leases, ListAllSnapshots, ListSandboxes, Operation, ReadTranscript, Remove,
+    RemoveSnapshot, Up, Update, sandbox_operations,
 };
 use cofferdam_engine::Execute;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::Value;
 
 use super::api::events::EVENTS;
-use super::api::{calls, mcp, ports, sandboxes, tools, transcript, typed};
+use super::api::{calls, mcp, ports, sandboxes, snapshots, tools, transcript, typed};
 use super::gate::{self, Handler, RequestContext};
 use super::reply::{self, Refusal, Reply};
 use super::route::{Content, Describe, Route};
@@ -79,6 +79,9 @@ fn all() -> Vec<Route> {
         Remove => sandboxes::remove,
         Leases => sandboxes::renew,
         ReadTranscript => transcript::read,
+        ListAllSnapshots => snapshots::list,
+        RemoveSnapshot => snapshots::remove,
+        Apply => snapshots::apply,
     };
     for route in sandbox_operations!(passed_on) {
         if all.iter().all(|own| own.id != route.id) {

@@ -49,11 +49,12 @@ impl Service {
         let (store, log, draining) =
             (Arc::new(Store::open(&home)?), Log::to_stderr(), CancellationToken::new());
         let notices = log.clone();
-        let home = home.with_notifier(Notifier::new(move |notice| {
+        let mut home = home.with_notifier(Notifier::new(move |notice| {
             if !notice.is_progress {
                 notices.write("notice", serde_json::json!({"text": notice.text}));
             }
         }));
+        home.stores.quotas = Some(Arc::new(policy.snapshot_quotas()));
         if let Some(warning) = tenants::token_warning() {
             home.notifier.say(warning);
         }

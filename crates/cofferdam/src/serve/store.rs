@@ -183,6 +183,12 @@ impl Store {
         self.select(query, [tenant, name], |row| row.get(0))
     }
 
+    /// The tenant's names for its sandboxes, removed ones too, by place.
+    pub fn names(&self, tenant: &str) -> Result<std::collections::HashMap<String, String>> {
+        let query = "SELECT place, name FROM sandboxes WHERE tenant = ?";
+        Ok(self.select(query, [tenant], |row| row.try_into())?.into_iter().collect())
+    }
+
     pub fn pooled(&self) -> Result<Vec<String>> {
         self.select("SELECT place FROM sandboxes WHERE tenant IS NULL", [], |row| row.get(0))
     }

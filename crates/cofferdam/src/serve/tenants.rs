@@ -11,12 +11,11 @@ use governor::{DefaultDirectRateLimiter, RateLimiter};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::controls::Controls;
-use super::policy::{Policy, Quota};
+use super::policy::{DEFAULT_TENANT, Policy, Quota};
 use super::reply::Refusal;
 use super::store::Store;
 use crate::CancellationToken;
 
-pub const DEFAULT_TENANT: &str = "default";
 /// The id of the token in `COFFERDAM_TOKEN`, which is kept in memory alone.
 const FROM_ENVIRONMENT: &str = "environment";
 /// Nothing slows down a caller who guesses tokens.

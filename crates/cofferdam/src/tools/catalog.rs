@@ -13,7 +13,7 @@ use super::arguments::{Arguments, Common, Scope};
 use super::call::{Audience, ToolCall};
 use super::output::ToolOutput;
 use super::session::Session;
-use super::{desktop, exec, files, job, lenient, pentagi, platform, read, schema, search};
+use super::{desktop, exec, files, job, lenient, pentagi, platform, read, schema, search, snapshots};
 
 pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
     use Effect::*;
@@ -33,6 +33,10 @@ pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
         Tool::new::<pentagi::Terminal>("terminal", "Run a command on a terminal", Pentagi, Anything),
         Tool::new::<pentagi::File>("file", "Read, write or edit a file", Pentagi, Changes),
         Tool::new::<files::Path>("path", "Look at, make, rename or remove a path", Paths, Changes),
+        Tool::new::<snapshots::Snapshot>("snapshot", "Save the files", Snapshots, Keeps),
+        Tool::new::<snapshots::Restore>("restore", "Go back to a snapshot", Snapshots, Replaces),
+        Tool::new::<snapshots::Undo>("undo", "Take a call's changes back", Snapshots, Changes),
+        Tool::new::<snapshots::Diff>("diff", "Show what has changed", Snapshots, Reads),
     ]
 });
 
@@ -47,6 +51,8 @@ pub enum Set {
     Pentagi,
     /// path, for images with no shell
     Paths,
+    /// snapshot, restore, undo and diff
+    Snapshots,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,6 +60,8 @@ pub enum Effect {
     Reads,
     /// It destroys nothing, and a repeat changes nothing more.
     Adds,
+    /// It destroys nothing, and each call keeps something more.
+    Keeps,
     /// A repeat changes nothing more.
     Replaces,
     Changes,

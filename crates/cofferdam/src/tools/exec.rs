@@ -136,9 +136,11 @@ pub fn tell(scope: &Scope, mut receipt: Receipt, reader: Reader) -> ToolOutput<C
         let (text, repairs, replayed) =
             (prose::receipt(&receipt, reader), receipt.repairs.clone(), receipt.replayed);
         receipt.redrawn = Default::default();
+        let tracked = receipt.tracked.clone();
         let [stdout_base64, stderr_base64] = [&receipt.stdout.data, &receipt.stderr.data]
             .map(|data| (scope.raw && str::from_utf8(data).is_err()).then(|| STANDARD.encode(data)));
         ToolOutput::new(Commanded { receipt, stdout_base64, stderr_base64 }, &repairs, text)
             .replaying(replayed)
+            .tracking(&tracked)
     })
 }

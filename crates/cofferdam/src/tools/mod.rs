@@ -23,6 +23,7 @@ mod read;
 mod schema;
 mod search;
 mod session;
+mod snapshots;
 
 pub use self::advice::explain;
 pub use self::call::{Audience, Rights, ToolCall};

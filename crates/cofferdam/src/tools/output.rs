@@ -1,6 +1,6 @@
 //! What a tool gives: its result or its error, and the words for a model.
 
-use cofferdam_api::{Done, Door, Error, Failed, Repair};
+use cofferdam_api::{Done, Door, Error, Failed, Repair, Tracked};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -26,6 +26,12 @@ impl<T> ToolOutput<T> {
         Self { text: if replayed { prose::REPLAYED.to_owned() + &self.text } else { self.text }, ..self }
     }
 
+    /// Ends the text with the files that the call has changed.
+    pub fn tracking(self, tracked: &Tracked) -> Self {
+        let Some(summary) = tracked.summary() else { return self };
+        Self { text: format!("{}\n[Files: {summary}]", self.text.trim_end_matches('\n')), ..self }
+    }
+
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> ToolOutput<U> {
         ToolOutput { value: change(self.value), text: self.text }
     }
@@ -39,7 +45,8 @@ pub trait Tell<T>: Sized {
 impl<T> Tell<T> for Done<T> {
     fn tell(self, text: impl FnOnce(&T) -> String) -> ToolOutput<Self> {
         let (text, repairs, replayed) = (text(&self.value), self.repairs.clone(), self.replayed);
-        ToolOutput::new(self, &repairs, text).replaying(replayed)
+        let tracked = self.tracked.clone();
+        ToolOutput::new(self, &repairs, text).replaying(replayed).tracking(&tracked)
     }
 }
 

@@ -74,6 +74,7 @@ const NOT_SERVED: &[&str] = &[
     "isolation::where_namespaces_are_forbidden_the_error_has_the_remedy",
     "library::a_guest_that_lies_is_a_protocol_violation",
     "paths::what_is_acknowledged_outlives_a_loss_of_power",
+    "snapshots::faults::a_full_disk_loses_no_snapshot",
 ];
 
 /// The backends that a case lists, and those that it gets by a rule.

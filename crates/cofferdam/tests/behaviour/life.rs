@@ -174,9 +174,7 @@ fn a_command_over_the_memory_limit_is_oom_killed(world: &World) {
     assert_eq!((&receipt["outcome"], &receipt["generation"]), (&json!("signaled"), &json!(1)));
 }
 
-fn a_lost_workspace_is_never_replaced_in_silence(world: &World) {
-    world.up(&[]);
-    world.sh("touch file");
+pub fn lose_workspace(world: &World) {
     if world.backend.is_local() {
         world.cli(&["stop", BOX]).ok();
         std::fs::remove_dir_all(world.sandbox_folders()[0].join("workspace")).unwrap();
@@ -194,10 +192,16 @@ fn a_lost_workspace_is_never_replaced_in_silence(world: &World) {
         ]);
         world.to_container(&["rm", "-f"]);
         world.docker().cli(&["volume", "rm", &volume]);
-        world.exec(&["--json"], "true").error("workspace_lost");
+        assert_eq!(world.status()["state"], "workspace_lost");
         // One that merely has its name is not ours.
         world.docker().cli(&["volume", "create", &volume]);
     }
+}
+
+fn a_lost_workspace_is_never_replaced_in_silence(world: &World) {
+    world.up(&[]);
+    world.sh("touch file");
+    lose_workspace(world);
     world.exec(&["--json"], "true").error("workspace_lost");
     assert_eq!(world.status()["state"], "workspace_lost");
     assert_has(&world.cli(&["up", BOX, "--json"]).json()["repairs"][0]["lost"], r#","workspace"]"#);

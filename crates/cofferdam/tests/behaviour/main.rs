@@ -28,6 +28,7 @@ mod searching;
 mod server;
 mod serving;
 mod shells;
+mod snapshots;
 mod spellings;
 mod ssh;
 mod terminals;
@@ -91,7 +92,8 @@ fn main() -> std::process::ExitCode {
         ports::CASES,
         terminals::CASES,
     ];
-    let cases: Vec<&Case> = modules.iter().chain(doors::MODULES).copied().flatten().collect();
+    let cases: Vec<&Case> =
+        modules.iter().chain(snapshots::MODULES).chain(doors::MODULES).copied().flatten().collect();
     let names = cases.iter().map(|case| case.name.trim_start_matches("behaviour::"));
     let pairs: Vec<_> =
         names.zip(&cases).map(|(name, case)| (name, backends::of_case(name, case.backends))).collect();

@@ -21,7 +21,7 @@ pub const TOKEN: &str = "the-token-of-the-behaviour-suite-0123456789";
 const POLICY: &str = r#"
 networks = ["none", "on", "host"]
 maximum = { pids-limit = 1000000 }
-allow = { forward = true, volume = true, publish = true, cap-add = true, allow-setuid = true, runtime = true }
+allow = { forward = true, copy = true, apply = true, volume = true, publish = true, cap-add = true, allow-setuid = true, runtime = true }
 "#;
 
 pub struct Server {

@@ -25,7 +25,7 @@ fn taking_turns(module: &str) -> &'static [Backend] {
     match module {
         // The guest is the same everywhere.
         "commands" | "copying" | "edits" | "files" | "jobs" | "paths" | "ports" | "readers" | "scripts"
-        | "searching" | "shells" | "spellings" | "terminals" | "transcript" => {
+        | "searching" | "shells" | "snapshots" | "spellings" | "terminals" | "transcript" => {
             &[DockerRelay, Podman, DockerDirect, Kubernetes, Ssh, DockerExisting]
         }
         // These are one backend, and `DockerDirect` has all its cases.

@@ -189,7 +189,7 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
     let ((cap_add, cap_drop), (shm_bytes, tmp_bytes)) = (container_capabilities(spec), sizes_in_memory(spec));
     let memory = spec.memory.map(|bytes| bytes as i64);
     ContainerCreateBody {
-        image: Some(container.placement().image.id),
+        image: Some(container.image()),
         hostname: Some(record.name.clone()),
         user: Some("0:0".into()),
         entrypoint: Some(container.guest_argv("init")),

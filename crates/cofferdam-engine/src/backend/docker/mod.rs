@@ -12,6 +12,7 @@ mod image;
 mod inventory;
 mod over_ssh;
 mod owned;
+mod roots;
 
 use std::sync::Mutex;
 

@@ -172,7 +172,10 @@ impl Backend for Owned {
             spec.volume.iter().try_for_each(|mount| mount.check_on_this_machine())?;
         }
         config::check(engine, spec).await?;
-        let found = image::obtain(engine, &self.0.context, spec.image.as_deref().unwrap_or_default()).await?;
+        let found = match self.0.base_of_root().await? {
+            Some(base) => base,
+            None => image::obtain(engine, &self.0.context, spec.image.as_deref().unwrap_or_default()).await?,
+        };
         let architecture = found.architecture.unwrap_or_default();
         guest_program::for_architecture(&architecture)?;
         let config = found.config.unwrap_or_default();
@@ -265,7 +268,10 @@ impl Backend for Owned {
     }
 
     async fn fetch(&self) -> Result<()> {
-        self.0.placement().image.restore(&self.0.engine, &self.0.context).await
+        match &self.0.context.record.root_from {
+            Some(root) => self.0.require_root(&root.snapshot).await,
+            None => self.0.placement().image.restore(&self.0.engine, &self.0.context).await,
+        }
     }
 
     async fn create(&self, new_workspace: bool) -> Result<()> {
@@ -367,6 +373,31 @@ impl Backend for Owned {
             .find("stop the container", async |docker| docker.stop_container(&id, Some(options)).await)
             .await
             .map(drop)
+    }
+
+    fn can_save_root(&self) -> bool {
+        true
+    }
+
+    /// An image's own volumes, which a commit leaves out.
+    fn root_folders(&self) -> Vec<String> {
+        self.0.placement().image.volumes.iter().map(|path| path.trim_end_matches('/').into()).collect()
+    }
+
+    async fn save_root(&self, snapshot: &str) -> Result<u64> {
+        self.0.save_root(snapshot).await
+    }
+
+    async fn has_root(&self, snapshot: &str) -> Result<bool> {
+        self.0.has_root(snapshot).await
+    }
+
+    async fn remove_root(&self, snapshot: &str) -> Result<bool> {
+        self.0.remove_root(snapshot).await
+    }
+
+    async fn saved_roots(&self) -> Result<Vec<String>> {
+        self.0.saved_roots().await
     }
 
     async fn discard(&self) -> Result<()> {

@@ -133,6 +133,11 @@ pub fn layout(context: &BackendContext) -> Result<Layout> {
     Ok(exposure::cover(context, layout))
 }
 
+/// All that a sandbox can write beside its workspace, as it sees them.
+pub fn own_folders() -> Vec<String> {
+    WRITABLE.iter().map(|(_, path, _)| path.to_string()).filter(|path| path != FOLDER).collect()
+}
+
 pub fn make_folders(context: &BackendContext, new_workspace: bool) -> io::Result<()> {
     let make = |path: &Path, mode| {
         fs::create_dir_all(path).and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(mode)))

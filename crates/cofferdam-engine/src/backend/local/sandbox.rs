@@ -111,6 +111,14 @@ impl Backend for Local {
         Ok(())
     }
 
+    fn can_save_root(&self) -> bool {
+        true
+    }
+
+    fn root_folders(&self) -> Vec<String> {
+        plan::own_folders()
+    }
+
     async fn discard(&self) -> Result<()> {
         process::end(&self.0.folder, Signal::USR2).await;
         remove_tree(self.0.folder.join(ROOT)).await

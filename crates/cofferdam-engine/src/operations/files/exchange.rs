@@ -177,7 +177,10 @@ impl Files<'_> {
             || ((is_upload || removes_tree) && self.sandbox.has_first_guest());
         let fault = match (sent, received) {
             (_, Ok(value)) => {
-                return Ok(done(value, receipt.replayed, receipt.generation, receipt.repairs));
+                return Ok(Done {
+                    tracked: receipt.tracked,
+                    ..done(value, receipt.replayed, receipt.generation, receipt.repairs)
+                });
             }
             (Err(fault), _) if !fault.is_secondary() => fault,
             (_, Err(fault)) => fault,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cofferdam_api::{DEFAULT_MAX_OUTPUT, Error, Kill, Receipt, Result, Streams, Wait, max_output};
+use cofferdam_api::{DEFAULT_MAX_OUTPUT, Error, Kill, Outcome, Receipt, Result, Streams, Wait, max_output};
 use cofferdam_protocol::{Signalling, Until};
 use tokio::time::Instant;
 
@@ -101,5 +101,9 @@ async fn follow(
         job_stream.wait_until = wait.wait.map(|time| Instant::now() + time);
         attempt.follow(&call, connection, &mut job_stream).await
     };
-    result.await.map_err(|error| attempt.failed(&wait.job, error))
+    let mut receipt = result.await.map_err(|error| attempt.failed(&wait.job, error))?;
+    if sandbox.record().spec.track && receipt.outcome != Outcome::Running && !wait.job.starts_with('@') {
+        receipt.tracked = Box::pin(sandbox.end_tracking(&wait.job, false, true, &mut receipt.repairs)).await;
+    }
+    Ok(receipt)
 }

@@ -18,7 +18,7 @@ use std::path::Path;
 
 pub use self::call::WriteLock;
 use self::call::{Input, Output, count};
-pub use self::folders::NewFolders;
+pub use self::folders::{NewFolders, sync};
 use self::writing::Staged;
 use cofferdam_protocol::transfer::{self, Receiver, Sender};
 use cofferdam_protocol::{Entry, Failure, FileCall, Piece, Summary, hints};

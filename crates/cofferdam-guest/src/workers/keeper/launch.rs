@@ -14,18 +14,25 @@ use super::exec::{Exec, c_path, names_in};
 use super::quick;
 use super::script::{self, DEFAULT_PATH};
 use crate::system::{self, FALLBACK_HOME, User};
-use crate::workers::desktop;
 use crate::workers::files::{self, NewFolders, WriteLock};
+use crate::workers::{desktop, snapshot};
+use cofferdam_protocol::snapshot::SnapshotCall;
 use cofferdam_protocol::{DesktopCall, Failure, FileCall, Launch, Program, Reason, Settings};
 
 enum Work<'a> {
     Execute(Exec),
     Serve(FileCall, WriteLock),
     Desktop(&'a DesktopCall, BTreeMap<String, String>),
+    Snapshot(&'a SnapshotCall),
 }
 
 /// Gives the main process's id once it runs the program, or says why it never will.
-pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Result<Pid, Failure> {
+pub fn start(
+    settings: &Settings,
+    folder: &Path,
+    launch: &Launch,
+    stdio: Vec<OwnedFd>,
+) -> Result<Pid, Failure> {
     let program = launch.program.as_ref().ok_or_else(Failure::guest_too_old)?;
     let user = User::find(launch.user.as_ref().unwrap_or(&settings.user))?;
     let full = |path: &str| full_path(settings, launch, &user, path);
@@ -46,6 +53,7 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
             Work::Serve(call, WriteLock::open().map_err(|error| Failure::system("open a lock", error))?)
         }
         Program::Desktop(call) => Work::Desktop(call, environment(settings, launch, &user, &cwd)),
+        Program::Snapshot(call) => Work::Snapshot(call),
         Program::InShell(_) | Program::Connect(_) => {
             return Err(Failure::new(Reason::Internal, "a keeper runs no such job"));
         }
@@ -64,13 +72,15 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
     {
         return Ok(pid);
     }
+    // A snapshot must reach every file, whatever commands may do.
+    let withheld = if matches!(work, Work::Snapshot(_)) { 0 } else { settings.withheld_capabilities };
     let could_not_fork = |error: io::Error| Failure::system("start a process", error);
     let (failures, failure_writer) =
         pipe_with(PipeFlags::CLOEXEC).map_err(|error| could_not_fork(error.into()))?;
     let pid = system::fork(move || {
         let ready = isolate(&stdio, launch.terminal.is_some())
             .map_err(|error| Failure::system("set up a process", error))
-            .and_then(|()| user.assume(settings.withheld_capabilities));
+            .and_then(|()| user.assume(withheld));
         drop(stdio);
         let Err(failure) = match (ready, work) {
             (Err(failure), _) => Err(failure),
@@ -78,6 +88,10 @@ pub fn start(settings: &Settings, launch: &Launch, stdio: Vec<OwnedFd>) -> Resul
             (Ok(()), Work::Serve(call, lock)) => {
                 drop(failure_writer);
                 return system::exit_code(files::serve(&call, Path::new(&settings.workspace), &lock));
+            }
+            (Ok(()), Work::Snapshot(call)) => {
+                drop(failure_writer);
+                return system::exit_code(snapshot::serve(call, settings, folder));
             }
             (Ok(()), Work::Desktop(call, env)) => match desktop::admit(call, &env) {
                 Err(failure) => Err(failure),

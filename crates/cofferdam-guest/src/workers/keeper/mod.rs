@@ -11,6 +11,7 @@ use std::io::{self, IoSliceMut, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
 use minicbor::{Decode, Encode};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
@@ -32,6 +33,9 @@ enum Task {
         settings: Settings,
         #[n(1)]
         open_files: Option<u64>,
+        /// The guest's own.
+        #[n(2)]
+        folder: PathBuf,
     },
     /// Comes with three descriptors: the job's stdin, stdout and stderr.
     #[n(1)]
@@ -75,25 +79,26 @@ pub fn serve() -> io::Result<i32> {
     system::adopt_orphans()?;
     let mut socket = UnixStream::from(rustix::io::fcntl_dupfd_cloexec(rustix::stdio::stdin(), 3)?);
     let mut decoder = Decoder::default();
-    let mut settings = Settings::default();
+    let (mut settings, mut folder) = (Settings::default(), PathBuf::new());
     // They can arrive in the same read as the task before theirs.
     let mut descriptors = Vec::new();
     while let Some(task) = receive(&socket, &mut decoder, &mut descriptors)? {
         let mut report = |report: Report| socket.write_all(&encode(&report, &[]));
         match task {
-            Task::Configure { settings: given, open_files } => {
+            Task::Configure { settings: given, open_files, folder: own } => {
                 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-                settings = given;
+                (settings, folder) = (given, own);
                 setrlimit(Resource::Nofile, Rlimit { current: open_files, ..getrlimit(Resource::Nofile) })?;
             }
-            Task::Launch(launch) => match launch::start(&settings, &launch, std::mem::take(&mut descriptors))
-            {
-                Ok(main) => {
-                    report(Report::Started { pid: main.as_raw_pid() })?;
-                    reap(main, report)?;
+            Task::Launch(launch) => {
+                match launch::start(&settings, &folder, &launch, std::mem::take(&mut descriptors)) {
+                    Ok(main) => {
+                        report(Report::Started { pid: main.as_raw_pid() })?;
+                        reap(main, report)?;
+                    }
+                    Err(failure) => report(Report::Failed(failure))?,
                 }
-                Err(failure) => report(Report::Failed(failure))?,
-            },
+            }
         }
     }
     Ok(0)

@@ -56,11 +56,13 @@ pub struct KeeperPool {
 
 impl KeeperPool {
     /// Also lifts the server's limit of open files, since each job costs several. Commands keep the old one.
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, folder: &std::path::Path) -> Self {
         let limit = rustix::process::getrlimit(Resource::Nofile);
         let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-        let configuration =
-            encode(&Task::Configure { settings: settings.clone(), open_files: limit.current }, &[]);
+        let configuration = encode(
+            &Task::Configure { settings: settings.clone(), open_files: limit.current, folder: folder.into() },
+            &[],
+        );
         Self { configuration, all: RefCell::default(), spare: RefCell::default() }
     }
 

@@ -99,7 +99,7 @@ impl Chosen {
         }
         let (context, name) = (self.context.clone(), self.name.clone());
         let order = Order {
-            spec: context.service.policy.admit(Default::default()),
+            spec: context.default_spec(),
             is_blank: true,
             recreate: false,
             exclusive: false,
@@ -131,7 +131,7 @@ impl Source for Chosen {
     }
 
     fn spec(&self) -> Options {
-        self.context.service.policy.admit(Default::default()).unwrap_or_default()
+        self.context.default_spec().unwrap_or_default()
     }
 
     fn door(&self) -> cofferdam_api::Door {
@@ -179,4 +179,10 @@ fn as_replacement(result: Result<Value>) -> Result<Value> {
     let mut result = result.map_err(|error| error.after(vec![repair.clone()]))?;
     crate::tools::put_first(&repair, &mut result);
     Ok(result)
+}
+
+impl RequestContext {
+    fn default_spec(&self) -> Result<Options> {
+        self.service.policy.admit(Default::default(), &self.caller.tenant.name, &self.service.fleet.home)
+    }
 }

@@ -6,6 +6,7 @@ pub mod events;
 pub mod mcp;
 pub mod ports;
 pub mod sandboxes;
+pub mod snapshots;
 pub mod tools;
 pub mod transcript;
 pub mod typed;

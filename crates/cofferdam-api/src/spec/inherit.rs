@@ -1,0 +1,139 @@
+//! Which options pass from a sandbox, through its snapshot, to one that is made from that.
+
+use serde_json::{Map, Value, json};
+
+use super::options::{BackendKind, Options};
+use crate::error::{Error, Result};
+
+/// These mean the same on every backend.
+const PORTABLE: &[&str] = &[
+    "env",
+    "label",
+    "interpreter",
+    "setup",
+    "service",
+    "ready",
+    "start_timeout",
+    "repair",
+    "idle",
+    "ttl",
+    "track",
+];
+/// These too, where Cofferdam makes the boundary.
+const OF_A_BOUNDARY: &[&str] = &["workdir", "network", "setup_network", "pids_limit", "shm_size"];
+/// And these, between a container and a pod.
+const OF_AN_IMAGE: &[&str] = &[
+    "image",
+    "user",
+    "memory",
+    "cpus",
+    "read_only",
+    "cap_add",
+    "cap_drop",
+    "platform",
+    "allow_setuid",
+    "image_entrypoint",
+];
+
+fn fields(options: &Options) -> Map<String, Value> {
+    serde_json::from_value(json!(options)).unwrap_or_default()
+}
+
+impl Options {
+    /// Whether the sandbox takes a snapshot as it starts.
+    pub fn starts_with_snapshot(&self) -> bool {
+        self.track || self.copy.is_some() || self.snapshot.is_some()
+    }
+
+    /// What a snapshot keeps of them. `workspace` and `user` are as the backend settled them.
+    pub fn for_forks(&self, workspace: &str, user: &str) -> Self {
+        let mut options = Self { snapshot: None, copy: None, inherited: false, ..self.clone() };
+        (options.tenant, options.operator_labels) = (None, None);
+        // A fork shares nothing that it could write, and takes no port that its source has.
+        options
+            .volume
+            .retain(|mount| mount.read_only && !std::path::Path::new(workspace).starts_with(&mount.target));
+        options.publish.retain(|port| port.host.is_none());
+        // On an SSH host the same path would be the same folder.
+        options.workdir = self.ssh.is_none().then(|| workspace.into());
+        if self.user.is_none() && self.runs_as_caller() && !user.is_empty() {
+            options.user = Some(user.into());
+        }
+        options
+    }
+
+    /// These, and the `snapshot`'s wherever they say nothing.
+    pub fn inheriting(self, snapshot: &Self) -> Result<Self> {
+        use BackendKind::*;
+        let (from, to) = match (snapshot.backend(), self.backend()) {
+            (ExistingContainer, Local) => {
+                let message =
+                    "the snapshot is of a container that Cofferdam did not make, and cannot make again";
+                return Err(Error::invalid(
+                    message,
+                    "Say where the new sandbox is to be, for instance with --image.",
+                ));
+            }
+            (from, Local) | (from @ Kubernetes, Docker) => (from, from),
+            kinds => kinds,
+        };
+        let both = |kinds: &[BackendKind]| kinds.contains(&from) && kinds.contains(&to);
+        let mut merged = fields(snapshot);
+        merged.retain(|name, _| {
+            let is_in = |names: &[&str]| names.contains(&name.as_str());
+            (from == to && to != ExistingContainer)
+                || is_in(PORTABLE)
+                || (is_in(OF_A_BOUNDARY) && matches!(to, Docker | Kubernetes))
+                || (is_in(OF_AN_IMAGE) && both(&[Docker, Kubernetes]))
+        });
+        let defaults = fields(&Self::default());
+        for (name, value) in fields(&self) {
+            let is_named = (name == "network" && self.names_network) || (name == "pull" && self.names_pull);
+            match (merged.get_mut(&name), value) {
+                (Some(Value::Object(pairs)), Value::Object(more)) => pairs.extend(more),
+                (_, value) if is_named || defaults.get(&name) != Some(&value) => {
+                    drop(merged.insert(name, value))
+                }
+                _ => {}
+            }
+        }
+        let mut merged: Self = serde_json::from_value(merged.into())
+            .map_err(|error| Error::state("read the snapshot's options", error))?;
+        if from == to && !self.volume.is_empty() {
+            let is_free = |target: &str| self.volume.iter().all(|own| own.target != target);
+            merged.volume.extend(snapshot.volume.iter().filter(|mount| is_free(&mount.target)).cloned());
+        }
+        Ok(Self { names_network: self.names_network, names_pull: self.names_pull, inherited: true, ..merged })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Spec;
+
+    fn options(settings: &[(&str, &str)]) -> super::Options {
+        let spec = settings.iter().try_fold(Spec::local(), |spec, (name, value)| spec.with(name, value));
+        spec.unwrap().options().clone()
+    }
+
+    #[test]
+    fn a_fork_has_the_options_that_it_is_not_given_and_no_writable_mount() {
+        let mounts = [("volume", "/src:/app"), ("volume", "/data:/data:ro"), ("volume", "cache:/cache")];
+        let rest = [("image", "a"), ("env", "A=1"), ("env", "B=1"), ("network", "on"), ("publish", "80:80")];
+        let source = options(&[&mounts[..], &rest].concat()).for_forks("/app", "7:7");
+        let fork = options(&[("env", "B=2"), ("network", "none")]).inheriting(&source).unwrap();
+        let expected = [("image", "a"), ("env", "A=1"), ("env", "B=2"), ("volume", "/data:/data:ro")];
+        let expected = options(&[&expected[..], &[("workdir", "/app"), ("user", "7:7")]].concat());
+        assert_eq!(fork.differences(&expected), [""; 0]);
+    }
+
+    #[test]
+    fn another_backend_gets_only_what_it_can_have() {
+        let source = options(&[("image", "a"), ("memory", "1g"), ("runtime", "crun"), ("service", "x")]);
+        let source = source.for_forks("/app", "");
+        let pod = options(&[("kubernetes", "true")]).inheriting(&source).unwrap();
+        assert_eq!(pod.differences(&source), ["runtime", "kubernetes"]);
+        let host = options(&[("ssh", "h")]).inheriting(&source).unwrap();
+        assert_eq!(host.differences(&options(&[("ssh", "h"), ("service", "x")])), [""; 0]);
+    }
+}

@@ -1,0 +1,7 @@
+//! Taking, restoring and comparing snapshots, and starting a sandbox from one.
+
+mod compare;
+mod journalled;
+mod origin;
+mod restore;
+mod take;

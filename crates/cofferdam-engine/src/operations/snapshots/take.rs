@@ -1,0 +1,121 @@
+//! Taking a snapshot, and listing a sandbox's.
+
+use cofferdam_api::spec::check_snapshot_label;
+use cofferdam_api::{Hint, ListSnapshots, Result, Snapshot, SnapshotReason, TakeSnapshot};
+
+use super::journalled::{Begun, Finished, Turn};
+use crate::call::Sandbox;
+use crate::job::GuestClient;
+use crate::journal::Synced;
+use crate::operations::execute::{Call, Execute};
+use crate::snapshot_store::{Draft, Saved, SavedRoot};
+use crate::snapshots::places;
+
+impl Execute for TakeSnapshot {
+    async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
+        self.label.as_deref().map(check_snapshot_label).transpose()?;
+        let words = [
+            self.label.as_ref().map(|label| format!(" as {label}")),
+            self.workspace_only.then(|| " of the workspace".into()),
+        ];
+        let command = format!("snapshot{}", words.into_iter().flatten().collect::<String>());
+        let mut call = match sandbox.begin_snapshot_call(options, command).await? {
+            Begun::Earlier(result) => return Ok(result),
+            Begun::Now(call) => call,
+        };
+        let id = call.id();
+        let taking = async {
+            let turn = &mut call.turn;
+            let earlier = turn.store.with(|store| store.asked_by(&turn.record.id, &id))?;
+            let reason = if self.for_fork { SnapshotReason::Fork } else { SnapshotReason::Asked };
+            let saved = match earlier.clone() {
+                Some(saved) => saved,
+                None => Box::pin(turn.take(reason, &id, self.label, !self.workspace_only)).await?,
+            };
+            let value = describe(sandbox, &turn.record.id, &saved);
+            let account = format!("{}: {}", value.id, value.coverage());
+            Ok(Finished { value, tracked: Default::default(), account, was_done: earlier.is_some() })
+        };
+        let result = taking.await;
+        call.conclude(result)
+    }
+}
+
+impl Execute for ListSnapshots {
+    async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
+        let record = sandbox.record_with_tenant().await?;
+        let (store, id) = (sandbox.home().store(&record), record.id.clone());
+        let saved =
+            if store.exists() { store.run(move |store| store.list(Some(&id))).await? } else { Vec::new() };
+        Ok(saved.iter().map(|saved| describe(sandbox, &record.id, saved)).collect())
+    }
+}
+
+/// A tenant knows its sandboxes by other names than the journal's.
+fn describe(sandbox: &Sandbox, id: &str, saved: &Saved) -> Snapshot {
+    let snapshot = saved.describe();
+    let name = if saved.sandbox == id {
+        Some(sandbox.name().into())
+    } else {
+        snapshot.sandbox.clone().filter(|_| sandbox.tenant().is_none())
+    };
+    Snapshot { sandbox: name, ..snapshot }
+}
+
+impl Turn<'_> {
+    pub async fn take(
+        &mut self,
+        reason: SnapshotReason,
+        call: &str,
+        label: Option<String>,
+        with_root: bool,
+    ) -> Result<Saved> {
+        let attempt = |client: GuestClient| {
+            let draft = Draft { label: label.clone(), ..Draft::new(&client.record, reason, Some(call)) };
+            async move { take_on(&client, draft, with_root).await }
+        };
+        let taken = self.sandbox.on_some_link(&mut self.repairs, false, attempt).await;
+        let (sandbox, has_failed) = (self.record.id.clone(), taken.is_err());
+        let clear = move |store: &crate::snapshot_store::Store| {
+            store.drop_unfinished_images(&sandbox)?;
+            if has_failed { store.drop_capture(&sandbox) } else { Ok(()) }
+        };
+        let _ = self.store.run(clear).await;
+        self.sandbox.home().tidy(&self.store, false).await;
+        taken
+    }
+}
+
+async fn take_on(client: &GuestClient, mut draft: Draft, with_root: bool) -> Result<Option<Saved>> {
+    let (record, store) = (client.record.clone(), client.store());
+    let backend = client.home.backend(&record)?;
+    let with_root = with_root && backend.can_save_root();
+    let places = places(&record, with_root.then_some(&*backend));
+    draft.details.root = with_root
+        .then(|| SavedRoot { image: record.spec.image.clone(), placement: record.placement.clone() });
+    let captured = if with_root && record.spec.image.is_some() {
+        let (id, limit) = (draft.id.clone(), record.spec.start_timeout());
+        store.run(move |store| store.check_room(0).and_then(|()| store.expect_image(&id, &record))).await?;
+        let saving = async {
+            let saved = tokio::time::timeout(limit, backend.save_root(&draft.id)).await;
+            let message = || format!("the engine did not save the root file system within {limit:.0?}");
+            saved.map_err(|_| {
+                cofferdam_api::Error::new(cofferdam_api::Code::LimitExceeded, message())
+                    .with_hint(Hint::RaiseStartTimeout)
+            })?
+        };
+        client.capture_with(places, saving).await?
+    } else {
+        client.capture(places).await?.map(|captured| (captured, 0))
+    };
+    let Some((captured, image_bytes)) = captured else { return Ok(None) };
+    let keeping = store.run(move |store| {
+        store.write(Synced(true), || {
+            store.count_image(&draft.id, image_bytes)?;
+            store.check_room(0)?;
+            let saved = store.add(draft, captured.top)?;
+            store.drop_capture(&saved.sandbox).map(|()| Some(saved))
+        })
+    });
+    keeping.await
+}
