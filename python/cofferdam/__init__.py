@@ -18,10 +18,12 @@ from ._errors import (
 )
 from ._native import VERSION
 from ._results import (
+    Applied,
     Changed,
     Chunk,
     Copied,
     DesktopResult,
+    Diff,
     Display,
     Done,
     Entry,
@@ -35,7 +37,9 @@ from ._results import (
     PublishedPort,
     Receipt,
     Repair,
+    Restored,
     Screen,
+    Snapshot,
     Status,
     Window,
     Written,
@@ -45,6 +49,7 @@ __version__ = VERSION
 
 __all__ = [
     "AlreadyExistsError",
+    "Applied",
     "AsyncForward",
     "AsyncJob",
     "AsyncSandbox",
@@ -56,6 +61,7 @@ __all__ = [
     "CommandLostError",
     "Copied",
     "DesktopResult",
+    "Diff",
     "Display",
     "Done",
     "Entry",
@@ -75,8 +81,10 @@ __all__ = [
     "PublishedPort",
     "Receipt",
     "Repair",
+    "Restored",
     "Sandbox",
     "Screen",
+    "Snapshot",
     "Status",
     "Stream",
     "Window",

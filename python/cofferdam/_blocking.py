@@ -10,7 +10,7 @@ from . import _requests as requests
 from ._handles import BaseForward, BaseJob, BaseSandbox, BaseStream, Exchange, Handle, describe
 from ._messages import Message, Request
 from ._options import Command, RepairPolicy, SandboxOption, Seconds, StartOptions, Texts
-from ._results import Chunk, Receipt, Status
+from ._results import Chunk, Receipt, Snapshot, Status
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -169,6 +169,18 @@ class Sandbox(BaseSandbox):
         """Every sandbox, or those that have all the labels."""
         return _perform(cls._blank(url, token), requests.list_sandboxes(label))
 
+    @classmethod
+    def list_snapshots(cls, *, url: str | None = None, token: str | None = None) -> builtins.list[Snapshot]:
+        """Every snapshot, oldest first."""
+        return _perform(cls._blank(url, token), requests.list_snapshots())
+
+    @classmethod
+    def remove_snapshot(
+        cls, snapshot: Snapshot | str, *, url: str | None = None, token: str | None = None
+    ) -> bool:
+        """Deletes a snapshot. False if a sandbox uses it: it then goes when none does."""
+        return _perform(cls._blank(url, token), requests.remove_snapshot(snapshot))
+
     exec = _method(requests.exec)
     stream = _streaming(requests.stream)
     jobs = _method(requests.jobs)
@@ -183,6 +195,12 @@ class Sandbox(BaseSandbox):
     remove_file = _method(requests.remove_file)
     upload = _method(requests.upload)
     download = _method(requests.download)
+    snapshot = _method(requests.snapshot)
+    snapshots = _method(requests.snapshots)
+    restore = _method(requests.restore)
+    undo = _method(requests.undo)
+    diff = _method(requests.diff)
+    apply = _method(requests.apply)
     platform = _method(requests.platform)
     screenshot = _method(requests.screenshot)
     desktop = _method(requests.desktop)
@@ -190,6 +208,11 @@ class Sandbox(BaseSandbox):
     update = _method(requests.update)
     transcript = _method(requests.transcript)
     stop = _method(requests.stop)
+
+    def fork(self, *, name: str | None = None, **options: SandboxOption) -> Self:
+        """A sandbox as from `create`, with this one's files, and its options unless others are given."""
+        fork, snapshot = self._sibling(name), _perform(self, requests.snapshot_for_fork())
+        return fork._named(_perform(fork, requests.create(options | {"snapshot": snapshot})), is_owned=True)
 
     def start(self, command: Command, **options: Unpack[StartOptions]) -> Job:
         """Starts a command as a job, with the options of `exec`. It has no timeout unless one is given."""

@@ -1,6 +1,7 @@
 """What the blocking and the asynchronous classes have in common."""
 
 import codecs
+import copy
 import inspect
 import os
 from collections.abc import Callable
@@ -81,6 +82,14 @@ class BaseSandbox(Handle):
         Handle.__init__(self, Transport(url, token), arguments)
         self._owner, self._forwards = None, set()
         return self
+
+    def _sibling(self, name: str | None) -> Self:
+        """A blank handle that leads where this one does."""
+        sibling = copy.copy(self)
+        # A copy has no session yet, and a sandbox lives as long as the session that made it.
+        sibling._transport = copy.copy(self._transport)
+        sibling._arguments = {"sandbox": name, "patience": self._arguments.get("patience")}
+        return sibling
 
     def _named(self, name: str, is_owned: bool = False) -> Self:
         self._arguments["sandbox"], self._owner = name, os.getpid() if is_owned else None

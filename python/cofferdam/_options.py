@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from ._errors import invalid
+from ._results import Snapshot
 
 Seconds: TypeAlias = float | timedelta
 Path: TypeAlias = str | os.PathLike[str]
@@ -16,7 +17,7 @@ Texts: TypeAlias = str | Sequence[str]
 RepairPolicy: TypeAlias = Literal["all", "safe", "none"]
 
 _Scalar: TypeAlias = Path | bool | float | timedelta
-SandboxOption: TypeAlias = _Scalar | Sequence[_Scalar] | Mapping[Any, _Scalar] | None
+SandboxOption: TypeAlias = _Scalar | Snapshot | Sequence[_Scalar] | Mapping[Any, _Scalar] | None
 
 
 class CallOptions(TypedDict, total=False):
@@ -36,6 +37,13 @@ class SearchOptions(CallOptions, total=False):
     no_ignore: bool
     depth: int | None
     limit: int | None
+
+
+class SnapshotOptions(TypedDict, total=False):
+    id: str | None
+    message: str | None
+    patience: Seconds | None
+    repair: RepairPolicy | None
 
 
 class StartOptions(ChangeOptions, total=False):
@@ -160,7 +168,7 @@ def _text(name: str, value: object) -> str:
             return str(value).lower()
         case str():
             return value
-        case int() | float():
+        case int() | float() | Snapshot():
             return str(value)
         case timedelta():
             return f"{value.total_seconds():f}"

@@ -12,6 +12,7 @@ from ._messages import Message, Request
 from ._results import (
     Changed,
     DesktopResult,
+    Diff,
     Display,
     Entry,
     Event,
@@ -56,7 +57,8 @@ _CONVERSIONS: Mapping[str, Callable[[Any], Any]] = {
     "matches": _each(Match),
     "displays": _each(Display),
     "ports": _each(PublishedPort),
-    "lost": tuple,
+    "changes": _each(Changed),
+    **dict.fromkeys(["lost", "covers", "left_out", "lines"], tuple),
     **dict.fromkeys(["time", "modified", "created", "expires"], datetime.fromisoformat),
 }
 
@@ -83,6 +85,22 @@ def content(message: Message) -> bytes:
 
 def edited(message: Message) -> Written:
     return load(Written, message.value | {"files": _each(Changed)(message.value.get("files", ()))})
+
+
+def diff(message: Message) -> Diff:
+    changes = _each(Changed)(message.value["changes"])
+    patch = message.value.get("patch")
+    result = Diff("".join(map(_stat_line, changes)) if patch is None else patch)
+    result.changes, result.repairs = changes, message.value["repairs"]
+    return result
+
+
+def _stat_line(file: Changed) -> str:
+    return f"{file.change:8} {file.path}{' (+{} -{})'.format(*file.lines) if file.lines else ''}\n"
+
+
+def removed(message: Message) -> bool:
+    return bool(message.value["removed"])
 
 
 def image(message: Message) -> bytes:
@@ -146,6 +164,8 @@ def conclude(request: Request[T], sandbox: str | None, last: Message) -> T:
         value["repairs"] = _each(Repair)(value["repairs"]) if value["repairs"] else ()
         for repair in value["repairs"]:
             _log.log(logging.WARNING if repair.lost else logging.INFO, "%s: %s", sandbox, repair)
+        if "changed" in value:
+            value["changed"] = _each(Changed)(value["changed"])
     if last.kind == "error":
         repairs = value.get("repairs", ())
         raise make_error(**value["error"], filename=request.arguments.get("path"), repairs=repairs)

@@ -24,6 +24,7 @@ from ._options import (
     ScreenshotOptions,
     SearchOptions,
     Seconds,
+    SnapshotOptions,
     StartOptions,
     Texts,
     checked,
@@ -33,8 +34,10 @@ from ._options import (
     to_list,
 )
 from ._results import (
+    Applied,
     Copied,
     DesktopResult,
+    Diff,
     Done,
     Entry,
     Event,
@@ -43,7 +46,9 @@ from ._results import (
     Matches,
     Platform,
     Receipt,
+    Restored,
     Screen,
+    Snapshot,
     Status,
     Written,
 )
@@ -274,6 +279,76 @@ def download(
     """Copies a file or a tree out of the sandbox. No link leads a write outside `destination`."""
     arguments = _at(source, options, CallOptions, exclude=exclude)
     return Request("download_tree", arguments, read.one(Copied), os.fsencode(destination))
+
+
+def snapshot(
+    label: str | None = None, *, workspace_only: bool = False, **options: Unpack[SnapshotOptions]
+) -> Request[Snapshot]:
+    """Takes a snapshot of the files. Processes go on, and are not in it.
+
+    With a `label` it outlives the sandbox. `workspace_only` leaves the root file system out, which is quicker.
+    """
+    arguments = checked(options, SnapshotOptions) | {"as": label, "workspace_only": workspace_only}
+    return Request("snapshot", arguments, read.one(Snapshot))
+
+
+def snapshot_for_fork() -> Request[Snapshot]:
+    return Request("snapshot", {"for_fork": True}, read.one(Snapshot))
+
+
+def snapshots() -> Request[list[Snapshot]]:
+    """Its snapshots and the one that it was made from, oldest first."""
+    return Request("snapshots", {}, read.many(Snapshot))
+
+
+def list_snapshots() -> Request[list[Snapshot]]:
+    return Request("all_snapshots", {}, read.many(Snapshot))
+
+
+def remove_snapshot(snapshot: Snapshot | str) -> Request[bool]:
+    return Request("remove_snapshot", {"snapshot": _id_of(snapshot)}, read.removed)
+
+
+def _id_of(snapshot: Snapshot | str | None) -> str | None:
+    return snapshot.id if isinstance(snapshot, Snapshot) else snapshot
+
+
+def restore(snapshot: Snapshot | str, **options: Unpack[SnapshotOptions]) -> Request[Restored]:
+    """Ends the jobs, takes a snapshot of the present, and makes the files those of a snapshot, id or label."""
+    arguments = checked(options, SnapshotOptions) | {"snapshot": _id_of(snapshot)}
+    return Request("restore", arguments, read.one(Restored))
+
+
+def undo(
+    call: Receipt | Restored | str | None = None, **options: Unpack[SnapshotOptions]
+) -> Request[Restored]:
+    """Goes back to before a call, by default the last that changed a file. All but a restore need `track`."""
+    arguments = {"call": call.id if isinstance(call, Receipt | Restored) else call}
+    return Request("undo", checked(options, SnapshotOptions) | arguments, read.one(Restored))
+
+
+def diff(
+    start: Snapshot | str | None = None,
+    end: Snapshot | str | None = None,
+    *,
+    stat: bool = False,
+    exclude: Texts | None = None,
+    gitignore: bool = False,
+) -> Request[Diff]:
+    """What has changed in the workspace, by default from the first snapshot until now.
+
+    `exclude` leaves out what its patterns match, and `gitignore` what `.gitignore` files name.
+    """
+    arguments = {"from": _id_of(start), "to": _id_of(end), "detail": "stat" if stat else "patch"}
+    return Request("diff", arguments | {"exclude": to_list(exclude), "gitignore": gitignore}, read.diff)
+
+
+def apply(
+    *, exclude: Texts | None = None, gitignore: bool = False, **options: Unpack[SnapshotOptions]
+) -> Request[Applied]:
+    """Brings the workspace's changes to the folder that `copy` named, all of them or none."""
+    arguments = checked(options, SnapshotOptions) | {"exclude": to_list(exclude), "gitignore": gitignore}
+    return Request("apply", arguments, read.one(Applied))
 
 
 def platform() -> Request[Platform]:

@@ -34,6 +34,18 @@ class Repair:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Changed:
+    """A file that has changed."""
+
+    path: str
+    change: Literal["added", "modified", "deleted"]
+    line: int | None = None
+    """Of an edit: the first that changed, unless the file is gone."""
+    lines: tuple[int, int] | None = None
+    """Of `diff(stat=True)`, for a text file: how many were added, and how many deleted."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Done:
     """What every result tells of the way to it."""
 
@@ -42,6 +54,12 @@ class Done:
     repairs: tuple[Repair, ...]
     replayed: bool = False
     """Whether this is the result of an earlier call with the same `id`, so that nothing was done now."""
+    changed: tuple[Changed, ...] | None = None
+    """With `track`: the files that changed during the call, up to 1,000."""
+    changed_omitted: int = 0
+    """How many more there are."""
+    untracked: str | None = None
+    """With `track`: why `changed` is not known."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,16 +146,6 @@ class Chunk:
     data: bytes
     text: str
     """`data` as text. A character that is split between chunks comes with the later one."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Changed:
-    """A file that a diff changed."""
-
-    path: str
-    change: Literal["added", "modified", "deleted"]
-    line: int | None
-    """The first that changed, unless the file is gone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -367,3 +375,57 @@ class Event:
     """`call`, `result`, `repair`, `up`, `stopped` or `removed`."""
     details: Mapping[str, Any]
     """The entry's other fields, as `cofferdam log --json` has them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """A sandbox's files as they were at one moment. As text, it is its id."""
+
+    id: str
+    label: str | None
+    sandbox: str | None
+    created: datetime
+    reason: Literal["asked", "fork", "copy", "start", "track", "restore"]
+    call: str | None
+    """The id of the call that it was taken by or after."""
+    covers: tuple[Literal["workspace", "root"], ...]
+    left_out: tuple[str, ...]
+    """Writable mounts, which it does not hold."""
+    paths: int
+    bytes: int
+    """The size of its files. What snapshots have in common is stored once."""
+    repairs: tuple[Repair, ...] = ()
+    replayed: bool = False
+
+    def __str__(self) -> str:
+        return self.id
+
+
+@dataclass(frozen=True, kw_only=True)
+class Restored(Done):
+    """A restore or an undo."""
+
+    id: str
+    snapshot: str
+    """The snapshot that the files are now those of."""
+    previous: str
+    """The snapshot of what they were before."""
+    covers: tuple[Literal["workspace", "root"], ...]
+    undone: str | None = None
+    """Of an undo: the id of the call that the sandbox is now before."""
+    undone_command: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Applied(Done):
+    """What `apply` changed in the folder that `copy` named."""
+
+    folder: str
+    changes: tuple[Changed, ...]
+
+
+class Diff(str):
+    """A patch for `git apply` or `edit_file`, or with `stat` a line for each file."""
+
+    changes: tuple[Changed, ...]
+    repairs: tuple[Repair, ...]

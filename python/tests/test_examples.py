@@ -11,6 +11,13 @@ EXPECTED_LINES = {
     "inspect_task.py": {"success", "heron", "It is heron."},
     "many_at_once.py": {f"{number} squared is {number * number}" for number in range(4)},
     "run_a_program.py": {"1 NameError: name 'seven' is not defined", "42"},
+    "score_patches.py": {
+        f"{name} passes" for name in ["reorder-product", "compare-length", "tuple-of-blanks"]
+    }
+    | {
+        f"{name} fails"
+        for name in ["halve-ratio", "raise-cutoff", "fewer-matches", "tabs-are-not-junk", "forget-colon"]
+    },
     "serve_a_page.py": {"hello from the sandbox", "cancelled"},
 }
 
@@ -24,6 +31,12 @@ def lines_of(name, folder, *arguments):
 def test_an_example_runs_and_leaves_nothing(name, home, tmp_path):
     assert lines_of(name, tmp_path) == EXPECTED_LINES[name]
     assert list(home.glob("sandboxes/*")) == []
+
+
+def test_patches_are_scored_through_a_server(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("COFFERDAM_URL", server.url)
+    assert lines_of("score_patches.py", tmp_path) == EXPECTED_LINES["score_patches.py"]
+    monkeypatch.delenv("COFFERDAM_URL")
 
 
 def test_the_first_example_runs_in_a_container(docker, tmp_path):
