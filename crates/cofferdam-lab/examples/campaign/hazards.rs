@@ -1,11 +1,11 @@
 //! Short stories that need a sandbox to themselves, told after a round: readers that die or freeze, idle stops, races
-//! of `up`, `rm` and `stop`, and calls that fail. Each is judged as it ends.
+//! of `up`, `rm` and `stop`, calls that fail, and snapshots. Each is judged as it ends.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use cofferdam_lab::{Pinned, holds_within};
@@ -15,7 +15,8 @@ use serde_json::{Value, json};
 
 use crate::check::{Breach, Violation, require};
 use crate::report::Report;
-use crate::stage::{Stage, Target};
+use crate::snapshot_story;
+use crate::stage::{Stage, Target, ask, reply, spawn};
 
 /// How many sandboxes one telling makes at most.
 pub const SANDBOXES: usize = 3;
@@ -23,11 +24,12 @@ const AMPLE: Duration = Duration::from_secs(120);
 
 type Story = fn(&Stage, &Target, &mut Rng) -> Result<(), String>;
 
-const STORIES: [(&str, Story); 4] = [
+const STORIES: [(&str, Story); 5] = [
     ("a large output, with its reader killed or frozen", large_output),
     ("an idle stop, with a service", idle_stop),
     ("`up` beside `rm` or `stop`", race),
     ("twenty path calls, of which some fail", failing_calls),
+    ("a snapshot and its restore, each under a fault", snapshot_story::tell),
 ];
 
 pub fn tell(stage: &Stage, times: u64, random: &mut Rng, report: &mut Report) {
@@ -40,18 +42,6 @@ pub fn tell(stage: &Stage, times: u64, random: &mut Rng, report: &mut Report) {
             }));
         }
     }
-}
-
-fn spawn(command: &mut Command) -> Child {
-    command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().expect("start cofferdam")
-}
-
-fn reply(child: Child) -> Value {
-    serde_json::from_slice(&child.wait_with_output().expect("wait for cofferdam").stdout).unwrap_or_default()
-}
-
-fn ask(target: &Target, arguments: &[&str]) -> Value {
-    reply(spawn(target.cli(arguments).arg("--json")))
 }
 
 /// The job ends by itself, and a reader that comes back has all of it or fails.

@@ -17,6 +17,7 @@ mod records;
 mod report;
 mod request;
 mod round;
+mod snapshot_story;
 mod soak;
 mod stage;
 

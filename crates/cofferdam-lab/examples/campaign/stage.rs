@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::time::Duration;
@@ -12,6 +12,7 @@ use cofferdam_lab::{
     Docker, DockerOptions, Engine, Image, Kubernetes, Pinned, Proxy, SandboxProcesses, SshHost, Tenant,
     holds_within, processes_logging_below,
 };
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::cheats::Cheat;
@@ -281,6 +282,18 @@ impl Stage {
         let kind = |line: &str| if line.starts_with("pod/") { Leftover::Container } else { Leftover::Volume };
         listed.lines().map(|line| (kind(line), line.into())).collect()
     }
+}
+
+pub fn spawn(command: &mut Command) -> Child {
+    command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().expect("start cofferdam")
+}
+
+pub fn reply(child: Child) -> Value {
+    serde_json::from_slice(&child.wait_with_output().expect("wait for cofferdam").stdout).unwrap_or_default()
+}
+
+pub fn ask(target: &Target, arguments: &[&str]) -> Value {
+    reply(spawn(target.cli(arguments).arg("--json")))
 }
 
 fn must_succeed(command: &mut Command) {
