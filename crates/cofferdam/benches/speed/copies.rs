@@ -118,7 +118,7 @@ fn memory(rig: &Rig, subject: &Subject, link: Link, source: &Path) -> [Row; 2] {
 }
 
 /// The host's and the guest's bytes. The kernel keeps each process's peak, so the last look at it is enough.
-fn peaks(subject: &Subject, mut copy: Command) -> (u64, u64) {
+pub fn peaks(subject: &Subject, mut copy: Command) -> (u64, u64) {
     let mut child = copy.stdin(Stdio::null()).stdout(Stdio::null()).spawn().expect("start cofferdam");
     let (mut host, mut guest) = (0, HashMap::new());
     while child.try_wait().expect("look at cofferdam").is_none() {
@@ -133,13 +133,13 @@ fn peaks(subject: &Subject, mut copy: Command) -> (u64, u64) {
     (host * 1024, guest.values().sum::<u64>() * 1024)
 }
 
-fn noise(length: usize) -> Vec<u8> {
+pub fn noise(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::fill(&mut bytes);
     bytes
 }
 
-fn size(path: &Path) -> u64 {
+pub fn size(path: &Path) -> u64 {
     match fs::read_dir(path) {
         Ok(entries) => entries.map(|entry| size(&entry.expect("list a copy").path())).sum(),
         Err(_) => path.metadata().expect("look at a copy").len(),

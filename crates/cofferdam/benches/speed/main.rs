@@ -21,6 +21,7 @@ mod remote;
 mod repair;
 mod rig;
 mod server;
+mod snapshots;
 mod ssh;
 mod swe_rex;
 mod table;
@@ -43,6 +44,7 @@ const GROUPS: &[Group] = &[
     ("calls", calls::run),
     ("files", files::run),
     ("jobs", jobs::run),
+    ("snapshots", snapshots::run),
     ("desktop", desktop::run),
     ("python", python::run),
     ("mcp", mcp::run),
