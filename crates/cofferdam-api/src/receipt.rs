@@ -5,8 +5,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::changes::Tracked;
 use crate::repair::{Loss, Repair};
-use crate::snapshots::Tracked;
 use crate::text::name_of;
 
 /// What happened to a command.

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::snapshots::Tracked;
+use crate::changes::Tracked;
 use crate::text::name_of;
 
 /// A fault, and what was done about it.

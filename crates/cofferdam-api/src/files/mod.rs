@@ -10,5 +10,5 @@ pub use self::requests::{
     WriteFile,
 };
 pub use self::results::{
-    Change, Changed, Copied, Entry, EntryKind, FileSize, Listing, Match, Matches, Written, below,
+    Changed, Copied, Entry, EntryKind, FileSize, Listing, Match, Matches, Written, below,
 };

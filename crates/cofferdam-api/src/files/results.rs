@@ -9,6 +9,7 @@ use cofferdam_protocol::{Kind, Summary};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::changes::Change;
 use crate::json::{path, time};
 
 /// A write or an edit.
@@ -41,19 +42,6 @@ pub struct Changed {
     pub change: Change,
     /// The first line that changed, unless the file is gone.
     pub line: Option<u64>,
-}
-
-/// What became of a file. One that was renamed is deleted under one name, and added under another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Change {
-    /// It is new.
-    Added,
-    /// Its content or its mode is another.
-    Modified,
-    /// It is gone.
-    Deleted,
 }
 
 impl From<cofferdam_protocol::Patched> for Changed {
