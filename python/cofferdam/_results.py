@@ -42,7 +42,7 @@ class Changed:
     line: int | None = None
     """Of an edit: the first that changed, unless the file is gone."""
     lines: tuple[int, int] | None = None
-    """Of `diff(stat=True)`, for a text file: how many were added, and how many deleted."""
+    """Of `diff`, for a text file: how many were added, and how many deleted."""
 
 
 @dataclass(frozen=True, kw_only=True)

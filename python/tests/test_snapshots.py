@@ -19,7 +19,10 @@ def test_a_snapshot_is_restored_compared_and_forked(box):
     box.exec("echo two >> a.txt; touch $'\\xff'")
     patch = box.diff()
     assert "+two\n" in patch
-    assert patch.changes == (Changed(path="a.txt", change="modified"), Changed(path="\udcff", change="added"))
+    assert [(it.path, it.change, it.lines) for it in patch.changes] == [
+        ("a.txt", "modified", (1, 0)),
+        ("\udcff", "added", (0, 0)),
+    ]
     assert box.diff(snap, stat=True, exclude="?") == "modified a.txt (+1 -0)\n"
     with box.fork(env={"WHO": "fork"}) as fork, Sandbox.create(snapshot=snap) as other:
         assert fork.exec("cat a.txt; echo $WHO; rm a.txt").stdout.text == "one\ntwo\nfork\n"

@@ -83,7 +83,9 @@ fn beside_git(rig: &Rig, subject: &Subject, tree: &Path) -> Vec<Row> {
     );
 
     let last = printed(&mut subject.cli("snapshot", &["--workspace-only"]));
-    let tracked = rig.subject_of(Link::Direct, |up| up.args(["--track", "--snapshot", &last]));
+    let tracked = rig.subject_of(Link::Direct, |up| {
+        up.args(["--track", "--snapshot", &last]).env("DOCKER_HOST", rig.docker().host())
+    });
     let nothing = |subject: &Subject| time(|| succeed(&mut subject.cli("exec", &["--", "true"])));
     let status = || time(|| git(&["status"]));
     let [with, without, status] = medians(ROUNDS * 3, [&|| nothing(&tracked), &|| nothing(subject), &status]);

@@ -40,6 +40,11 @@ fn read_json(path: &Path) -> Result<Option<Value>> {
 }
 
 impl Endpoint {
+    /// Whether the caller has chosen an engine for this very command.
+    pub fn is_named() -> bool {
+        variable("DOCKER_HOST").or_else(|| variable("DOCKER_CONTEXT")).is_some()
+    }
+
     pub fn discover() -> Result<Self> {
         let home = dirs::home_dir().unwrap_or_default();
         let config = variable("DOCKER_CONFIG").map_or_else(|| home.join(".docker"), PathBuf::from);

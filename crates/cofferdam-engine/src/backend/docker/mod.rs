@@ -67,7 +67,11 @@ impl Container {
     fn open(context: BackendContext) -> Result<Self> {
         let mut placement = match context.placement()? {
             Some(placement) => placement,
-            None => Placement { endpoint: Endpoint::discover()?, ..Placement::default() },
+            None => {
+                let root = roots::source(&context.record).filter(|_| !Endpoint::is_named());
+                let endpoint = root.map_or_else(Endpoint::discover, |source| Ok(source.endpoint))?;
+                Placement { endpoint, ..Placement::default() }
+            }
         };
         placement.endpoint.ssh_config.clone_from(&context.record.spec.ssh_config);
         let agreed = placement.api.clone().map(|api| Agreed { api, is_podman: placement.is_podman });

@@ -6,6 +6,13 @@ use cofferdam_api::{Code, Error, Result};
 
 use super::engine::status_of;
 use super::{Container, Placement, image};
+use crate::record::Record;
+
+/// Where the sandbox was whose root this one starts from.
+pub(super) fn source(record: &Record) -> Option<Placement> {
+    let root = record.root_from.as_ref()?;
+    serde_json::from_value(root.placement.clone()).ok().filter(|it: &Placement| !it.endpoint.host.is_empty())
+}
 
 impl Container {
     fn repository(&self) -> String {
@@ -24,8 +31,7 @@ impl Container {
 
     /// The image that the snapshot's sandbox was made from. A commit's own settings are those of the guest.
     pub(super) async fn base_of_root(&self) -> Result<Option<ImageInspect>> {
-        let root = self.context.record.root_from.as_ref();
-        match root.and_then(|root| serde_json::from_value::<Placement>(root.placement.clone()).ok()) {
+        match source(&self.context.record) {
             Some(placement) => image::inspect(&self.engine, &placement.image.id).await,
             None => Ok(None),
         }

@@ -50,11 +50,15 @@ impl StateFolder {
         if let Some(name) = &spec.snapshot {
             let (saved, options) = self.origin(&spec, name)?;
             let has_own_setup = spec.setup != options.setup;
+            // First, since it tells the backend where to look for the root.
+            record.root_from = saved.details.root.clone().map(|root| RootFrom {
+                snapshot: saved.id.clone(),
+                placement: root.placement,
+                is_set_up: !has_own_setup,
+            });
             restoring.covers_root =
                 (!record.made || spec.image.is_some()) && self.can_take_root(record, &saved).await?;
-            record.root_from = saved.details.root.clone().filter(|_| restoring.covers_root).map(|root| {
-                RootFrom { snapshot: saved.id.clone(), placement: root.placement, is_set_up: !has_own_setup }
-            });
+            record.root_from.take_if(|_| !restoring.covers_root);
             // The snapshot's own script runs again as it first did: on the files, or to fetch them. A new one adds to them.
             record.was_filled_first = has_own_setup || saved.details.setup_saw_files;
             (restoring.before_setup, restoring.after_setup) =

@@ -62,7 +62,10 @@ fn images_go_with_their_snapshots(world: &World) {
     world.sh("echo 1 > /package");
     let (kept, other) = (snapshot(world, &["--as", "base"]), snapshot(world, &[]));
     let has_image = |id: &str| world.docker().cli(&["images", "--format", "{{.Tag}}"]).contains(id);
-    world.cli(&["up", "fork", "--snapshot", "base"]).ok();
+    // It finds the engine that has the image, and not the one of the current context.
+    std::fs::write(world.path("config.json"), r#"{"currentContext": "none-such"}"#).unwrap();
+    let mut up = world.command(&["up", "fork", "--snapshot", "base"]);
+    Running::spawn(up.env_remove("DOCKER_HOST").env("DOCKER_CONFIG", world.path(""))).finish().ok();
     world.cli(&["rm", BOX]).ok();
     assert_eq!((has_image(&kept), has_image(&other)), (true, false));
     // A repair starts from the snapshot's image too.
