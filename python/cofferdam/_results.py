@@ -385,7 +385,7 @@ class Snapshot:
     label: str | None
     sandbox: str | None
     created: datetime
-    reason: Literal["asked", "fork", "copy", "start", "track", "restore"]
+    reason: Literal["asked", "fork", "copy", "start", "track", "restore", "apply"]
     call: str | None
     """The id of the call that it was taken by or after."""
     covers: tuple[Literal["workspace", "root"], ...]

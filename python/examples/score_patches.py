@@ -1,17 +1,16 @@
 """Sets a project up once, and scores patches of it in parallel, each in a sandbox of its own.
 
-    python score_patches.py PROJECT "TEST COMMAND" PATCH...
-
-With no arguments, the project is Python's own difflib, and its tests are its doctests.
+With no project, it uses Python's own difflib, whose tests are its doctests. The sandbox needs git.
 With COFFERDAM_URL and COFFERDAM_TOKEN set, the sandboxes are a server's.
 """
 
+import argparse
 import asyncio
 import difflib
 import sys
 from pathlib import Path
 
-from cofferdam import AsyncSandbox, CofferdamError, Snapshot
+from cofferdam import AsyncSandbox, Snapshot
 
 CANDIDATES = {
     "reorder-product": ("2.0 * matches / length", "matches * 2.0 / length"),
@@ -25,26 +24,19 @@ CANDIDATES = {
 }
 
 
-async def score(snapshot: Snapshot, patch: bytes, test: str) -> str:
+async def score(snapshot: Snapshot, name: str, patch: bytes | None, test: str) -> str:
+    # A fault of the sandbox raises, so it never counts against a patch.
     async with AsyncSandbox.create(snapshot=snapshot) as box:
-        try:
-            await box.edit_file(".", diff=patch)
-        except CofferdamError as error:
-            # Any other error is the sandbox's, and must not count against the patch.
-            if error.code not in (
-                "edit_no_match",
-                "edit_ambiguous",
-                "not_found",
-                "already_exists",
-                "invalid_argument",
-            ):
-                raise
-            return "does not apply"
-        receipt = await box.exec(test, timeout=600)
-        return "passes" if receipt.returncode == 0 else "fails"
+        if patch is not None and (await box.exec(["git", "apply"], input=patch)).returncode != 0:
+            return f"{name} does not apply"
+        receipt = await box.exec(test, timeout=600, merge=True)
+    if receipt.returncode == 0:
+        return f"{name} passes"
+    print(f"{name}:", *receipt.stdout.text.splitlines()[-1:], file=sys.stderr)
+    return f"{name} fails"
 
 
-async def set_up_difflib(box: AsyncSandbox) -> tuple[str, dict[str, bytes]]:
+async def set_up_difflib(box: AsyncSandbox) -> dict[str, bytes]:
     (await box.exec("cp $(python3 -c 'import difflib; print(difflib.__file__)') .")).check()
     source = (await box.read_file("difflib.py")).decode()
 
@@ -52,21 +44,25 @@ async def set_up_difflib(box: AsyncSandbox) -> tuple[str, dict[str, bytes]]:
         before, after = (text.splitlines(keepends=True) for text in (source, source.replace(old, new)))
         return "".join(difflib.unified_diff(before, after, "a/difflib.py", "b/difflib.py")).encode()
 
-    return "python3 -m doctest difflib.py", {name: patch(*edit) for name, edit in CANDIDATES.items()}
+    return {name: patch(*edit) for name, edit in CANDIDATES.items()}
 
 
-async def set_up(box: AsyncSandbox, project: str, test: str, *patches: str) -> tuple[str, dict[str, bytes]]:
-    await box.upload(f"{project}/.")
-    return test, {path: Path(path).read_bytes() for path in patches}
-
-
-async def main() -> None:
-    async with AsyncSandbox.create() as base:
-        test, patches = await (set_up(base, *sys.argv[1:]) if sys.argv[1:] else set_up_difflib(base))
+async def main(arguments: argparse.Namespace) -> None:
+    async with AsyncSandbox.create(file=arguments.file) as base:
+        if arguments.project is None:
+            patches = await set_up_difflib(base)
+        else:
+            patches = {path: Path(path).read_bytes() for path in arguments.patches}
+            await base.upload(f"{arguments.project}/.")
         snapshot = await base.snapshot()
-        scores = await asyncio.gather(*(score(snapshot, patch, test) for patch in patches.values()))
-    for name, result in zip(patches, scores, strict=True):
-        print(name, result)
+        candidates = {"unpatched": None, **patches}.items()
+        scores = (score(snapshot, name, patch, arguments.test) for name, patch in candidates)
+        print(*await asyncio.gather(*scores), sep="\n")
 
 
-asyncio.run(main())
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("project", nargs="?", help="a folder")
+parser.add_argument("test", nargs="?", default="python3 -m doctest difflib.py", help="a command")
+parser.add_argument("patches", nargs="*", help="files for `git apply`")
+parser.add_argument("-f", "--file", help="a spec file, with the image and the set-up")
+asyncio.run(main(parser.parse_args()))

@@ -12,7 +12,7 @@ EXPECTED_LINES = {
     "many_at_once.py": {f"{number} squared is {number * number}" for number in range(4)},
     "run_a_program.py": {"1 NameError: name 'seven' is not defined", "42"},
     "score_patches.py": {
-        f"{name} passes" for name in ["reorder-product", "compare-length", "tuple-of-blanks"]
+        f"{name} passes" for name in ["unpatched", "reorder-product", "compare-length", "tuple-of-blanks"]
     }
     | {
         f"{name} fails"

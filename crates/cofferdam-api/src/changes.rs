@@ -63,6 +63,10 @@ pub struct Tracked {
 }
 
 impl Tracked {
+    /// Whether a file is known to have changed.
+    pub fn has_changes(&self) -> bool {
+        self.changed.as_ref().is_some_and(|changed| !changed.is_empty())
+    }
     /// In one line, if there is anything to say.
     pub fn summary(&self) -> Option<String> {
         const NAMED: usize = 8;

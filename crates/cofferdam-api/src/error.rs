@@ -107,7 +107,7 @@ codes! {
         => "Quote more of the lines around it.",
     SnapshotNotFound "snapshot_not_found" "There is no such snapshot, or none from before that call." => Hint::ListSnapshots,
     SnapshotDamaged "snapshot_damaged" "A part of a snapshot is not as it was stored." => "Use another snapshot. A new one of the same files mends this one too.",
-    ApplyConflict "apply_conflict" "A file has changed both in the sandbox and in the folder that it copied." => Hint::MergeByHand,
+    ApplyConflict "apply_conflict" "An apply or an undo would overwrite changes that were made outside the sandbox." => Hint::MergeByHand,
     DisplayUnavailable "display_unavailable" "No X server can be reached, or it does not answer."
         => "Check that the X server runs, and try again.",
     ObserveFirst "observe_first" "The desktop is no longer the one of the last screenshot."

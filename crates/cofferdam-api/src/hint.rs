@@ -116,9 +116,15 @@ GiveToken "Set COFFERDAM_TOKEN to a token of this server. The operator makes tok
     FreeSnapshots "Delete snapshots with `cofferdam snapshots --rm`, or remove sandboxes that have some.",
         http "DELETE some from /v1/snapshots, or remove sandboxes that have some.",
         python "Delete snapshots with Sandbox.remove_snapshot, or remove sandboxes that have some.";
-    MergeByHand "Leave those out with --exclude, and merge them by hand; `cofferdam diff` shows the sandbox's side.",
-        http "Leave those out with exclude, and merge them by hand; a POST to /diff shows the sandbox's side.",
-        python "Leave those out with exclude=, and merge them by hand; Sandbox.diff shows the sandbox's side.";
+    MergeByHand "Merge each by hand, put the result in the sandbox too with `cofferdam cp`, and apply again. Or leave them out with --exclude.",
+        http "Merge each by hand, PUT the result in the sandbox too, and apply again. Or leave them out with exclude.",
+        python "Merge each by hand, upload the result to the sandbox too, and apply again. Or leave them out with exclude=.";
+    TrackFirst "Make the sandbox with --track. Without it, you can only restore a snapshot.",
+        http "Make the sandbox with \"track\": true. Without it, you can only restore a snapshot.",
+        tools "Take a snapshot before you change files, and restore it to go back.",
+        python "Make the sandbox with track=True. Without it, you can only restore a snapshot.";
+    RestoreAnyway "To lose those changes too, restore that snapshot.",
+        tools "They may be the user's. Take your own changes back by editing the files.";
     NarrowDiff "Leave files out with --exclude or --gitignore, or ask for --stat.",
         http "Leave files out with exclude or gitignore, or ask for less detail.",
         tools "Leave files out with exclude, or pass stat: true.",

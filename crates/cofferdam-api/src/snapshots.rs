@@ -82,6 +82,8 @@ pub enum SnapshotReason {
     Track,
     /// Another was about to be restored.
     Restore,
+    /// Its changes were about to be applied.
+    Apply,
 }
 
 impl SnapshotReason {

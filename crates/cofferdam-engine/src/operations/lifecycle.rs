@@ -306,7 +306,7 @@ impl StateFolder {
                 record.name
             );
             return Err(Error::new(Code::SpecConflict, message)
-                .with_hint("Restore the snapshot into it; or remove it, and make a new one."));
+                .with_hint("Remove it and make a new one, or choose another name. A snapshot can also be restored into it."));
         }
         if let Some(option) = record.spec.first_move(&spec) {
             let message = format!("the workspace of {} cannot move to another --{option}", record.name);

@@ -56,6 +56,8 @@ pub struct Draft {
     pub sandbox: String,
     pub options: Options,
     pub details: Details,
+    /// Whether others than the sandbox can write its workspace.
+    pub is_shared: bool,
 }
 
 /// Why a sandbox keeps a snapshot from being deleted.
@@ -71,6 +73,8 @@ pub enum Role {
     /// The container is made from its image.
     Root,
     Restoring,
+    /// It is the workspace as `apply` last found it.
+    Applied,
     /// It is the last state that the workspace is known to have had. This alone does not hinder `--rm`.
     Head,
 }
@@ -93,7 +97,14 @@ impl Draft {
         };
         let (id, options) =
             (format!("snap-{:.12}", random_id()), spec.for_forks(&layout.workspace, &layout.user));
-        Self { id, label: None, sandbox: record.id.clone(), options, details }
+        Self {
+            id,
+            label: None,
+            sandbox: record.id.clone(),
+            options,
+            details,
+            is_shared: !layout.owns_workspace,
+        }
     }
 }
 
@@ -194,7 +205,7 @@ impl Store {
     /// Makes a snapshot of a tree that the sandbox's capture holds.
     pub fn add(&self, draft: Draft, top: Hash) -> Result<Saved> {
         use SnapshotReason::*;
-        let Draft { id, label, sandbox, options, details } = draft;
+        let Draft { id, label, sandbox, options, details, is_shared } = draft;
         // As in the journal, variables lie past the part of a row that SQLite copies about.
         let options = " ".repeat(if options.env.is_empty() { 0 } else { PAGE }) + &to_json(&options);
         let (hash, reason) = (ObjectKind::Chunk.hash(options.as_bytes()), name_of(details.reason));
@@ -206,12 +217,16 @@ impl Store {
             let (totals, places) = (self.totals(top)?, self.folder(Some(top))?.len() as i64);
             let (paths, bytes) = ((totals.paths - places) as u64, totals.bytes as u64);
             let details = Details { created_ms: now_ms(), paths, bytes, ..details };
-            self.change("UPDATE snapshots SET label = NULL WHERE label = ?", [&label])?;
+            let is_by_call = details.reason == Restore || (details.reason == Track && details.call.is_some());
+            if is_shared && !is_by_call {
+                self.note_outside_changes(&sandbox, top)?;
+            }
+self.change("UPDATE snapshots SET label = NULL WHERE label = ?", [&label])?;
             let insert = "INSERT INTO snapshots (id, label, sandbox, reason, call, top, options, details)
                 VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
             self.change(insert, params![id, label, sandbox, reason, details.call, top.0, hash.0, to_json(&details)])?;
             self.use_as(&sandbox, if details.reason == Copy { Role::Copied } else { Role::Head }, Some(&id))?;
-            if matches!(details.reason, Fork | Track | Restore) {
+            if matches!(details.reason, Fork | Track | Restore | Apply) {
                 let older = "UPDATE snapshots SET is_orphan = 1 WHERE sandbox = ?1 AND reason = ?2 AND seq <=
                     (SELECT seq FROM snapshots WHERE sandbox = ?1 AND reason = ?2 ORDER BY seq DESC LIMIT 1 OFFSET ?3)";
                 self.change(older, params![sandbox, reason, HISTORY])?;
@@ -219,6 +234,16 @@ impl Store {
             }
             Ok(Saved { id, label, sandbox, top, options: hash, details })
         })
+    }
+
+    fn note_outside_changes(&self, sandbox: &str, now: Hash) -> Result<()> {
+        let Some(head) = self.used_as(sandbox, Role::Head)? else { return Ok(()) };
+        if self.changed(head.top, now)?.has_changes() {
+            let update = "UPDATE histories SET last_outside = (SELECT coalesce(max(seq), 0) FROM steps WHERE sandbox = ?1)
+                WHERE sandbox = ?1";
+            self.change(update, [sandbox])?;
+        }
+        Ok(())
     }
 
     /// True if there were any.

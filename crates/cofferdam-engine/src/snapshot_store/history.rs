@@ -47,10 +47,6 @@ pub struct Undoing {
     pub previous_change: i64,
 }
 
-fn has_changes(tracked: &Tracked) -> bool {
-    tracked.changed.as_ref().is_some_and(|changed| !changed.is_empty())
-}
-
 impl Store {
     fn steps(&self, condition: &str, values: impl Params) -> Result<Vec<Step>> {
         self.select(
@@ -67,6 +63,12 @@ impl Store {
     /// The step that `undo` takes by default.
     pub fn last_change(&self, sandbox: &str) -> Result<Option<Step>> {
         Ok(self.steps("seq = (SELECT last_change FROM histories WHERE sandbox = ?)", [sandbox])?.pop())
+    }
+
+    /// Whether undoing it would also take back what no call was seen to do.
+    pub fn is_before_outside_changes(&self, sandbox: &str, step: &Step) -> Result<bool> {
+        let query = "SELECT 1 FROM histories WHERE sandbox = ? AND last_outside >= ?";
+        Ok(!self.column::<i64>(query, params![sandbox, step.seq])?.is_empty())
     }
 
     /// Whether the last snapshot is still what the workspace holds, as far as the sandbox's own processes go.
@@ -136,7 +138,7 @@ impl Store {
             let own =
                 draft.details.call.as_deref().map(|call| self.step(sandbox, call)).transpose()?.flatten();
             if let (Some(head), Some(step)) = (&head, own.or(self.open_steps(sandbox)?.pop()))
-                && has_changes(&self.changed(head.top, now)?)
+                && self.changed(head.top, now)?.has_changes()
             {
                 let update = "UPDATE histories SET last_change = max(last_change, ?) WHERE sandbox = ?";
                 self.change(update, params![step.seq, sandbox])?;
@@ -181,7 +183,7 @@ impl Store {
             let tracked = self.changed_in(&step, self.find(snapshot)?.top)?;
             let last_change = match &step.undoing {
                 Some(undoing) => undoing.previous_change,
-                None if has_changes(&tracked) || step.covers_root => step.seq,
+                None if tracked.has_changes() || step.covers_root => step.seq,
                 None => step.previous_change,
             };
             self.change(

@@ -66,6 +66,7 @@ CREATE INDEX open_steps ON steps (sandbox) WHERE is_open;
 CREATE TABLE histories (
     sandbox TEXT PRIMARY KEY,
     last_change INTEGER NOT NULL DEFAULT 0, -- the step that `undo` takes by default
+    last_outside INTEGER NOT NULL DEFAULT 0, -- the step after which others last changed a workspace that they can write
     quiet_boot INTEGER -- the guest under which nothing has run since the last snapshot
 ) STRICT;
 

@@ -83,7 +83,8 @@ impl GuestClient {
             let (top, was_alone) = receive(store, &sandbox, worker)?;
             then(worker).map(|()| Captured { top, quiet_boot: was_alone.then_some(boot) })
         };
-        let call = SnapshotCall { places, task: Task::Capture { holds } };
+        let is_shared = !self.record.layout.owns_workspace;
+        let call = SnapshotCall { places, task: Task::Capture { holds, is_shared } };
         let captured = self.exchange(call, self.home.patience.max(SHORTEST_PATIENCE), talk).await;
         // After a mere break, what has arrived spares the next attempt its sending.
         if captured.as_ref().is_err_and(|error| !error.retryable()) {

@@ -3,6 +3,7 @@
 pub mod apply;
 mod capture;
 mod exchange;
+mod git_index;
 mod intake;
 pub mod patch;
 mod push;

@@ -49,6 +49,9 @@ pub enum Task {
         /// The other jobs then stay frozen until the host says `End`.
         #[n(0)]
         holds: bool,
+        /// Whether others than the sandbox's jobs may write the files.
+        #[n(1)]
+        is_shared: bool,
     },
     /// Takes a `Begin` for each place that differs and an `End`, and says `Done`.
     #[n(1)]

@@ -116,7 +116,7 @@ pub fn to_guest(samples: &mut Samples) {
             Program::Desktop(desktop.into()),
             Program::Snapshot(snapshot::SnapshotCall {
                 places: vec![snapshot::Place { name: text("workspace"), path: text("/w") }],
-                task: snapshot::Task::Capture { holds: true },
+                task: snapshot::Task::Capture { holds: true, is_shared: false },
             }),
         ],
     );
@@ -487,7 +487,7 @@ pub fn of_snapshots(samples: &mut Samples) {
     samples.kinds(
         Bare,
         |task| task,
-        &[Task::Capture { holds: false }, Task::Restore { adopts: true, syncs: false }],
+        &[Task::Capture { holds: false, is_shared: true }, Task::Restore { adopts: true, syncs: false }],
     );
     samples.kinds(
         Frame,

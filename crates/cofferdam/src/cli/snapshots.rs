@@ -208,7 +208,7 @@ async fn dispatch(context: &Context, action: SnapshotAction) -> Result<u8> {
             context.report(&done, &done.repairs, || {
                 list(context, &done.value.changes);
                 if done.value.changes.is_empty() {
-                    console.note(format_args!("{} has all the changes already", done.value.folder));
+                    console.note(format_args!("there was nothing new to bring to {}", done.value.folder));
                 }
             });
         }

@@ -1,11 +1,11 @@
 //! `diff` and `apply`.
 
-use cofferdam_api::{Applied, Apply, Code, Diff, Error, Hint, Result};
+use cofferdam_api::{Applied, Apply, Code, Diff, Error, Hint, Result, SnapshotReason};
 
 use super::journalled::{Begun, Finished, Turn};
 use crate::job::results::done;
 use crate::operations::execute::{Call, Execute};
-use crate::snapshot_store::Store;
+use crate::snapshot_store::{Draft, Role, Store};
 use crate::snapshots::apply::{Target, apply};
 use crate::snapshots::patch;
 use crate::snapshots::selection::Selection;
@@ -76,12 +76,16 @@ impl Turn<'_> {
                 "{} was not made with --copy, so there is no folder to apply it to",
                 self.sandbox.name()
             );
-            Error::invalid(message, "Give its diff to `git apply`, or copy the files out.")
+            Error::invalid(message, "Give its diff to `git apply`. Or restore a snapshot of it into the sandbox that has the copy, and apply that.")
         })?;
         let now = self.sandbox.capture_workspace(&mut self.repairs, false).await?;
         let (sandbox, state_folder, shown) =
             (self.record.id.clone(), self.sandbox.home().path.clone(), folder.display().to_string());
+        let draft = Draft::new(&self.record, SnapshotReason::Apply, None);
         let applying = self.store.run(move |store| {
+            // Else a lost workspace would come back without these changes, and the next apply would take them back.
+            let kept = store.add(draft, now.top)?;
+            store.use_as(&sandbox, Role::Applied, Some(&kept.id))?;
             let applied = apply(
                 store,
                 &Target { sandbox: &sandbox, folder: &folder, state_folder: &state_folder },

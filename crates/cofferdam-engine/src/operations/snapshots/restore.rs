@@ -99,6 +99,13 @@ impl Turn<'_> {
         };
         let target = self.store.with(|store| store.find(&name))?;
         let covers_root = with_root && self.sandbox.home().can_take_root(&self.record, &target).await?;
+        let say = |notice| self.sandbox.home().notifier.say(notice);
+        if target.sandbox != self.record.id && self.record.spec.snapshot.as_ref() != Some(&target.id) {
+            say(format!("{name} is a snapshot of another sandbox"));
+        }
+        if with_root && !covers_root && target.details.root.is_some() {
+            say(format!("the root file system of {name} is of another image or place, and is left out"));
+        }
         let step = Step {
             call: id.into(),
             target: Some(target.id.clone()),
@@ -111,18 +118,26 @@ impl Turn<'_> {
 
     async fn step_to_undo(&mut self, call: Option<String>) -> Result<Step> {
         let (name, is_tracked) = (self.sandbox.name(), self.record.spec.track);
-        // The last change may be that of a job, or of a call whose caller was killed.
-        if is_tracked {
+        // The last change may be that of a job, of a call whose caller was killed, or of the folder's owner.
+        if is_tracked || !self.record.layout.owns_workspace {
             self.sandbox.catch_up(&mut self.repairs).await?;
         }
         let step = match &call {
             Some(call) => self.step(call)?,
             None => self.store.with(|store| store.last_change(&self.record.id))?,
         };
+        if let Some(step @ Step { before: Some(before), .. }) = &step
+            && self.store.with(|store| store.is_before_outside_changes(&self.record.id, step))?
+        {
+            let message = format!(
+                "nothing was undone: going back to {before} would also take back changes that were made between calls"
+            );
+            return Err(Error::new(Code::ApplyConflict, message).with_hint(Hint::RestoreAnyway));
+        }
         step.filter(|step| step.before.is_some()).ok_or_else(|| {
             let error = |message: String| Error::new(Code::SnapshotNotFound, message);
             match call {
-                _ if !is_tracked => error(format!("{name} does not track its calls")).with_hint(Hint::TakeSnapshotFirst),
+                _ if !is_tracked => error(format!("{name} does not track its calls")).with_hint(Hint::TrackFirst),
                 Some(call) => error(format!("{name} has no snapshot from before a call {:?}", clip(&call, 100)))
                     .with_hint("Give the id of a call that could change files. The last 100 states of the workspace are kept."),
                 None => error(format!("{name} has no change left to undo")),

@@ -70,6 +70,7 @@ impl Turn<'_> {
         label: Option<String>,
         with_root: bool,
     ) -> Result<Saved> {
+        let labelled = label.as_deref().and_then(|label| self.store.with(|store| store.find(label)).ok());
         let attempt = |client: GuestClient| {
             let draft = Draft { label: label.clone(), ..Draft::new(&client.record, reason, Some(call)) };
             async move { take_on(&client, draft, with_root).await }
@@ -81,6 +82,13 @@ impl Turn<'_> {
             if has_failed { store.drop_capture(&sandbox) } else { Ok(()) }
         };
         let _ = self.store.run(clear).await;
+        if let (Some(old), Ok(Saved { label: Some(label), .. })) = (labelled, &taken)
+            && old.sandbox != self.record.id
+        {
+            let notice =
+                format!("the label {label} has moved here from {}, a snapshot of another sandbox", old.id);
+            self.sandbox.home().notifier.say(notice);
+        }
         self.sandbox.home().tidy(&self.store, false).await;
         taken
     }

@@ -66,7 +66,9 @@ pub fn apply(store: &Store, target: &Target, now: Hash, request: &Apply) -> Resu
             .with_hint("Try again.")
     })?;
     let mut finder = Finder { store, folders: HashMap::new() };
-    let mut wanted = wanted(&mut finder, target.sandbox, now, request)?;
+    let mut wanted = wanted(&mut finder, target.sandbox, now, request, |path| {
+        present(&top, &real, path).ok().and_then(Result::ok)
+    })?;
     wanted.retain(|path, _| !path.starts_with(STAGING) && !real.join(path).starts_with(target.state_folder));
     let copied =
         store.used_as(target.sandbox, Role::Copied)?.map(|copied| store.workspace(copied.top)).transpose()?;
@@ -92,7 +94,14 @@ pub fn apply(store: &Store, target: &Target, now: Hash, request: &Apply) -> Resu
 }
 
 /// For each path that the sandbox has changed since the last `apply` of it: what it had then, and what it has now.
-fn wanted(finder: &mut Finder, sandbox: &str, now: Hash, request: &Apply) -> Result<BTreeMap<PathBuf, Pair>> {
+/// Where the folder is back as it began, that `apply` does not count.
+fn wanted(
+    finder: &mut Finder,
+    sandbox: &str,
+    now: Hash,
+    request: &Apply,
+    in_folder: impl Fn(&Path) -> Option<Option<Node>>,
+) -> Result<BTreeMap<PathBuf, Pair>> {
     let store = finder.store;
     let missing = || Error::new(Code::SnapshotNotFound, "the snapshot of the sandbox's start is gone");
     let start = store.used_as(sandbox, Role::Start)?.ok_or_else(missing)?;
@@ -104,6 +113,9 @@ fn wanted(finder: &mut Finder, sandbox: &str, now: Hash, request: &Apply) -> Res
     }
     let workspace = store.workspace(now)?;
     for (path, applied) in store.applied(sandbox)?.into_iter().filter(|(path, _)| !selection.excludes(path)) {
+        if wanted.get(&path).is_some_and(|(old, _)| in_folder(&path).is_some_and(|it| is_same(&it, old))) {
+            continue;
+        }
         let new = finder.find(workspace, &path)?;
         wanted.insert(path, (applied, new));
     }

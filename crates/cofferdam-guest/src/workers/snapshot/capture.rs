@@ -1,7 +1,7 @@
 //! Gives the host the files as they were at one moment.
 //!
 //! Two scans in a row that agree show such a moment, and disturb nothing. Only if they differ are the jobs frozen, and
-//! by then the host has most of the content.
+//! by then the host has most of the content. One scan is enough if no process was there to write.
 
 use std::fs::File;
 use std::path::Path;
@@ -26,6 +26,8 @@ struct Capture<'a> {
     output: &'a mut Sender<File>,
     freezer: Freezer,
     spoke: Instant,
+    /// The last process id that had been given out when no job had a process.
+    alone_since: Option<u32>,
 }
 
 pub fn run(
@@ -33,10 +35,12 @@ pub fn run(
     user: &User,
     folder: &Path,
     holds: bool,
+    is_shared: bool,
     input: &mut Receiver<File>,
     output: &mut Sender<File>,
 ) -> Result<(), Failure> {
-    let was_alone = others().is_empty();
+    let (last_pid, was_alone) = (last_pid(), others().is_empty());
+    let alone_since = last_pid.filter(|_| was_alone && !is_shared);
     let index_path = |name: &str| folder.join(names::PRIVATE).join(format!("index-{name}"));
     let source = |Place { name, path }: &Place| Source {
         name: name.clone(),
@@ -47,7 +51,8 @@ pub fn run(
         index: Index::load(&index_path(name)),
     };
     let mut sources: Vec<Source> = places.iter().map(source).collect();
-    let mut capture = Capture { input, output, freezer: Freezer::default(), spoke: Instant::now() };
+    let mut capture =
+        Capture { input, output, freezer: Freezer::default(), spoke: Instant::now(), alone_since };
     capture.until_still(&mut sources, holds && !was_alone)?;
     for source in &sources {
         // A full disk must not cost the snapshot.
@@ -63,6 +68,12 @@ pub fn run(
     Ok(())
 }
 
+/// In this pid namespace. gVisor gives 0.
+fn last_pid() -> Option<u32> {
+    let load = std::fs::read_to_string("/proc/loadavg").ok()?;
+    load.split_whitespace().last()?.parse().ok().filter(|pid| *pid >= std::process::id())
+}
+
 impl Capture<'_> {
     fn until_still(&mut self, sources: &mut [Source], must_freeze: bool) -> Result<(), Failure> {
         let (mut stored, mut stale) = (None, None);
@@ -72,15 +83,14 @@ impl Capture<'_> {
                 self.freezer.freeze();
             }
             let tree = scan(sources, &mut || self.tick())?;
+            let was_still =
+                tree.is_unchanged || (self.alone_since.is_some() && self.alone_since == last_pid());
             if stored != Some(tree.top) {
                 let mut supply = tree.supply(sources);
                 stored = self.offer(tree.top, &mut supply)?.then_some(tree.top);
                 stale = supply.stale;
             }
-            if stored.is_some()
-                && (tree.is_unchanged || scans >= CHECKED_SCANS)
-                && (is_frozen || !must_freeze)
-            {
+            if stored.is_some() && (was_still || scans >= CHECKED_SCANS) && (is_frozen || !must_freeze) {
                 return Ok(());
             }
             // With the jobs frozen, the index may be what is wrong: a write through a mapping need not show in it.

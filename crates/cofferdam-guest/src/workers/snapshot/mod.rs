@@ -26,7 +26,9 @@ pub fn serve(call: &SnapshotCall, settings: &Settings, folder: &Path) -> io::Res
     let mut output = Sender::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
     let _turn = take_over(folder);
     let done = User::find(&settings.user).and_then(|user| match call.task {
-        Task::Capture { holds } => capture::run(&call.places, &user, folder, holds, &mut input, &mut output),
+        Task::Capture { holds, is_shared } => {
+            capture::run(&call.places, &user, folder, holds, is_shared, &mut input, &mut output)
+        }
         Task::Restore { adopts, syncs } => {
             restore::run(&call.places, &user, folder, restore::Options { adopts, syncs }, &mut input)?;
             output.say(&Message::Done { was_alone: false }, &[])

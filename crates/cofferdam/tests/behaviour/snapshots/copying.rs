@@ -12,7 +12,14 @@ use crate::world::{ALL, Backend, LOCAL, World};
 
 crate::cases! {
     ALL => [changes_reach_the_folder_only_by_apply],
-    LOCAL => [a_conflict_applies_nothing, apply_follows_no_link_and_writes_no_git, the_state_folder_is_neither_copied_nor_written],
+    LOCAL => [
+        a_conflict_applies_nothing,
+        apply_follows_no_link_and_writes_no_git,
+        the_state_folder_is_neither_copied_nor_written,
+        what_was_discarded_is_applied_again,
+        gitignore_hides_no_file_that_git_tracks,
+    ],
+    &[Backend::DockerDirect] => [a_lost_workspace_takes_no_apply_back],
     &[Backend::LocalUser] => [a_failure_halfway_is_taken_back],
 }
 
@@ -72,6 +79,42 @@ fn a_conflict_applies_nothing(world: &World) {
     assert_eq!((on_host(world, LOOK), error["ran"].as_str()), (before, Some("no")));
     assert_eq!(changes(&call(world, "apply", &["--exclude", "*ed"])["changes"]), ["m fine"]);
     assert_eq!(on_host(world, "cat edited fine theirs"), "mine\n2\nmine");
+    world.sh("echo mine | tee edited added deleted");
+    assert_eq!(changes(&call(world, "apply", &[])["changes"]), [""; 0], "the hint's way ends the conflict");
+}
+
+fn what_was_discarded_is_applied_again(world: &World) {
+    up(world, &[("edited", "1"), ("deleted", "1")], &[]);
+    world.sh("echo 2 | tee edited added; rm deleted");
+    for _ in 0..2 {
+        assert_eq!(changes(&call(world, "apply", &[])["changes"]), ["a added", "d deleted", "m edited"]);
+        on_host(world, "printf 1 | tee edited deleted; rm added");
+    }
+}
+
+fn gitignore_hides_no_file_that_git_tracks(world: &World) {
+    let files = [(".gitignore", "*.log\nout/"), ("kept.log", "1"), ("out/in/kept", "1"), ("out/in/old", "1")];
+    project(world, &files);
+    on_host(world, "git init -q; git --git-dir=.git --work-tree=. add -f kept.log out/in/kept");
+    up(world, &[], &[]);
+    world.sh("echo 2 | tee kept.log new.log out/in/kept out/in/old out/new plain");
+    let expected = ["m kept.log", "m out/in/kept", "a plain"];
+    assert_eq!(changes(&call(world, "diff", &["--gitignore"])), expected);
+    assert_eq!(changes(&call(world, "apply", &["--gitignore"])["changes"]), expected);
+}
+
+fn a_lost_workspace_takes_no_apply_back(world: &World) {
+    up(world, &[("edited", "1")], &[]);
+    world.sh("echo 2 | tee edited added");
+    call(world, "apply", &[]);
+    let container = call(world, "status", &[])["container"].take();
+    let (docker, container) = (world.docker(), container.as_str().unwrap());
+    let volumes = docker.cli(&["inspect", "--format", "{{range .Mounts}}{{.Name}} {{end}}", container]);
+    docker.cli(&["rm", "-f", container]);
+    volumes.split_whitespace().for_each(|volume| drop(docker.cli(&["volume", "rm", volume])));
+    let applied = call(world, "apply", &[]);
+    assert_has(&applied["repairs"][0]["cause"], "from snapshot");
+    assert_eq!((changes(&applied["changes"]).len(), on_host(world, "cat edited added")), (0, "2\n2".into()));
 }
 
 fn apply_follows_no_link_and_writes_no_git(world: &World) {

@@ -63,7 +63,11 @@ fn images_go_with_their_snapshots(world: &World) {
     let (kept, other) = (snapshot(world, &["--as", "base"]), snapshot(world, &[]));
     let has_image = |id: &str| world.docker().cli(&["images", "--format", "{{.Tag}}"]).contains(id);
     // It finds the engine that has the image, and not the one of the current context.
-    std::fs::write(world.path("config.json"), r#"{"currentContext": "none-such"}"#).unwrap();
+    let context =
+        json!({"Endpoints": {"docker": {"Host": format!("unix://{}", world.path("nothing").display())}}});
+    let meta = format!("contexts/meta/{}/meta.json", cofferdam::api::text::digest(b"other"));
+    world.file(&meta, context.to_string());
+    world.file("config.json", r#"{"currentContext": "other"}"#);
     let mut up = world.command(&["up", "fork", "--snapshot", "base"]);
     Running::spawn(up.env_remove("DOCKER_HOST").env("DOCKER_CONFIG", world.path(""))).finish().ok();
     world.cli(&["rm", BOX]).ok();
@@ -98,7 +102,7 @@ fn a_snapshot_outlives_its_sandbox_by_a_label_or_a_use(world: &World) {
     assert_eq!(listed(), [ids[1].clone(), ids[3].clone()]);
     let conflict =
         world.cli(&["up", "user", "--snapshot", "base", "--recreate", "--json"]).error("spec_conflict");
-    assert_has(&conflict["hint"], "Restore");
+    assert_has(&conflict["hint"], "Remove it");
     world.cli(&["rm", "user"]).ok();
     assert_eq!(listed(), [ids[3].clone()]);
     assert!((3_000_000..4_000_000).contains(&stored_bytes(world)), "{}", stored_bytes(world));

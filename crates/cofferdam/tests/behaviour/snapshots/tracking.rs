@@ -83,6 +83,12 @@ fn what_the_user_has_changed_is_not_put_down_to_a_call(world: &World) {
     assert_eq!(changes(&world.receipt(&[], "echo > theirs")["changed"]), ["a theirs"]);
     call(world, "undo", &[]);
     assert_eq!(world.sh("ls; cat mine"), "mine\n2");
+    world.sh("echo > theirs");
+    std::fs::write(world.path("project/mine"), "3\n").unwrap();
+    world.sh("echo > later");
+    assert_eq!(changes(&call(world, "undo", &[])["changed"]), ["d later"]);
+    let error = world.call("undo", &[], "").error("apply_conflict");
+    assert_eq!((&error["ran"], world.sh("ls; cat mine")), (&json!("no"), "mine\ntheirs\n3".into()));
 }
 
 fn a_call_runs_though_it_cannot_be_tracked(world: &World) {
