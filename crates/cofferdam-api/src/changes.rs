@@ -33,6 +33,7 @@ pub struct FileChange {
     pub change: Change,
     /// Of a text file, if they were asked for: how many lines were added, and how many deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<[u64; 2]>")]
     pub lines: Option<(u64, u64)>,
 }
 

@@ -61,6 +61,8 @@ codes! {
         => Hint::MendCrash,
     ImageUnavailable "image_unavailable" "The image is not there and could not be pulled."
         => "Check the image's name and tag, and `docker login` for a private registry.",
+    BuildFailed "build_failed" "A step of the Dockerfile failed, or the engine could not read it."
+        => "Mend what the cause names. The steps before it are cached.",
     Unschedulable "unschedulable" "The cluster has no node or no storage for the sandbox."
         => "Ask for less, or mend what the cause names. Raise --patience to wait for an autoscaler.",
     SetupFailed "setup_failed" "The set-up script failed, or the sandbox did not become ready."

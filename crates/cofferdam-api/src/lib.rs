@@ -4,6 +4,7 @@
 //! sandbox or a network; only a [`Spec`] reads the files that it is given. Most programs use the `cofferdam` crate.
 #![warn(missing_docs)]
 
+mod builds;
 mod changes;
 mod command;
 mod desktop;
@@ -33,6 +34,7 @@ mod transcript;
 #[allow(missing_docs)]
 pub mod units;
 
+pub use self::builds::*;
 pub use self::changes::*;
 pub use self::command::*;
 pub use self::desktop::*;

@@ -1,5 +1,6 @@
 //! The list of operations. The server's routes, its OpenAPI document, the client and Python all follow from it.
 
+use crate::builds::{BuildContext, FindContext, UploadContext};
 use crate::command::Command;
 use crate::desktop::{DesktopResult, Image, TakeScreenshot, UseDesktop};
 use crate::files::{
@@ -59,6 +60,8 @@ operations! { "/v1":
     ReadTranscript => Page, Query, Plain, "transcript" "GET" "/sandboxes/{name}/transcript" "Read the next entries of a transcript";
     ListAllSnapshots => Vec<Snapshot>, Query, Plain, "all_snapshots" "GET" "/snapshots" "List your snapshots";
     RemoveSnapshot => RemovedSnapshot, Control, Plain, "remove_snapshot" "DELETE" "/snapshots" "Delete a snapshot";
+    FindContext => BuildContext, Query, Plain, "find_context" "GET" "/contexts" "Tell whether a build context of yours is here";
+    UploadContext => BuildContext, Control, Flow::Upload(TAR), "upload_context" "PUT" "/contexts" "Upload a Dockerfile and then its context, as one tar";
 }
 
 operations! { "/v1/sandboxes/{name}" as sandbox_operations:

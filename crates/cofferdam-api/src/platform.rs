@@ -68,6 +68,9 @@ pub struct Description {
     pub has_services: bool,
     /// Whether it has `DISPLAY` set, or has given a screenshot.
     pub expects_display: bool,
+    /// In a group: the name of each service's sandbox.
+    #[serde(default)]
+    pub group: std::collections::BTreeMap<String, String>,
 }
 
 /// A mount, as the sandbox sees it.
@@ -93,13 +96,13 @@ impl Description {
             user_name: user.unwrap_or("the image's user").into(),
             network: spec.network.name().into(),
             mounts: spec
-                .volume
-                .iter()
+                .mounts()
                 .map(|mount| Mounted { path: mount.target.clone(), read_only: mount.read_only })
                 .collect(),
             interpreter: spec.interpreter.as_ref().map(|words| words.join(" ")),
-            has_services: spec.image_entrypoint || !spec.service.is_empty(),
+            has_services: spec.image_entrypoint || !spec.service.is_empty() || spec.member.is_some(),
             expects_display: spec.env.get("DISPLAY").is_some_and(|name| !name.is_empty()),
+            group: Default::default(),
         }
     }
 }

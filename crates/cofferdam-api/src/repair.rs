@@ -17,6 +17,9 @@ pub struct Repair {
     pub cause: String,
     /// What could not be brought back.
     pub lost: Vec<Loss>,
+    /// In a group: the service that it happened to, if that is not the one that was called.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<String>,
 }
 
 /// What a [`Repair`] did.
@@ -59,12 +62,21 @@ pub enum Loss {
     Output,
 }
 
+impl Repair {
+    /// Of the sandbox that was called.
+    pub fn new(action: Action, cause: impl Into<String>, lost: &[Loss]) -> Self {
+        Self { action, cause: cause.into(), lost: lost.into(), service: None }
+    }
+}
+
 impl fmt::Display for Repair {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let words = |name: String| name.replace('_', " ");
         let lost: Vec<String> = self.lost.iter().map(|loss| words(name_of(loss))).collect();
         let lost = if lost.is_empty() { "nothing".into() } else { lost.join(", ") };
-        write!(formatter, "{}: {}; lost: {lost}", words(name_of(self.action)), self.cause)
+        let service =
+            self.service.as_ref().map(|service| format!(" the service {service}")).unwrap_or_default();
+        write!(formatter, "{}{service}: {}; lost: {lost}", words(name_of(self.action)), self.cause)
     }
 }
 

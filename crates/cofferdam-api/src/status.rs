@@ -34,7 +34,7 @@ pub struct Status {
     pub workspace: String,
     /// Who commands run as; `None` for the sandbox's first user, root in a container.
     pub user: Option<String>,
-    /// `none`, `on`, `host` or a network's name.
+    /// `none`, `on`, `host`, a network's name, or `internal` for only those of its group.
     pub network: String,
     /// Where the ports of `--publish` are, while it runs.
     pub ports: Vec<PublishedPort>,
@@ -46,6 +46,24 @@ pub struct Status {
     pub expires: Option<String>,
     /// After how many seconds of no use it stops.
     pub idle: Option<f64>,
+    /// Its part in a group, if it is in one.
+    #[serde(default)]
+    pub group: Option<Membership>,
+}
+
+/// A sandbox's part in a group.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Membership {
+    /// The group's name, which is that of its main sandbox.
+    pub name: String,
+    /// The service that this sandbox is.
+    pub service: String,
+    /// Where the service's command runs.
+    pub working_dir: String,
+    /// The networks that it is on, as the Compose file calls them.
+    pub networks: Vec<String>,
+    /// The name of each service's sandbox.
+    pub members: BTreeMap<String, String>,
 }
 
 /// A port of a sandbox, and where it is reached on the engine's machine.

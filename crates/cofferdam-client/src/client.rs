@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_api::spec::check_name;
+use cofferdam_api::spec::check_name_or_member;
 use cofferdam_api::text::{clip, short_id};
 use cofferdam_api::{
     CallOptions, Code, DEFAULT_PATIENCE, Error, Leases, Notifier, Operation, Perform, Remove, Result,
@@ -57,7 +57,7 @@ impl Client {
     pub fn at(&self, name: &str) -> Result<Self> {
         let absent =
             |_| Error::new(Code::SandboxNotFound, format!("there is no sandbox {:?}", clip(name, 100)));
-        check_name(name).map(|()| Self { name: name.into(), ..self.clone() }).map_err(absent)
+        check_name_or_member(name).map(|()| Self { name: name.into(), ..self.clone() }).map_err(absent)
     }
 
     /// As long as the owner itself would try to get through.

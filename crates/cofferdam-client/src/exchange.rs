@@ -178,11 +178,7 @@ fn query(fields: Map<String, Value>) -> Vec<(String, String)> {
 }
 
 fn reconnection() -> Repair {
-    Repair {
-        action: Action::Reconnected,
-        cause: "the connection to the server broke".into(),
-        lost: Vec::new(),
-    }
+    Repair::new(Action::Reconnected, "the connection to the server broke", &[])
 }
 
 /// The server cannot know of this repair, so it is added to a result that lists repairs.

@@ -7,13 +7,14 @@
 //! 3. `journal`: records, calls and the transcript, in SQLite.
 //! 4. `snapshot_store`: snapshots and their content, in SQLite.
 //! 5. `state_folder`: those two, and each sandbox's folder and lock.
-//! 6. `backend`: makes and observes a place, and opens a byte stream to its guest.
-//! 7. `link`: one connection to a guest.
-//! 8. `job`: one job on one link.
-//! 9. `snapshots`: files on their way between a guest, the store and the host's disk.
-//! 10. `supervisor`: gets a link to a ready guest, with whatever repairs that takes.
-//! 11. `call`: a sandbox's handle, and calls that are retried across links.
-//! 12. `operations`: what each request does.
+//! 6. `compose` and `build_context`: what a Compose file and a Dockerfile's folder hold.
+//! 7. `backend`: makes and observes a place, and opens a byte stream to its guest.
+//! 8. `link`: one connection to a guest.
+//! 9. `job`: one job on one link.
+//! 10. `snapshots`: files on their way between a guest, the store and the host's disk.
+//! 11. `supervisor`: gets a link to a ready guest, with whatever repairs that takes.
+//! 12. `call`: a sandbox's handle, calls that are retried across links, and the group around them.
+//! 13. `operations`: what each request does.
 
 mod support;
 
@@ -24,6 +25,10 @@ pub mod journal;
 mod snapshot_store;
 
 mod state_folder;
+
+pub mod compose;
+
+pub mod build_context;
 
 mod backend;
 

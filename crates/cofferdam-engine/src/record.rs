@@ -1,9 +1,10 @@
 //! All that is remembered about one sandbox. The journal stores it as JSON: fields may be added, and never renamed.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use cofferdam_api::Repair;
-use cofferdam_api::spec::Options;
+use cofferdam_api::spec::{Healthcheck, Options};
 use cofferdam_api::units::now_ms;
 use cofferdam_protocol::{Settings, below_home};
 use serde::{Deserialize, Serialize};
@@ -69,6 +70,50 @@ pub struct Record {
     /// Whether its first set-up came after a snapshot had filled the workspace.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub was_filled_first: bool,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<Group>,
+    /// Of a group's main sandbox: whether the group has yet to be up for the first time.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_assembling: bool,
+    /// Of a member: the guest under which its command has been started, and waited for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub served_boot: Option<u64>,
+    /// Whether it was stopped by itself, so that calls to the others leave it so.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_set_aside: bool,
+    /// Whether it is a one-shot whose command has succeeded, and so never runs again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_completed: bool,
+}
+
+/// The group that a sandbox is in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Group {
+    /// These two are the main sandbox's.
+    pub id: String,
+    pub name: String,
+    /// The main one first.
+    pub services: Vec<String>,
+}
+
+impl Group {
+    /// Each service, and the name of its sandbox in a group of this name.
+    pub fn members(&self, name: &str) -> impl Iterator<Item = (String, String)> {
+        let named = move |(position, service): (_, &String)| {
+            (service.clone(), if position == 0 { name.into() } else { format!("{name}.{service}") })
+        };
+        self.services.iter().enumerate().map(named)
+    }
+}
+
+/// What a member's image and its Compose file come to together.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServiceLayout {
+    pub working_dir: String,
+    pub healthcheck: Healthcheck,
+    pub stop_signal: Option<String>,
 }
 
 /// A restore that has been begun. No call runs until it is finished.
@@ -88,6 +133,9 @@ pub struct Restoring {
     pub after_setup: bool,
     /// Whether a workspace that is not Cofferdam's own has been found empty.
     pub has_begun: bool,
+    /// Where the group's volumes are that the snapshot has.
+    #[serde(default)]
+    pub volumes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +148,8 @@ pub enum Purpose {
     Restore,
     /// A restore has failed.
     Rollback,
+    /// Its group's main sandbox is being restored.
+    Member,
 }
 
 impl Restoring {
@@ -114,6 +164,7 @@ impl Restoring {
             before_setup,
             after_setup: true,
             has_begun,
+            volumes: Vec::new(),
         }
     }
 }
@@ -190,6 +241,8 @@ pub struct Layout {
     pub proves_isolation: bool,
     /// For a guest in someone else's place: leave when unused this long.
     pub default_idle_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<ServiceLayout>,
 }
 
 /// What becomes of the files outside the workspace.
@@ -212,6 +265,39 @@ impl Record {
 
     pub fn has_expired(&self) -> bool {
         self.expires_ms().is_some_and(|at| at <= now_ms())
+    }
+
+    /// Its service, if it is in a group.
+    pub fn service(&self) -> Option<&str> {
+        self.spec.member.as_ref().map(|member| member.service.as_str())
+    }
+
+    /// Whether it is in a group, and not the main sandbox.
+    pub fn is_other_member(&self) -> bool {
+        self.group.as_ref().is_some_and(|group| group.id != self.id)
+    }
+
+    /// Whether it has been up, with all its group.
+    pub fn is_whole(&self) -> bool {
+        self.made && !self.is_assembling
+    }
+
+    pub fn has_peers(&self) -> bool {
+        self.group.as_ref().is_some_and(|group| group.services.len() > 1)
+    }
+
+    pub fn has_shared_volumes(&self) -> bool {
+        self.spec.member.as_ref().is_some_and(|member| !member.volumes.is_empty())
+    }
+
+    pub fn hostname(&self) -> &str {
+        self.spec.hostname.as_deref().or(self.service()).unwrap_or(&self.name)
+    }
+
+    /// How long its guest is given to stop.
+    pub fn time_to_stop(&self) -> Duration {
+        Duration::from_secs(5)
+            + self.spec.member.as_ref().map(|member| member.stop_grace()).unwrap_or_default()
     }
 
     pub fn is_due_for_removal(&self) -> bool {
@@ -285,14 +371,25 @@ impl Record {
 
     pub fn guest_settings(&self) -> Settings {
         let layout = self.layout.clone();
+        let service = self.spec.member.as_ref().zip(layout.service);
+        let hostname = service.as_ref().map(|_| ("HOSTNAME".into(), self.hostname().into()));
         Settings {
+            // A service's own directory keeps the owner that its image gave it.
+            owns_workspace: layout.owns_workspace
+                && service
+                    .as_ref()
+                    .is_none_or(|(_, own)| own.working_dir.trim_end_matches('/') != layout.workspace),
+            stop: service.map(|(member, own)| {
+                let signal = own.stop_signal.and_then(|name| crate::support::signals::number(&name).ok());
+                (signal.unwrap_or(15), cofferdam_api::units::millis(member.stop_grace()))
+            }),
             workspace: layout.workspace,
-            owns_workspace: layout.owns_workspace,
             user: layout.user,
             user_name: layout.user_name,
-            env: layout.env.into_iter().chain(self.spec.env.clone()).collect(),
+            env: hostname.into_iter().chain(layout.env).chain(self.spec.env.clone()).collect(),
             withheld_capabilities: layout.withheld_capabilities,
-            idle_ms: self.spec.idle.or(layout.default_idle_ms),
+            // One member cannot know whether the others are in use, so a server watches them all.
+            idle_ms: self.spec.idle.filter(|_| !self.has_peers()).or(layout.default_idle_ms),
             ttl_ms: self.expires_ms().map(|at| at.saturating_sub(now_ms())),
             abandoned_ms: self.abandoned_ms,
             results_folder: None,

@@ -44,7 +44,7 @@ pub static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
 
 #[cfg(target_os = "linux")]
 pub fn main() -> std::process::ExitCode {
-    use init::{detached, local, network, relay};
+    use init::{detached, fence, local, network, relay};
     use std::path::Path;
 
     let arguments: Vec<String> = std::env::args_os().skip(1).map(|a| a.to_string_lossy().into()).collect();
@@ -60,7 +60,11 @@ pub fn main() -> std::process::ExitCode {
         ["check", folder] => detached::check(Path::new(folder)),
         ["find", folder] => detached::find(Path::new(folder)),
         ["unplug", folder] => network::unplug(Path::new(folder)),
-        ["probe", folder, ref addresses @ ..] => network::probe(Path::new(folder), addresses),
+        ["probe", folder, ref addresses @ ..] => network::probe(Path::new(folder), addresses, 3),
+        ["probe-given", folder, ref addresses @ ..] => network::probe(Path::new(folder), addresses, 0),
+        ["hosts", _, ref lines @ ..] => network::name_peers(lines),
+        ["hold", _] => fence::hold(),
+        ["fence", way_out, ref peers @ ..] => fence::set(way_out == "open", peers),
         ["local"] => local::launch(),
         ["keeper"] => workers::keeper::serve(),
         _ => Err(std::io::Error::other("this program is started by cofferdam, not by hand")),

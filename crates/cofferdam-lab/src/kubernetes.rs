@@ -229,6 +229,11 @@ impl Kubernetes {
         image.name()
     }
 
+    /// Lets the node pull what is pushed to an engine's registry.
+    pub fn reach(&self, registry: &crate::Registry) -> RegistryServer {
+        registry.server.mirror(&self.namespaces)
+    }
+
     /// Starts a registry that wants this login, and has the image. Gives a reference that the node has to pull.
     pub fn publish(&self, image: Image, login: (&str, &str)) -> (RegistryServer, String) {
         let registry = RegistryServer::start(&self.namespaces, &self.folder, Some(login));

@@ -31,7 +31,8 @@ pub use processes::{children_of, memory_kib, processes_given, processes_logging_
 pub use proxy::{Direction, Proxy};
 pub use registry::{Registry, RegistryServer};
 pub use requirements::{
-    missing_for_docker, missing_for_engine, missing_for_gvisor, missing_for_kubernetes, missing_for_ssh,
+    compose_folder, missing_for_compose, missing_for_docker, missing_for_engine, missing_for_gvisor,
+    missing_for_kubernetes, missing_for_ssh,
 };
 pub use ssh::SshHost;
 pub use usage::Usage;

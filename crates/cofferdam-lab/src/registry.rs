@@ -18,7 +18,7 @@ pub struct RegistryServer {
 /// A registry, with a daemon that publishes to it.
 pub struct Registry<'a> {
     docker: &'a Docker,
-    server: RegistryServer,
+    pub(crate) server: RegistryServer,
 }
 
 impl RegistryServer {
@@ -46,8 +46,20 @@ impl RegistryServer {
         }
         fs::write(&config_file, config).expect("write the registry's configuration");
 
-        let mut server =
-            namespaces.serve("docker-registry", &["serve".into(), config_file], folder.join("log"));
+        Self::serve(namespaces, port, folder)
+    }
+
+    /// The same registry at the same address, in another network.
+    pub(crate) fn mirror(&self, namespaces: &Namespaces) -> Self {
+        Self::serve(namespaces, self.port, self.folder.clone())
+    }
+
+    fn serve(namespaces: &Namespaces, port: u16, folder: PathBuf) -> Self {
+        let mut server = namespaces.serve(
+            "docker-registry",
+            &["serve".into(), folder.join("config.yml")],
+            folder.join("log"),
+        );
         server.wait_until_ready(|| namespaces.listens_on_loopback(port));
         Self { port, folder, _server: server }
     }

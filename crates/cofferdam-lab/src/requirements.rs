@@ -23,6 +23,16 @@ pub fn missing_for_gvisor() -> Option<String> {
     missing_for_docker().or_else(|| missing(&["runsc"]))
 }
 
+/// The folder that has `docker-compose`.
+pub fn compose_folder() -> std::path::PathBuf {
+    cache::folder().join("compose/bin")
+}
+
+pub fn missing_for_compose() -> Option<String> {
+    (!compose_folder().join("docker-compose").exists())
+        .then(|| "not installed: Compose; run scripts/install-test-tools".into())
+}
+
 pub fn missing_for_ssh() -> Option<String> {
     missing(&["ssh", "ssh-keygen", "sshd"])
 }

@@ -168,6 +168,18 @@ pub struct Start {
     pub open_stdin: bool,
     #[n(6)]
     pub role: Role,
+    /// Set for a Compose service's own command, whose other processes end with its first.
+    #[n(7)]
+    pub restart: Option<Restart>,
+}
+
+/// When a command starts again, as the same job.
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+pub struct Restart {
+    #[n(0)]
+    pub after_success: bool,
+    #[n(1)]
+    pub at_most: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]

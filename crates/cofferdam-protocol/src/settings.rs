@@ -5,6 +5,9 @@ use minicbor::{Decode, Encode};
 /// The guest's folder in a place that Cofferdam made.
 pub const FOLDER: &str = "/.cofferdam";
 
+/// The id of the job that runs an image's or a Compose service's own command.
+pub const ENTRYPOINT: &str = "@entrypoint";
+
 /// Names in the guest's folder.
 pub mod names {
     pub const PROGRAM: &str = "cofferdam-guest";
@@ -54,6 +57,9 @@ pub struct Settings {
     /// Where results wait through a stop, if the guest's own folder does not outlive one.
     #[n(9)]
     pub results_folder: Option<String>,
+    /// The signal that [`ENTRYPOINT`] gets at a stop, and the milliseconds that it then has.
+    #[n(10)]
+    pub stop: Option<(u8, u64)>,
 }
 
 /// A local sandbox, for the guest to build out of namespaces.
@@ -116,3 +122,14 @@ pub enum Origin {
     #[n(2)]
     User,
 }
+
+/// Where a cluster has its pods, its nodes and its metadata service. A pod of a group reaches only its peers there.
+pub const PRIVATE_RANGES: [([u8; 4], u8); 7] = [
+    ([10, 0, 0, 0], 8),
+    ([100, 64, 0, 0], 10),
+    ([169, 254, 0, 0], 16),
+    ([172, 16, 0, 0], 12),
+    ([192, 168, 0, 0], 16),
+    ([198, 18, 0, 0], 15),
+    ([240, 0, 0, 0], 4),
+];

@@ -112,13 +112,18 @@ async fn in_home(operation: &str, handles: &Handles, name: &str, mut request: Re
     let home = patience.into_iter().fold(handles.home()?, Home::with_patience);
     let work = async {
         Ok(match operation {
-            "create" if name.is_empty() => {
-                Event::result(handles.own(home.create(typed::<Making>(fields)?.spec()?).await?).name())
+            "create" => {
+                let spec = typed::<Making>(fields)?.spec()?;
+                let may_be_group = !spec.options().compose.is_empty() || spec.options().snapshot.is_some();
+                let made = if name.is_empty() {
+                    home.create(spec).await
+                } else {
+                    home.create_named(name, spec).await
+                };
+                named(handles.own(made?), may_be_group).await?
             }
-            "create" => Event::result(
-                handles.own(home.create_named(name, typed::<Making>(fields)?.spec()?).await?).name(),
-            ),
-            "up" => Event::result(handles.keep(typed::<Making>(fields)?.up(&home, name).await?).name()),
+            "up" => named(handles.keep(typed::<Making>(fields)?.up(&home, name).await?), true).await?,
+            "plan" => Event::result(home.plan(&typed::<Making>(fields)?.spec()?).await?),
             "list" => {
                 let labels = typed::<cofferdam::api::ListSandboxes>(fields)?.label;
                 Event::result(home.list(&Vec::from_iter(labels.iter().map(String::as_str))).await?)
@@ -139,6 +144,14 @@ async fn in_home(operation: &str, handles: &Handles, name: &str, mut request: Re
         home.settle().await;
     }
     outcome
+}
+
+/// Its name, and those of its group's members by their services.
+async fn named(sandbox: &Sandbox, may_be_group: bool) -> Result<Event> {
+    let group = if may_be_group { sandbox.group().await? } else { Default::default() };
+    let members =
+        Fields::from_iter(group.iter().map(|(service, member)| (service.clone(), member.name().into())));
+    Ok(Event::result((sandbox.name(), members)))
 }
 
 #[derive(Deserialize)]

@@ -39,14 +39,16 @@ pub use cofferdam_api as api;
 pub use cofferdam_api::{
     Action, Applied, Apply, Button, CallKind, Called, Change, Changed, Code, Command, Copied, Cover, Detail,
     Diff, Difference, Display, Done, Edit, Ended, Entry, EntryKind, Error, Event, FileChange, Gesture, Grep,
-    Happening, Input, JobStatus, Listing, Loss, Match, Matches, Notice, Outcome, Output, Part, Platform,
-    Point, PublishedPort, Ran, Receipt, Region, RemovedSnapshot, Repair, RepairPolicy, Restored, Result,
-    Screen, Screenshot, Search, Shot, Snapshot, SnapshotReason, Spec, State, Status, Streams, TakeSnapshot,
-    Tracked, Transfer, Update, Wait, Window, Written,
+    Happening, Input, JobStatus, Listing, Loss, Match, Matches, Membership, Notice, Outcome, Output, Part,
+    Platform, Point, PublishedPort, Ran, Receipt, Region, RemovedSnapshot, Repair, RepairPolicy, Restored,
+    Result, Screen, Screenshot, Search, Shot, Snapshot, SnapshotReason, Spec, State, Status, Streams,
+    TakeSnapshot, Tracked, Transfer, Update, Wait, Window, Written,
 };
 pub use cofferdam_engine::{Check, Collected, Execute};
 pub use tokio_util::sync::CancellationToken;
 
-pub use self::handles::{Desktop, Files, Forward, Home, Job, Sandbox, Snapshots, Transcript};
+pub use self::handles::{
+    Desktop, Files, Forward, Home, Job, Plan, PlannedService, Sandbox, Snapshots, Transcript,
+};
 #[cfg(all(feature = "cli", fuzzing))]
 pub use self::tools::fuzzing;

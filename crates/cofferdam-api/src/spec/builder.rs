@@ -52,6 +52,16 @@ impl Spec {
         Self::of_place(Options { kubernetes: true, ..Self::image(image).options })
     }
 
+    /// A new container, built from a Dockerfile or from the folder that has one.
+    pub fn build(path: impl AsRef<Path>) -> Result<Self> {
+        Self::default().with("build", &path.as_ref().to_string_lossy())
+    }
+
+    /// A group, with a sandbox for each service of a Compose file.
+    pub fn compose(file: impl AsRef<Path>) -> Result<Self> {
+        Self::default().with("compose", &file.as_ref().to_string_lossy())
+    }
+
     /// The files of a snapshot, by its id or its label, and its options wherever no others are set.
     pub fn snapshot(snapshot: impl Into<String>) -> Self {
         Self::of_place(Options { snapshot: Some(snapshot.into()), ..Options::default() })
@@ -92,7 +102,7 @@ impl Spec {
     fn apply(&mut self, option: &SandboxOption, text: &str, folder: &Path) -> Result<()> {
         option.apply(&mut self.options, text, folder)?;
         match (option.name, option.kind) {
-            ("env" | "env-file", _) => {}
+            ("env" | "env-file" | "build-arg", _) => {}
             (name, Kind::Many(_)) => {
                 let texts = self.typed.entry(name).or_insert(json!([])).as_array_mut();
                 texts.into_iter().for_each(|texts| texts.push(text.into()));
@@ -109,7 +119,8 @@ impl Spec {
 
     /// As a server takes it. Variables have been read here, where the caller has them.
     pub fn for_server(&self) -> Map<String, Value> {
-        let env = Some(&self.options.env).filter(|env| !env.is_empty()).map(|env| ("env".into(), json!(env)));
-        self.typed.clone().into_iter().chain(env).collect()
+        let variables = [("env", &self.options.env), ("build-arg", &self.options.build_arg)];
+        let given = variables.into_iter().filter(|(_, pairs)| !pairs.is_empty());
+        self.typed.clone().into_iter().chain(given.map(|(name, pairs)| (name.into(), json!(pairs)))).collect()
     }
 }

@@ -71,7 +71,7 @@ fn texts(option: &SandboxOption, value: &Value) -> Result<Vec<String>> {
             let words = items.iter().map(scalar).collect::<Result<Vec<_>>>()?;
             Ok(vec![shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()])
         }
-        (Value::Table(pairs), _) if ["env", "label"].contains(&option.name) => {
+        (Value::Table(pairs), _) if ["env", "label", "build-arg", "compose-env"].contains(&option.name) => {
             pairs.iter().map(|(name, value)| Ok(format!("{name}={}", scalar(value)?))).collect()
         }
         (value, _) => Ok(vec![scalar(value)?]),

@@ -1,4 +1,4 @@
-//! Which options pass from a sandbox, through its snapshot, to one that is made from that.
+//! Which options pass from one sandbox to another: through a snapshot, and within a group.
 
 use serde_json::{Map, Value, json};
 
@@ -33,13 +33,78 @@ const OF_AN_IMAGE: &[&str] = &[
     "platform",
     "allow_setuid",
     "image_entrypoint",
+    "built",
+    "privileged",
+    "gpus",
+    "tmpfs",
+    "hostname",
+    "add_host",
+    "member",
+    "others",
+];
+/// Of those that a group is given, these are for every service. The rest are for the main one.
+const OF_EVERY_SERVICE: &[&str] = &[
+    "kubernetes",
+    "context",
+    "namespace",
+    "storage_class",
+    "storage_size",
+    "node_selector",
+    "pull_secret",
+    "ssh_config",
+    "registry",
+    "build_arg",
+    "build_network",
+    "pull",
+    "runtime",
+    "no_persist",
+    "tenant",
 ];
 
 fn fields(options: &Options) -> Map<String, Value> {
     serde_json::from_value(json!(options)).unwrap_or_default()
 }
 
+fn from_fields(fields: Map<String, Value>) -> Result<Options> {
+    serde_json::from_value(fields.into()).map_err(|error| Error::state("read the options", error))
+}
+
 impl Options {
+    /// What one service takes of the options that its group is given.
+    pub fn for_service(&self, is_main: bool) -> Self {
+        let mut fields = fields(self);
+        fields.retain(|name, _| {
+            !name.starts_with("compose") && (is_main || OF_EVERY_SERVICE.contains(&name.as_str()))
+        });
+        Self { names_pull: self.names_pull, ..from_fields(fields).unwrap_or_default() }
+    }
+
+    /// A group has one lifetime, one owner and one set of labels.
+    pub fn with_lifetime_of(self, main: &Self) -> Self {
+        let Self { label, ttl, idle, repair, start_timeout, tenant, operator_labels, .. } = main.clone();
+        Self { label, ttl, idle, repair, start_timeout, tenant, operator_labels, ..self }
+    }
+
+    /// These, and a service's own wherever they say nothing. Lists are joined.
+    pub(super) fn over(&self, own: &Self) -> Result<Self> {
+        self.merged_into(fields(own), true)
+    }
+
+    fn merged_into(&self, mut merged: Map<String, Value>, joins_lists: bool) -> Result<Self> {
+        let defaults = fields(&Self::default());
+        for (name, value) in fields(self) {
+            let is_named = (name == "network" && self.names_network) || (name == "pull" && self.names_pull);
+            match (merged.get_mut(&name), value) {
+                (Some(Value::Object(pairs)), Value::Object(more)) => pairs.extend(more),
+                (Some(Value::Array(items)), Value::Array(more)) if joins_lists => items.extend(more),
+                (_, value) if is_named || defaults.get(&name) != Some(&value) => {
+                    drop(merged.insert(name, value))
+                }
+                _ => {}
+            }
+        }
+        Ok(Self { names_network: self.names_network, names_pull: self.names_pull, ..from_fields(merged)? })
+    }
     /// Whether the sandbox takes a snapshot as it starts.
     pub fn starts_with_snapshot(&self) -> bool {
         self.track || self.copy.is_some() || self.snapshot.is_some()
@@ -48,7 +113,10 @@ impl Options {
     /// What a snapshot keeps of them. `workspace` and `user` are as the backend settled them.
     pub fn for_forks(&self, workspace: &str, user: &str) -> Self {
         let mut options = Self { snapshot: None, copy: None, inherited: false, ..self.clone() };
-        (options.tenant, options.operator_labels) = (None, None);
+        (options.tenant, options.operator_labels, options.others) = (None, None, Vec::new());
+        // A fork has the very image, and builds nothing.
+        (options.build, options.dockerfile, options.target) = (None, None, None);
+        (options.build_arg, options.build_network) = Default::default();
         // A fork shares nothing that it could write, and takes no port that its source has.
         options
             .volume
@@ -75,6 +143,12 @@ impl Options {
                 ));
             }
             (from, Local) | (from @ Kubernetes, Docker) => (from, from),
+            (_, Ssh | ExistingContainer) if snapshot.member.is_some() => {
+                return Err(Error::invalid(
+                    "the snapshot is of a group, which needs an engine or a cluster",
+                    "Leave that option out.",
+                ));
+            }
             kinds => kinds,
         };
         let both = |kinds: &[BackendKind]| kinds.contains(&from) && kinds.contains(&to);
@@ -86,24 +160,16 @@ impl Options {
                 || (is_in(OF_A_BOUNDARY) && matches!(to, Docker | Kubernetes))
                 || (is_in(OF_AN_IMAGE) && both(&[Docker, Kubernetes]))
         });
-        let defaults = fields(&Self::default());
-        for (name, value) in fields(&self) {
-            let is_named = (name == "network" && self.names_network) || (name == "pull" && self.names_pull);
-            match (merged.get_mut(&name), value) {
-                (Some(Value::Object(pairs)), Value::Object(more)) => pairs.extend(more),
-                (_, value) if is_named || defaults.get(&name) != Some(&value) => {
-                    drop(merged.insert(name, value))
-                }
-                _ => {}
-            }
+        if self.image.is_some() || self.build.is_some() {
+            merged.retain(|name, _| name != "image" && name != "built");
         }
-        let mut merged: Self = serde_json::from_value(merged.into())
-            .map_err(|error| Error::state("read the snapshot's options", error))?;
+        let mut merged = self.merged_into(merged, false)?;
         if from == to && !self.volume.is_empty() {
             let is_free = |target: &str| self.volume.iter().all(|own| own.target != target);
             merged.volume.extend(snapshot.volume.iter().filter(|mount| is_free(&mount.target)).cloned());
         }
-        Ok(Self { names_network: self.names_network, names_pull: self.names_pull, inherited: true, ..merged })
+        merged.settle_network(self.forbids_network());
+        Ok(Self { inherited: true, ..merged })
     }
 }
 

@@ -2,12 +2,15 @@
 #![allow(missing_docs, reason = "an option's help is in the table")]
 
 mod builder;
+pub mod compose;
+mod engine_values;
 mod env_file;
 pub mod file;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod image;
 mod inherit;
+mod member;
 mod mount;
 mod names;
 mod options;
@@ -17,8 +20,11 @@ mod table;
 pub use self::builder::Spec;
 pub use self::env_file::variable;
 pub use self::image::ImageReference;
+pub use self::member::{Condition, GroupNetwork, Healthcheck, Member};
 pub use self::mount::{Mount, Source};
-pub use self::names::{check_destination, check_name, check_snapshot_label, has_labels, label};
+pub use self::names::{
+    check_destination, check_name, check_name_or_member, check_snapshot_label, has_labels, image_name, label,
+};
 pub use self::options::{
     BackendKind, DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Network, Options, Pull, RepairPolicy,
 };

@@ -20,6 +20,8 @@ pub enum Source {
     /// Absolute.
     Path(String),
     Volume(String),
+    /// One of a group's own volumes, as its Compose file calls it.
+    Shared(String),
 }
 
 impl Mount {

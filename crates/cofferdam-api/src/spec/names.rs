@@ -19,6 +19,11 @@ pub fn check_name(name: &str) -> Result<()> {
     Err(Error::invalid(format!("{name:?} cannot be a sandbox's name"), hint))
 }
 
+/// A member's name is its group's and its service's, so it may be longer.
+pub fn check_name_or_member(name: &str) -> Result<()> {
+    check_name(name).or_else(|error| engine_name("sandbox", name).map(drop).map_err(|_| error))
+}
+
 /// An absolute path in the sandbox, without `.`, `..` or doubled slashes.
 pub fn sandbox_path(path: &str) -> Result<String> {
     let parts: Vec<&str> = path.split('/').filter(|part| !part.is_empty() && *part != ".").collect();

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::image::ImageReference;
+use super::member::Member;
 use super::mount::{Mount, Source};
 use super::names::{check_destination, engine_name, image_name};
 use super::port::Port;
@@ -16,16 +17,34 @@ use crate::limits;
 use crate::parse::choose;
 
 const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const DEFAULT_BUILD_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 /// Of set-up, services and the readiness check together.
 pub const MAX_SCRIPT: usize = 512 << 10;
 pub const MAX_LABELS: usize = 64 << 10;
 /// Of an option that may be repeated.
 const MAX_VALUES: usize = 1_000;
 const DEFAULT_PROCESS_LIMIT: u64 = 2_048;
+/// Compose sets none.
+const PROCESS_LIMIT_OF_A_SERVICE: u64 = 32_768;
 pub const DEFAULT_SHM_SIZE: u64 = 64 << 20;
 pub const DEFAULT_STORAGE_SIZE: u64 = 10 << 30;
 const OF_A_POD: &[&str] =
     &["context", "namespace", "storage-class", "storage-size", "node-selector", "pull-secret"];
+const OF_A_BUILD: &[&str] = &["dockerfile", "target"];
+const OF_A_CONTAINER: &[&str] = &[
+    "privileged",
+    "security-opt",
+    "device",
+    "gpus",
+    "tmpfs",
+    "ulimit",
+    "sysctl",
+    "hostname",
+    "add-host",
+    "dns",
+];
+/// How a sandbox gets made is no part of what it is.
+const OF_THE_MAKING: &[&str] = &["pull", "start-timeout", "operator-labels", "inherited", "tenant"];
 /// These say where a sandbox is to be found.
 const POINTING: &[&str] = &["kubernetes", "context", "namespace"];
 
@@ -76,6 +95,31 @@ pub struct Options {
     pub snapshot: Option<String>,
     pub track: bool,
     pub copy: Option<PathBuf>,
+    pub privileged: bool,
+    pub security_opt: Vec<String>,
+    pub device: Vec<String>,
+    pub gpus: Option<String>,
+    pub tmpfs: BTreeMap<String, String>,
+    pub ulimit: BTreeMap<String, (i64, i64)>,
+    pub sysctl: BTreeMap<String, String>,
+    pub hostname: Option<String>,
+    pub add_host: Vec<(String, String)>,
+    pub dns: Vec<std::net::IpAddr>,
+    pub build: Option<PathBuf>,
+    pub dockerfile: Option<PathBuf>,
+    pub build_arg: BTreeMap<String, String>,
+    pub target: Option<String>,
+    pub build_network: Option<String>,
+    pub registry: Option<String>,
+    /// The digest of the Dockerfile and its context. With this, `image` is what the build gave.
+    pub built: Option<String>,
+    /// These three are emptied once the files have been read into `member` and `others`.
+    pub compose: Vec<PathBuf>,
+    pub compose_env: BTreeMap<String, String>,
+    pub compose_directory: Option<PathBuf>,
+    pub member: Option<Box<Member>>,
+    /// Of a group's main sandbox: the other services, whose lifetime is this one's.
+    pub others: Vec<Options>,
     /// Whether the snapshot's options have been filled in, and `snapshot` is its id.
     pub inherited: bool,
     /// On a server: whose snapshots it takes and starts from.
@@ -108,6 +152,8 @@ pub enum Network {
     On,
     Host,
     Named(String),
+    /// Only networks of its group that have no way out.
+    Internal,
 }
 
 impl Network {
@@ -117,6 +163,7 @@ impl Network {
             Self::On => "on",
             Self::Host => "host",
             Self::Named(name) => name,
+            Self::Internal => "internal",
         }
     }
 }
@@ -161,6 +208,7 @@ impl Options {
             Self { kubernetes: true, .. } => BackendKind::Kubernetes,
             Self { ssh: Some(_), .. } => BackendKind::Ssh,
             Self { image: Some(_), .. } => BackendKind::Docker,
+            _ if self.build.is_some() || !self.compose.is_empty() => BackendKind::Docker,
             Self { container: Some(_), .. } => BackendKind::ExistingContainer,
             _ => BackendKind::Local,
         }
@@ -176,6 +224,7 @@ impl Options {
             return Err(Error::invalid("--image and --container exclude each other", hint));
         }
         self.check_place()?;
+        self.check_build()?;
         if self.copy.is_some() && self.snapshot.is_some() {
             return Err(Error::invalid(
                 "--copy and --snapshot exclude each other",
@@ -186,7 +235,9 @@ impl Options {
             let message = format!("--ssh-config: {} cannot be read", path.display());
             return Err(Error::invalid(message, "Check the path.").with_cause(error));
         }
-        if !self.publish.is_empty() && matches!(self.network, Network::None | Network::Host) {
+        if !self.publish.is_empty()
+            && matches!(self.network, Network::None | Network::Host | Network::Internal)
+        {
             let message = format!("ports cannot be published with --network {}", self.network.name());
             return Err(Error::invalid(
                 message,
@@ -200,7 +251,7 @@ impl Options {
             ));
         }
         let mut targets = std::collections::HashSet::new();
-        match self.volume.iter().find(|mount| !targets.insert(&mount.target)) {
+        match self.mounts().find(|mount| !targets.insert(&mount.target)) {
             Some(mount) => {
                 Err(Error::invalid(format!("{} is mounted twice", mount.target), "Drop one of the two."))
             }
@@ -209,10 +260,12 @@ impl Options {
     }
 
     pub fn check_limits(&self) -> Result<()> {
-        limits::environment(&self.env)?;
+        [&self.env, &self.build_arg, &self.compose_env].into_iter().try_for_each(limits::environment)?;
         let counts = [
             ("labels", self.label.len()),
-            ("mounts", self.volume.len()),
+            ("mounts", self.mounts().count() + self.tmpfs.len() + self.device.len()),
+            ("hosts", self.add_host.len() + self.dns.len()),
+            ("kernel settings", self.sysctl.len() + self.ulimit.len() + self.security_opt.len()),
             ("ports", self.publish.len()),
             ("services", self.service.len()),
             ("capabilities", self.cap_add.len() + self.cap_drop.len()),
@@ -231,6 +284,42 @@ impl Options {
             scripts.map(String::len).sum(),
             MAX_SCRIPT,
         )
+    }
+
+    fn check_build(&self) -> Result<()> {
+        let needs = |option: String, other: &str| {
+            Err(Error::invalid(format!("--{option} needs --{other}"), "Add that, or leave it out."))
+        };
+        match self {
+            Self { build: None, .. } if let Some(option) = self.first_set(OF_A_BUILD) => {
+                needs(option, "build")
+            }
+            Self { build: None, member: None, .. } if !self.build_arg.is_empty() => {
+                needs("build-arg".into(), "build")
+            }
+            Self { build: Some(_), built: None, .. }
+                if let Some(other) = self.first_set(&["image", "container", "ssh"]) =>
+            {
+                Err(Error::invalid(format!("--build and --{other} exclude each other"), "Leave one out."))
+            }
+            Self { kubernetes: true, registry: None, .. } if self.build.is_some() || self.built.is_some() => {
+                Err(Error::invalid(
+                    "a pod can have a built image only from a registry",
+                    "Add --registry with a repository that this machine can push to, and the cluster can pull from.",
+                ))
+            }
+            _ if matches!(self.backend(), BackendKind::Docker | BackendKind::Kubernetes) => Ok(()),
+            _ => self.first_set(OF_A_CONTAINER).map_or(Ok(()), |option| needs(option, "image")),
+        }
+    }
+
+    pub(super) fn check_beside_compose(&self) -> Result<()> {
+        let network = (self.network != Network::None).then(|| format!("network {}", self.network.name()));
+        let others = ["image", "build", "container", "ssh", "snapshot", "image-entrypoint", "setup-network"];
+        self.first_set(&others).or(network).map_or(Ok(()), |other| {
+            let hint = "The file says that. A second --compose file can override it.";
+            Err(Error::invalid(format!("--compose and --{other} exclude each other"), hint))
+        })
     }
 
     fn check_place(&self) -> Result<()> {
@@ -254,7 +343,7 @@ impl Options {
                 "Add that, or leave it out.",
             ));
         }
-        if self.ssh_config.is_some() && self.first_set(&["ssh", "image", "container"]).is_none() {
+        if self.ssh_config.is_some() && self.backend() == BackendKind::Local {
             return Err(Error::invalid("--ssh-config needs --ssh", "Add that, or leave it out."));
         }
         if self.ssh.is_some() && self.forbids_network() {
@@ -280,13 +369,15 @@ impl Options {
 
     /// The first option by which the `other` ones would need the workspace elsewhere.
     pub fn first_move(&self, other: &Self) -> Option<String> {
-        let kind = |spec: &Self| (spec.image.is_some(), spec.container.is_some());
+        let service = |spec: &Self| spec.member.as_ref().map(|member| member.service.clone());
         let is_fixed = |name: &str| POINTING.contains(&name) || name == "ssh" || name.starts_with("storage-");
         let fixed = self.differences(other).into_iter().find(|name| is_fixed(name));
-        fixed.or_else(|| (kind(self) != kind(other)).then(|| "image or --container".into()))
+        fixed
+            .or_else(|| (self.backend() != other.backend()).then(|| "image or --container".into()))
+            .or_else(|| (service(self) != service(other)).then(|| "compose with another main service".into()))
     }
 
-    /// The long names of the options that differ. How a sandbox gets made is no part of what it is.
+    /// The long names of the options that differ.
     pub fn differences(&self, other: &Self) -> Vec<String> {
         let fields = |options| match serde_json::to_value(options) {
             Ok(serde_json::Value::Object(fields)) => fields,
@@ -295,11 +386,51 @@ impl Options {
         let theirs = fields(other);
         let differing = fields(self).into_iter().filter(|(name, value)| theirs.get(name) != Some(value));
         let names = differing.map(|(name, _)| name.replace('_', "-"));
+        let are_built = self.built.is_some() && other.built.is_some();
+        let others_agree = || {
+            self.others.len() == other.others.len()
+                && self.others.iter().zip(&other.others).all(|(one, other)| one.differences(other).is_empty())
+        };
+        let names = names.filter_map(|name| match name.as_str() {
+            name if OF_THE_MAKING.contains(&name) => None,
+            // A build is its content, wherever that lies.
+            "image" | "build" | "dockerfile" if are_built => None,
+            "built" => (are_built || self.build == other.build).then(|| "build".into()),
+            "others" if others_agree() => None,
+            "member" | "others" => Some("compose".into()),
+            _ => Some(name),
+        });
+        let mut names: Vec<String> = names.collect();
+        names.dedup();
         names
-            .filter(|name| {
-                !["pull", "start-timeout", "operator-labels", "inherited", "tenant"].contains(&name.as_str())
-            })
-            .collect()
+    }
+
+    /// These, and then those of a group's other services.
+    pub fn with_others(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.others)
+    }
+
+    pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.volume.iter().chain(self.member.iter().flat_map(|member| &member.volumes))
+    }
+
+    pub fn may_setuid(&self) -> bool {
+        self.allow_setuid || self.privileged || self.member.as_ref().is_some_and(|member| member.usual_setuid)
+    }
+
+    pub fn build_timeout(&self) -> Duration {
+        self.start_timeout.map_or(DEFAULT_BUILD_TIMEOUT, Duration::from_millis)
+    }
+
+    /// The name under which a cluster pulls the image.
+    pub fn image_to_pull(&self) -> Option<String> {
+        let image = self.image.as_deref()?;
+        let pushed = self.registry.as_ref().filter(|_| self.kubernetes && self.built.is_some());
+        Some(
+            pushed
+                .zip(ImageReference::parse(image).tag)
+                .map_or(image.into(), |(name, tag)| format!("{name}:{tag}")),
+        )
     }
 
     /// The first of `names` that is set, for a backend that has none of them.
@@ -313,7 +444,8 @@ impl Options {
 
     /// Whether this `NAME@DIGEST` is in the repository that `--image` names.
     pub fn is_digest_of_image(&self, reference: &str) -> bool {
-        let [own, other] = [self.image.as_deref().unwrap_or_default(), reference].map(ImageReference::parse);
+        let image = self.image_to_pull().unwrap_or_default();
+        let [own, other] = [&image, reference].map(ImageReference::parse);
         other.digest.is_some() && other.repository.ends_with(own.repository)
     }
 
@@ -325,7 +457,11 @@ impl Options {
     }
 
     pub fn process_limit(&self) -> u64 {
-        self.pids_limit.unwrap_or(DEFAULT_PROCESS_LIMIT)
+        self.pids_limit.unwrap_or(if self.member.is_some() {
+            PROCESS_LIMIT_OF_A_SERVICE
+        } else {
+            DEFAULT_PROCESS_LIMIT
+        })
     }
 
     /// With no interpreter, the guest puts bash in the place of `sh` where it can.
@@ -337,7 +473,8 @@ impl Options {
     /// Files written to a mount of the host should belong to the caller.
     pub fn runs_as_caller(&self) -> bool {
         let writes_to_host = |mount: &Mount| !mount.read_only && matches!(mount.source, Source::Path(_));
-        self.user.as_ref().map_or_else(|| self.volume.iter().any(writes_to_host), |user| user == "host")
+        let by_default = || self.member.is_none() && self.volume.iter().any(writes_to_host);
+        self.user.as_ref().map_or_else(by_default, |user| user == "host")
     }
 
     /// Who owns the writable mount of the workspace, or else the first writable one, unless that is root.
@@ -353,7 +490,7 @@ impl Options {
 
     /// The user's mount that holds `path`, if any.
     pub fn mount_over(&self, path: &str) -> Option<&Mount> {
-        let holding = self.volume.iter().filter(|mount| Path::new(path).starts_with(&mount.target));
+        let holding = self.mounts().filter(|mount| Path::new(path).starts_with(&mount.target));
         holding.max_by_key(|mount| mount.target.len())
     }
 

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
-use super::env_file;
 use super::mount::Mount;
 use super::names::{check_destination, engine_name, image_name, label, sandbox_path};
 use super::options::{MAX_LABELS, MAX_SCRIPT, Network, Options, Pull};
 use super::port::Port;
+use super::{engine_values, env_file};
 use crate::error::{Error, Result};
 use crate::hint::Hint;
 use crate::parse::{choose, host_path};
@@ -40,7 +40,7 @@ impl SandboxOption {
         }
         let most = match self.name {
             "setup" | "service" | "ready" => MAX_SCRIPT,
-            "env" => 2 * limits::ARGUMENT,
+            "env" | "build-arg" | "compose-env" => 2 * limits::ARGUMENT,
             "label" => MAX_LABELS,
             _ => limits::PATH,
         };
@@ -72,6 +72,24 @@ use Kind::{Many, One, Switch};
 pub const OPTIONS: &[SandboxOption] = options! {
     "image", One("IMAGE"), "Make a new container of this image [default: a local sandbox]",
         |spec, value| spec.image = Some(image_name(value.trim())?);
+    "build", One("PATH"), "Make a new container of this Dockerfile, or of the one in this folder",
+        |spec, value, base| spec.build = Some(path(value, base)?);
+    "dockerfile", One("FILE"), "The Dockerfile for the folder that --build names, if it is another",
+        |spec, value, base| spec.dockerfile = Some(path(value, base)?);
+    "build-arg", Many("NAME[=VALUE]"), "Set an ARG of the Dockerfile, or pass on a variable of the host's",
+        |spec, value| spec.build_arg.extend(env_file::variable(value)?);
+    "target", One("STAGE"), "The Dockerfile's stage to build [default: the last]",
+        |spec, value| spec.target = Some(engine_name("stage", value.trim())?);
+    "build-network", One("NETWORK"), "The network of a build's steps: on, none or host [default: on]",
+        |spec, value| spec.build_network = Some(choose("a build's network", value, BUILD_NETWORKS)?.into());
+    "registry", One("REPOSITORY"), "Where a build is pushed for a pod to pull it, such as HOST/team/sandboxes",
+        |spec, value| spec.registry = Some(repository(value.trim())?);
+    "compose", Many("FILE"), "Make a group, with a sandbox for each service of this Compose file",
+        |spec, value, base| spec.compose.push(path(value, base)?);
+    "compose-env", Many("NAME=VALUE"), "Set a variable for the Compose file's ${NAME}",
+        |spec, value| spec.compose_env.extend(env_file::variable(value)?);
+    "compose-directory", One("DIR"), "Where the Compose file's relative paths start [default: at the first file]",
+        |spec, value, base| spec.compose_directory = Some(path(value, base)?);
     "container", One("NAME"), "Use a container that exists; it is never recreated or removed",
         |spec, value| spec.container = Some(engine_name("container", value.trim())?);
     "ssh", One("DEST"), "Use an SSH host, which is its own boundary: [USER@]HOST or ssh://[USER@]HOST[:PORT]",
@@ -89,7 +107,7 @@ pub const OPTIONS: &[SandboxOption] = options! {
     "storage-size", One("SIZE"), "The size of a pod's workspace [default: 10g]",
         |spec, value| spec.storage_size = Some(units::size(value)?.max(1 << 20));
     "node-selector", Many("KEY=VALUE"), "Put the pod on a node with this label",
-        |spec, value| spec.node_selector.extend([node_label(value.trim())?]);
+        |spec, value| spec.node_selector.extend([engine_values::pair(value.trim())?]);
     "pull-secret", Many("NAME"), "The cluster's secret for pulling the image",
         |spec, value| spec.pull_secret.push(engine_name("secret", value.trim())?);
     "workdir", One("DIR"), "The workspace, whose files outlive repairs [default: the image's WORKDIR, or /workspace]",
@@ -99,7 +117,7 @@ pub const OPTIONS: &[SandboxOption] = options! {
     "volume" 'v', Many("SRC:DST[:ro]"), "Mount a host path, a named volume, or in a pod a claim",
         |spec, value, base| spec.volume.push(Mount::parse(value, base)?);
     "copy", One("DIR"), "Start the workspace as a copy of this folder, which the sandbox cannot reach",
-        |spec, value, base| spec.copy = Some(absolute(&base.join(host_path(not_empty(value)?.as_ref())))?.components().collect());
+        |spec, value, base| spec.copy = Some(path(value, base)?);
     "snapshot", One("SNAPSHOT"), "Start from this snapshot, with its options unless others are given",
         |spec, value| spec.snapshot = Some(not_empty(value.trim())?);
     "track", Switch, "Take a snapshot after each call: results name the files that changed, and undo goes back",
@@ -124,6 +142,20 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.cap_add.push(capability(value)?);
     "cap-drop", Many("CAP"), "Take a Linux capability, or ALL, from commands",
         |spec, value| spec.cap_drop.push(capability(value)?);
+    "privileged", Switch, "Give it every capability and device of its machine, which ends its isolation",
+        |spec, value| spec.privileged = switch(value)?;
+    "security-opt", Many("OPTION"), "seccomp=unconfined, apparmor=PROFILE or label=OPTION",
+        |spec, value| spec.security_opt.push(engine_values::security_option(value.trim())?);
+    "device", Many("PATH[:DST[:MODE]]"), "Give it a device of its machine",
+        |spec, value| spec.device.push(not_empty(value.trim())?);
+    "gpus", One("GPUS"), "Give it GPUs: all, a count, or device=ID,ID",
+        |spec, value| spec.gpus = Some(engine_values::gpus(value)?);
+    "tmpfs", Many("DIR[:OPTIONS]"), "Mount a folder in memory",
+        |spec, value| spec.tmpfs.extend([engine_values::tmpfs(value.trim())?]);
+    "ulimit", Many("NAME=SOFT[:HARD]"), "Set a limit of its processes",
+        |spec, value| spec.ulimit.extend([engine_values::ulimit(value.trim())?]);
+    "sysctl", Many("NAME=VALUE"), "Set a kernel parameter of its namespaces",
+        |spec, value| spec.sysctl.extend([engine_values::pair(value.trim())?]);
     "runtime", One("NAME"), "The container runtime, or a pod's runtime class",
         |spec, value| spec.runtime = Some(not_empty(value.trim())?);
     "platform", One("OS/ARCH"), "The image's platform, such as linux/arm64",
@@ -136,6 +168,12 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.publish.push(Port::parse(value.trim())?);
     "network", One("NETWORK"), "none, on, host, or the name of an engine's network [default: none]",
         |spec, value| (spec.network, spec.names_network) = (network(value.trim())?, true);
+    "hostname", One("NAME"), "Its host name [default: its name]",
+        |spec, value| spec.hostname = Some(engine_name("host", value.trim())?);
+    "add-host", Many("NAME=ADDRESS"), "Add a line to its /etc/hosts",
+        |spec, value| spec.add_host.push(engine_values::host(value.trim())?);
+    "dns", Many("ADDRESS"), "Use this name server",
+        |spec, value| spec.dns.push(engine_values::address(value)?);
     "setup-network", Switch, "Have a network during set-up alone",
         |spec, value| spec.setup_network = switch(value)?;
     "allow-setuid", Switch, "Let sudo and su work",
@@ -150,7 +188,7 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.image_entrypoint = switch(value)?;
     "ready", One("SCRIPT"), "After each boot, wait until this succeeds",
         |spec, value| spec.ready = Some(value.into());
-    "start-timeout", One("DURATION"), "How long pulling, set-up and readiness may take [default: 10m]",
+    "start-timeout", One("DURATION"), "How long pulling, set-up and readiness may take [default: 10m, and 1h for a build]",
         |spec, value| spec.start_timeout = Some(units::millis(units::limit(value)?.unwrap_or(units::LONGEST)));
     "repair", One("POLICY"), "all, safe (only repairs that lose nothing) or none (only reconnect) [default: all]",
         |spec, value| spec.repair = value.parse()?;
@@ -160,6 +198,7 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.ttl = units::limit(value)?.map(units::millis);
 };
 
+const BUILD_NETWORKS: &[(&str, &str)] = &[("on", "on"), ("none", "none"), ("host", "host")];
 const PULL_POLICIES: &[(&str, Pull)] =
     &[("missing", Pull::Missing), ("always", Pull::Always), ("never", Pull::Never)];
 
@@ -291,10 +330,18 @@ fn words(value: &str) -> Result<Vec<String>> {
     shlex::split(value).filter(|words| !words.is_empty()).ok_or_else(invalid)
 }
 
-fn node_label(text: &str) -> Result<(String, String)> {
-    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
-    let invalid = || Error::invalid(format!("{text:?} is not a node's label"), "Write KEY=VALUE.");
-    pair.map(|(key, value)| (key.into(), value.into())).ok_or_else(invalid)
+fn repository(value: &str) -> Result<String> {
+    let name = image_name(value.trim_end_matches('/'))?;
+    match super::image::ImageReference::parse(&format!("{name}/")).registry {
+        // A registry alone is no repository.
+        Some(registry) if registry == name => Ok(format!("{name}/cofferdam")),
+        _ if super::image::ImageReference::parse(&name).repository == name => Ok(name),
+        _ => Err(Error::invalid(format!("{value:?} has a tag"), "Leave it out: each build gets its own.")),
+    }
+}
+
+fn path(value: &str, base: &Path) -> Result<PathBuf> {
+    Ok(absolute(&base.join(host_path(not_empty(value)?.as_ref())))?.components().collect())
 }
 
 /// Other processes will use it, from other folders.
@@ -307,7 +354,10 @@ fn absolute(path: &Path) -> Result<PathBuf> {
 pub fn schema(_: &mut SchemaGenerator) -> Schema {
     let options = OPTIONS.iter().map(|option| {
         let mut schema = match (option.name, option.kind) {
-            ("env" | "label", _) => json!({"type": "object", "additionalProperties": {"type": "string"}}),
+            ("compose", _) => json!({"type": ["string", "array", "object"], "items": {"type": "string"}}),
+            ("env" | "label" | "build-arg" | "compose-env", _) => {
+                json!({"type": "object", "additionalProperties": {"type": "string"}})
+            }
             (_, Switch) => json!({"type": "boolean"}),
             (_, One("N" | "SIZE" | "DURATION")) => json!({"type": ["string", "number"]}),
             (_, One(_)) => json!({"type": "string"}),

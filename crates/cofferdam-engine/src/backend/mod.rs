@@ -27,6 +27,7 @@ use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::record::{Layout, Record};
 
+pub use self::docker::{clear_builds, hold_builds};
 pub use self::registry::diagnoses;
 
 /// The labels of what is made in an engine or a cluster. Ownership is a label, never a name alone.
@@ -149,7 +150,22 @@ pub struct Leftover {
     pub sandbox_id: String,
 }
 
+/// A member of a group, on one of its networks.
+#[derive(Clone)]
+pub struct Peer {
+    pub network: String,
+    pub address: std::net::IpAddr,
+    pub names: Vec<String>,
+}
+
+/// For the guest's `hosts`.
+fn host_lines(peers: &[Peer]) -> impl Iterator<Item = String> {
+    let named = peers.iter().filter(|peer| !peer.names.is_empty());
+    named.map(|peer| format!("{} {}", peer.address, peer.names.join(" ")))
+}
+
 /// What a backend works from: the sandbox's record as it stood when the backend was opened.
+#[derive(Clone)]
 pub struct BackendContext {
     pub record: Record,
     /// The sandbox's private folder on this machine.
@@ -232,6 +248,15 @@ pub trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// Of a group's member, unless the backend is sure to lead names to addresses by itself.
+    async fn addresses(&self) -> Result<Vec<Peer>> {
+        Ok(Vec::new())
+    }
+    /// Lets it reach these and no other members, by their names.
+    async fn meet(&self, _: &[Peer]) -> Result<()> {
+        Ok(())
+    }
+
     /// Takes away the network that set-up had. This may restart the guest.
     async fn end_setup_network(&self) -> Result<()> {
         Ok(())
@@ -271,6 +296,10 @@ pub trait Backend: Send + Sync {
     async fn discard(&self) -> Result<()>;
     /// Removes all that was made for the sandbox, and nothing else.
     async fn destroy(&self) -> Result<()>;
+    /// Removes the networks and volumes of its group, whose members are gone.
+    async fn destroy_shared(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// All that was made for this state folder where the sandbox is, in an order in which it can be removed.
     async fn resources(&self) -> Result<Vec<Leftover>> {
@@ -301,6 +330,12 @@ fn container_capabilities(spec: &Options) -> (Vec<String>, Vec<String>) {
     // To take capabilities from commands for good, and for sudo's audit record.
     added.extend((withheld_capabilities(spec) != 0).then(|| "SETPCAP".into()));
     added.extend((spec.allow_setuid && !spec.drops("AUDIT_WRITE")).then(|| "AUDIT_WRITE".into()));
+    // In a pod a raw socket would pass the fence, and the baseline standard does not admit one.
+    let usual = spec.member.iter().flat_map(|member| &member.usual_capabilities);
+    added
+        .extend(usual.filter(|name| !(spec.drops(name) || (spec.kubernetes && *name == "NET_RAW"))).cloned());
+    added.sort();
+    added.dedup();
     if spec.cap_add.iter().any(|name| name == "ALL") {
         let dropped = spec.cap_drop.iter().filter(|name| !added.contains(name)).cloned().collect();
         return (vec!["ALL".into()], dropped);

@@ -14,19 +14,27 @@ use crate::record::Record;
 use crate::state_folder::StateFolder;
 
 impl StateFolder {
+    fn context(&self, record: &Record) -> BackendContext {
+        BackendContext {
+            record: record.clone(),
+            folder: self.folder(&record.id),
+            state_folder: self.path.clone(),
+            home_label: self.label.to_string(),
+            notifier: self.notifier.clone(),
+        }
+    }
+
+    /// The record's options, with the image that their build gives.
+    pub(crate) async fn build(&self, record: &Record) -> Result<cofferdam_api::spec::Options> {
+        docker::Builder::open(self.context(record))?.provide(self.patience).await
+    }
     /// Does no I/O beyond reading the user's settings.
     pub fn backend(&self, record: &Record) -> Result<Arc<dyn Backend>> {
         #[cfg(test)]
         if let Some(scripted) = crate::scripted::backend() {
             return Ok(scripted);
         }
-        let context = BackendContext {
-            record: record.clone(),
-            folder: self.folder(&record.id),
-            state_folder: self.path.clone(),
-            home_label: self.label.to_string(),
-            notifier: self.notifier.clone(),
-        };
+        let context = self.context(record);
         match record.spec.backend() {
             BackendKind::Local => local::open(context),
             BackendKind::Docker => Ok(Arc::new(docker::Owned::open(context)?)),

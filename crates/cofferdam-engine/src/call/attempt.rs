@@ -14,6 +14,7 @@ use crate::job::results::{self, ending_of};
 use crate::job::{Connection, Followed, JobStream, JournalledJob, shell};
 use crate::journal::{CallRecord, Conclusion, EndingRecord, Seen};
 use crate::link::{Break, unresponsive, violation};
+use crate::supervisor::explain;
 use crate::support::patience::Patience;
 
 pub struct Attempt<'a> {
@@ -120,7 +121,17 @@ impl<'a> Attempt<'a> {
                     if fruitless_since.is_some_and(|since| since.elapsed() > job_stream.patience) {
                         return Err(unresponsive(name));
                     }
+                    let (made, broken) = (self.repairs.len(), link.take());
                     link = self.reconnect(call, job_stream).await?.map(|connection| connection.link);
+                    // Another call on this handle may have opened the new link.
+                    if let Some((old, new)) = broken.zip(link.as_ref())
+                        && old.hello.boot == new.hello.boot
+                        && self.repairs.len() == made
+                    {
+                        self.repairs.extend(
+                            old.broken().and_then(|cause| explain::reconnection(cause, &self.repairs)),
+                        );
+                    }
                 }
             }
         };
@@ -199,7 +210,7 @@ impl<'a> Attempt<'a> {
             shell::why_new(&home.journal, key, call, job_stream.observed.new_shell.filter(|_| is_starter)?)
         };
         if let Some(cause) = ending.new_shell.clone().or_else(heard) {
-            let repair = Repair { action: Action::ShellRestarted, cause, lost: vec![Loss::ShellState] };
+            let repair = Repair::new(Action::ShellRestarted, cause, &[Loss::ShellState]);
             if is_starter {
                 let _ = home.journal.note_repair(key, &repair, call.generation);
             }
@@ -207,19 +218,17 @@ impl<'a> Attempt<'a> {
         }
         let mut repairs = std::mem::take(&mut self.repairs);
         // Another caller may have made the repair that cost this one its result.
-        if ending.outcome == Outcome::Lost && repairs.iter().all(|repair| repair.lost.is_empty()) {
+        if ending.outcome == Outcome::Lost
+            && repairs.iter().all(|repair| repair.lost.is_empty() || repair.service.is_some())
+        {
             repairs.extend(home.journal.repair_after(key, call.generation).ok().flatten());
         }
         match job_stream.output.dropped {
             0 => {}
             dropped if is_starter && (!self.is_replay() || job_stream.output.is_resumed()) => {
-                repairs.push(Repair {
-                    action: Action::Reconnected,
-                    cause: format!(
-                        "this caller was away, and {dropped} bytes of the output are no longer kept"
-                    ),
-                    lost: vec![Loss::Output],
-                })
+                let cause =
+                    format!("this caller was away, and {dropped} bytes of the output are no longer kept");
+                repairs.push(Repair::new(Action::Reconnected, cause, &[Loss::Output]))
             }
             dropped => home.notifier.say(format!("{dropped} bytes of this output are no longer kept")),
         }

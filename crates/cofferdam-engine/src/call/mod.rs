@@ -5,6 +5,7 @@
 
 mod arrival;
 mod attempt;
+mod group;
 mod removal;
 mod run;
 mod sandbox;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cofferdam_api::{Code, Error, Result};
+use futures_util::future::{BoxFuture, join_all};
 use tokio::time::timeout;
 
 use crate::journal::Milestone;
@@ -43,8 +44,28 @@ impl StateFolder {
         self.destroy(record).await.map(|_| true)
     }
 
-    /// False if another caller's removal came first.
+    /// With its group, unless that has dropped it. False if another caller's removal came first.
     pub async fn destroy(&self, record: &Record) -> Result<bool> {
+        let main = self
+            .journal
+            .main_of(record)?
+            .filter(|main| main.life != Life::Removed && record.life == Life::Live);
+        self.destroy_with_others(main.as_ref().unwrap_or(record)).await
+    }
+
+    fn destroy_others<'a>(&'a self, main: &'a Record) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let others = if main.is_other_member() { Vec::new() } else { self.journal.members(main)? };
+            let mut removals = Vec::new();
+            others
+                .iter()
+                .filter(|other| other.key != main.key)
+                .for_each(|other| removals.push(self.destroy_with_others(other)));
+            join_all(removals).await.into_iter().try_for_each(|removed| removed.map(drop))
+        })
+    }
+
+    pub(crate) async fn destroy_with_others(&self, record: &Record) -> Result<bool> {
         if record.life == Life::Removed {
             return Ok(false);
         }
@@ -66,7 +87,14 @@ impl StateFolder {
             }
             _lock = self.lock(record, &mut Patience::new(FOR_THE_HOLDER)).await.ok();
         }
-        self.destroy_place(record.key).await?;
+        let (own, others) = tokio::join!(self.destroy_place(record.key), self.destroy_others(record));
+        own.and(others)?;
+        if record.group.is_some() && !record.is_other_member() {
+            let backend = self.backend(&self.load(record.key)?)?;
+            Patience::new(self.patience)
+                .retry("remove the group's networks", &self.notifier, || backend.destroy_shared())
+                .await?;
+        }
         remove_tree(self.folder(&record.id)).await?;
         Box::pin(self.release_snapshots(record)).await;
         self.journal.write_off(record.key, None)?;

@@ -165,7 +165,7 @@ impl Drop for CancelOnDrop<'_> {
         let (Some((sandbox, call)), Ok(runtime)) = (self.0, tokio::runtime::Handle::try_current()) else {
             return;
         };
-        let (sandbox, call) = (sandbox.clone().with_repair(RepairPolicy::None), call.clone());
+        let (sandbox, call) = (sandbox.clone().alone().with_repair(RepairPolicy::None), call.clone());
         runtime.spawn(async move {
             let (mut attempt, mut job_stream) =
                 (Attempt::new(&sandbox), bystander(&call, sandbox.patience()));

@@ -2,7 +2,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use cofferdam_api::units::LONGEST;
-use cofferdam_api::{Action, Code, Done, Error, Notifier, Repair, RepairPolicy, Result, Update};
+use cofferdam_api::{Code, Done, Error, Notifier, Repair, RepairPolicy, Result, Update};
 use cofferdam_protocol::{Answer, Event, Question};
 
 use crate::job::results::done;
@@ -25,6 +25,8 @@ pub struct Sandbox {
     home: StateFolder,
     repair: Option<RepairPolicy>,
     alias: Option<Arc<Alias>>,
+    /// Whether its calls leave the rest of its group as they find it.
+    is_alone: bool,
     shared: Arc<Shared>,
 }
 
@@ -41,6 +43,9 @@ struct Shared {
     restoring: std::path::PathBuf,
     state: Mutex<State>,
     connecting: tokio::sync::Mutex<()>,
+    /// For a group's member: handles on the others, whose links show at once if one of them fails.
+    peers: Option<Mutex<Option<Vec<Sandbox>>>>,
+    tending: tokio::sync::Mutex<()>,
     /// Held by the owner of an unnamed sandbox, so that others can tell when it is gone.
     _ownership: Option<Lock>,
 }
@@ -126,6 +131,7 @@ impl Sandbox {
     pub(crate) fn new(home: &StateFolder, record: Record, ownership: Option<Lock>) -> Self {
         let (key, name, restoring) =
             (record.key, record.name.clone(), home.folder(&record.id).join(RESTORING));
+        let peers = record.group.as_ref().map(|_| Mutex::default());
         let state = State { record: record.into(), connection: None }.into();
         let shared = Shared {
             key,
@@ -133,9 +139,54 @@ impl Sandbox {
             restoring,
             state,
             connecting: tokio::sync::Mutex::new(()),
+            peers,
+            tending: tokio::sync::Mutex::new(()),
             _ownership: ownership,
         };
-        Self { home: home.clone(), repair: None, alias: None, shared: shared.into() }
+        Self { home: home.clone(), repair: None, alias: None, is_alone: false, shared: shared.into() }
+    }
+
+    #[must_use]
+    pub fn alone(self) -> Self {
+        Self { is_alone: true, ..self }
+    }
+
+    /// Handles on its group's members as they are now, itself included, each of which acts alone.
+    pub fn members(&self) -> Result<Vec<Self>> {
+        let Some(peers) = &self.shared.peers else { return Ok(vec![self.clone()]) };
+        let records = self.home.journal.members(&self.home.load(self.key())?)?;
+        let mut peers = locked(peers);
+        let known = Vec::from_iter(peers.take().into_iter().flatten().chain([self.clone()]));
+        let handle = |record: Record| match known.iter().find(|known| known.key() == record.key) {
+            Some(known) => {
+                known.state().record = record.into();
+                Self { shared: known.shared.clone(), alias: None, ..self.clone() }.alone()
+            }
+            None => Self { repair: self.repair, ..Self::new(&self.home, record, None) }.alone(),
+        };
+        let members = Vec::from_iter(records.into_iter().map(handle));
+        *peers = Some(members.iter().filter(|member| member.key() != self.key()).cloned().collect());
+        Ok(members)
+    }
+
+    pub(crate) fn tends_group(&self) -> bool {
+        self.shared.peers.is_some() && !self.is_alone
+    }
+
+    /// Whether it is linked to the guest that runs its command.
+    pub(super) fn is_serving(&self) -> bool {
+        self.current().is_ok_and(|connection| self.record().served_boot == Some(connection.link.hello.boot))
+    }
+
+    pub(super) fn is_group_serving(&self) -> bool {
+        let are_serving = |peers: &Mutex<Option<Vec<Self>>>| {
+            locked(peers).as_ref().is_some_and(|all| all.iter().all(Self::is_serving))
+        };
+        self.is_serving() && self.shared.peers.as_ref().is_some_and(are_serving)
+    }
+
+    pub(super) fn tending(&self) -> &tokio::sync::Mutex<()> {
+        &self.shared.tending
     }
 
     pub fn home(&self) -> &StateFolder {
@@ -190,6 +241,26 @@ impl Sandbox {
         // The link's task gets to see an end-of-file that is waiting, or the call would be lost for nothing.
         tokio::task::yield_now().await;
         tokio::task::yield_now().await;
+        if !self.tends_group() {
+            return self.connect_alone(patience, repairs, is_resuming).await;
+        }
+        if !is_resuming && !self.is_group_serving() {
+            Box::pin(self.tend_group(Intent::Call(self.repair), patience, repairs)).await?;
+        }
+        let connection = self.connect_alone(patience, repairs, is_resuming).await?;
+        if !self.is_serving() {
+            // This call has its own end to tell. The next one hears of what fails here.
+            let _ = Box::pin(self.tend_group(Intent::Resume(self.repair), patience, repairs)).await;
+        }
+        Ok(connection)
+    }
+
+    pub(super) async fn connect_alone(
+        &self,
+        patience: &mut Patience,
+        repairs: &mut Vec<Repair>,
+        is_resuming: bool,
+    ) -> Result<Connection> {
         let last = match self.current() {
             Ok(connection) => return Ok(connection),
             Err(last) => last,
@@ -209,11 +280,9 @@ impl Sandbox {
         };
         if let Some((cause, boot)) = last
             && boot == connection.link.hello.boot
-            && cause != Break::SandboxDown
             && repairs.len() == made
-            && repairs.last().is_none_or(|last| last.action != Action::Reconnected)
+            && let Some(repair) = explain::reconnection(&cause, repairs)
         {
-            let repair = explain::reconnection(&cause);
             let _ = self.home.journal.note_repair(self.key(), &repair, connection.record.generation);
             repairs.push(repair);
         }
@@ -351,7 +420,7 @@ fn keep_linked(
         // A call under way reconnects by itself, and reports it.
         tokio::time::sleep(CALLS_FIRST).await;
         let Some(shared) = shared.upgrade() else { return };
-        let sandbox = Sandbox { home, repair: None, alias: None, shared };
+        let sandbox = Sandbox { home, repair: None, alias: None, is_alone: true, shared };
         if let Err(Some(_)) = sandbox.current() {
             let _ = sandbox
                 .reach(Intent::Look, &mut Patience::new(sandbox.patience()), &mut Vec::new(), false)

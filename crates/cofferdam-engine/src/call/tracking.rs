@@ -76,7 +76,7 @@ impl Sandbox {
         is_resuming: bool,
     ) -> Result<Captured> {
         self.on_some_link(repairs, is_resuming, |client| async move {
-            client.capture(places(&client.record, None)).await
+            client.capture(places(&client.record, None, &[])).await
         })
         .await
     }

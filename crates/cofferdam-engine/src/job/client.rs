@@ -32,15 +32,26 @@ impl GuestClient {
     /// `None` if the link broke. A job with no id, such as a probe, stays out of the transcript.
     pub async fn run_own(&self, id: Option<&str>, command: Command) -> Result<Option<Receipt>> {
         let mut request = Request::for_command(&command, &self.record, &Streams::new())?;
-        request.called.id = id.map_or(request.called.id, String::from);
         request.role = if command.detach { Role::Service } else { Role::Command };
+        self.send_own(id, request, (!command.detach).then_some(Until::MainEnds)).await
+    }
+
+    /// With no `until`, it returns once the job has started.
+    pub(super) async fn send_own(
+        &self,
+        id: Option<&str>,
+        mut request: Request,
+        until: Option<Until>,
+    ) -> Result<Option<Receipt>> {
+        request.called.id = id.map_or(request.called.id, String::from);
         let mut call = request.call(&Connection { link: self.link.clone(), record: self.record.clone() });
         if id.is_some() {
             call = self.home.journal.begin(self.record.key, &call)?.unwrap_or(call);
         }
         let mut job_stream = bystander(&call, self.home.patience);
-        job_stream.open.start = Some(request.start(&call));
-        job_stream.wait_for = if command.detach { WaitFor::Start } else { WaitFor::Output };
+        (job_stream.open.start, job_stream.open.until) =
+            (Some(request.start(&call)), until.unwrap_or_default());
+        job_stream.wait_for = if until.is_some() { WaitFor::Output } else { WaitFor::Start };
         self.finish(&call, job_stream).await.map_err(|error| request.explain(error))
     }
 

@@ -7,6 +7,7 @@ mod pattern;
 mod redraws;
 mod request;
 pub mod results;
+pub mod services;
 pub mod shell;
 mod stdin;
 mod stream;

@@ -9,7 +9,7 @@ use cofferdam_api::{
     CallKind, CallOptions, Called, Code, Command, Error, Hint, Notifier, Result, Streams, max_output,
 };
 use cofferdam_protocol::{
-    DesktopCall, DesktopTask, Failure, FileCall, Launch, Program, Role, ShellCall, Start, below_home,
+    DesktopCall, DesktopTask, Failure, FileCall, Launch, Program, Restart, Role, ShellCall, Start, below_home,
 };
 
 use cofferdam_protocol::snapshot::SnapshotCall;
@@ -58,6 +58,7 @@ pub struct Request {
     pub hold: Option<Duration>,
     /// Of input to a desktop: the generation that the caller has seen. It is sent to no other.
     pub observed_generation: Option<u64>,
+    pub restart: Option<Restart>,
     for_retries: bool,
     launch: Launch,
     /// The interpreter, where the command is a script.
@@ -148,6 +149,7 @@ impl Request {
             is_recorded: true,
             hold: None,
             observed_generation: None,
+            restart: None,
             launch,
             interpreter: None,
         }
@@ -314,6 +316,7 @@ impl Request {
             timeout_ms: self.timeout.map(millis),
             open_stdin: self.open_stdin,
             role: self.role,
+            restart: self.restart,
         }
     }
 

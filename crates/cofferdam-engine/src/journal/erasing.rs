@@ -14,7 +14,11 @@ const MAX_REWRITTEN: i64 = 256 << 20;
 const ALWAYS_REWRITTEN: i64 = 16 << 20;
 
 pub fn has_secrets(record: &Record) -> bool {
-    !(record.spec.env.is_empty() && record.layout.env.is_empty())
+    let spec = &record.spec;
+    !(spec.env.is_empty()
+        && spec.build_arg.is_empty()
+        && spec.member.is_none()
+        && record.layout.env.is_empty())
 }
 
 pub fn stored(record: &Record) -> rusqlite::Result<String> {

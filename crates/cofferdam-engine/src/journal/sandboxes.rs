@@ -25,24 +25,65 @@ fn synced(record: &Record) -> Synced {
 impl Journal {
     /// Gives the record its key. False if a sandbox of that name exists.
     pub fn insert(&self, record: &mut Record) -> Result<bool> {
-        Ok(self.insert_after(record, || Ok(()))?.is_some())
+        Ok(self.insert_after(std::slice::from_mut(record), || Ok(()))?.is_ok())
     }
 
-    /// As `insert`. No other process writes between `first` and the record's appearance.
+    /// Inserts all of them or, giving the name that is taken, none. No other process writes between `first` and that.
     pub fn insert_after<T>(
         &self,
-        record: &mut Record,
+        records: &mut [Record],
         first: impl FnOnce() -> Result<T>,
-    ) -> Result<Option<T>> {
-        self.write(synced(record), |transaction| {
+    ) -> Result<Result<T, String>> {
+        self.write(Synced(records.iter().any(|record| synced(record).0)), |transaction| {
+            let mut taken =
+                transaction.prepare_cached("SELECT 1 FROM sandboxes WHERE name = ? AND life <> 'removed'")?;
+            for record in &*records {
+                if taken.exists([&record.name])? {
+                    return Ok(Ok(Err(record.name.clone())));
+                }
+            }
             let made = first();
-            let insert = "INSERT OR IGNORE INTO sandboxes (name, life, record) VALUES (?, 'live', ?)";
-            let inserted =
-                made.is_err() || transaction.execute(insert, params![record.name, stored(record)?])? > 0;
-            record.key = transaction.last_insert_rowid();
-            Ok(inserted.then_some(made))
+            for record in records.iter_mut().filter(|_| made.is_ok()) {
+                let insert = "INSERT INTO sandboxes (name, life, record) VALUES (?, 'live', ?)";
+                transaction.execute(insert, params![record.name, stored(record)?])?;
+                record.key = transaction.last_insert_rowid();
+            }
+            Ok(made.map(Ok))
         })?
-        .transpose()
+    }
+
+    /// Saves all of them or none.
+    pub fn save_all(&self, records: &mut [Record]) -> Result<()> {
+        self.write(Synced(records.iter().any(|record| synced(record).0)), |transaction| {
+            records.iter_mut().try_for_each(|record| {
+                record.revision += 1;
+                let update = "UPDATE sandboxes SET record = ? WHERE key = ? AND life <> 'removed'";
+                transaction.execute(update, params![stored(record)?, record.key]).map(drop)
+            })
+        })
+    }
+
+    /// Those of the record's group that are not wholly removed, the main one first.
+    pub fn members(&self, record: &Record) -> Result<Vec<Record>> {
+        let Some(group) = &record.group else { return Ok(Vec::new()) };
+        let query = format!(
+            "{SELECT} WHERE life <> 'removed' AND name >= ?1 AND name < ?1 || '/' AND (name = ?1 OR name > ?1 || '.')"
+        );
+        let mut found: Vec<Record> = self.read(|connection| {
+            connection.prepare_cached(&query)?.query_map([&group.name], self::record)?.collect()
+        })?;
+        found.retain(|other| other.group.as_ref().is_some_and(|theirs| theirs.id == group.id));
+        let position =
+            |other: &Record| group.services.iter().position(|service| other.service() == Some(service));
+        found.sort_by_key(|other| position(other).unwrap_or(usize::MAX));
+        Ok(found)
+    }
+
+    /// The main sandbox of the record's group, even if it was removed.
+    pub fn main_of(&self, record: &Record) -> Result<Option<Record>> {
+        let Some(group) = &record.group else { return Ok(None) };
+        let removed = || Record { life: Life::Removed, ..Record::default() };
+        Ok(Some(self.find(&group.name)?.filter(|main| main.id == group.id).unwrap_or_else(removed)))
     }
 
     /// Does `work` unless the journal has a sandbox with this id, or is about to.
@@ -73,7 +114,8 @@ impl Journal {
     /// Keeps the row for the transcript, without the environment's values. False if it was removed already.
     pub fn mark_removed(&self, record: &Record) -> Result<bool> {
         let mut bare = record.clone();
-        bare.spec.env.clear();
+        (bare.spec.env, bare.spec.build_arg, bare.spec.others, bare.spec.member) = Default::default();
+        (bare.layout.entrypoint, bare.layout.service) = Default::default();
         bare.layout.env.clear();
         let update = "UPDATE sandboxes SET life = 'removed', removed_ms = ?, record = ? WHERE key = ? AND life <> 'removed'";
         let marked = self.write(Synced(false), |transaction| {

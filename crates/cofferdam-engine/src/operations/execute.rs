@@ -40,6 +40,20 @@ impl Sandbox {
 
     /// The error as someone is to read it who knows the sandbox by its alias.
     pub fn under_alias(&self, error: Error) -> Error {
-        if self.name() == self.own_name() { error } else { error.renaming(self.own_name(), self.name()) }
+        if self.name() == self.own_name() {
+            error
+        } else {
+            error.renaming(&self.own_group_name(), self.group_name())
+        }
+    }
+
+    fn own_group_name(&self) -> String {
+        self.record().group.as_ref().map_or(self.own_name(), |group| &group.name).into()
+    }
+
+    /// As its caller knows it. Each member's name begins with this.
+    pub(crate) fn group_name(&self) -> &str {
+        let service = &self.own_name()[self.own_group_name().len()..];
+        self.name().strip_suffix(service).unwrap_or(self.name())
     }
 }

@@ -24,7 +24,7 @@ const RETENTION: Duration = Duration::from_secs(30 * 86_400);
 pub struct Collected {
     /// Sandboxes that had expired, lost their owner, or were half removed.
     pub sandboxes: Vec<String>,
-    /// Containers, pods, volumes, folders, snapshots and images of this state folder that no sandbox had.
+    /// Containers, pods, networks, volumes, folders, snapshots and images of this state folder that no sandbox had.
     pub leftovers: Vec<String>,
     /// How many entries of transcripts were deleted or lost their output.
     pub pruned_entries: u64,
@@ -67,6 +67,15 @@ impl StateFolder {
                 collected.skipped.push(error.to_string());
             }
         }
+        let builds =
+            crate::backend::clear_builds(&self.path, &self.label, self.patience, self.images_in_use()).await;
+        for cleared in builds.unwrap_or_else(|error| vec![Err(error)]) {
+            match cleared {
+                Ok(image) => collected.leftovers.push(image),
+                Err(error) => collected.skipped.push(error.to_string()),
+            }
+        }
+        collected.leftovers.extend(self.clear_uploads().await?);
         self.clear_folders(&mut collected).await?;
         let before = now_ms().saturating_sub(millis(retention));
         collected.pruned_entries = crate::support::offload::blocking(|| self.journal.prune(before))? as u64;
@@ -95,11 +104,23 @@ impl StateFolder {
     fn unwanted(&self) -> Result<Vec<Record>> {
         let is_abandoned = |record: &Record| {
             let ownership = self.folder(&record.id).join(OWNERSHIP);
-            record.abandoned_ms.is_some() && !matches!(Lock::try_take(&ownership), Ok(None))
+            // A group's owner holds the main sandbox.
+            record.abandoned_ms.is_some()
+                && !record.is_other_member()
+                && !matches!(Lock::try_take(&ownership), Ok(None))
         };
         let mut records = self.journal.in_use()?;
         records.retain(|record| record.is_due_for_removal() || is_abandoned(record));
         Ok(records)
+    }
+
+    async fn images_in_use(&self) -> Result<HashSet<String>> {
+        let mut images =
+            HashSet::from_iter(self.journal.in_use()?.into_iter().filter_map(|record| record.spec.image));
+        for store in self.stores.all() {
+            images.extend(store.run(|store| store.named_images()).await?);
+        }
+        Ok(images)
     }
 
     fn ids_in_use(&self) -> Result<HashSet<String>> {

@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use cofferdam_api::spec::{BackendKind, Options, Pull, check_name};
+use cofferdam_api::spec::{Options, Pull, check_name, check_name_or_member};
 use cofferdam_api::text::random_id;
-use cofferdam_api::units::{millis, now_ms};
+use cofferdam_api::units::millis;
 use cofferdam_api::{Code, Error, Repair, Result, State, Status};
-use tokio::time::Instant;
 
+use super::groups::drafts;
 use super::status::look;
 use crate::call::Sandbox;
 use crate::journal::Milestone;
 use crate::record::{Life, Record};
 use crate::state_folder::{OWNERSHIP, StateFolder};
 use crate::supervisor::Intent;
-use crate::support::folders::{make_private, remove_tree};
+use crate::support::folders::make_private;
 use crate::support::lock::Lock;
 use crate::support::patience::Patience;
 
@@ -25,22 +25,20 @@ impl StateFolder {
     /// Makes a sandbox that belongs to this process, with a name that no sandbox has.
     pub async fn create_named(&self, name: &str, spec: Options) -> Result<Sandbox> {
         check_name(name)?;
-        let spec = self.inherit(spec)?;
-        spec.check()?;
+        let (spec, id) = (self.resolve(spec).await?, random_id());
         self.sweep().await;
-        let mut record = self.plan(draft(name, spec)).await?;
-        record.abandoned_ms = Some(millis(self.patience));
-        let folder = self.folder(&record.id);
+        let (builds, folder) = (self.hold_builds(&spec).await?, self.folder(&id));
+        let mut records = self.plan_all(drafts(name, id, spec)).await?;
+        records.iter_mut().for_each(|record| record.abandoned_ms = Some(millis(self.patience)));
         let own = || {
             make_private(&folder)
                 .and_then(|()| Lock::try_take(&folder.join(OWNERSHIP)))
                 .map_err(|error| Error::state(format_args!("make {}", folder.display()), error))
         };
-        let Some(ownership) = self.journal.insert_after(&mut record, own)? else {
-            remove_tree(folder).await?;
-            return Err(Error::name_taken(name));
-        };
-        self.bring_up(record, ownership, &mut Vec::new()).await
+        let ownership =
+            self.journal.insert_after(&mut records, own)?.map_err(|name| Error::name_taken(&name))?;
+        drop(builds);
+        self.bring_up(records.swap_remove(0), ownership, &mut Vec::new()).await
     }
 
     /// Makes a named sandbox, or brings it back. Safe to repeat.
@@ -68,10 +66,11 @@ impl StateFolder {
     /// As `up`, but one that is there as asked is left for its first call to repair. `up` would make its repairs
     /// unseen, and against the sandbox's policy.
     pub async fn find_or_up(&self, name: &str, spec: Options) -> Result<Sandbox> {
-        let spec = self.inherit(spec)?;
+        let spec = self.resolve(spec).await?;
         let is_as_asked =
             |record: &Record| record.is_taken_as_it_is(&spec) || record.differences(&spec).is_empty();
-        let is_usable = |record: &Record| record.life == Life::Live && record.made && !record.has_expired();
+        let is_usable =
+            |record: &Record| record.life == Life::Live && record.is_whole() && !record.has_expired();
         match self.journal.find(name)? {
             Some(record) if is_usable(&record) && is_as_asked(&record) => {
                 let spec = record.spec_for(spec);
@@ -118,9 +117,8 @@ impl StateFolder {
         repairs: &mut Vec<Repair>,
         accept: impl Fn(Sandbox) -> F,
     ) -> Result<T> {
-        check_name(name)?;
-        spec = self.inherit(spec)?;
-        spec.check()?;
+        check_name_or_member(name)?;
+        spec = self.resolve(spec).await?;
         self.sweep().await;
         for round in 1..=MAX_ROUNDS {
             let mut was_there = false;
@@ -148,19 +146,26 @@ impl StateFolder {
         repairs: &mut Vec<Repair>,
         was_there: &mut bool,
     ) -> Result<Sandbox> {
+        let builds = self.hold_builds(&spec).await?;
         let record = loop {
             match self.journal.find(name)?.filter(|record| record.life != Life::Removed) {
                 Some(record) if record.is_due_for_removal() => drop(self.remove_unwanted(&record).await?),
                 Some(record) => break record,
                 None => {
-                    let draft = draft(name, spec.clone());
-                    if let Some(mut recalled) = self.recall(&draft).await? {
-                        self.journal.insert(&mut recalled)?;
-                        continue;
+                    let drafts = drafts(name, random_id(), spec.clone());
+                    let mut records = self.recall(&drafts[0]).await?;
+                    let is_new = records.is_empty();
+                    if is_new {
+                        check_name(name)?;
+                        records = self.plan_all(drafts).await?;
                     }
-                    let mut record = self.plan(draft).await?;
-                    if self.journal.insert(&mut record)? {
-                        return self.bring_up(record, None, repairs).await;
+                    match self.journal.insert_after(&mut records, || Ok(()))? {
+                        Ok(()) if is_new => {
+                            drop(builds);
+                            return self.bring_up(records.swap_remove(0), None, repairs).await;
+                        }
+                        Err(taken) if taken != name => return Err(Error::name_taken(&taken)),
+                        _ => {}
                     }
                 }
             }
@@ -186,7 +191,8 @@ impl StateFolder {
                 result => return result,
             }
         }
-        let record = self.replace_spec(record, spec, keeps_updates).await?;
+        let record = Box::pin(self.replace_spec(record, spec, keeps_updates)).await?;
+        drop(builds);
         self.bring_up(record, None, repairs).await
     }
 
@@ -211,42 +217,6 @@ impl StateFolder {
             .await
     }
 
-    /// A sandbox that another machine made, where the backend keeps track of them.
-    async fn recall(&self, draft: &Record) -> Result<Option<Record>> {
-        let backend = self.backend(draft)?;
-        Patience::new(self.patience).retry("answer", &self.notifier, || backend.recall()).await
-    }
-
-    /// Lets the backend check the spec and settle its defaults. Nothing is made, but for a pulled image.
-    async fn plan(&self, mut record: Record) -> Result<Record> {
-        Box::pin(self.plan_origin(&mut record)).await?;
-        let backend = self.backend(&record)?;
-        let limit = record.spec.start_timeout();
-        let (mut patience, deadline) = (Patience::new(self.patience.min(limit)), Instant::now() + limit);
-        let layout = loop {
-            patience.retry("answer", &self.notifier, || backend.greet()).await?;
-            match tokio::time::timeout_at(deadline, backend.plan()).await {
-                Ok(Err(error)) if error.retryable() && !patience.left().is_zero() => {
-                    patience.back_off().await
-                }
-                Ok(layout) => break layout?,
-                Err(_) => {
-                    let error = Error::new(
-                        Code::ImageUnavailable,
-                        format!("the image was not ready within {limit:.1?}"),
-                    );
-                    return Err(error.with_hint(cofferdam_api::Hint::RaiseStartTimeout));
-                }
-            }
-        };
-        backend.amend(&mut record);
-        record.layout = layout;
-        if record.created_ms == 0 {
-            record.created_ms = now_ms();
-        }
-        Ok(record)
-    }
-
     async fn bring_up(
         &self,
         record: Record,
@@ -256,8 +226,13 @@ impl StateFolder {
         let mut patience = Patience::new(self.patience.min(record.spec.start_timeout()));
         let (was_made, sandbox) = (record.made, Sandbox::new(self, record, ownership));
         let reaching = async {
-            self.hold_origin(&sandbox.record()).await?;
-            sandbox.reach(Intent::Up, &mut patience, repairs, false).await
+            for member in sandbox.members()? {
+                self.hold_origin(&member.record()).await?;
+            }
+            match sandbox.tends_group() {
+                true => Box::pin(sandbox.tend_group(Intent::Up, &mut patience, repairs)).await,
+                false => sandbox.reach(Intent::Up, &mut patience, repairs, false).await.map(drop),
+            }
         };
         let Err(error) = reaching.await else {
             if !was_made
@@ -284,7 +259,7 @@ impl StateFolder {
     /// A sandbox that was never ready holds nothing of the user's. One that another caller is making stays.
     async fn remove_if_unmade(&self, key: i64) -> Result<()> {
         let record = self.load_live(key)?;
-        if record.made || self.try_lock(&record)?.is_none() {
+        if record.is_whole() || record.is_other_member() || self.try_lock(&record)?.is_none() {
             return Ok(());
         }
         self.clone()
@@ -293,67 +268,4 @@ impl StateFolder {
             .await
             .map(drop)
     }
-
-    /// The new spec is checked, and its image pulled, before anything of the old sandbox is touched.
-    async fn replace_spec(&self, record: Record, mut spec: Options, keeps_updates: bool) -> Result<Record> {
-        // The workspace is kept, so it is still a copy of that folder, and its snapshots are still that tenant's.
-        spec.copy = spec.copy.or_else(|| record.spec.copy.clone());
-        spec.tenant = spec.tenant.or_else(|| record.spec.tenant.clone());
-        if spec.copy != record.spec.copy || (spec.snapshot.is_some() && spec.snapshot != record.spec.snapshot)
-        {
-            let message = format!(
-                "{} keeps its workspace when it is made anew, and cannot start from other files",
-                record.name
-            );
-            return Err(Error::new(Code::SpecConflict, message)
-                .with_hint("Remove it and make a new one, or choose another name. A snapshot can also be restored into it."));
-        }
-        if let Some(option) = record.spec.first_move(&spec) {
-            let message = format!("the workspace of {} cannot move to another --{option}", record.name);
-            return Err(Error::new(Code::SpecConflict, message)
-                .with_hint("Repeat the options that say where it is; or copy the files out, remove it, and make a new one."));
-        }
-        let planned = self.plan(Record { spec, ..record.clone() }).await?;
-        if record.spec.backend() != BackendKind::ExistingContainer
-            && !(record.layout.can_recreate && planned.layout.can_recreate)
-        {
-            let message = format!("with --no-persist, the workspace of {} would not be kept", record.name);
-            return Err(Error::new(Code::SpecConflict, message)
-                .with_hint("Copy the files out, remove it, and make a new one."));
-        }
-        if !keeps_updates && planned.has_expired() {
-            let message = format!("{} is older than this --ttl, and would be removed at once", record.name);
-            return Err(Error::invalid(
-                message,
-                "It counts from when the sandbox was first made. Raise it, or leave it out.",
-            ));
-        }
-        let mut patience = Patience::new(self.patience);
-        let _lock = self.lock(&record, &mut patience).await?;
-        let current = self.load_live(record.key)?;
-        let backend = self.backend(&current)?;
-        let discarding = patience.retry("remove the container", &self.notifier, || backend.discard());
-        Sandbox::new(self, current.clone(), None).ending_jobs(discarding).await?;
-        let stopped_because = Some("`up` made it anew".into());
-        let mut record = Record {
-            spec: planned.spec,
-            layout: planned.layout,
-            placement: planned.placement,
-            root_from: planned.root_from,
-            set_up: false,
-            stopped_because,
-            updates: current.updates.next(None),
-            has_pending_update: false,
-            ..current.clone()
-        };
-        if keeps_updates {
-            record.take_updates(&current);
-        }
-        self.journal.save(&mut record)?;
-        self.journal.erase_secrets_of(&current).map(|()| record)
-    }
-}
-
-fn draft(name: &str, spec: Options) -> Record {
-    Record { name: name.into(), id: random_id(), spec, ..Record::default() }
 }

@@ -54,6 +54,7 @@ impl Execute for Describe {
             user_name: user_name.into(),
             network: layout.network.clone(),
             expects_display: names_display || sandbox.home().journal.observation(sandbox.key())?.is_some(),
+            group: record.group.iter().flat_map(|group| group.members(sandbox.group_name())).collect(),
             ..Description::planned(spec)
         })
     }

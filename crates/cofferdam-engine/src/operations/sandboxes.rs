@@ -1,9 +1,10 @@
 //! Looking at, changing, stopping and removing one sandbox.
 
 use cofferdam_api::{
-    Empty, GetStatus, Keep, Remove, Removed, RepairPolicy, Result, Status, Stop, Update, Wake,
+    Empty, Error, GetStatus, Keep, Remove, Removed, RepairPolicy, Result, Status, Stop, Update, Wake,
 };
 use cofferdam_protocol::Question;
+use futures_util::future::BoxFuture;
 
 use super::execute::{Call, Execute};
 use super::status::look;
@@ -16,7 +17,7 @@ use crate::support::patience::Patience;
 
 impl StateFolder {
     pub async fn stop(&self, key: i64) -> Result<Status> {
-        let mut patience = Patience::new(self.patience);
+        let mut patience = Patience::new(self.patience.max(self.load_live(key)?.time_to_stop() * 2));
         let _lock = self.lock(&self.load_live(key)?, &mut patience).await?;
         let stopped = self.stop_locked(key, &mut patience).await;
         // `rm` does not wait for the lock.
@@ -48,18 +49,49 @@ impl Sandbox {
         Ok(self.named(look(self.home(), &self.home().load_live(self.key())?).await?))
     }
 
-    fn named(&self, status: Status) -> Status {
+    fn named(&self, mut status: Status) -> Status {
+        if let Some(group) = &mut status.group {
+            let own = std::mem::replace(&mut group.name, self.group_name().into());
+            group.members.values_mut().for_each(|name| *name = name.replacen(&own, &group.name, 1));
+        }
         Status { name: self.name().into(), ..status }
     }
 
     /// Gives the status as the stop left it, whatever another caller does next.
     pub async fn stop(&self) -> Result<Status> {
-        Ok(self.named(self.ending_jobs(self.home().stop(self.key())).await?))
+        let (record, members) = (self.home().load_live(self.key())?, self.members()?);
+        if record.is_other_member() {
+            self.amend(|record| record.is_set_aside = true).await?;
+        }
+        // Each before those that it depends on.
+        let (order, mut own) = (record.spec.start_order()?, None);
+        for service in order.into_iter().rev().filter(|_| !record.is_other_member()) {
+            let Some(member) = members.iter().find(|member| member.record().service() == Some(service))
+            else {
+                continue;
+            };
+            let status = member.ending_jobs(self.home().stop(member.key())).await?;
+            own = own.or((member.key() == self.key()).then_some(status));
+        }
+        Ok(self.named(match own {
+            Some(status) => status,
+            None => self.ending_jobs(self.home().stop(self.key())).await?,
+        }))
     }
 
     /// False if another caller's removal came first.
     pub async fn remove(&self) -> Result<bool> {
-        self.ending_jobs(self.home().destroy(&self.home().load(self.key())?)).await
+        let record = self.home().load(self.key())?;
+        if record.is_other_member() && record.life == Life::Live && !record.has_expired() {
+            let message = format!("{} is a part of the group {}", self.name(), self.group_name());
+            return Err(Error::invalid(message, "Remove the group, or stop this service."));
+        }
+        let members = self.members()?;
+        let mut removal: BoxFuture<'_, _> = Box::pin(self.home().destroy(&record));
+        for member in &members {
+            removal = Box::pin(member.ending_jobs(removal));
+        }
+        removal.await
     }
 }
 
@@ -93,14 +125,17 @@ impl Execute for Wake {
 
 impl Execute for Keep {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
-        let is_leased = sandbox.home().load_live(sandbox.key())?.lease_ms.is_some();
-        sandbox.amend(|record| (record.abandoned_ms, record.lease_ms) = (None, None)).await?;
-        // A guest knows nothing of a lease, and one that starts later has its settings.
-        if !is_leased
-            && let Err(error) = sandbox.clone().with_repair(RepairPolicy::None).ask(Question::Keep).await
-            && error.retryable()
-        {
-            return Err(error);
+        for member in sandbox.members()? {
+            let is_leased = member.home().load_live(member.key())?.lease_ms.is_some();
+
+            member.amend(|record| (record.abandoned_ms, record.lease_ms) = (None, None)).await?;
+            // A guest knows nothing of a lease, and one that starts later has its settings.
+            if !is_leased
+                && let Err(error) = member.with_repair(RepairPolicy::None).ask(Question::Keep).await
+                && error.retryable()
+            {
+                return Err(error);
+            }
         }
         sandbox.status().await
     }
@@ -108,7 +143,14 @@ impl Execute for Keep {
 
 impl Execute for Update {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
-        sandbox.update(&self).await?;
+        let record = sandbox.home().load_live(sandbox.key())?;
+        if self.idle.flatten().is_some() && record.has_peers() {
+            super::groups::check_idle(&record.spec)?;
+        }
+        // The main one last: a repeat finishes the update of a caller that was killed.
+        for member in sandbox.members()?.iter().rev() {
+            member.update(&self).await?;
+        }
         sandbox.status().await
     }
 }

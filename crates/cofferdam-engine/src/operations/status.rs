@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cofferdam_api::units::timestamp;
-use cofferdam_api::{Result, State, Status};
+use cofferdam_api::{Membership, Result, State, Status};
 
 use crate::backend::ObservedState;
 use crate::record::{Life, Record};
@@ -28,7 +28,11 @@ pub async fn look(home: &StateFolder, record: &Record) -> Result<Status> {
         _ if record.life != Life::Live => (State::Removing, None),
         Err(error) => (State::Unreachable, Some(error.to_string())),
         Ok(_) if !record.made => (State::Starting, None),
-        Ok(ObservedState::Running) if record.boot.is_some() => (State::Running, None),
+        Ok(ObservedState::Running)
+            if record.boot.is_some() && (record.group.is_none() || record.served_boot == record.boot) =>
+        {
+            (State::Running, None)
+        }
         Ok(ObservedState::Running | ObservedState::Changing | ObservedState::Starting) => {
             (State::Starting, None)
         }
@@ -37,7 +41,12 @@ pub async fn look(home: &StateFolder, record: &Record) -> Result<Status> {
         Ok(ObservedState::Gone) => (State::Gone, None),
         Ok(ObservedState::WorkspaceGone) => (State::WorkspaceLost, None),
     };
-    let description = backend.describe();
+    let mut description = backend.describe();
+    if record.spec.member.as_ref().is_some_and(|member| member.usual_capabilities.is_empty()) {
+        description
+            .caveats
+            .push("the server's policy gives it a sandbox's few capabilities, and not Docker's".into());
+    }
     Ok(Status {
         name: record.name.clone(),
         state,
@@ -56,5 +65,12 @@ pub async fn look(home: &StateFolder, record: &Record) -> Result<Status> {
         created: timestamp(record.created_ms),
         expires: record.expires_ms().map(timestamp),
         idle: record.spec.idle.map(|ms| ms as f64 / 1e3),
+        group: record.group.as_ref().zip(record.spec.member.as_ref()).map(|(group, member)| Membership {
+            name: group.name.clone(),
+            service: member.service.clone(),
+            working_dir: record.layout.service.clone().unwrap_or_default().working_dir,
+            networks: member.networks.iter().map(|network| network.name.clone()).collect(),
+            members: group.members(&group.name).collect(),
+        }),
     })
 }

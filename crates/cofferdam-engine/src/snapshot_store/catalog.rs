@@ -38,6 +38,15 @@ pub struct Details {
     pub bytes: u64,
     /// See [`Record::setup_sees_files`].
     pub setup_saw_files: bool,
+    /// Where the group's volumes are that it has.
+    #[serde(default)]
+    pub volumes: Vec<String>,
+    /// Of a group's main sandbox: the snapshots of the other services. They go when this one does.
+    #[serde(default)]
+    pub others: Vec<(String, String)>,
+    /// See [`Record::has_completed`].
+    #[serde(default)]
+    pub has_completed: bool,
 }
 
 /// What a sandbox must be like to take a snapshot's root.
@@ -94,9 +103,17 @@ impl Draft {
             paths: 0,
             bytes: 0,
             setup_saw_files: record.setup_sees_files(),
+            volumes: Vec::new(),
+            others: Vec::new(),
+            has_completed: record.has_completed,
         };
-        let (id, options) =
+        let (id, mut options) =
             (format!("snap-{:.12}", random_id()), spec.for_forks(&layout.workspace, &layout.user));
+        // A cluster could not read these from the image.
+        if let Some((member, service)) = options.member.as_mut().zip(layout.service.clone()) {
+            (member.entrypoint, member.command) = (Some(layout.entrypoint.clone()), None);
+            member.healthcheck = service.healthcheck;
+        }
         Self {
             id,
             label: None,
@@ -159,7 +176,11 @@ impl Store {
     /// Oldest first: all, or a sandbox's own and the one that it was made from.
     pub fn list(&self, sandbox: Option<&str>) -> Result<Vec<Saved>> {
         let origin = "SELECT snapshot FROM uses WHERE sandbox = ?1 AND role = 'origin'";
-        self.snapshots(&format!("?1 IS NULL OR sandbox = ?1 OR id IN ({origin}) ORDER BY seq"), [sandbox])
+        let is_whole = "id NOT IN (SELECT snapshot FROM uses WHERE sandbox GLOB 'snap-*')";
+        self.snapshots(
+            &format!("(?1 IS NULL AND {is_whole}) OR sandbox = ?1 OR id IN ({origin}) ORDER BY seq"),
+            [sandbox],
+        )
     }
 
     pub fn asked_by(&self, sandbox: &str, call: &str) -> Result<Option<Saved>> {
@@ -188,6 +209,15 @@ impl Store {
         Ok(options.map_err(|error| Error::state("read the snapshot's options", error))?)
     }
 
+    /// The images that snapshots' options name.
+    pub fn named_images(&self) -> Result<Vec<String>> {
+        let one_of_each = self.snapshots("1 GROUP BY options", [])?;
+        one_of_each
+            .iter()
+            .filter_map(|saved| self.options(saved).map(|options| options.image).transpose())
+            .collect()
+    }
+
     /// Fails if there is no such snapshot.
     pub fn use_as(&self, sandbox: &str, role: Role, snapshot: Option<&str>) -> Result<()> {
         self.write(Synced(false), || {
@@ -207,7 +237,8 @@ impl Store {
         use SnapshotReason::*;
         let Draft { id, label, sandbox, options, details, is_shared } = draft;
         // As in the journal, variables lie past the part of a row that SQLite copies about.
-        let options = " ".repeat(if options.env.is_empty() { 0 } else { PAGE }) + &to_json(&options);
+        let options = " ".repeat(if options.env.is_empty() && options.member.is_none() { 0 } else { PAGE })
+            + &to_json(&options);
         let (hash, reason) = (ObjectKind::Chunk.hash(options.as_bytes()), name_of(details.reason));
         self.write(Synced(details.reason != Track), || {
             if !self.has(hash)? {
@@ -225,7 +256,11 @@ self.change("UPDATE snapshots SET label = NULL WHERE label = ?", [&label])?;
             let insert = "INSERT INTO snapshots (id, label, sandbox, reason, call, top, options, details)
                 VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
             self.change(insert, params![id, label, sandbox, reason, details.call, top.0, hash.0, to_json(&details)])?;
-            self.use_as(&sandbox, if details.reason == Copy { Role::Copied } else { Role::Head }, Some(&id))?;
+            for (service, other) in &details.others {
+                self.change("INSERT INTO uses VALUES (?, ?, ?)", [&id, service, &self.find(other)?.id])?;
+                self.change("UPDATE snapshots SET is_orphan = 1 WHERE id = ?", [other])?;
+            }
+self.use_as(&sandbox, if details.reason == Copy { Role::Copied } else { Role::Head }, Some(&id))?;
             if matches!(details.reason, Fork | Track | Restore | Apply) {
                 let older = "UPDATE snapshots SET is_orphan = 1 WHERE sandbox = ?1 AND reason = ?2 AND seq <=
                     (SELECT seq FROM snapshots WHERE sandbox = ?1 AND reason = ?2 ORDER BY seq DESC LIMIT 1 OFFSET ?3)";
@@ -255,6 +290,9 @@ self.change("UPDATE snapshots SET label = NULL WHERE label = ?", [&label])?;
             self.release(vec![Hash(*top), Hash(*options)])?;
             self.change("UPDATE images SET is_freed = 1 WHERE snapshot = ?", [id])?;
             self.change("DELETE FROM steps WHERE before = ?", [id])?;
+            if self.change("DELETE FROM uses WHERE sandbox = ?", [id])? {
+                self.free_orphans()?;
+            }
         }
         Ok(!freed.is_empty())
     }
@@ -276,7 +314,7 @@ self.change("UPDATE snapshots SET label = NULL WHERE label = ?", [&label])?;
 
     /// The ids of the sandboxes for which something is kept that does not outlive them.
     pub fn sandboxes(&self) -> Result<Vec<String>> {
-        let query = "SELECT sandbox FROM snapshots WHERE NOT is_orphan UNION SELECT sandbox FROM uses
+        let query = "SELECT sandbox FROM snapshots WHERE NOT is_orphan UNION SELECT sandbox FROM uses WHERE sandbox NOT GLOB 'snap-*'
             UNION SELECT sandbox FROM captures UNION SELECT sandbox FROM histories
             UNION SELECT sent_by FROM objects WHERE refs = 0
             UNION SELECT sandbox FROM images WHERE NOT is_freed AND snapshot NOT IN (SELECT id FROM snapshots)";

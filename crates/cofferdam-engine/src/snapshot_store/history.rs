@@ -35,6 +35,8 @@ pub struct Step {
     /// Of a restore or an undo: the snapshot.
     pub target: Option<String>,
     pub covers_root: bool,
+    /// Whether it also restores a group's volumes, or its other members.
+    pub covers_group: bool,
     pub undoing: Option<Undoing>,
     /// Why a restore was given up.
     pub failure: Option<Error>,
@@ -183,7 +185,7 @@ impl Store {
             let tracked = self.changed_in(&step, self.find(snapshot)?.top)?;
             let last_change = match &step.undoing {
                 Some(undoing) => undoing.previous_change,
-                None if tracked.has_changes() || step.covers_root => step.seq,
+                None if tracked.has_changes() || step.covers_root || step.covers_group => step.seq,
                 None => step.previous_change,
             };
             self.change(

@@ -33,6 +33,7 @@ CREATE TABLE snapshots (
 CREATE INDEX snapshots_by_sandbox ON snapshots (sandbox, reason, seq);
 CREATE INDEX orphans ON snapshots (id) WHERE is_orphan AND label IS NULL;
 
+-- The snapshot of a group's main sandbox uses those of the others, each in the role of its service.
 CREATE TABLE uses (
     sandbox TEXT NOT NULL,
     role TEXT NOT NULL,

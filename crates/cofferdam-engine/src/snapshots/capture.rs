@@ -26,11 +26,12 @@ pub struct Captured {
     pub quiet_boot: Option<u64>,
 }
 
-/// The workspace, and with `root` those folders of the root file system that the guest has to capture.
-pub fn places(record: &Record, root: Option<&dyn Backend>) -> Vec<Place> {
+/// The workspace, `volumes`, and with `root` those folders of the root file system that the guest has to capture.
+pub fn places(record: &Record, root: Option<&dyn Backend>, volumes: &[String]) -> Vec<Place> {
     let workspace = &record.layout.workspace;
     let mut folders = root.map(Backend::root_folders).unwrap_or_default();
     folders.retain(|path| record.spec.mount_over(path).is_none() && !Path::new(path).starts_with(workspace));
+    folders.extend(volumes.iter().filter(|path| *path != workspace).cloned());
     let mut places: Vec<Place> =
         folders.into_iter().map(|path| Place { name: path.replace('/', "%"), path }).collect();
     places.push(Place { name: WORKSPACE.into(), path: workspace.clone() });

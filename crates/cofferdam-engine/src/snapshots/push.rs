@@ -1,6 +1,7 @@
 //! Sends the guest what makes one tree into another. The guest asks for nothing, so it can read nothing else.
 
 use cofferdam_api::Result;
+use cofferdam_api::spec::Source;
 use cofferdam_protocol::snapshot::{Hash, Message, Node, Place, SnapshotCall, Task};
 
 use super::exchange::Worker;
@@ -12,7 +13,10 @@ impl GuestClient {
     /// Makes the places that `present` and the snapshot both have those of the snapshot. False if the link broke.
     pub async fn push(&self, places: Vec<Place>, present: Hash, snapshot: &Saved) -> Result<bool> {
         // Another sandbox's root must not be able to put its own programs into a folder of the user's.
-        let adopts = !self.record.layout.owns_workspace && snapshot.sandbox != self.record.id;
+        let mount = self.record.spec.mount_over(&self.record.layout.workspace);
+        let adopts = mount
+            .map_or(!self.record.layout.owns_workspace, |it| !matches!(it.source, Source::Shared(_)))
+            && snapshot.sandbox != self.record.id;
         let (syncs, target) = (self.record.abandoned_ms.is_none(), snapshot.top);
         let talk = move |store: &Store, worker: &mut Worker| {
             let sent = store.read(|| {

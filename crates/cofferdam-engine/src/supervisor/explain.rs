@@ -61,37 +61,40 @@ pub fn repair(
         (Step::Recreate { new_workspace }, _) => {
             let cause = match found {
                 Some(ObservedState::Stopped(stop)) => why_stopped(stop, record),
-                _ if new_workspace => "the workspace was removed".into(),
+                _ if new_workspace => format!("{} was removed", storage(record)),
                 _ => format!("the {} was removed", place(record)),
             };
             let mut lost = vec![Loss::Processes];
             lost.extend((record.layout.root != Root::Shared).then_some(Loss::FilesOutsideWorkspace));
             lost.extend((new_workspace || !record.layout.can_recreate).then_some(Loss::Workspace));
-            return Some(Repair { action: Action::Recreated, cause: discarded.unwrap_or(cause), lost });
+            return Some(Repair::new(Action::Recreated, discarded.unwrap_or(cause), &lost));
         }
         _ => return None,
     };
-    Some(Repair { action, cause, lost: lost.into() })
+    Some(Repair::new(action, cause, lost))
 }
 
 /// For a guest that is new though nobody here replaced it.
 pub fn new_guest(predecessor: Option<String>, record: &Record) -> Repair {
     if predecessor.is_none() && record.layout.root == Root::Fleeting {
-        let lost = vec![Loss::Processes, Loss::FilesOutsideWorkspace];
-        return Repair {
-            action: Action::Recreated,
-            cause: "the sandbox was made again from outside".into(),
-            lost,
-        };
+        let lost = [Loss::Processes, Loss::FilesOutsideWorkspace];
+        return Repair::new(Action::Recreated, "the sandbox was made again from outside", &lost);
     }
     let action = if predecessor.is_some() { Action::GuestRestarted } else { Action::Restarted };
     let cause = predecessor.unwrap_or_else(|| "the sandbox was restarted from outside".into());
-    Repair { action, cause, lost: vec![Loss::Processes] }
+    Repair::new(action, cause, &[Loss::Processes])
 }
 
-pub fn reconnection(cause: &Break) -> Repair {
-    let cause = if *cause == Break::Closed { "the link broke" } else { "the link went silent" };
-    Repair { action: Action::Reconnected, cause: cause.into(), lost: Vec::new() }
+/// For a new link to the same guest, unless that is the last thing that has been told.
+pub fn reconnection(cause: &Break, told: &[Repair]) -> Option<Repair> {
+    let words = if *cause == Break::Closed { "the link broke" } else { "the link went silent" };
+    let is_news =
+        *cause != Break::SandboxDown && told.last().is_none_or(|last| last.action != Action::Reconnected);
+    is_news.then(|| Repair::new(Action::Reconnected, words, &[]))
+}
+
+fn storage(record: &Record) -> &'static str {
+    if record.has_shared_volumes() { "the workspace or a volume" } else { "the workspace" }
 }
 
 pub fn failure(code: Code, found: Option<&ObservedState>, record: &Record) -> Error {
@@ -107,7 +110,7 @@ pub fn failure(code: Code, found: Option<&ObservedState>, record: &Record) -> Er
             format!("the {place} of {name} was removed, and --repair forbids a new one")
         }
         Code::SandboxGone => format!("the {place} of {name} was removed, and cannot be made again"),
-        Code::WorkspaceLost => format!("the workspace of {name} was removed"),
+        Code::WorkspaceLost => format!("{} of {name} was removed", storage(record)),
         Code::CrashLoop => format!("{name} keeps dying{stopped}"),
         Code::GuestUnavailable => format!("{name} runs, and its guest cannot be reached"),
         _ => format!("{name} did not answer in time{stopped}"),

@@ -254,6 +254,12 @@ impl<'a> Supervisor<'a> {
             // `rm` may have come while this caller was making something.
             if self.lock.is_some() {
                 let _ = self.patience.within("remove the sandbox", self.backend.destroy()).await;
+                if self.home.journal.main_of(&self.record)?.is_some_and(|main| main.life != Life::Live) {
+                    let _ = self
+                        .patience
+                        .within("remove the group's networks", self.backend.destroy_shared())
+                        .await;
+                }
                 let _ = crate::support::folders::remove_tree(self.home.folder(&self.record.id)).await;
             }
             return Err(Error::new(Code::SandboxNotFound, format!("{name} was removed")));
@@ -358,6 +364,10 @@ impl<'a> Supervisor<'a> {
             self.involve_snapshots(step, found, &mut repair);
             self.intend(repair);
             self.record.set_up &= !matches!(step, Step::Recreate { .. });
+            // What a one-shot had done may be gone.
+            self.record.has_completed &= !(self.record.made
+                && self.record.restoring.is_none()
+                && step == Step::Recreate { new_workspace: true });
             self.save()?;
         }
         let done = self.carry_out(step).await;

@@ -1,21 +1,15 @@
 //! Makes a new guest ready: set-up on a fresh root, then services, then the readiness check.
-//!
-//! Set-up and services have fixed ids, so whoever takes over from a killed caller resumes them and does not
-//! start them again.
+//! A group starts its members' services itself, since they wait for each other.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use cofferdam_api::{Code, Command, Error, Receipt, Result};
+use cofferdam_api::{Code, Command, Result};
 use futures_util::FutureExt;
-use tokio::time::Instant;
 
 use super::{Intent, Supervisor, explain};
 use crate::job::GuestClient;
+use crate::job::services::{QUOTED_OUTPUT, could_not_start, never_ready, script_failed};
 use crate::link::Link;
-
-/// How much of a failed script's output an error quotes.
-const QUOTED_OUTPUT: u64 = 3_000;
 
 impl Supervisor<'_> {
     /// False if the link broke, or the guest was replaced, before it was ready.
@@ -36,7 +30,8 @@ impl Supervisor<'_> {
             return Ok(false);
         }
         // A guest of the first release cannot be asked.
-        if self.record.layout.network == "none"
+        let is_fenced = self.record.spec.member.as_ref().is_some_and(|member| !member.networks.is_empty());
+        if (self.record.layout.network == "none" || is_fenced)
             && !self.record.needs_setup_network()
             && link.hello.edition.is_some()
         {
@@ -48,26 +43,7 @@ impl Supervisor<'_> {
         if self.has_restore_to_finish() && !self.finish_restore(link).await? {
             return Ok(false);
         }
-        let spec = self.record.spec.clone();
-        let entrypoint = spec
-            .image_entrypoint
-            .then(|| ("@entrypoint".into(), Command::argv(&self.record.layout.entrypoint)));
-        let services = spec
-            .service
-            .iter()
-            .zip(1..)
-            .map(|(script, n)| (format!("@service-{n}"), Command::script(script)));
-        for (id, command) in entrypoint.into_iter().chain(services) {
-            let client = self.client(link);
-            let started =
-                self.patience.within("start a service", client.run_own(Some(&id), command.detach())).await;
-            if started.map_err(|error| could_not_start("a service", error))?.is_none() {
-                return Ok(false);
-            }
-        }
-        if let Some(script) = &spec.ready
-            && !self.await_readiness(link, script).await?
-        {
+        if self.record.group.is_none() && !self.start_services(link).await? {
             return Ok(false);
         }
         if (self.intent == Intent::Up || !self.record.made)
@@ -135,35 +111,15 @@ impl Supervisor<'_> {
         Ok(!had_network)
     }
 
-    async fn await_readiness(&mut self, link: &Arc<Link>, script: &str) -> Result<bool> {
-        let (client, limit) = (self.client(link), self.record.spec.start_timeout());
-        let mut last = None;
-        let probing = async {
-            let began = Instant::now();
-            loop {
-                let probe = Command::script(script)
-                    .timeout(limit.saturating_sub(began.elapsed()))
-                    .max_output(QUOTED_OUTPUT);
-                match client
-                    .run_own(None, probe)
-                    .await
-                    .map_err(|error| could_not_start("the readiness check", error))?
-                {
-                    Some(receipt) if receipt.success() => return Ok(true),
-                    Some(receipt) => last = Some(receipt),
-                    None => return Ok(false),
-                }
-                tokio::time::sleep(
-                    (began.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(500)),
-                )
-                .await;
-            }
-        };
-        let result = self.starting(Code::SetupFailed, "becoming ready", probing).await;
-        result.map_err(|error| match &last {
-            Some(receipt) => script_failed(&format!("{}; the last check failed", error.message()), receipt),
-            None => error,
-        })
+    async fn start_services(&mut self, link: &Arc<Link>) -> Result<bool> {
+        let (client, mut last) = (self.client(link), None);
+        let has_started = self.patience.within("start a service", client.start_services()).await?;
+        if !has_started || self.record.spec.ready.is_none() {
+            return Ok(has_started);
+        }
+        let ready =
+            self.starting(Code::SetupFailed, "becoming ready", client.await_readiness(&mut last)).await;
+        ready.map_err(|error| never_ready(error, last))
     }
 
     /// A sandbox whose user does not exist could run nothing. The user is looked up before the program is.
@@ -178,20 +134,4 @@ impl Supervisor<'_> {
             other => other.map(|receipt| receipt.is_some()),
         }
     }
-}
-
-fn could_not_start(what: &str, error: Error) -> Error {
-    match error.code() {
-        Code::ProgramNotFound | Code::NotExecutable | Code::CwdNotFound | Code::PermissionDenied => {
-            Error::new(Code::SetupFailed, format!("{what} could not be started: {}", error.message()))
-                .with_hint(error.hint())
-        }
-        _ => error,
-    }
-}
-
-fn script_failed(message: &str, receipt: &Receipt) -> Error {
-    let how = receipt.verdict();
-    Error::new(Code::SetupFailed, format!("{message} in {} ({how})", receipt.sandbox))
-        .with_cause(format_args!("{}{}", receipt.stdout.text(), receipt.stderr.text()))
 }

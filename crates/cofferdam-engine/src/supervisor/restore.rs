@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use cofferdam_api::spec::Source;
 use cofferdam_api::units::{age, now_ms};
 use cofferdam_api::{Action, Code, Error, Loss, Ran, Repair, Result, SnapshotReason};
 use cofferdam_protocol::snapshot::ObjectKind;
@@ -23,7 +24,7 @@ use crate::state_folder::RESTORING;
 impl Supervisor<'_> {
     /// A restore that a caller asked for. It is finished whatever the policy, since half of one is of no use.
     pub(super) fn asked_restore(&self) -> Option<&Restoring> {
-        self.record.restoring.as_ref().filter(|it| matches!(it.purpose, Purpose::Restore | Purpose::Rollback))
+        self.record.restoring.as_ref().filter(|it| !matches!(it.purpose, Purpose::Start | Purpose::Repair))
     }
 
     pub(super) fn has_restore_to_finish(&self) -> bool {
@@ -39,8 +40,13 @@ impl Supervisor<'_> {
             ObservedState::Gone | ObservedState::Stopped(_) => !layout.can_recreate,
             _ => false,
         };
-        (is_lost && self.record.made && layout.owns_workspace && store.exists())
-            .then(|| store.with(|store| store.last(&self.record.id)).ok()?)?
+        // What is lost may be a volume, which a workspace's snapshot would not bring back.
+        (is_lost
+            && !self.record.has_shared_volumes()
+            && self.record.made
+            && layout.owns_workspace
+            && store.exists())
+        .then(|| store.with(|store| store.last(&self.record.id)).ok()?)?
     }
 
     /// Tells a repair as what it is, where a snapshot has a part in it.
@@ -52,7 +58,7 @@ impl Supervisor<'_> {
     ) {
         if let Some(Restoring { snapshot: Some(snapshot), .. }) = self.asked_restore() {
             let cause = format!("snapshot {snapshot} was restored");
-            *repair = Repair { action: Action::Restored, cause, lost: vec![Loss::Processes] };
+            *repair = Repair::new(Action::Restored, cause, &[Loss::Processes]);
         } else if let (Step::Recreate { .. }, Some(last)) = (step, self.fallback(found)) {
             let age = age(now_ms().saturating_sub(last.details.created_ms));
             repair.cause += &format!("; it is back as it was {age} ago, from snapshot {}", last.id);
@@ -121,7 +127,7 @@ impl Supervisor<'_> {
         self.end_restore()?;
         let snapshot = restoring.snapshot.unwrap_or_default();
         match restoring.purpose {
-            Purpose::Restore => {
+            Purpose::Restore | Purpose::Member => {
                 self.tell_of_restore(format!("another caller's restore of {snapshot} was finished"))
             }
             Purpose::Rollback => {
@@ -135,7 +141,7 @@ impl Supervisor<'_> {
     fn tell_of_restore(&mut self, cause: String) -> Result<()> {
         let is_told =
             self.intent == Intent::Restore || self.repairs.iter().any(|it| it.action == Action::Restored);
-        self.report((!is_told).then(|| Repair { action: Action::Restored, cause, lost: Vec::new() }))
+        self.report((!is_told).then(|| Repair::new(Action::Restored, cause, &[])))
     }
 
     fn end_restore(&mut self) -> Result<()> {
@@ -162,7 +168,7 @@ impl Supervisor<'_> {
             };
             return client.store().run(uses).await.map(|()| true);
         }
-        let capturing = client.capture(places(&self.record, None));
+        let capturing = client.capture(places(&self.record, None, &[]));
         let Some(now) = self.at_length(capturing).await? else { return Ok(false) };
         let draft = Draft::new(&self.record, SnapshotReason::Start, None);
         let store = client.store();
@@ -205,10 +211,14 @@ impl Supervisor<'_> {
         }
         let (client, store) = (self.client(link), self.home.store(&self.record));
         let target = self.target(restoring.snapshot).await?;
-        let places = places(&self.record, restoring.covers_root.then_some(&*self.backend));
+        let places =
+            places(&self.record, restoring.covers_root.then_some(&*self.backend), &restoring.volumes);
+        let mount = self.record.spec.mount_over(&self.record.layout.workspace);
+        let is_users = !self.record.layout.owns_workspace
+            && !mount.is_some_and(|it| matches!(it.source, Source::Shared(_)));
         let Some(present) = self.at_length(client.capture(places.clone())).await? else { return Ok(false) };
         match restoring.purpose {
-            Purpose::Start if !self.record.layout.owns_workspace && !restoring.has_begun => {
+            Purpose::Start if is_users && !restoring.has_begun => {
                 if store.run(move |store| store.workspace(present.top)).await?
                     != Some(ObjectKind::Folder.hash(&[]))
                 {
@@ -276,7 +286,7 @@ impl Supervisor<'_> {
         let Some(restoring) = self.record.restoring.clone().filter(|it| it.purpose != Purpose::Start) else {
             return Err(error);
         };
-        let Restoring { call, purpose, covers_root, .. } = restoring;
+        let Restoring { call, purpose, covers_root, volumes, .. } = restoring;
         let (sandbox, failure) = (self.record.id.clone(), error.clone());
         let store = self.home.store(&self.record);
         let noting = store.run(move |store| {
@@ -298,7 +308,7 @@ impl Supervisor<'_> {
                 let needs_new_root = covers_root && self.record.spec.image.is_some();
                 let back = Restoring::new(Purpose::Rollback, Some(before));
                 self.record.restoring =
-                    Some(Restoring { call: Some(call), covers_root, needs_new_root, ..back });
+                    Some(Restoring { call: Some(call), covers_root, needs_new_root, volumes, ..back });
                 self.save().map(|()| false)
             }
             Ok(Some(_)) => {

@@ -3,8 +3,9 @@
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 /// A panic under a mutex ends one call, and must not end all the later ones too.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -23,6 +24,30 @@ impl Lock {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
+    }
+
+    /// Waits until one of them is free. The caller sets the deadline.
+    pub async fn take_any(paths: &[PathBuf]) -> cofferdam_api::Result<Self> {
+        let began = tokio::time::Instant::now();
+        loop {
+            for path in paths {
+                let taking = super::folders::make_private(path.parent().unwrap_or(path))
+                    .and_then(|()| Self::try_take(path));
+                let failed =
+                    |error| cofferdam_api::Error::state(format_args!("lock {}", path.display()), error);
+                if let Some(lock) = taking.map_err(failed)? {
+                    return Ok(lock);
+                }
+            }
+            tokio::time::sleep(
+                (began.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(100)),
+            )
+            .await;
+        }
+    }
+
+    pub async fn take(path: &Path) -> cofferdam_api::Result<Self> {
+        Self::take_any(&[path.into()]).await
     }
 
     /// Leaves this process's id for `holder`.

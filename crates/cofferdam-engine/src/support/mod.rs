@@ -5,3 +5,4 @@ pub mod folders;
 pub mod lock;
 pub mod offload;
 pub mod patience;
+pub mod signals;

@@ -3,6 +3,7 @@
 //! It is PID 1 in a place that Cofferdam made, and a subreaper elsewhere. USR1 replaces the server.
 
 pub mod detached;
+pub mod fence;
 pub mod local;
 pub mod network;
 pub mod relay;
@@ -41,7 +42,8 @@ pub fn run(mut config: ServerConfig) -> io::Result<i32> {
         let began = system::clock_us();
         let mut serve = || server::run(&config, lifetime.for_server(&to_init)?, predecessor.take());
         let server = system::fork(|| system::exit_code(serve()))?;
-        let (status, leaving) = watch(server, &lifetime);
+        let (status, leaving) =
+            watch(server, &lifetime, GRACE_MS + config.settings.stop.map_or(0, |stop| stop.1));
         tree::clear_own_descendants();
         // A server that exits by itself means it; one that was killed is replaced.
         if let Some(code) = leaving.or(status.exit_status()) {
@@ -61,7 +63,7 @@ pub fn run(mut config: ServerConfig) -> io::Result<i32> {
 }
 
 /// Waits for the server to end. Gives its status, and the code to exit with if init was told to leave.
-fn watch(server: Pid, lifetime: &SharedLifetime) -> (WaitStatus, Option<i32>) {
+fn watch(server: Pid, lifetime: &SharedLifetime, grace_ms: u64) -> (WaitStatus, Option<i32>) {
     let mut leaving = None;
     let mut deadline = lifetime.latest().expiry_us;
     loop {
@@ -85,7 +87,7 @@ fn watch(server: Pid, lifetime: &SharedLifetime) -> (WaitStatus, Option<i32>) {
             deadline = deadline.filter(|_| !due);
         } else if (asked || due) && leaving.is_none() {
             leaving = Some(if due { exit::EXPIRED } else { 0 });
-            deadline = Some(system::clock_us() + (GRACE_MS + 500) * 1_000);
+            deadline = Some(system::clock_us() + (grace_ms + 500) * 1_000);
             let _ = kill_process(server, Signal::TERM);
         }
     }

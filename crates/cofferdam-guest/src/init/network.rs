@@ -1,4 +1,4 @@
-//! Interfaces: raising the loopback, cutting a pod off its network, and finding out whether it is.
+//! Interfaces: raising the loopback, cutting a pod off its network, finding out whether it is, and naming peers.
 
 use std::io;
 use std::net::{SocketAddr, TcpStream};
@@ -28,7 +28,7 @@ pub fn unplug(folder: &Path) -> io::Result<i32> {
 }
 
 /// Gives the sign, and prints `unplugged`; or else `open` with the first address that answers, or `silent`.
-pub fn probe(folder: &Path, addresses: &[&str]) -> io::Result<i32> {
+pub fn probe(folder: &Path, addresses: &[&str], name_servers: usize) -> io::Result<i32> {
     std::fs::write(folder.join(SIGN), "").context("write in its folder")?;
     let began = Instant::now();
     while !interfaces_up()?.is_empty() && began.elapsed() < Duration::from_millis(200) {
@@ -43,7 +43,7 @@ pub fn probe(folder: &Path, addresses: &[&str]) -> io::Result<i32> {
         .lines()
         .filter_map(|line| Some((line.strip_prefix("nameserver")?.trim().parse().ok()?, 53)));
     let given = addresses.iter().filter_map(|address| address.parse::<SocketAddr>().ok());
-    let mut addresses = given.chain(resolvers.take(3).map(|(ip, port)| SocketAddr::new(ip, port)));
+    let mut addresses = given.chain(resolvers.take(name_servers).map(|(ip, port)| SocketAddr::new(ip, port)));
     // A refusal may be a policy's, and may as well come from the other end. Only silence proves anything.
     let answers = |address: &SocketAddr| {
         TcpStream::connect_timeout(address, ANSWER)
@@ -53,6 +53,20 @@ pub fn probe(folder: &Path, addresses: &[&str]) -> io::Result<i32> {
         Some(address) => println!("open {address}"),
         None => println!("silent"),
     }
+    Ok(0)
+}
+
+/// Puts these lines into `/etc/hosts`, in the place of those that it wrote last.
+pub fn name_peers(lines: &[&str]) -> io::Result<i32> {
+    const MARK: &str = " # peer";
+    let table = read_table("/etc/hosts");
+    let kept = table.lines().filter(|line| !line.ends_with(MARK)).map(|line| format!("{line}\n"));
+    let text: String = kept.chain(lines.iter().map(|line| format!("{line}{MARK}\n"))).collect();
+    // It is a mount, and cannot be replaced. Emptying it first would fail a lookup under way.
+    let mut file = std::fs::File::options().write(true).open("/etc/hosts").context("open /etc/hosts")?;
+    io::Write::write_all(&mut file, text.as_bytes())?;
+    file.set_len(text.len() as u64)?;
+    println!("named");
     Ok(0)
 }
 

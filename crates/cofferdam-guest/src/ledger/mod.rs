@@ -118,7 +118,16 @@ mod tests {
 
     fn start(boot: u64, ticket: u64, start_by: u64) -> Start {
         let launch = Launch::default();
-        Start { boot, ticket, start_by, launch, timeout_ms: None, open_stdin: false, role: Role::Command }
+        Start {
+            boot,
+            ticket,
+            start_by,
+            launch,
+            timeout_ms: None,
+            open_stdin: false,
+            role: Role::Command,
+            restart: None,
+        }
     }
 
     #[test]

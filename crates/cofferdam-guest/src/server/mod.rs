@@ -15,11 +15,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
 use self::config::ServerConfig;
+use crate::jobs::Scope;
 use crate::ledger::saved;
 use crate::lifetime::SharedLifetime;
 use crate::session::{self, state::Server};
 use crate::system::{self, tree};
-use cofferdam_protocol::{GRACE_MS, names};
+use cofferdam_protocol::{ENTRYPOINT, GRACE_MS, names};
 
 pub fn run(config: &ServerConfig, lifetime: SharedLifetime, predecessor: Option<String>) -> io::Result<i32> {
     system::adopt_orphans()?;
@@ -56,9 +57,26 @@ async fn serve(
     if let Err(error) = saved::store(&server.jobs, results) {
         eprintln!("cofferdam-guest: could not save results: {error}");
     }
+    if let Some((signal, grace_ms)) = config.settings.stop {
+        end_entrypoint(&server, signal, Duration::from_millis(grace_ms));
+    }
     end_jobs();
     // Dropping the runtime first would let callers see half-ended jobs.
     system::exit_now(code)
+}
+
+/// As an engine stops a container: only the first process is told.
+fn end_entrypoint(server: &Server, signal: u8, grace: Duration) {
+    let Some(job) = server.jobs.find(ENTRYPOINT).filter(|job| job.state().alive) else { return };
+    let Some(Scope::Keeper(keeper)) = job.state().scope else { return };
+    let mut first = tree::ProcessTable::take().children(keeper);
+    first.truncate(1);
+    tree::signal_all(&first, Signal::from_named_raw(signal.into()).unwrap_or(Signal::TERM));
+
+    let deadline = Instant::now() + grace;
+    while first.iter().any(|process| tree::still_lives(process.identity())) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
 
 /// TERM, a grace period, then KILL. It blocks, so that no caller hears of it as a result.

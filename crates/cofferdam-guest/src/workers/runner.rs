@@ -1,6 +1,6 @@
 //! Runs one job under a keeper, from its launch until none of its processes is left.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,7 +12,12 @@ use super::shell::{self, Shells};
 use super::{Resources, ports, snapshot};
 use crate::jobs::{Job, Phase, Readers, Scope, connect_pipes, connect_terminal};
 use crate::system::{Process, tree};
-use cofferdam_protocol::{Failure, GRACE_MS, Program, Start, Status};
+use cofferdam_protocol::{Failure, GRACE_MS, Launch, Program, Restart, Start, Status};
+
+/// Docker's waits between restarts. They begin anew after a run that has lasted.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const A_LASTING_RUN: Duration = Duration::from_secs(10);
 
 struct Run<'a> {
     resources: &'a Resources,
@@ -21,6 +26,9 @@ struct Run<'a> {
     readers: Readers,
     main: Option<Pid>,
     oom_kills: Option<u64>,
+    may_restart: bool,
+    /// How the main process ended, until it is known whether it starts again.
+    exit: Option<Status>,
 }
 
 /// The keeper's socket closed: someone killed it.
@@ -48,11 +56,24 @@ pub async fn run(
     let (stdio, readers) = wired.map_err(|error| Failure::system("make pipes or a terminal", error))?;
     let oom_kills = resources.oom.read();
     let may_freeze = matches!(start.launch.program, Some(Program::Snapshot(_)));
+    let again = start.restart.map(|restart| (restart, start.launch.clone()));
     let keeper = resources.keepers.launch(start.launch, stdio.each_ref().map(AsFd::as_fd)).await?;
-    drop(stdio);
+    let again = again.zip(Some(stdio));
     job.update(|state| state.scope = Some(Scope::Keeper(keeper.pid)));
-    let mut run = Run { resources, job, keeper, readers, main: None, oom_kills };
-    let followed = run.follow(deadline).await;
+    let mut run = Run {
+        resources,
+        job,
+        keeper,
+        readers,
+        main: None,
+        oom_kills,
+        may_restart: again.is_some(),
+        exit: None,
+    };
+    let followed = match again {
+        Some(((restart, launch), stdio)) => Box::pin(run.follow_restarts(restart, launch, stdio)).await,
+        None => run.follow(deadline).await,
+    };
     let has_exited =
         || matches!(&job.state().phase, Phase::Ended(ending) if matches!(ending.status, Status::Exited(_)));
     if may_freeze && !has_exited() {
@@ -73,33 +94,71 @@ pub async fn run(
 }
 
 impl Run<'_> {
+    async fn follow_restarts(
+        &mut self,
+        restart: Restart,
+        launch: Launch,
+        stdio: [OwnedFd; 3],
+    ) -> Result<Result<(), Failure>, KeeperDied> {
+        let (mut began, mut pause, mut count) = (Instant::now(), FIRST_PAUSE, 0);
+        let first = self.follow(None).await?;
+        while let Some(mut status) = self.exit.take() {
+            if began.elapsed() > A_LASTING_RUN {
+                pause = FIRST_PAUSE;
+            }
+            if (restart.after_success || status != Status::Exited(0))
+                && restart.at_most.is_none_or(|most| count < most)
+            {
+                let pausing = tokio::time::timeout(pause, self.job.until_stopped(None));
+                if let Ok((reason, _)) = pausing.await {
+                    status = reason.unwrap_or(status);
+                } else if let Ok(keeper) =
+                    self.resources.keepers.launch(launch.clone(), stdio.each_ref().map(AsFd::as_fd)).await
+                {
+                    self.job.update(|state| state.scope = Some(Scope::Keeper(keeper.pid)));
+                    self.resources.keepers.put_back(std::mem::replace(&mut self.keeper, keeper));
+                    (began, pause, count) = (Instant::now(), LONGEST_PAUSE.min(pause * 2), count + 1);
+                    (self.main, self.oom_kills) = (None, self.resources.oom.read());
+                    if self.follow(None).await?.is_ok() {
+                        continue;
+                    }
+                }
+            }
+            self.readers.end(status, 0);
+        }
+        Ok(first)
+    }
     async fn follow(&mut self, mut deadline: Option<Instant>) -> Result<Result<(), Failure>, KeeperDied> {
         loop {
             let (reason, signal) = tokio::select! {
-                biased;
-                report = self.keeper.report() => match report.ok_or(KeeperDied)? {
-                    Report::Failed(failure) => return Ok(Err(failure)),
-                    Report::Started { pid } => {
-                        self.main = Pid::from_raw(pid.max(0));
-                        self.job.update(|state| state.phase = Phase::Running);
-                        continue;
-                    }
-                    Report::Exited { status, alone } => {
-                        let status = self.resources.oom.blame(status, self.oom_kills);
-                        if alone {
-                            self.readers.end(status, 0);
-                            return Ok(Ok(()));
-                        }
-                        self.readers.drain().await;
-                        self.readers.end(status, tree::count_living(&self.processes()));
-                        // What the command left in the background is not bound by its timeout.
-                        deadline = None;
-                        continue;
-                    }
-                    Report::Empty => return Ok(Ok(())),
-                },
-                stop = self.job.until_stopped(deadline) => stop,
-            };
+                            biased;
+                            report = self.keeper.report() => match report.ok_or(KeeperDied)? {
+                                Report::Failed(failure) => return Ok(Err(failure)),
+                                Report::Started { pid } => {
+                                    self.main = Pid::from_raw(pid.max(0));
+                                    self.job.update(|state| state.phase = Phase::Running);
+                                    continue;
+                                }
+                                Report::Exited { status, alone } => {
+                                    let status = self.resources.oom.blame(status, self.oom_kills);
+                                    if self.may_restart {
+                                        self.exit = Some(status);
+                                        return if alone { Ok(Ok(())) } else { self.end_tree(Signal::KILL, &mut Some(status)).await };
+                                    }
+            if alone {
+                                        self.readers.end(status, 0);
+                                        return Ok(Ok(()));
+                                    }
+                                    self.readers.drain().await;
+                                    self.readers.end(status, tree::count_living(&self.processes()));
+                                    // What the command left in the background is not bound by its timeout.
+                                    deadline = None;
+                                    continue;
+                                }
+                                Report::Empty => return Ok(Ok(())),
+                            },
+                            stop = self.job.until_stopped(deadline) => stop,
+                        };
             let mut status = reason;
             let ended = self.end_tree(signal, &mut status).await;
             if ended.is_err() {

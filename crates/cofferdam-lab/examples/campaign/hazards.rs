@@ -1,5 +1,5 @@
 //! Short stories that need a sandbox to themselves, told after a round: readers that die or freeze, idle stops, races
-//! of `up`, `rm` and `stop`, calls that fail, and snapshots. Each is judged as it ends.
+//! of `up`, `rm` and `stop`, calls that fail, snapshots and groups. Each is judged as it ends.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,26 +15,30 @@ use serde_json::{Value, json};
 
 use crate::check::{Breach, Violation, require};
 use crate::report::Report;
-use crate::snapshot_story;
 use crate::stage::{Stage, Target, ask, reply, spawn};
+use crate::{group_story, snapshot_story};
 
-/// How many sandboxes one telling makes at most.
-pub const SANDBOXES: usize = 3;
+/// How many sandboxes and volumes one telling makes at most.
+pub const SANDBOXES: usize = 6;
 const AMPLE: Duration = Duration::from_secs(120);
+
+const GROUP: &str = "a group, with three calls under faults";
 
 type Story = fn(&Stage, &Target, &mut Rng) -> Result<(), String>;
 
-const STORIES: [(&str, Story); 5] = [
+const STORIES: [(&str, Story); 6] = [
     ("a large output, with its reader killed or frozen", large_output),
     ("an idle stop, with a service", idle_stop),
     ("`up` beside `rm` or `stop`", race),
     ("twenty path calls, of which some fail", failing_calls),
     ("a snapshot and its restore, each under a fault", snapshot_story::tell),
+    (GROUP, group_story::tell),
 ];
 
 pub fn tell(stage: &Stage, times: u64, random: &mut Rng, report: &mut Report) {
     for (target, _) in stage.targets.iter().cycle().zip(0..times) {
-        for (name, story) in STORIES {
+        let has_groups = stage.docker.is_some() || stage.cluster.is_some();
+        for (name, story) in STORIES.into_iter().filter(|(name, _)| has_groups || *name != GROUP) {
             report.count_hazard(name);
             report.violations.extend(story(stage, target, random).err().map(|lie| Violation {
                 breach: Breach::FalseResult,

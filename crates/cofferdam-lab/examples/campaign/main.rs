@@ -9,6 +9,7 @@ mod check;
 mod doors;
 mod faults;
 mod file_story;
+mod group_story;
 mod hazards;
 mod job_story;
 mod library_host;

@@ -218,11 +218,17 @@ impl Stage {
 
     /// Makes a sandbox of this name where `target` is.
     pub fn up(&self, target: &Target, name: &str) -> Command {
-        let mut up = target.cli(&["up", name]);
+        let mut up = self.place(target, name);
         up.args(self.docker.iter().flat_map(|docker| ["--image", docker.image(Image::BusyBox)]));
-        if let Some(cluster) = &self.cluster {
-            up.args(["--kubernetes", "--image", cluster.image(Image::BusyBox)]);
-            up.arg(format!("--start-timeout={}", POD_START.as_secs()));
+        up.args(self.cluster.iter().flat_map(|cluster| ["--image", cluster.image(Image::BusyBox)]));
+        up
+    }
+
+    /// As `up`, with no image yet.
+    pub fn place(&self, target: &Target, name: &str) -> Command {
+        let mut up = target.cli(&["up", name]);
+        if self.cluster.is_some() {
+            up.arg("--kubernetes").arg(format!("--start-timeout={}", POD_START.as_secs()));
         }
         if let Way::Host(host) = &target.way {
             up.arg("--ssh-config").arg(host.config());

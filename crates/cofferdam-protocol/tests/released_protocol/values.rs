@@ -32,6 +32,7 @@ fn start(program: Program) -> Start {
         launch,
         timeout_ms: None,
         open_stdin: false,
+        restart: None,
         role: Role::Command,
     }
 }
@@ -102,6 +103,8 @@ pub fn to_guest(samples: &mut Samples) {
         ..Launch::default()
     };
     samples.add("Launch.script", Frame, starting(Start { launch, ..start(Program::Connect(1)) }));
+    let restart = Some(Restart { after_success: true, at_most: Some(3) });
+    samples.add("Start.restart", Frame, starting(Start { restart, ..start(Program::Connect(1)) }));
     let shells = vec![vec![text("bash"), text("-i")], vec![text("sh")]];
     let seen = Some(view());
     let desktop = DesktopCall { display: some(":7"), absolute: true, seen, ..desktop(DesktopTask::Cursor) };
@@ -447,7 +450,9 @@ pub fn of_settings(samples: &mut Samples) {
         ttl_ms: Some(5),
         abandoned_ms: Some(6),
         results_folder: some("/results"),
+        stop: None,
     };
+    samples.add("Settings.stop", Bare, Settings { stop: Some((2, 7)), ..settings.clone() });
     samples.add("Settings", Bare, settings.clone());
     let plan = |origin| LocalPlan {
         settings: settings.clone(),

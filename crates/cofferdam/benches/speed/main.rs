@@ -7,6 +7,7 @@ mod copies;
 mod desktop;
 mod files;
 mod footprint;
+mod groups;
 mod growth;
 mod headline;
 mod jobs;
@@ -45,6 +46,7 @@ const GROUPS: &[Group] = &[
     ("files", files::run),
     ("jobs", jobs::run),
     ("snapshots", snapshots::run),
+    ("groups", groups::run),
     ("desktop", desktop::run),
     ("python", python::run),
     ("mcp", mcp::run),

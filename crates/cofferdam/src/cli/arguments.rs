@@ -59,13 +59,20 @@ Examples:
     #[command(after_help = "\
 Examples:
   cofferdam up dev --image debian:bookworm --memory 2g --ttl 8h
-  cofferdam up dev -f sandbox.toml --recreate")]
+  cofferdam up ctf --compose compose.yaml
+cofferdam up dev -f sandbox.toml --recreate")]
     Up {
         /// The sandbox's name
         name: String,
         /// Make it anew with these options, on the same workspace
         #[arg(long)]
         recreate: bool,
+        #[command(flatten)]
+        sandbox: SandboxOptions,
+    },
+    /// Show the sandboxes that a Compose file comes to, or the keys that are refused; it makes nothing
+    #[command(after_help = "Example:\n  cofferdam plan --compose compose.yaml")]
+    Plan {
         #[command(flatten)]
         sandbox: SandboxOptions,
     },

@@ -105,6 +105,7 @@ async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
         }
         Action::Ls { label } => sandboxes::list(&context, &label).await,
         Action::Status { name } => sandboxes::status(&context, &name).await,
+        Action::Plan { sandbox } => sandboxes::plan(&context, sandbox.spec()?).await,
         Action::Update(options) => sandboxes::update(&context, options).await,
         Action::Stop { name } => sandboxes::stop(&context, &name).await,
         Action::Rm { names, label } => sandboxes::remove(&context, names, &label).await,

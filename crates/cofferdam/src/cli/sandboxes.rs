@@ -2,7 +2,9 @@
 
 use clap::Args;
 use cofferdam_api::text::printable;
-use cofferdam_api::{Code, Remove, Removed, Result, Spec, Started, Status, Stop, Update, spec, units};
+use cofferdam_api::{
+    Code, Describe, Remove, Removed, Result, Spec, Started, Status, Stop, Update, spec, units,
+};
 use serde::Serialize;
 
 use super::console::{BAD, GOOD, table};
@@ -17,8 +19,11 @@ fn place(status: &Status) -> String {
 
 pub fn summary(status: &Status) -> String {
     let ports: String = status.ports.iter().map(|port| format!(", port {port}")).collect();
+    let networks =
+        status.group.as_ref().map(|group| group.networks.join(", ")).filter(|names| !names.is_empty());
+    let networks = networks.map(|names| format!(" [{names}]")).unwrap_or_default();
     format!(
-        "{} is {} ({}, workspace {}, network {}{ports})",
+        "{} is {} ({}, workspace {}, network {}{networks}{ports})",
         status.name,
         status.state,
         place(status),
@@ -29,6 +34,33 @@ pub fn summary(status: &Status) -> String {
 
 fn labels(status: &Status) -> String {
     status.labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+/// For a person who asks about a group's main sandbox: a line for each other member.
+async fn others(context: &Context, status: &Status) -> Result<String> {
+    let group = status.group.iter().filter(|group| group.name == status.name && !context.console.json);
+    let mut lines = String::new();
+    for name in group.flat_map(|group| group.members.values()).filter(|name| **name != status.name) {
+        lines += &format!("\n{}", summary(&context.home()?.sandbox(name)?.status().await?));
+    }
+    Ok(lines)
+}
+
+pub async fn plan(context: &Context, spec: Spec) -> Result<u8> {
+    context.console.report(&context.home()?.plan(&spec).await?, |plan| {
+        let cells = |planned: &crate::PlannedService| {
+            let built = planned.build.as_ref().map(|folder| format!("(built from {})", folder.display()));
+            let network = format!("{} {}", planned.network, planned.networks.join(","));
+            [
+                planned.service.clone(),
+                planned.image.clone().or(built).unwrap_or_default(),
+                network,
+                planned.depends_on.join(","),
+            ]
+        };
+        table(["SERVICE", "IMAGE", "NETWORK", "AFTER"], plan.services.iter().map(cells))
+    });
+    Ok(0)
 }
 
 pub async fn up(context: &Context, name: &str, spec: Spec, recreate: bool) -> Result<u8> {
@@ -43,9 +75,10 @@ pub async fn up(context: &Context, name: &str, spec: Spec, recreate: bool) -> Re
         return Ok(context.interrupt.exit_status());
     };
     context.console.repairs(&started.repairs);
+    let others = others(context, &started.status).await?;
     context.console.report(&started, |Started { status, .. }| {
         let caveat = status.caveat.as_ref().map(|caveat| format!("\n  {caveat}"));
-        printable(&(summary(status) + &caveat.unwrap_or_default()))
+        printable(&(summary(status) + &caveat.unwrap_or_default() + &others))
     });
     Ok(0)
 }
@@ -139,7 +172,9 @@ pub async fn update(context: &Context, options: UpdateOptions) -> Result<u8> {
 }
 
 pub async fn status(context: &Context, name: &str) -> Result<u8> {
-    context.console.report(&context.home()?.sandbox(name)?.status().await?, details);
+    let status = context.home()?.sandbox(name)?.status().await?;
+    let others = others(context, &status).await?;
+    context.console.report(&status, |status| details(status) + &printable(&others));
     Ok(0)
 }
 
@@ -147,6 +182,10 @@ fn details(status: &Status) -> String {
     let facts = [
         ("cause", status.cause.clone()),
         ("caveat", status.caveat.clone()),
+        (
+            "service",
+            status.group.as_ref().map(|group| format!("{} of the group {}", group.service, group.name)),
+        ),
         ("generation", Some(status.generation.to_string())),
         ("container", status.container.clone()),
         ("user", status.user.clone()),
@@ -170,6 +209,21 @@ pub async fn remove(context: &Context, mut names: Vec<String>, labels: &[String]
     if !labels.is_empty() {
         names = home.names(&as_strs(labels)).await?;
     }
+    // A group's members go with its main sandbox.
+    let (all, mut with_groups) = (names.clone(), Vec::new());
+    for name in all
+        .iter()
+        .filter(|name| name.match_indices('.').any(|(at, _)| all.iter().any(|other| *other == name[..at])))
+    {
+        let group = async { home.sandbox(name)?.call(Describe {}).await }
+            .await
+            .map(|it| it.group)
+            .unwrap_or_default();
+        if group.values().any(|main| name.starts_with(&format!("{main}.")) && all.contains(main)) {
+            names.retain(|other| other != name);
+            with_groups.push(Ok(Removed { name: name.clone(), removed: true }));
+        }
+    }
     // One failure does not keep the others from being removed.
     let removals = names.into_iter().map(async |name| {
         match async { home.sandbox(&name)?.call(Remove {}).await }.await {
@@ -182,7 +236,11 @@ pub async fn remove(context: &Context, mut names: Vec<String>, labels: &[String]
             removal => removal,
         }
     });
-    let removals = futures_util::future::join_all(removals).await.into_iter().collect::<Result<Vec<_>>>()?;
+    let removals = futures_util::future::join_all(removals)
+        .await
+        .into_iter()
+        .chain(with_groups)
+        .collect::<Result<Vec<_>>>()?;
     context.console.report(&removals, |removals| {
         let removed = removals.iter().filter(|removal| removal.removed);
         removed.map(|removal| format!("removed {}", removal.name)).collect::<Vec<_>>().join("\n")

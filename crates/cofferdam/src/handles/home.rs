@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use cofferdam_api::spec::check_name;
+use cofferdam_api::spec::check_name_or_member;
 use cofferdam_api::text::random_id;
 use cofferdam_api::units::LONGEST;
 use cofferdam_api::{
@@ -13,7 +13,8 @@ use cofferdam_api::{
 use cofferdam_client::Client;
 use cofferdam_engine::{Check, Collected, StateFolder};
 
-use super::sandbox::Sandbox;
+use super::sandbox::{Carrier, Sandbox};
+use super::uploads::for_server;
 
 /// A state folder, or a server's. Processes that share one share its sandboxes; a folder needs no daemon.
 #[derive(Clone)]
@@ -39,9 +40,18 @@ pub(super) async fn ask<O: Operation>(client: &Client, request: O) -> Result<O::
 }
 
 async fn up(client: &Client, name: &str, spec: &Spec, how: Up) -> Result<(Client, Started)> {
-    let client = check_name(name).and_then(|()| client.at(name))?;
-    let started = client.up(Up { options: spec.for_server(), ..how }).await?;
+    let client = check_name_or_member(name).and_then(|()| client.at(name))?;
+    let started = client.up(Up { options: Box::pin(for_server(&client, spec)).await?, ..how }).await?;
     Ok((client, started))
+}
+
+impl Sandbox {
+    pub(super) fn home(&self) -> Home {
+        Home(match &self.carrier {
+            Carrier::Engine(sandbox) => Keeper::Folder(sandbox.home().clone()),
+            Carrier::Client { client, .. } => Keeper::Server(client.clone()),
+        })
+    }
 }
 
 impl Home {
@@ -80,7 +90,6 @@ impl Home {
         self
     }
 
-    #[cfg(feature = "cli")]
     pub(crate) fn notifier(&self) -> &Notifier {
         match &self.0 {
             Keeper::Folder(folder) => &folder.notifier,

@@ -7,7 +7,7 @@ use cofferdam_api::{
 use cofferdam_engine::Execute;
 
 use super::home::{Home, Keeper, ask};
-use super::sandbox::{Carrier, Sandbox};
+use super::sandbox::Sandbox;
 
 /// Snapshot calls on one sandbox, with an id or notes for the transcript.
 #[derive(Clone, Debug)]
@@ -29,12 +29,8 @@ impl Sandbox {
 
     /// A new sandbox with this one's files and options. It belongs to this process, as one from [`Home::create`] does.
     pub async fn fork(&self) -> Result<Self> {
-        let home = Home(match &self.carrier {
-            Carrier::Engine(sandbox) => Keeper::Folder(sandbox.home().clone()),
-            Carrier::Client { client, .. } => Keeper::Server(client.clone()),
-        });
         let snapshot = self.snapshots().take(TakeSnapshot { for_fork: true, ..TakeSnapshot::new() }).await?;
-        home.create(Spec::snapshot(snapshot.value.id)).await
+        self.home().create(Spec::snapshot(snapshot.value.id)).await
     }
 }
 

@@ -1,11 +1,14 @@
 //! From a tenant's request to a spec that the policy allows.
 
 use cofferdam_api::spec::file::{self, Setting};
-use cofferdam_api::spec::{BackendKind, DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Kind, Network, Options};
+use cofferdam_api::spec::{
+    BackendKind, DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Kind, Network, Options, compose,
+};
 use cofferdam_api::text::clip;
 use cofferdam_api::units::millis;
 use cofferdam_api::{Code, Error, Result, Update};
 use cofferdam_engine::StateFolder;
+use cofferdam_engine::build_context::UPLOADED;
 use serde_json::{Map, Value, json};
 
 use super::policy::{OPEN, Policy, Quota};
@@ -15,7 +18,7 @@ use super::store::Usage;
 fn unless_given(name: &str, spec: &Options) -> f64 {
     let has = |option| spec.first_set(&[option]).is_some();
     match name {
-        "pids-limit" if !has("ssh") => spec.process_limit() as f64,
+        "pids-limit" if !has("ssh") && !has("kubernetes") => spec.process_limit() as f64,
         "shm-size" if !has("ssh") => DEFAULT_SHM_SIZE as f64,
         "pids-limit" | "shm-size" => 0.0,
         "storage-size" if !has("kubernetes") => 0.0,
@@ -36,46 +39,103 @@ fn choices(allowed: &[impl AsRef<str>]) -> String {
 }
 
 impl Policy {
-    pub fn admit(
+    pub async fn admit(
         &self,
         mut request: Map<String, Value>,
         tenant: &str,
         home: &StateFolder,
     ) -> Result<Options> {
         request.retain(|_, value| !value.is_null());
+        let sent = request.get("compose").and_then(Value::as_object).cloned();
+        request.retain(|name, _| name != "compose" || sent.is_none());
         let table = serde_json::from_value(request.into()).map_err(|error| {
             Error::invalid("an option has a value of the wrong kind", "Give text, numbers and lists of them.")
                 .with_cause(error)
         })?;
-        self.admit_settings(file::settings(&table)?, tenant, |spec| home.inherit(spec))
+        let asked = file::settings(&table)?;
+        if sent.is_none() && asked.iter().all(|(option, _)| option.name != "compose") {
+            return self.admit_settings(asked, tenant, Some(home));
+        }
+        asked.iter().try_for_each(|setting| self.check_setting(setting))?;
+        let given = Options { tenant: Some(tenant.into()), ..file::apply(&asked, &self.folder)? };
+        let model = match sent {
+            Some(model) => model,
+            None => cofferdam_engine::compose::resolve(&given, &Default::default()).await?,
+        };
+        self.judge(compose::group(model, &given, |settings| self.apply(settings, tenant, Some(home)))?)
     }
 
-    /// Each setting is judged as text, since applying one may read a file or a variable of the server's.
+    /// With no `home`, a snapshot is not looked up.
     pub(super) fn admit_settings(
         &self,
         asked: Vec<Setting>,
         tenant: &str,
-        inherit: impl FnOnce(Options) -> Result<Options>,
+        home: Option<&StateFolder>,
     ) -> Result<Options> {
-        asked.iter().try_for_each(|setting| self.check_setting(setting))?;
-        let names_a_place = asked.iter().any(|(option, _)| ["container", "ssh"].contains(&option.name));
-        let names_a_snapshot = asked.iter().any(|(option, _)| option.name == "snapshot");
-        // A snapshot's options take the place of the defaults that a tenant could have replaced anyway.
-        let gives_way = |name| match names_a_snapshot {
-            true => name == "copy" || (OPEN.contains(&name) && name != "label"),
-            false => names_a_place && ["image", "kubernetes"].contains(&name),
+        let given = self.apply(asked, tenant, home)?;
+        let spec = home.map_or(Ok(given.clone()), |home| home.inherit(given.clone()))?;
+        // A group's members have been judged for all else that makes them so.
+        let is_closed = |name: &String| {
+            !OPEN.contains(&name.as_str())
+                && !["compose", "build"].contains(&name.as_str())
+                && !self.allow.contains_key(name.as_str())
         };
-        let defaults = self.defaults.iter().filter(|(option, _)| !gives_way(option.name));
-
-        let labels: Vec<_> =
-            self.defaults.iter().filter(|(option, _)| option.name == "label").cloned().collect();
-        let given = file::apply(&defaults.cloned().chain(asked).collect::<Vec<_>>(), &self.folder)?;
-        let mut spec = inherit(Options { tenant: Some(tenant.into()), ..given.clone() })?;
-        let is_closed =
-            |name: &String| !OPEN.contains(&name.as_str()) && !self.allow.contains_key(name.as_str());
-        if let Some(name) = spec.differences(&given).into_iter().find(is_closed) {
-            return Err(forbidden(format!("the snapshot's {name} any more"), choices(&[""; 0])));
+        for (position, inherited) in spec.with_others().enumerate() {
+            if let Some(name) =
+                inherited.differences(&given.for_service(position == 0)).into_iter().find(is_closed)
+            {
+                return Err(forbidden(format!("the snapshot's {name} any more"), choices(&[""; 0])));
+            }
         }
+        self.judge(spec)
+    }
+
+    /// Each setting is judged as text, since applying one may read a file or a variable of the server's.
+    fn apply(&self, mut asked: Vec<Setting>, tenant: &str, home: Option<&StateFolder>) -> Result<Options> {
+        asked.iter().try_for_each(|setting| self.check_setting(setting))?;
+        let names = |wanted: &[&str]| asked.iter().any(|(option, _)| wanted.contains(&option.name));
+        // A snapshot's options take the place of the defaults that a tenant could have replaced anyway.
+        let gives_way = |name| match name {
+            _ if names(&["snapshot"]) => {
+                ["copy", "build", "dockerfile"].contains(&name) || (OPEN.contains(&name) && name != "label")
+            }
+            "image" | "build" | "dockerfile" | "target" => names(&["container", "ssh", "build", "image"]),
+            "kubernetes" => names(&["container", "ssh"]),
+            _ => false,
+        };
+        let mut settings =
+            Vec::from_iter(self.defaults.iter().filter(|(option, _)| !gives_way(option.name)).cloned());
+        let upload = asked
+            .extract_if(.., |(option, text)| option.name == "build" && text.starts_with(UPLOADED))
+            .last();
+        settings.append(&mut asked);
+        let mut spec = Options { tenant: Some(tenant.into()), ..file::apply(&settings, &self.folder)? };
+        if let Some((_, name)) = upload {
+            let missing = || {
+                Error::invalid(format!("the server has no upload {:?}", clip(&name, 100)), "Upload it again.")
+            };
+            [spec.build, spec.dockerfile] =
+                home.and_then(|home| home.uploaded(tenant, &name)).ok_or_else(missing)?.map(Some);
+        }
+        Ok(spec)
+    }
+
+    /// Judges a sandbox, or each service of a group as one.
+    fn judge(&self, mut spec: Options) -> Result<Options> {
+        let others = std::mem::take(&mut spec.others);
+        let in_service = |options: Options| {
+            let service = options.member.as_ref().map(|member| format!("services.{}", member.service));
+            self.judge_one(options).map_err(|error| service.iter().fold(error, Error::at))
+        };
+        let main = in_service(spec)?;
+        let others =
+            others.into_iter().map(|other| Ok(in_service(other)?.with_lifetime_of(&Options::default())));
+        Ok(Options { others: others.collect::<Result<_>>()?, ..main })
+    }
+
+    fn judge_one(&self, mut spec: Options) -> Result<Options> {
+        let labels =
+            Vec::from_iter(self.defaults.iter().filter(|(option, _)| option.name == "label").cloned());
         spec.operator_labels = Some(file::apply(&labels, &self.folder)?.label);
         spec.check()?;
         self.check_place(&spec)?;
@@ -84,10 +144,28 @@ impl Policy {
         };
         let is_allowed =
             |image: &str| is_default(image) || self.images.iter().any(|pattern| matches(pattern, image));
-        if let Some(image) = spec.image.as_ref().filter(|image| !is_allowed(image)) {
+        if let Some(image) = spec.image.as_ref().filter(|image| spec.built.is_none() && !is_allowed(image)) {
             return Err(forbidden(format!("the image {image}"), choices(&self.images)));
         }
+        if spec.build.is_some() && !self.networks.iter().any(|network| network == "on") {
+            spec.build_network.get_or_insert("none".into());
+        }
+        if let Some(member) = &mut spec.member {
+            member.usual_capabilities.retain(|name| self.allows("cap-add", name));
+            member.usual_setuid &= self.allows("allow-setuid", "true");
+        }
         self.bound(spec)
+    }
+
+    fn allows(&self, option: &str, text: &str) -> bool {
+        self.allow
+            .get(option)
+            .is_some_and(|allowed| allowed.iter().any(|value| value == "*" || value == text))
+    }
+
+    pub fn check_building(&self) -> Result<()> {
+        let remedy = "Give an image, or ask the operator to put build = true under [allow] in the policy.";
+        self.allow.get("build").map(drop).ok_or_else(|| forbidden("build".into(), remedy.into()))
     }
 
     /// The longest time to live counts from when the sandbox was made, or updates could renew it for ever.
@@ -111,17 +189,24 @@ impl Policy {
 
     pub(super) fn check_setting(&self, (option, text): &Setting) -> Result<()> {
         let name = option.name;
-        if name == "env" && !text.contains('=') {
+        if name == "build" {
+            self.check_building()?;
+        }
+        if ["env", "build-arg", "compose-env"].contains(&name) && !text.contains('=') {
             return Err(forbidden(
                 "a variable to be taken from its own environment".into(),
                 "Write NAME=VALUE.".into(),
             ));
         }
-        let is_off = option.kind == Kind::Switch && text.eq_ignore_ascii_case("false");
-        let allowed = self.allow.get(name).map_or(&[][..], Vec::as_slice);
-        if OPEN.contains(&name) || is_off || allowed.iter().any(|value| value == "*" || value == text) {
+        let is_harmless = match name {
+            "build" => text.starts_with(UPLOADED),
+            "build-network" => text == "none",
+            _ => option.kind == Kind::Switch && text.eq_ignore_ascii_case("false"),
+        };
+        if OPEN.contains(&name) || is_harmless || self.allows(name, text) {
             return Ok(());
         }
+        let allowed = self.allow.get(name).map_or(&[][..], Vec::as_slice);
         Err(forbidden(format!("{name} = {:?}", clip(text, 200)), choices(allowed)))
     }
 
@@ -138,11 +223,30 @@ impl Policy {
                 format!("{} An image makes a container, and with kubernetes a pod.", choices(&self.backends));
             return Err(forbidden(format!("the backend {backend}"), remedy));
         }
-        let networks = [Some(&spec.network), spec.setup_network.then_some(&Network::On)];
-        for network in networks.into_iter().flatten().filter(|network| **network != Network::None) {
+        let own = [spec.network.clone()].into_iter().chain(spec.setup_network.then_some(Network::On));
+        let of_a_group = spec.member.iter().flat_map(|member| &member.networks);
+        if of_a_group
+            .clone()
+            .any(|network| network.subnet.is_some() || network.gateway.is_some() || network.address.is_some())
+        {
+            // It would take the route to those addresses from the whole machine.
+            return Err(forbidden(
+                "ipam or ipv4_address".into(),
+                "Let the services find each other by name.".into(),
+            ));
+        }
+        let external = of_a_group
+            .filter(|network| network.is_external)
+            .map(|network| Network::Named(network.name.clone()));
+        for network in
+            &Vec::from_iter(own.chain(external).filter(|it| !matches!(it, Network::None | Network::Internal)))
+        {
             let is_shared = backend == "local" && *network == Network::On;
             let name = if is_shared { "host" } else { network.name() };
-            if !self.networks.iter().any(|allowed| allowed == name) {
+            // An external network could be called "on".
+            let is_lookalike =
+                matches!(network, Network::Named(name) if ["on", "none"].contains(&name.as_str()));
+            if is_lookalike || !self.networks.iter().any(|allowed| allowed == name) {
                 let local = "A local sandbox's network would be the host's. Give an image, for a container.";
                 let remedy = if is_shared { local.into() } else { choices(&self.networks) };
                 let what = if is_shared {
@@ -177,8 +281,8 @@ impl Policy {
 impl Quota {
     pub fn check_limited(&self, spec: &Options) -> Result<()> {
         let unmeasured = [
-            ("memory", self.memory.is_some() && spec.memory.is_none()),
-            ("cpus", self.cpus.is_some() && spec.cpus.is_none()),
+            ("memory", self.memory.is_some() && spec.with_others().any(|spec| spec.memory.is_none())),
+            ("cpus", self.cpus.is_some() && spec.with_others().any(|spec| spec.cpus.is_none())),
         ];
         match unmeasured.into_iter().find(|(_, is_so)| *is_so) {
             Some((name, _)) => Err(forbidden(

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use cofferdam_api::spec::{Options, check_name};
+use cofferdam_api::spec::{Options, check_name, check_name_or_member};
 use cofferdam_api::text::{random_id, suggest};
 use cofferdam_api::{
     CallOptions, Code, Error, Hint, Perform, Remove, Removed, Repair, Result, Status, Streams,
@@ -85,6 +85,17 @@ impl SandboxEntry {
 }
 
 impl Claim {
+    /// One for each sandbox that `spec` comes to.
+    fn for_all_of(&self, spec: &Options) -> Vec<(Self, Usage)> {
+        let claim = |(position, own): (usize, &Options)| {
+            let service =
+                own.member.as_ref().filter(|_| position > 0).map(|member| format!(".{}", member.service));
+            let [place, name] = [&self.place, &self.name]
+                .map(|name| format!("{name}{}", service.as_deref().unwrap_or_default()));
+            (Self { place, name, tenant: self.tenant.clone() }, Usage::of(own))
+        };
+        spec.with_others().enumerate().map(claim).collect()
+    }
     fn rename_in(&self, error: Error) -> Error {
         error.renaming(&self.place, &self.name)
     }
@@ -165,7 +176,7 @@ impl Fleet {
         Order { spec, is_blank, recreate, exclusive, lazy }: Order,
         repairs: &mut Vec<Repair>,
     ) -> Result<(Arc<SandboxEntry>, bool)> {
-        check_name(name)?;
+        check_name_or_member(name)?;
         let turn = self.turn(&tenant.name, name).lock_owned().await;
         let Some(entry) = self.living(tenant, name, &turn).await? else {
             return Ok((self.make(home, tenant, name, spec?, &turn).await?, true));
@@ -177,26 +188,62 @@ impl Fleet {
         // If the sandbox is removed meanwhile, `up` makes it from this spec. So it is a whole one, and booked.
         let own = self.home.load(entry.sandbox.key())?.spec;
         let spec = if is_blank { own.clone() } else { spec? };
-        let (before, after) = (Usage::of(&own), Usage::of(&spec));
-        if after != before {
+        let (before, mut after) = (claim.for_all_of(&own), claim.for_all_of(&spec));
+        let is_resized = !before
+            .iter()
+            .map(|(it, usage)| (&it.name, usage))
+            .eq(after.iter().map(|(it, usage)| (&it.name, usage)));
+        let turns = self.take_names(tenant, &after).await?;
+        if is_resized {
             tenant.quota.check_limited(&spec)?;
-            self.store.claim(claim, before.larger(after), |total| tenant.quota.allow(total))?;
+            for (claim, usage) in &mut after {
+                *usage = before
+                    .iter()
+                    .filter(|(old, _)| old.name == claim.name)
+                    .fold(*usage, |new, (_, old)| new.larger(*old));
+            }
+            self.store.claim(&after, |total| tenant.quota.allow(total))?;
         }
         let made = match lazy && !recreate {
             true => Box::pin(home.find_or_up(&claim.place, spec)).await,
             false => Box::pin(home.up_reporting(&claim.place, spec, recreate, repairs)).await,
         };
-        if !self.end_if_removed(claim, &turn)? && after != before {
-            self.store.claim(
-                claim,
-                Usage::of(&self.home.sandbox(&claim.place)?.record().spec),
-                |_| Ok(()),
-            )?;
+        if !self.end_if_removed(claim, &turn)? && is_resized {
+            self.store
+                .claim(&claim.for_all_of(&self.home.sandbox(&claim.place)?.record().spec), |_| Ok(()))?;
         }
+        drop(turns);
+        self.release_members(claim)?;
         match made.map_err(|error| claim.rename_in(error))? {
             same if !recreate && same.key() == entry.sandbox.key() => Ok((entry.clone(), false)),
             other => Ok((self.keep(claim.clone(), other), false)),
         }
+    }
+
+    /// The turns of a group's other members, whose names no other sandbox may have.
+    async fn take_names(&self, tenant: &Tenant, claims: &[(Claim, Usage)]) -> Result<Vec<Turn>> {
+        let mut turns = Vec::new();
+        for (claim, _) in &claims[1..] {
+            let turn = self.turn(&tenant.name, &claim.name).lock_owned().await;
+            if self
+                .living(tenant, &claim.name, &turn)
+                .await?
+                .is_some_and(|entry| entry.claim.place != claim.place)
+            {
+                return Err(Error::name_taken(&claim.name));
+            }
+            turns.push(turn);
+        }
+        Ok(turns)
+    }
+
+    /// The claims of a group's other members.
+    pub fn members(&self, main: &Claim) -> Result<Vec<Claim>> {
+        self.store.living_below(&main.place)
+    }
+
+    fn release_members(&self, main: &Claim) -> Result<()> {
+        self.members(main)?.iter().try_for_each(|claim| self.release(claim))
     }
 
     /// The sandbox of this name, after finishing off one that is on its way out.
@@ -216,16 +263,24 @@ impl Fleet {
         spec: Options,
         turn: &Turn,
     ) -> Result<Arc<SandboxEntry>> {
+        check_name(name)?;
         tenant.quota.check_limited(&spec)?;
         let pool = self.pools.iter().find(|pool| pool.fits(&spec));
         let ready = pool.and_then(Pool::take);
         let fresh = || format!("{:.20}.{name:.28}.{}", tenant.name, &random_id()[..12]);
         let place = ready.as_ref().map_or_else(fresh, |sandbox| sandbox.name().into());
         let claim = Claim { place, tenant: tenant.name.clone(), name: name.into() };
-        if let Err(error) = self.store.claim(&claim, Usage::of(&spec), |total| tenant.quota.allow(total)) {
-            pool.zip(ready).into_iter().for_each(|(pool, sandbox)| pool.put(sandbox));
-            return Err(error);
-        }
+        let claims = claim.for_all_of(&spec);
+        let claiming = self.take_names(tenant, &claims).await;
+        let turns = match claiming
+            .and_then(|turns| self.store.claim(&claims, |total| tenant.quota.allow(total)).map(|()| turns))
+        {
+            Ok(turns) => turns,
+            Err(error) => {
+                pool.zip(ready).into_iter().for_each(|(pool, sandbox)| pool.put(sandbox));
+                return Err(error);
+            }
+        };
         let making = async {
             if let Some(sandbox) = ready {
                 self.hand_over(&sandbox, spec.clone()).await?;
@@ -236,33 +291,38 @@ impl Fleet {
             }
             Box::pin(home.up_reporting(&claim.place, spec, false, &mut Vec::new())).await
         };
-        match making.await {
+        let made = making.await;
+        drop(turns);
+        self.release_members(&claim)?;
+        match made {
             Ok(sandbox) => Ok(self.keep(claim, sandbox)),
             Err(error) => self.end_if_removed(&claim, turn).and(Err(claim.rename_in(error))),
         }
     }
 
     async fn hand_over(&self, sandbox: &Sandbox, spec: Options) -> Result<()> {
-        let amending = self.home.amend(sandbox.key(), |record| {
-            let own = &mut record.spec;
-            (own.label, own.idle, own.ttl, own.repair) = (spec.label, spec.idle, spec.ttl, spec.repair);
-            (own.start_timeout, own.tenant) = (spec.start_timeout, spec.tenant);
-            record.created_ms = cofferdam_api::units::now_ms();
-        });
-        amending.await?;
-        self.home.journal.begin_transcript(sandbox.key())
+        let now = cofferdam_api::units::now_ms();
+        for member in sandbox.members()? {
+            let amending = self.home.amend(member.key(), |record| {
+                (record.spec, record.created_ms) =
+                    (std::mem::take(&mut record.spec).with_lifetime_of(&spec), now);
+            });
+            amending.await?;
+            self.home.journal.begin_transcript(member.key())?;
+        }
+        Ok(())
     }
 
     /// Cleans up after an `up` that was dropped.
     pub async fn abandon_start(&self, tenant: &str, name: &str) -> Result<()> {
         let Some(claim) = self.store.find(tenant, name)? else { return Ok(()) };
         self.home.abandon_start(&claim.place).await.map_err(|error| claim.rename_in(error))?;
-        self.release(&claim)
+        self.release_members(&claim).and(self.release(&claim))
     }
 
     pub async fn remove(&self, entry: &SandboxEntry, options: CallOptions) -> Result<Removed> {
         let removed = entry.sandbox.perform(Remove {}, options, Streams::new()).await?;
-        self.release(&entry.claim).map(|()| removed)
+        self.release_members(&entry.claim).and(self.release(&entry.claim)).map(|()| removed)
     }
 
     /// Frees the name and the quota of a sandbox that the journal no longer has, unless it is being made.

@@ -82,6 +82,11 @@ async fn tend(service: &Service, claim: &Claim) -> Result<()> {
         return fleet.release(claim);
     };
     let note = |event| service.log.write(event, json!({"tenant": claim.tenant, "sandbox": claim.name}));
+    // The main sandbox is tended for all.
+    if record.is_other_member() && record.life == Life::Live {
+        entry.sandbox.collect().await;
+        return Ok(());
+    }
     if record.is_due_for_removal() {
         fleet.remove(&entry, Default::default()).await?;
         record.has_expired().then(|| note("expired"));
@@ -99,32 +104,40 @@ async fn tend(service: &Service, claim: &Claim) -> Result<()> {
     sandbox.collect().await;
 
     // A guest from a pool was started before its idle time was known, and so does not stop by itself.
-    let is_idle = || {
-        let unused = locked(&entry.last_used).map(|at| at.elapsed());
-        unused.zip(record.spec.idle).is_some_and(|(unused, idle)| unused.as_millis() >= idle.into())
-    };
-    if !is_idle() {
+    let Some(idle) = record.spec.idle else { return Ok(()) };
+    let members = if record.has_peers() { fleet.members(claim)? } else { Vec::new() };
+    let members = members.into_iter().filter_map(|claim| fleet.hold(claim).transpose());
+    let entries = [Ok(entry.clone())].into_iter().chain(members).collect::<Result<Vec<_>>>()?;
+    let last_used = entries.iter().filter_map(|entry| *locked(&entry.last_used)).max();
+    if last_used.is_none_or(|at| at.elapsed().as_millis() < idle.into()) {
         return Ok(());
     }
-    let Ok(_alone) = entry.activity.try_write() else { return Ok(()) };
-    if sandbox.status().await?.state == State::Running {
-        if crate::Sandbox::local(sandbox.clone())
-            .jobs()
-            .await?
-            .iter()
-            .any(|job| job.processes > 0 && !job.call.id.starts_with('@'))
-        {
+    let Ok(_alone) = entries.iter().map(|entry| entry.activity.try_write()).collect::<Result<Vec<_>, _>>()
+    else {
+        return Ok(());
+    };
+    let mut running = Vec::new();
+    for member in sandbox.members()? {
+        running.extend((member.status().await?.state == State::Running).then_some(member));
+    }
+    for member in &running {
+        let jobs = crate::Sandbox::local(member.clone()).jobs().await?;
+        if jobs.iter().any(|job| job.processes > 0 && !job.call.id.starts_with('@')) {
             *locked(&entry.last_used) = Some(Instant::now());
             return Ok(());
         }
+    }
+    if !running.is_empty() {
         let mark = |record: &mut Record| {
             (record.stopped_because, record.was_idle) = (Some("the sandbox had been idle".into()), true)
         };
-        sandbox.amend(mark).await?;
+        for member in &running {
+            member.amend(mark).await?;
+        }
         sandbox.stop().await?;
         note("idle");
     }
-    *locked(&entry.last_used) = None;
+    entries.iter().for_each(|entry| *locked(&entry.last_used) = None);
     Ok(())
 }
 

@@ -43,6 +43,10 @@ pub const OPEN: &[&str] = &[
     "ttl",
     "snapshot",
     "track",
+    "build-arg",
+    "target",
+    "hostname",
+    "add-host",
 ];
 
 const BACKENDS: &[(&str, &str)] =
@@ -196,6 +200,8 @@ impl Policy {
                     return Err(Error::invalid("this must be true or false", "Write it without quotes."));
                 }
                 (_, Value::Boolean(false)) => {}
+                // That opens uploads. A folder of the server's has to be named.
+                ("build", Value::Boolean(true)) => drop(self.allow.insert(name, Vec::new())),
                 (_, Value::Boolean(true)) => drop(self.allow.insert(name, vec!["*".into()])),
                 _ => drop(self.allow.insert(name, texts(value)?)),
             }
@@ -234,6 +240,11 @@ impl Policy {
 
     /// The operator hears of a mistake at the start, and not from a tenant.
     fn check(&self) -> Result<()> {
+        let mut settings = self.pools.iter().flat_map(|pool| &pool.settings).chain(&self.defaults);
+        if settings.any(|(option, _)| option.name == "compose") {
+            let hint = "Tenants give their own. A pool can start from the snapshot of a group.";
+            return Err(Error::invalid("compose cannot be a default, or a pool's", hint));
+        }
         let defaults = file::apply(&self.defaults, &self.folder).and_then(|spec| self.bound(spec));
         defaults.map_err(|error| Error::invalid(error.message(), error.hint()).at("defaults"))?;
         self.pools.iter().try_for_each(|PoolPolicy { name, tenant, settings, .. }| {
@@ -241,7 +252,7 @@ impl Policy {
             let is_seeded = settings.iter().any(|(option, _)| option.name == "snapshot");
             let admitted = match is_seeded {
                 true => settings.iter().try_for_each(|setting| self.check_setting(setting)),
-                false => self.admit_settings(settings.clone(), tenant, Ok).map(drop),
+                false => self.admit_settings(settings.clone(), tenant, None).map(drop),
             };
             admitted.map_err(|error| {
                 Error::invalid(error.message(), error.hint()).at(format_args!("pools: {name}"))

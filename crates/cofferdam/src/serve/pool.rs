@@ -49,7 +49,7 @@ impl Pool {
     /// Gives what its sandboxes are to be now, since a label may have moved, and those that are no longer that.
     pub fn review(&self, policy: &Policy, home: &StateFolder) -> (Result<Options>, VecDeque<Sandbox>) {
         let PoolPolicy { tenant, settings, .. } = &self.policy;
-        let spec = policy.admit_settings(settings.clone(), tenant, |spec| home.inherit(spec));
+        let spec = policy.admit_settings(settings.clone(), tenant, Some(home));
         let spec = spec.map(|spec| before_handover(&spec));
         let before = std::mem::replace(&mut *locked(&self.spec), spec.clone().ok());
         let outdated = if before.as_ref() == spec.as_ref().ok() { VecDeque::new() } else { self.drain() };

@@ -8,15 +8,15 @@ use axum::http::StatusCode;
 use axum::routing::{MethodFilter, get, on};
 use cofferdam_api::http::{CALL_PATH, Control, InputPiece, InputTaken};
 use cofferdam_api::{
-    Apply, Code, Error, Flow, Leases, ListAllSnapshots, ListSandboxes, Operation, ReadTranscript, Remove,
-    RemoveSnapshot, Up, Update, sandbox_operations,
+    Apply, Code, Error, FindContext, Flow, Leases, ListAllSnapshots, ListSandboxes, Operation,
+    ReadTranscript, Remove, RemoveSnapshot, Up, Update, UploadContext, sandbox_operations,
 };
 use cofferdam_engine::Execute;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::Value;
 
 use super::api::events::EVENTS;
-use super::api::{calls, mcp, ports, sandboxes, snapshots, tools, transcript, typed};
+use super::api::{builds, calls, mcp, ports, sandboxes, snapshots, tools, transcript, typed};
 use super::gate::{self, Handler, RequestContext};
 use super::reply::{self, Refusal, Reply};
 use super::route::{Content, Describe, Route};
@@ -82,6 +82,8 @@ fn all() -> Vec<Route> {
         ListAllSnapshots => snapshots::list,
         RemoveSnapshot => snapshots::remove,
         Apply => snapshots::apply,
+        FindContext => builds::find,
+        UploadContext => builds::upload,
     };
     for route in sandbox_operations!(passed_on) {
         if all.iter().all(|own| own.id != route.id) {

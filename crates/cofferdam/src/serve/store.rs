@@ -169,6 +169,14 @@ impl Store {
         })
     }
 
+    /// Those whose places begin with this one and a dot.
+    pub fn living_below(&self, place: &str) -> Result<Vec<Claim>> {
+        let query = "SELECT place, tenant, name FROM sandboxes WHERE live AND place > ?1 || '.' AND place < ?1 || '/'";
+        self.select(query, [place], |row| {
+            Ok(Claim { place: row.get(0)?, tenant: row.get(1)?, name: row.get(2)? })
+        })
+    }
+
     pub fn find(&self, tenant: &str, name: &str) -> Result<Option<Claim>> {
         let query = "SELECT place FROM sandboxes WHERE tenant = ? AND name = ? AND live";
         let place = self.with(|connection| {
@@ -201,20 +209,26 @@ impl Store {
         self.change("INSERT OR IGNORE INTO sandboxes (place, live) VALUES (?, 1)", [place]).map(drop)
     }
 
-    /// Writes the claim if `allow` takes what its tenant would then have.
-    pub fn claim(&self, claim: &Claim, own: Usage, allow: impl FnOnce(Usage) -> Result<()>) -> Result<()> {
-        self.with(|connection| {
-            let query = "SELECT count(*), total(memory), total(cpus) FROM sandboxes WHERE tenant = ? AND live AND place <> ?";
-            let (count, memory, cpus): (i64, f64, f64) =
-                connection.query_row(query, [&claim.tenant, &claim.place], |row| row.try_into())?;
-            let (sandboxes, memory) = (count as u64 + 1, (memory as u64).saturating_add(own.memory));
-            let allowed = allow(Usage { sandboxes, memory, cpus: cpus + own.cpus });
-            if allowed.is_ok() {
+    /// Writes the claims of a sandbox or a group, if `allow` takes what their tenant would then have.
+    pub fn claim(&self, claims: &[(Claim, Usage)], allow: impl FnOnce(Usage) -> Result<()>) -> Result<()> {
+        let write = |connection: &mut Connection| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            for (claim, own) in claims {
                 let values = params![claim.place, claim.tenant, claim.name, own.memory as i64, own.cpus];
-                offload::blocking(|| connection.execute("INSERT OR REPLACE INTO sandboxes VALUES (?, ?, ?, 1, ?, ?)", values))?;
+                transaction.execute("INSERT OR REPLACE INTO sandboxes VALUES (?, ?, ?, 1, ?, ?)", values)?;
+            }
+            let query =
+                "SELECT count(*), total(memory), total(cpus) FROM sandboxes WHERE tenant = ? AND live";
+            let tenant = claims.first().map(|(claim, _)| &claim.tenant);
+            let (count, memory, cpus): (i64, f64, f64) =
+                transaction.query_row(query, [tenant], |row| row.try_into())?;
+            let allowed = allow(Usage { sandboxes: count as u64, memory: memory as u64, cpus });
+            if allowed.is_ok() {
+                transaction.commit()?;
             }
             Ok(allowed)
-        })?
+        };
+        offload::blocking(|| self.with(write))?
     }
 
     /// The row stays, as the way to its transcript.

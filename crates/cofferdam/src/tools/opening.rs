@@ -52,9 +52,12 @@ async fn open(home: &Home, name: Option<&str>, spec: Spec) -> Result<Sandbox> {
 
 impl Opening {
     pub fn begin(home: Home, name: Option<String>, spec: Spec) -> Result<Self> {
-        name.as_deref().map(cofferdam_api::spec::check_name).transpose()?;
+        name.as_deref().map(cofferdam_api::spec::check_name_or_member).transpose()?;
         // A server's paths are its own to check.
-        home.folder().map(|_| spec.options().check()).transpose()?;
+        home.folder()
+            .filter(|_| spec.options().compose.is_empty())
+            .map(|_| spec.options().check())
+            .transpose()?;
         let attempt = Attempt::begin(&home, name.as_deref(), &spec).into();
         Ok(Self { home, name, spec, attempt })
     }

@@ -52,6 +52,7 @@ const VARIANTS: &[Backend] = &[PodmanRelay, DockerTls, DockerSsh, Gvisor];
 /// These differ from another backend only in the way in or in the runtime, so they run a sample of its cases.
 /// gVisor's processes cannot be seen from outside, which rules out the cases that look for one.
 const SAMPLE: &[(&str, &[Backend])] = &[
+    ("builds::a_build_sees_its_context_and_no_more", &[DockerTls, DockerSsh]),
     ("commands::statuses_are_told_apart", VARIANTS),
     ("commands::input_is_empty_unless_asked_for", VARIANTS),
     ("commands::a_timeout_ends_the_whole_tree", OTHER_WAYS_IN),

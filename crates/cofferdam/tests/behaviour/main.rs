@@ -2,6 +2,7 @@
 
 mod backends;
 mod bad_input;
+mod builds;
 mod commands;
 mod containers;
 mod copying;
@@ -10,6 +11,7 @@ mod edits;
 mod engine;
 mod exposure;
 mod files;
+mod groups;
 mod isolation;
 mod jobs;
 mod journal;
@@ -72,6 +74,7 @@ fn main() -> std::process::ExitCode {
         engine::CASES,
         ssh::CASES,
         bad_input::CASES,
+        builds::CASES,
         commands::CASES,
         copying::CASES,
         edits::CASES,
@@ -92,8 +95,14 @@ fn main() -> std::process::ExitCode {
         ports::CASES,
         terminals::CASES,
     ];
-    let cases: Vec<&Case> =
-        modules.iter().chain(snapshots::MODULES).chain(doors::MODULES).copied().flatten().collect();
+    let cases: Vec<&Case> = modules
+        .iter()
+        .chain(groups::MODULES)
+        .chain(snapshots::MODULES)
+        .chain(doors::MODULES)
+        .copied()
+        .flatten()
+        .collect();
     let names = cases.iter().map(|case| case.name.trim_start_matches("behaviour::"));
     let pairs: Vec<_> =
         names.zip(&cases).map(|(name, case)| (name, backends::of_case(name, case.backends))).collect();
@@ -108,19 +117,25 @@ fn main() -> std::process::ExitCode {
             turn.map_or_else(|| backends.clone(), |turn| turns::whose(turn, position, name, backends))
         {
             let name = format!("{backend:?}::{name}");
-            trials.push(match backend.missing().or_else(|| doors::desktop::missing(case.name)) {
-                None => Trial::test(name, move || {
-                    World::run(backend, case.run);
-                    Ok(())
-                }),
-                Some(remedy) if std::env::var_os("CI").is_some() => {
-                    Trial::test(name, move || Err(remedy.into()))
-                }
-                Some(remedy) => {
-                    Trial::test(format!("{name} ({remedy})"), || Err("it cannot run here".into()))
-                        .with_ignored_flag(true)
-                }
-            });
+            trials.push(
+                match backend
+                    .missing()
+                    .or_else(|| doors::desktop::missing(case.name))
+                    .or_else(|| groups::missing(case.name))
+                {
+                    None => Trial::test(name, move || {
+                        World::run(backend, case.run);
+                        Ok(())
+                    }),
+                    Some(remedy) if std::env::var_os("CI").is_some() => {
+                        Trial::test(name, move || Err(remedy.into()))
+                    }
+                    Some(remedy) => {
+                        Trial::test(format!("{name} ({remedy})"), || Err("it cannot run here".into()))
+                            .with_ignored_flag(true)
+                    }
+                },
+            );
         }
     }
     trials.push(Trial::test("turns::every_case_runs_in_each_and_every_pair_in_some", move || {

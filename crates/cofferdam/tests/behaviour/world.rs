@@ -107,6 +107,7 @@ impl World {
             let filter = format!("label={}", self.label);
             assert_eq!(docker.cli(&["ps", "-a", "-q", "--filter", &filter]), "");
             assert_eq!(docker.cli(&["volume", "ls", "-q", "--filter", &filter]), "");
+            assert_eq!(docker.cli(&["network", "ls", "-q", "--filter", &filter]), "");
         }
         if let Some(host) = self.host.get() {
             assert_eq!(host.run("ls /home/agent/.cofferdam/sandboxes 2>/dev/null || true; grep -ls 'gues[t]' /proc/*/cmdline || true"), "");
@@ -274,7 +275,7 @@ impl World {
     fn configure_directly(&self, command: &mut Command) {
         command
             .env_clear()
-            .env("PATH", "/usr/bin:/bin")
+            .env("PATH", format!("/usr/bin:/bin:{}", cofferdam_lab::compose_folder().display()))
             .env("HOME", self.folder.path())
             .current_dir(self.folder.path());
         command.env("COFFERDAM_HOME", self.path("home"));
@@ -311,21 +312,44 @@ impl World {
 
     /// `verb`, the options that choose this backend and mark this test, and `rest`.
     pub fn making(&self, verb: &[&str], image: Image, rest: &[&str]) -> Command {
-        let mut command = self.command(verb);
-        command.args(["--label", &self.label]);
+        let mut command = self.placing(verb);
         match self.backend {
             Local | LocalUser | Server => &mut command,
             Ssh => command.args(["--ssh", SshHost::NAME, "--workdir", "/workspace"]),
-            Kubernetes => command.args(["--kubernetes", "--image", self.cluster().image(image)]),
-            Gvisor => command.args(["--runtime", "runsc", "--image", self.docker().image(image)]),
             DockerExisting => command.args(["--container", &self.existing(image, &[])]),
-            _ => command.args(["--image", self.docker().image(image)]),
+            _ => command.args(["--image", self.image(image)]),
         };
-        if matches!(self.backend, Ssh | DockerSsh) {
-            command.arg("--ssh-config").arg(self.host().config());
-        }
         command.args(rest);
         command
+    }
+
+    /// As [`making`](Self::making), for options that bring their own image.
+    pub fn placing(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(arguments);
+        command.args(["--label", &self.label]);
+        match self.backend {
+            Kubernetes => command.arg("--kubernetes"),
+            Gvisor => command.args(["--runtime", "runsc"]),
+            Ssh | DockerSsh => command.arg("--ssh-config").arg(self.host().config()),
+            _ => &mut command,
+        };
+        command
+    }
+
+    /// Puts it where the backend finds it.
+    pub fn image(&self, image: Image) -> &'static str {
+        if self.backend == Kubernetes { self.cluster().image(image) } else { self.docker().image(image) }
+    }
+
+    /// `cofferdam up NAME --json`, with `options` that bring their own image.
+    pub fn up_from(&self, name: &str, options: &[&str]) -> Running {
+        Running::spawn(&mut self.placing(&[&["up", name, "--json"], options].concat()))
+    }
+
+    /// The output of a script that must succeed in that sandbox.
+    #[track_caller]
+    pub fn sh_in(&self, name: &str, script: &str) -> String {
+        self.cli(&["exec", name, "-c", script]).ok().trim_end().into()
     }
 
     /// The user's own container, made at the first call.

@@ -1,10 +1,11 @@
 //! From a spec to the engine's description of a container.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
 use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, Mount, MountType, MountVolumeOptions, PortBinding, PortMap,
+    ContainerCreateBody, DeviceMapping, DeviceRequest, HealthConfig, HostConfig, Mount, MountType,
+    MountVolumeOptions, NetworkingConfig, PortBinding, PortMap, ResourcesUlimits,
 };
 use cofferdam_api::spec::{Network, Options, Source};
 use cofferdam_api::text::suggest;
@@ -12,10 +13,9 @@ use cofferdam_api::{Code, Error, PublishedPort, Result};
 use cofferdam_protocol::{FOLDER, names};
 
 use super::{Container, Engine, direct, inventory};
-use crate::backend::{BackendContext, container_capabilities, sizes_in_memory};
+use crate::backend::{container_capabilities, sizes_in_memory};
 
 const IPV6_SWITCH: &str = "net.ipv6.conf.lo.disable_ipv6";
-const TENANT_LABEL_PREFIX: &str = "cofferdam.label.";
 
 /// An engine drops a limit that it cannot enforce, with no more than a warning.
 pub async fn check(engine: &Engine, spec: &Options) -> Result<()> {
@@ -39,7 +39,10 @@ pub async fn check(engine: &Engine, spec: &Options) -> Result<()> {
             return Err(unknown("runtime", runtime, runtimes));
         }
     }
-    if let Network::Named(name) = &spec.network {
+    let external =
+        spec.member.iter().flat_map(|member| &member.networks).filter(|network| network.is_external);
+    let named = if let Network::Named(name) = &spec.network { Some(name) } else { None };
+    for name in Vec::from_iter(external.map(|network| &network.name).chain(named)) {
         let networks = engine.call("list networks", async |docker| docker.list_networks(None).await).await?;
         let names: Vec<&str> = networks.iter().filter_map(|network| network.name.as_deref()).collect();
         if !names.contains(&name.as_str()) {
@@ -54,28 +57,6 @@ fn unknown(what: &str, name: &str, known: Vec<&str>) -> Error {
     Error::invalid(format!("--{what}: the engine has no {what} {name:?}"), hint)
 }
 
-pub fn labels(context: &BackendContext, role: &str) -> HashMap<String, String> {
-    let record = &context.record;
-    let ours = [
-        (inventory::HOME, context.home_label.as_str()),
-        (inventory::SANDBOX, &record.id),
-        (inventory::NAME, &record.name),
-        (inventory::ROLE, role),
-    ];
-    given_labels(&record.spec)
-        .into_iter()
-        .chain(ours.map(|(key, value)| (key.into(), value.into())))
-        .collect()
-}
-
-/// Proxies and updaters on an engine take orders from labels, so a tenant's go under a prefix that none of them reads.
-fn given_labels(spec: &Options) -> BTreeMap<String, String> {
-    let Some(operators) = &spec.operator_labels else { return spec.label.clone() };
-    let tenants = spec.label.iter().filter(|(key, value)| operators.get(*key) != Some(value));
-    let prefixed = tenants.map(|(key, value)| (format!("{TENANT_LABEL_PREFIX}{key}"), value.clone()));
-    prefixed.chain(operators.clone()).collect()
-}
-
 /// Always `Mounts`: with `Binds` the engine would make a missing source again, empty.
 fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
     let (context, placement) = (&container.context, container.placement());
@@ -88,7 +69,7 @@ fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
     // The labels go only on a volume that the engine makes for this mount, so a workspace made again is known.
     let own_volume = |source, target: &str, no_copy| Mount {
         volume_options: Some(MountVolumeOptions {
-            labels: Some(labels(context, "scratch")),
+            labels: Some(context.labels("scratch")),
             no_copy: Some(no_copy),
             ..MountVolumeOptions::default()
         }),
@@ -104,17 +85,28 @@ fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
         // The engine would fill a workspace that the user has emptied from the image again.
         mounts.push(own_volume(Some(volume), &context.record.layout.workspace, !new_workspace));
     }
-    for wanted in &context.record.spec.volume {
-        let (kind, source) = match &wanted.source {
-            Source::Path(path) => (MountType::BIND, path),
-            Source::Volume(name) => (MountType::VOLUME, name),
+    for wanted in context.record.spec.mounts() {
+        let made = match &wanted.source {
+            Source::Path(path) => mount(MountType::BIND, Some(path), &wanted.target),
+            Source::Volume(name) => mount(MountType::VOLUME, Some(name), &wanted.target),
+            Source::Shared(name) => Mount {
+                volume_options: Some(MountVolumeOptions {
+                    labels: Some(container.shared_labels()),
+                    ..Default::default()
+                }),
+                source: Some(container.volume_name(name)),
+                ..mount(MountType::VOLUME, None, &wanted.target)
+            },
         };
-        mounts.push(Mount { read_only: Some(wanted.read_only), ..mount(kind, Some(source), &wanted.target) });
+        mounts.push(Mount { read_only: Some(wanted.read_only), ..made });
     }
     // Not a tmpfs, which Podman would fill from the folder beneath.
     mounts.extend(context.record.layout.covers.iter().map(|cover| own_volume(None, cover, true)));
     for path in &placement.image.volumes {
-        if !mounts.iter().any(|mount| mount.target.as_deref() == Some(path.trim_end_matches('/'))) {
+        let target = path.trim_end_matches('/');
+        if !mounts.iter().any(|mount| mount.target.as_deref() == Some(target))
+            && !context.record.spec.tmpfs.contains_key(target)
+        {
             mounts.push(own_volume(None, path, false));
         }
     }
@@ -164,6 +156,24 @@ fn wants_ipv6(container: &Container) -> bool {
     is_old_docker && !placement.lacks_ipv6 && container.context.record.spec.network != Network::Host
 }
 
+fn device(text: &str) -> DeviceMapping {
+    let mut parts = text.split(':').map(String::from);
+    let own = parts.next();
+    let (inside, mode) = (parts.next().or(own.clone()), parts.next().or(Some("rwm".into())));
+    DeviceMapping { path_on_host: own, path_in_container: inside, cgroup_permissions: mode }
+}
+
+fn gpus(choice: &str) -> DeviceRequest {
+    let device_ids = choice.strip_prefix("device=").map(|ids| ids.split(',').map(String::from).collect());
+    let count = device_ids.is_none().then(|| choice.parse().unwrap_or(-1));
+    DeviceRequest {
+        count,
+        device_ids,
+        capabilities: Some(vec![vec!["gpu".into()]]),
+        ..DeviceRequest::default()
+    }
+}
+
 pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
     let context = &container.context;
     let (record, spec) = (&context.record, &context.record.spec);
@@ -181,37 +191,56 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
             .get_or_insert_default()
             .push(binding);
     }
-    let network = if spec.network == Network::On || record.needs_setup_network() {
-        "bridge"
-    } else {
-        spec.network.name()
+    // An older engine takes only one network here. The others are joined before the start.
+    let endpoint = container.endpoints().into_iter().next();
+    let network = match &endpoint {
+        Some((name, _)) => name,
+        None if spec.network == Network::On || record.needs_setup_network() => "bridge",
+        None => spec.network.name(),
     };
+    let hostname = record.hostname();
+    // Without an address its own name would not resolve, which stalls sudo and Java.
+    let own_name = (spec.network == Network::None).then(|| format!("{hostname}:127.0.0.1"));
+    let hosts = spec.add_host.iter().map(|(name, address)| format!("{name}:{address}"));
+    let ulimits = spec.ulimit.iter().map(|(name, (soft, hard))| ResourcesUlimits {
+        name: Some(name.clone()),
+        soft: Some(*soft),
+        hard: Some(*hard),
+    });
     let ((cap_add, cap_drop), (shm_bytes, tmp_bytes)) = (container_capabilities(spec), sizes_in_memory(spec));
     let memory = spec.memory.map(|bytes| bytes as i64);
+    let tmp = needs_tmp.then(|| ("/tmp".into(), format!("rw,exec,nosuid,nodev,mode=1777,size={tmp_bytes}")));
+    let privileges = (!spec.may_setuid()).then(|| "no-new-privileges".into());
+    let ipv6 = wants_ipv6(container).then(|| (IPV6_SWITCH.into(), "0".into()));
     ContainerCreateBody {
         image: Some(container.image()),
-        hostname: Some(record.name.clone()),
+        hostname: Some(hostname.into()),
+        networking_config: endpoint
+            .clone()
+            .map(|endpoint| NetworkingConfig { endpoints_config: Some([endpoint].into()) }),
         user: Some("0:0".into()),
         entrypoint: Some(container.guest_argv("init")),
         cmd: Some(Vec::new()),
         working_dir: Some(record.layout.workspace.clone()),
-        labels: Some(labels(context, "sandbox")),
+        labels: Some(context.labels("sandbox")),
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..HealthConfig::default() }),
         stop_signal: Some("SIGTERM".into()),
         exposed_ports: Some(ports.keys().cloned().collect()),
         host_config: Some(HostConfig {
             mounts: Some(mounts),
-            tmpfs: needs_tmp.then(|| {
-                [("/tmp".into(), format!("rw,exec,nosuid,nodev,mode=1777,size={tmp_bytes}"))].into()
-            }),
+            tmpfs: Some(tmp.into_iter().chain(spec.tmpfs.clone()).collect()),
             readonly_rootfs: Some(spec.read_only),
             network_mode: Some(network.into()),
-            // Without an address its own name would not resolve, which stalls sudo and Java.
-            extra_hosts: (spec.network == Network::None).then(|| vec![format!("{}:127.0.0.1", record.name)]),
+            extra_hosts: Some(hosts.chain(own_name).collect()),
+            dns: Some(spec.dns.iter().map(ToString::to_string).collect()),
             port_bindings: Some(ports),
             cap_add: Some(cap_add),
             cap_drop: Some(cap_drop),
-            security_opt: (!spec.allow_setuid).then(|| vec!["no-new-privileges".into()]),
+            security_opt: Some(spec.security_opt.iter().cloned().chain(privileges).collect()),
+            privileged: Some(spec.privileged),
+            devices: Some(spec.device.iter().map(|text| device(text)).collect()),
+            device_requests: spec.gpus.as_deref().map(|choice| vec![gpus(choice)]),
+            ulimits: Some(ulimits.collect()).filter(|_| !spec.ulimit.is_empty()),
             memory,
             memory_swap: memory,
             nano_cpus: spec.cpus.map(|cpus| (cpus * 1e9) as i64),
@@ -219,7 +248,7 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
             shm_size: Some(shm_bytes as i64),
             runtime: spec.runtime.clone(),
             init: Some(false),
-            sysctls: wants_ipv6(container).then(|| [(IPV6_SWITCH.into(), "0".into())].into()),
+            sysctls: Some(ipv6.into_iter().chain(spec.sysctl.clone()).collect()),
             ..HostConfig::default()
         }),
         ..ContainerCreateBody::default()

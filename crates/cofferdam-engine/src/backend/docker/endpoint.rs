@@ -39,6 +39,16 @@ fn read_json(path: &Path) -> Result<Option<Value>> {
     }
 }
 
+fn config_folder() -> PathBuf {
+    variable("DOCKER_CONFIG")
+        .map_or_else(|| dirs::home_dir().unwrap_or_default().join(".docker"), PathBuf::from)
+}
+
+/// The docker CLI's own.
+pub fn client_settings() -> Result<Value> {
+    Ok(read_json(&config_folder().join("config.json"))?.unwrap_or_default())
+}
+
 impl Endpoint {
     /// Whether the caller has chosen an engine for this very command.
     pub fn is_named() -> bool {
@@ -46,8 +56,7 @@ impl Endpoint {
     }
 
     pub fn discover() -> Result<Self> {
-        let home = dirs::home_dir().unwrap_or_default();
-        let config = variable("DOCKER_CONFIG").map_or_else(|| home.join(".docker"), PathBuf::from);
+        let (home, config) = (dirs::home_dir().unwrap_or_default(), config_folder());
         if let Some(host) = variable("DOCKER_HOST") {
             let wants_tls = variable("DOCKER_TLS_VERIFY").or_else(|| variable("DOCKER_TLS")).is_some();
             return Self::new(
@@ -57,8 +66,7 @@ impl Endpoint {
         }
         let context = match variable("DOCKER_CONTEXT") {
             Some(context) => Some(context),
-            None => read_json(&config.join("config.json"))?
-                .and_then(|settings| settings["currentContext"].as_str().map(String::from)),
+            None => client_settings()?["currentContext"].as_str().map(String::from),
         };
         if let Some(context) = context.filter(|name| !name.is_empty() && name != "default") {
             return Self::from_context(&config.join("contexts"), &context);

@@ -29,7 +29,7 @@ pub struct Agreed {
 
 pub struct Engine {
     pub endpoint: Endpoint,
-    state_folder: PathBuf,
+    pub state_folder: PathBuf,
     agreed: Mutex<Option<Agreed>>,
     connection: OnceCell<Docker>,
     info: OnceCell<SystemInfo>,

@@ -2,20 +2,20 @@
 
 use std::collections::HashMap;
 
-use bollard::auth::DockerCredentials;
 use bollard::errors::Error as EngineError;
-use bollard::models::ImageInspect;
-use bollard::query_parameters::{CreateImageOptions, ListImagesOptions};
-use cofferdam_api::spec::{ImageReference, Options, Pull};
+use bollard::models::{ImageConfig, ImageInspect};
+use bollard::query_parameters::{CreateImageOptions, ListImagesOptions, RemoveImageOptions};
+use cofferdam_api::spec::{Healthcheck, ImageReference, Member, Options, Pull};
 use cofferdam_api::text::nearest;
 use cofferdam_api::{Code, Error, Result};
-use docker_credential::{CredentialRetrievalError, DockerCredential};
+
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 
-use super::Engine;
 use super::engine::{status_of, words};
+use super::{Engine, logins};
 use crate::backend::BackendContext;
+use crate::record::ServiceLayout;
 
 /// The very image that a sandbox was made from, whatever its tag means later.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -44,15 +44,15 @@ impl Pinned {
         if inspect(engine, &self.id).await?.is_some() {
             return Ok(());
         }
-        let mut failure = Error::new(
-            Code::ImageUnavailable,
-            format!("the sandbox's image {} was deleted", self.id),
-        )
-        .with_hint(
-            "`cofferdam up --recreate` uses the image that has its name now, and keeps the workspace.",
-        );
-        for digest in
-            self.digest.iter().chain(&self.other_digests).filter(|_| context.record.spec.pull != Pull::Never)
+        let spec = &context.record.spec;
+        let mut failure =
+            Error::new(Code::ImageUnavailable, format!("the sandbox's image {} was deleted", self.id))
+                .with_hint("`cofferdam up --recreate` pulls or builds it anew, and keeps the workspace.");
+        for digest in self
+            .digest
+            .iter()
+            .chain(&self.other_digests)
+            .filter(|_| spec.pull != Pull::Never && spec.built.is_none())
         {
             match pull(engine, context, digest).await {
                 Err(error) if error.code() == Code::ImageUnavailable => failure = error,
@@ -71,7 +71,15 @@ pub async fn obtain(engine: &Engine, context: &BackendContext, image: &str) -> R
     let spec = &context.record.spec;
     let wanted = spec.architecture();
     let fits = |found: &ImageInspect| wanted.is_none() || found.architecture == wanted;
-    match (inspect(engine, image).await?.filter(fits), spec.pull) {
+    let pull_policy = if spec.built.is_some() { Pull::Missing } else { spec.pull };
+    match (inspect(engine, image).await?.filter(fits), pull_policy) {
+        (None, _) if spec.built.is_some() => {
+            return Err(Error::new(
+                Code::ImageUnavailable,
+                format!("the built image {image} is not on this engine"),
+            )
+            .with_hint("Give --build or --image."));
+        }
         (Some(found), Pull::Missing | Pull::Never) => return Ok(found),
         (None, Pull::Never) => {
             return Err(unavailable(engine, image, "it is not here, and --pull is never").await);
@@ -93,7 +101,7 @@ async fn pull(engine: &Engine, context: &BackendContext, image: &str) -> Result<
         platform: context.record.spec.platform.clone().unwrap_or_default(),
         ..CreateImageOptions::default()
     };
-    let (docker, credentials) = (engine.client().await?, credentials(context, image).await);
+    let (docker, credentials) = (engine.client().await?, logins::for_image(image, &context.notifier).await);
     context.notifier.say(format!("pulling {image}"));
     let mut steps = docker.create_image(Some(options), None, credentials);
     let mut layers = HashMap::new();
@@ -125,32 +133,38 @@ async fn pull(engine: &Engine, context: &BackendContext, image: &str) -> Result<
     Ok(())
 }
 
-/// The engine has no credentials of its own; they come from the user's Docker configuration.
-async fn credentials(context: &BackendContext, image: &str) -> Option<DockerCredentials> {
-    // The key under which Docker stores the login for images that name no registry.
-    const DEFAULT_REGISTRY: &str = "https://index.docker.io/v1/";
-    let server = ImageReference::parse(image)
-        .registry
-        .filter(|registry| !["docker.io", "index.docker.io"].contains(registry))
-        .unwrap_or(DEFAULT_REGISTRY);
-    let (server, key) = (server.to_owned(), server.to_owned());
-    let base = DockerCredentials { serveraddress: Some(server), ..DockerCredentials::default() };
-    match tokio::task::spawn_blocking(move || docker_credential::get_credential(&key)).await.ok()? {
-        Ok(DockerCredential::IdentityToken(token)) => {
-            Some(DockerCredentials { identitytoken: Some(token), ..base })
-        }
-        Ok(DockerCredential::UsernamePassword(name, password)) => {
-            Some(DockerCredentials { username: Some(name), password: Some(password), ..base })
-        }
-        Err(
-            CredentialRetrievalError::HelperCommunicationError
-            | CredentialRetrievalError::MalformedHelperResponse,
-        ) => {
-            context.notifier.say("Docker's credential helper failed, so the pull has no login");
-            None
-        }
-        Err(_) => None,
+/// Takes a name away, and the image with its last. False if a container has it.
+pub async fn remove(engine: &Engine, name: &str) -> Result<bool> {
+    match engine
+        .hedged(async |docker| docker.remove_image(name, None::<RemoveImageOptions>, None).await)
+        .await?
+    {
+        Err(error) if status_of(&error) == Some(409) => Ok(false),
+        Err(error) if status_of(&error) != Some(404) => Err(engine.explain("remove an image", error)),
+        _ => Ok(true),
     }
+}
+
+/// What a Compose service runs, and how it is checked and stopped.
+pub fn service_layout(member: &Member, image: ImageConfig) -> (Vec<String>, ServiceLayout) {
+    let check = image.healthcheck.unwrap_or_default();
+    let given = |number: Option<i64>| number.filter(|number| *number > 0).map(|number| number as u64);
+    let [interval_ms, timeout_ms, start_period_ms] =
+        [check.interval, check.timeout, check.start_period].map(|ns| given(ns).map(|ns| ns / 1_000_000));
+    let own = Healthcheck {
+        test: check.test.unwrap_or_default(),
+        interval_ms,
+        timeout_ms,
+        start_period_ms,
+        retries: given(check.retries),
+    };
+    let working_dir = member.working_dir.clone().or(image.working_dir).filter(|dir| !dir.is_empty());
+    let layout = ServiceLayout {
+        working_dir: working_dir.unwrap_or("/".into()),
+        healthcheck: member.healthcheck.or(own),
+        stop_signal: member.stop_signal.clone().or(image.stop_signal),
+    };
+    (member.argv(image.entrypoint.unwrap_or_default(), image.cmd.unwrap_or_default()), layout)
 }
 
 async fn unavailable(engine: &Engine, image: &str, cause: &str) -> Error {

@@ -4,21 +4,44 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use bollard::query_parameters::{
-    ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
+    ListContainersOptions, ListNetworksOptions, ListVolumesOptions, RemoveContainerOptions,
+    RemoveVolumeOptions,
 };
-use cofferdam_api::Result;
+use cofferdam_api::{Code, Error, Result};
 
 use super::Engine;
 use super::engine::status_of;
-use crate::backend::Leftover;
+use crate::backend::{BackendContext, Leftover};
 
 pub use crate::backend::labels::{HOME, NAME, SANDBOX};
 
 pub const ROLE: &str = "cofferdam.role";
 pub const WORKSPACE_ROLE: &str = "workspace";
+/// Of what a group's members share. It has the id of the main one.
+pub const SHARED_ROLE: &str = "shared";
 pub const NAME_PREFIX: &str = "cofferdam-";
 
 const CONTAINER: &str = "container";
+const NETWORK: &str = "network";
+const TENANT_LABEL_PREFIX: &str = "cofferdam.label.";
+
+impl BackendContext {
+    pub(super) fn labels(&self, role: &str) -> HashMap<String, String> {
+        let (record, spec) = (&self.record, &self.record.spec);
+        let given = spec.member.iter().flat_map(|member| &member.labels).chain(&spec.label);
+        // Proxies and updaters on an engine take orders from labels, so a tenant's go under a prefix that none of them reads.
+        let given = given.map(|(key, value)| match &spec.operator_labels {
+            Some(operators) if operators.get(key) != Some(value) => {
+                (format!("{TENANT_LABEL_PREFIX}{key}"), value.clone())
+            }
+            _ => (key.clone(), value.clone()),
+        });
+        let ours =
+            [(HOME, self.home_label.as_str()), (SANDBOX, &record.id), (NAME, &record.name), (ROLE, role)];
+        let operators = spec.operator_labels.clone().into_iter().flatten();
+        given.chain(operators).chain(ours.map(|(key, value)| (key.into(), value.into()))).collect()
+    }
+}
 
 fn ours(kind: &'static str, name: String, labels: &HashMap<String, String>) -> Option<Leftover> {
     Some(Leftover { kind, name, sandbox_id: labels.get(SANDBOX)?.clone() })
@@ -42,17 +65,32 @@ impl Engine {
         Ok(named.filter_map(|container| ours(CONTAINER, container.id?, &container.labels?)).collect())
     }
 
-    /// Each with whether it is a workspace.
-    pub(super) async fn volumes(&self, label: &str, value: &str) -> Result<Vec<(Leftover, bool)>> {
+    /// By id, oldest first, each with its name.
+    pub(super) async fn networks(&self, label: &str, value: &str) -> Result<Vec<(Leftover, String)>> {
+        let options = ListNetworksOptions { filters: filter(label, value) };
+        let mut listed = self
+            .repeatable("list networks", async |docker| docker.list_networks(Some(options)).await)
+            .await?;
+        listed.sort_by(|one, other| one.created.cmp(&other.created));
+        Ok(listed
+            .into_iter()
+            .filter_map(|network| Some((ours(NETWORK, network.id?, &network.labels?)?, network.name?)))
+            .collect())
+    }
+
+    /// Each with its role.
+    pub(super) async fn volumes(&self, label: &str, value: &str) -> Result<Vec<(Leftover, String)>> {
         let options = ListVolumesOptions { filters: filter(label, value) };
         let listed =
             self.repeatable("list volumes", async |docker| docker.list_volumes(Some(options)).await).await?;
         let volumes = listed.volumes.into_iter().flatten();
-        let is_workspace =
-            |labels: &HashMap<_, _>| labels.get(ROLE).is_some_and(|role| role == WORKSPACE_ROLE);
+
         Ok(volumes
             .filter_map(|volume| {
-                Some((ours("volume", volume.name, &volume.labels)?, is_workspace(&volume.labels)))
+                Some((
+                    ours("volume", volume.name, &volume.labels)?,
+                    volume.labels.get(ROLE).cloned().unwrap_or_default(),
+                ))
             })
             .collect())
     }
@@ -61,12 +99,26 @@ impl Engine {
     pub async fn resources(&self, home_label: &str) -> Result<Vec<Leftover>> {
         let (containers, volumes) =
             (self.containers(HOME, home_label).await?, self.volumes(HOME, home_label).await?);
-        Ok(containers.into_iter().chain(volumes.into_iter().map(|(volume, _)| volume)).collect())
+        let others = volumes.into_iter().chain(self.networks(HOME, home_label).await?);
+        Ok(containers.into_iter().chain(others.map(|(resource, _)| resource)).collect())
     }
 
     pub async fn remove(&self, resource: &Leftover) -> Result<()> {
         if resource.kind == CONTAINER {
             return self.remove_container(&resource.name).await;
+        }
+        if resource.kind == NETWORK {
+            let removed = self
+                .find("remove a network", async |docker| docker.remove_network(&resource.name).await)
+                .await;
+            // Docker answers Forbidden while a container is on it.
+            return removed.map(drop).map_err(|error| match error.code() {
+                Code::BackendDenied => Error::new(Code::GuestUnavailable, "a network is still in use")
+                    .with_hint("Disconnect the container that the cause names, and try again.")
+                    .with_cause(error.cause().unwrap_or_default())
+                    .transient(),
+                _ => error,
+            });
         }
         let remove = async |docker: bollard::Docker| {
             docker.remove_volume(&resource.name, None::<RemoveVolumeOptions>).await

@@ -2,6 +2,7 @@
 
 mod adopted;
 mod archive;
+mod build;
 mod config;
 mod diagnosis;
 mod direct;
@@ -10,9 +11,13 @@ mod engine;
 mod exec;
 mod image;
 mod inventory;
+mod logins;
 mod over_ssh;
 mod owned;
+mod raw;
 mod roots;
+mod shared;
+mod subnets;
 
 use std::sync::Mutex;
 
@@ -33,7 +38,10 @@ use crate::record::{Layout, Record};
 use crate::support::lock::locked;
 
 pub use self::adopted::Adopted;
+pub use self::build::{Builder, clear_builds, hold_builds};
 pub use self::diagnosis::diagnose;
+#[cfg(feature = "kubernetes")]
+pub use self::image::service_layout;
 pub use self::owned::Owned;
 
 /// The journal stores this as JSON: fields may be added, and never renamed.
@@ -49,11 +57,21 @@ struct Placement {
     guest_folder: String,
     image: image::Pinned,
     workspace_volume: Option<String>,
+    /// Those of its group's that it has mounted, each with the mark that tells it from a later one of its name.
+    shared_volumes: Vec<(String, Option<String>)>,
     has_direct_link: bool,
     /// Whether the engine has refused to switch IPv6 on, as where the kernel has none.
     lacks_ipv6: bool,
     /// Of an adopted container: its start time when the guest was last put in it.
     started_at: Option<String>,
+}
+
+impl Placement {
+    /// Where the sandbox was whose root this one starts from.
+    fn of_root(record: &Record) -> Option<Self> {
+        let root = record.root_from.as_ref()?;
+        serde_json::from_value(root.placement.clone()).ok().filter(|it: &Self| !it.endpoint.host.is_empty())
+    }
 }
 
 /// What both kinds of container have in common.
@@ -68,7 +86,7 @@ impl Container {
         let mut placement = match context.placement()? {
             Some(placement) => placement,
             None => {
-                let root = roots::source(&context.record).filter(|_| !Endpoint::is_named());
+                let root = Placement::of_root(&context.record).filter(|_| !Endpoint::is_named());
                 let endpoint = root.map_or_else(Endpoint::discover, |source| Ok(source.endpoint))?;
                 Placement { endpoint, ..Placement::default() }
             }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use bollard::errors::Error as EngineError;
 use bollard::{BollardRequest, ClientVersion, Docker};
-use cofferdam_api::{Code, Error};
+use cofferdam_api::{Code, Error, Sink, Source};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{HOST, HeaderValue};
@@ -17,14 +17,35 @@ use crate::backend::script::Script;
 use crate::backend::ssh::{Client, Destination};
 use crate::support::lock::locked;
 
-struct Transport<B> {
+pub struct Way {
     client: Client,
     /// The engine's socket on its host, if it is not the usual one.
     socket: Option<String>,
-    idle: Mutex<Vec<SendRequest<B>>>,
 }
 
-/// `address` is `[USER@]HOST[:PORT][/SOCKET]`.
+impl Way {
+    /// `address` is `[USER@]HOST[:PORT][/SOCKET]`.
+    pub fn new(address: &str, config: Option<&Path>, state_folder: &Path) -> Self {
+        let (host, socket) = address.split_once('/').unwrap_or((address, ""));
+        let destination = Destination { ssh: format!("ssh://{host}"), config: config.map(Into::into) };
+        Self {
+            client: Client::new(destination, state_folder),
+            socket: (!socket.is_empty()).then(|| format!("--host=unix:///{socket}")),
+        }
+    }
+
+    pub async fn open(&self) -> io::Result<tokio::io::Join<Source<'static>, Sink<'static>>> {
+        let argv = ["docker"].into_iter().chain(self.socket.as_deref()).chain(["system", "dial-stdio"]);
+        let script = Script::becoming(&argv.collect::<Vec<_>>());
+        let stream = self.client.open(&script).await.map_err(io::Error::other)?;
+        Ok(tokio::io::join(stream.reader, stream.writer))
+    }
+}
+
+struct Transport<B> {
+    way: Way,
+    idle: Mutex<Vec<SendRequest<B>>>,
+}
 pub fn connect(
     address: &str,
     config: Option<&Path>,
@@ -32,13 +53,8 @@ pub fn connect(
     timeout: u64,
     version: &ClientVersion,
 ) -> Result<Docker, EngineError> {
-    let (host, socket) = address.split_once('/').unwrap_or((address, ""));
-    let destination = Destination { ssh: format!("ssh://{host}"), config: config.map(Into::into) };
-    let transport = Arc::new(Transport {
-        client: Client::new(destination, state_folder),
-        socket: (!socket.is_empty()).then(|| format!("--host=unix:///{socket}")),
-        idle: Mutex::default(),
-    });
+    let transport =
+        Arc::new(Transport { way: Way::new(address, config, state_folder), idle: Mutex::default() });
     let send = move |request: BollardRequest| transport.clone().send(request);
     Docker::connect_with_custom_transport(send, Some("http://docker"), timeout, version)
 }
@@ -80,11 +96,7 @@ where
     }
 
     async fn dial(&self) -> Result<SendRequest<B>, EngineError> {
-        let argv = ["docker"].into_iter().chain(self.socket.as_deref()).chain(["system", "dial-stdio"]);
-        let script = Script::becoming(&argv.collect::<Vec<_>>());
-        let stream = self.client.open(&script).await.map_err(io::Error::other)?;
-        let (sender, connection) =
-            http1::handshake(TokioIo::new(tokio::io::join(stream.reader, stream.writer))).await?;
+        let (sender, connection) = http1::handshake(TokioIo::new(self.way.open().await?)).await?;
         tokio::spawn(connection.with_upgrades());
         Ok(sender)
     }

@@ -19,10 +19,10 @@ use tokio::time::{Instant, sleep};
 
 use super::direct::{self, Invitation};
 use super::engine::status_of;
-use super::inventory::{self, NAME_PREFIX, WORKSPACE_ROLE};
+use super::inventory::{self, NAME_PREFIX, SHARED_ROLE, WORKSPACE_ROLE};
 use super::{Container, classify, config, image};
 use crate::backend::{
-    Backend, BackendContext, Description, Leftover, ObservedState, Stream, exposure, guest_program,
+    Backend, BackendContext, Description, Leftover, ObservedState, Peer, Stream, exposure, guest_program,
     withheld_in_container,
 };
 use crate::record::{Layout, Record};
@@ -58,9 +58,13 @@ impl Owned {
         let volume = async |name: &str| {
             engine.find("inspect a volume", async |docker| docker.inspect_volume(name).await).await
         };
+        if !self.0.has_shared_volumes().await? {
+            return Ok(false);
+        }
         Ok(match record.spec.mount_over(&record.layout.workspace).map(|mount| &mount.source) {
             Some(Source::Path(path)) => engine.endpoint.socket().is_none() || std::fs::metadata(path).is_ok(),
             Some(Source::Volume(name)) => volume(name).await?.is_some(),
+            Some(Source::Shared(_)) => true,
             None if record.spec.no_persist => true,
             None => match self.0.placement().workspace_volume {
                 Some(name) => volume(&name).await?.is_some_and(|volume| self.is_workspace(&volume.labels)),
@@ -82,7 +86,7 @@ impl Owned {
     }
 
     async fn create_volume(&self, name: String, role: &str) -> Result<Volume> {
-        let labels = Some(config::labels(&self.0.context, role));
+        let labels = Some(self.0.context.labels(role));
         let request = VolumeCreateRequest { name: Some(name), labels, ..VolumeCreateRequest::default() };
         self.0.engine.repeatable("make a volume", async |docker| docker.create_volume(request).await).await
     }
@@ -147,8 +151,8 @@ impl Owned {
         for container in engine.containers(inventory::SANDBOX, sandbox).await? {
             engine.remove(&container).await?;
         }
-        for (volume, is_workspace) in engine.volumes(inventory::SANDBOX, sandbox).await? {
-            if with_workspace || !is_workspace {
+        for (volume, role) in engine.volumes(inventory::SANDBOX, sandbox).await? {
+            if role != SHARED_ROLE && (with_workspace || role != WORKSPACE_ROLE) {
                 engine.remove(&volume).await?;
             }
         }
@@ -169,6 +173,11 @@ impl Backend for Owned {
     async fn plan(&self) -> Result<Layout> {
         let (spec, engine) = (&self.0.context.record.spec, &self.0.engine);
         if engine.endpoint.socket().is_some() {
+            // As Compose does. What cannot be made is told of next.
+            let missing = spec.member.iter().flat_map(|member| &member.creates).filter(|path| {
+                spec.volume.iter().any(|mount| mount.source == Source::Path(path.to_string()))
+            });
+            missing.for_each(|path| drop(std::fs::create_dir_all(path)));
             spec.volume.iter().try_for_each(|mount| mount.check_on_this_machine())?;
         }
         config::check(engine, spec).await?;
@@ -179,7 +188,8 @@ impl Backend for Owned {
         let architecture = found.architecture.unwrap_or_default();
         guest_program::for_architecture(&architecture)?;
         let config = found.config.unwrap_or_default();
-        let entrypoint: Vec<String> = config.entrypoint.into_iter().chain(config.cmd).flatten().collect();
+        let (entrypoint, service) =
+            image::service_layout(&spec.member.clone().unwrap_or_default(), config.clone());
         if spec.image_entrypoint && entrypoint.is_empty() {
             return Err(Error::invalid(
                 "--image-entrypoint: the image has none",
@@ -202,6 +212,7 @@ impl Backend for Owned {
             owns_workspace: !is_mounted,
             can_recreate: is_mounted || !spec.no_persist,
             entrypoint,
+            service: spec.member.as_ref().and(Some(service)),
             network: spec.network.name().into(),
             withheld_capabilities: withheld_in_container(spec),
             ..layout
@@ -284,10 +295,15 @@ impl Backend for Owned {
         for name in config::scratch_volumes(&self.0) {
             self.create_volume(name, "scratch").await?;
         }
+
         let is_near = self.0.engine.endpoint.socket().is_some();
         let has_direct_link = is_near && direct::is_allowed() && self.prepare_direct_link();
         self.0.change(|placement| placement.has_direct_link = has_direct_link);
-        self.create_container(new_workspace).await?;
+        let making = async {
+            self.0.make_shared().await?;
+            self.create_container(new_workspace).await
+        };
+        self.0.asking(making).await?;
         // Had the workspace gone just before, the engine would have made an empty one in silence.
         if !self.has_workspace().await? {
             self.clear(false).await?;
@@ -298,6 +314,7 @@ impl Backend for Owned {
 
     async fn start(&self) -> Result<()> {
         let has_direct_link = self.0.placement().has_direct_link && self.prepare_direct_link();
+        self.0.join_networks().await?;
         self.0.upload_guest(FOLDER, "").await?;
         match self.0.start().await {
             // The runtime has no status of its own for this, and says so only now. Nothing has run in the container.
@@ -366,8 +383,9 @@ impl Backend for Owned {
         if container.state.as_ref().map(classify) == Some(ObservedState::Paused) {
             self.0.unpause().await?;
         }
+        let seconds = self.0.context.record.time_to_stop().as_secs() as i32;
         let (id, options) =
-            (self.0.id()?, StopContainerOptions { t: Some(5), ..StopContainerOptions::default() });
+            (self.0.id()?, StopContainerOptions { t: Some(seconds), ..StopContainerOptions::default() });
         self.0
             .engine
             .find("stop the container", async |docker| docker.stop_container(&id, Some(options)).await)
@@ -404,7 +422,20 @@ impl Backend for Owned {
         self.clear(false).await
     }
 
+    async fn addresses(&self) -> Result<Vec<Peer>> {
+        self.0.addresses().await
+    }
+
+    async fn meet(&self, peers: &[Peer]) -> Result<()> {
+        self.0.name_peers(peers).await
+    }
+
     async fn destroy(&self) -> Result<()> {
+        self.0.await_answers().await;
         self.clear(true).await
+    }
+
+    async fn destroy_shared(&self) -> Result<()> {
+        self.0.remove_shared().await
     }
 }

@@ -1,18 +1,10 @@
 //! A snapshot's root file system, as an image. Its name holds the state folder's label and the snapshot's id.
 
 use bollard::models::{ContainerConfig, ImageInspect};
-use bollard::query_parameters::{CommitContainerOptions, ListImagesOptions, RemoveImageOptions};
+use bollard::query_parameters::{CommitContainerOptions, ListImagesOptions};
 use cofferdam_api::{Code, Error, Result};
 
-use super::engine::status_of;
 use super::{Container, Placement, image};
-use crate::record::Record;
-
-/// Where the sandbox was whose root this one starts from.
-pub(super) fn source(record: &Record) -> Option<Placement> {
-    let root = record.root_from.as_ref()?;
-    serde_json::from_value(root.placement.clone()).ok().filter(|it: &Placement| !it.endpoint.host.is_empty())
-}
 
 impl Container {
     fn repository(&self) -> String {
@@ -31,7 +23,7 @@ impl Container {
 
     /// The image that the snapshot's sandbox was made from. A commit's own settings are those of the guest.
     pub(super) async fn base_of_root(&self) -> Result<Option<ImageInspect>> {
-        match source(&self.context.record) {
+        match Placement::of_root(&self.context.record) {
             Some(placement) => image::inspect(&self.engine, &placement.image.id).await,
             None => Ok(None),
         }
@@ -76,17 +68,7 @@ impl Container {
     }
 
     pub(super) async fn remove_root(&self, snapshot: &str) -> Result<bool> {
-        let image = self.root_image(snapshot);
-        let remove = async |docker: bollard::Docker| {
-            docker.remove_image(&image, None::<RemoveImageOptions>, None).await
-        };
-        match self.engine.hedged(remove).await? {
-            Err(error) if status_of(&error) == Some(409) => Ok(false),
-            Err(error) if status_of(&error) != Some(404) => {
-                Err(self.engine.explain("remove an image", error))
-            }
-            _ => Ok(true),
-        }
+        image::remove(&self.engine, &self.root_image(snapshot)).await
     }
 
     pub(super) async fn saved_roots(&self) -> Result<Vec<String>> {

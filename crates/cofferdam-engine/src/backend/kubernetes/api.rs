@@ -244,9 +244,9 @@ impl Cluster {
     }
 
     /// An exec, as a byte stream. If it ends with nothing said, the runtime's complaint is what is read.
-    pub async fn exec(&self, pod: &str, argv: &[&str]) -> Result<Stream> {
+    pub async fn exec(&self, pod: &str, container: &str, argv: &[&str]) -> Result<Stream> {
         let pipes = &AttachParams::default()
-            .container(CONTAINER)
+            .container(container)
             .stdin(true)
             .stderr(false)
             .max_stdin_buf_size(PIPE_BYTES)
@@ -279,7 +279,7 @@ impl Cluster {
         // A script may carry the guest's program.
         let mut silence = Silence(FIRST_SILENCE * 2);
         loop {
-            let shell = self.exec(pod, &["sh", "-c", BOOTSTRAP]).await?;
+            let shell = self.exec(pod, CONTAINER, &["sh", "-c", BOOTSTRAP]).await?;
             let run = async { script.finish(script.begin(shell).await.map_err(no_shell)?).await };
             if let Some(ran) = silence.bear(self, run).await {
                 return ran;

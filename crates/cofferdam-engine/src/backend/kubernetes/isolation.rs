@@ -5,6 +5,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use cofferdam_api::spec::Network;
 use cofferdam_api::{Code, Error, Result};
 use cofferdam_protocol::FOLDER;
 use k8s_openapi::api::core::v1::Pod;
@@ -38,7 +39,9 @@ impl Sandbox {
     pub(super) async fn await_isolation(&self) -> Result<()> {
         let (began, mut node, mut answered) = (Instant::now(), String::new(), None);
         loop {
-            let probe = Script::new(PROBE, &[&guest_program(), "probe", FOLDER, &node]);
+            // With a way out, its name servers do answer.
+            let mode = if self.context.record.spec.network == Network::On { "probe-given" } else { "probe" };
+            let probe = Script::new(PROBE, &[&guest_program(), mode, FOLDER, &node]);
             let ran = self.cluster.run(&self.name, &probe).await?;
             let said =
                 ran.succeeded("look at the pod's network", "Try again.").map_err(Error::transient)?.text();
@@ -65,9 +68,12 @@ impl Sandbox {
     fn open_network(&self, answering: Option<&str>) -> Error {
         let error =
             Error::new(Code::Unsupported, format!("{} does not cut the pod off its network", self.cluster));
+        let ways_out = match self.context.record.group {
+            Some(_) => "Give the service no NET_ADMIN, NET_RAW or privileged, and use",
+            None => "Pass --network on to accept that. Or use",
+        };
         error.with_cause(answering.map(|address| format!("{address} answers it")).unwrap_or_default()).with_hint(
-            "Pass --network on to accept that. Or use a namespace that allows the capability NET_ADMIN, or a network \
-             plugin that enforces NetworkPolicy by dropping packets.",
+            format!("{ways_out} a namespace that allows the capability NET_ADMIN, or a network plugin that enforces NetworkPolicy by dropping packets."),
         )
     }
 }

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Secret;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::script::Survey;
-use crate::record::{Adjustable, Layout, Updates};
+use crate::record::{Adjustable, Group, Layout, Updates};
 
 /// In the secret.
 pub const MANIFEST_KEY: &str = "sandbox.json";
@@ -26,6 +26,7 @@ pub struct Manifest {
     pub seeds: bool,
     /// The image by its digest, whatever its tag means later.
     pub pinned_image: Option<String>,
+    pub group: Option<Group>,
 }
 
 impl Manifest {
@@ -58,6 +59,9 @@ impl Manifest {
         }
         if self.spec.user.is_none() && !survey.is_root() {
             self.layout.user = survey.user;
+        }
+        if let Some((service, member)) = self.layout.service.as_mut().zip(self.spec.member.as_ref()) {
+            service.working_dir = member.working_dir.clone().unwrap_or(survey.directory.clone());
         }
         self.layout.env = survey.env;
         // An image that was loaded onto a node has a digest that no registry knows, under another name.

@@ -3,6 +3,7 @@
 mod api;
 mod cluster;
 mod diagnosis;
+mod group;
 mod isolation;
 mod manifest;
 mod objects;
@@ -25,11 +26,11 @@ use serde::{Deserialize, Serialize};
 use self::api::Object;
 use self::cluster::Cluster;
 use self::manifest::Manifest;
-use self::objects::{Objects, secret_name};
+use self::objects::{CONTAINER, Objects, secret_name};
 use super::script::Script;
 use super::{
-    Backend, BackendContext, DEFAULT_WORKSPACE, Description, Leftover, ObservedState, Stop, Stream, labels,
-    withheld_in_container,
+    Backend, BackendContext, DEFAULT_WORKSPACE, Description, Leftover, ObservedState, Peer, Stop, Stream,
+    labels, withheld_in_container,
 };
 use crate::record::{Layout, Record, Root};
 use crate::support::lock::locked;
@@ -65,8 +66,9 @@ pub fn open(context: BackendContext) -> Result<Arc<dyn Backend>> {
         Some(placement) => placement,
         None => Placement { endpoint: Cluster::discover(&context.record.spec)?, ..Placement::default() },
     };
-    let Record { name, id, created_ms, spec, updates, layout, .. } = context.record.clone();
-    let manifest = Manifest { name, id, created_ms, spec, updates, layout, is_surveyed, seeds, pinned_image };
+    let Record { name, id, created_ms, spec, updates, layout, group, .. } = context.record.clone();
+    let manifest =
+        Manifest { name, id, created_ms, spec, updates, layout, is_surveyed, seeds, pinned_image, group };
     let name = Objects { manifest: &manifest, home_label: &context.home_label }.name();
     Ok(Arc::new(Sandbox { context, cluster: endpoint, name, manifest: (manifest, is_draft).into() }))
 }
@@ -86,6 +88,26 @@ fn refuse_what_a_pod_cannot_have(spec: &Options) -> Result<()> {
         _ if !spec.publish.is_empty() => refusal("--publish", "Reach the port with `cofferdam forward`."),
         _ if spec.volume.iter().any(|mount| matches!(mount.source, Source::Path(_))) => {
             refusal("a path of this machine", "Copy it in with `cofferdam cp`, or mount a claim by its name.")
+        }
+        _ if let Some(option) = spec.first_set(&["security-opt", "device", "ulimit", "sysctl", "dns"]) => {
+            refusal(&format!("--{option}"), "Leave it out, or use an engine.")
+        }
+        _ if spec.gpus.as_ref().is_some_and(|gpus| gpus.parse::<u8>().is_err()) => {
+            refusal("these --gpus", "Give a count.")
+        }
+        _ if spec.add_host.iter().any(|(_, address)| address == "host-gateway") => {
+            refusal("host-gateway", "Give an address.")
+        }
+        _ if spec.tmpfs.values().any(|options| objects::tmpfs_size(options).is_none()) => {
+            refusal("these options of --tmpfs", "Give a size alone.")
+        }
+        _ if spec
+            .member
+            .iter()
+            .flat_map(|it| &it.networks)
+            .any(|it| it.is_external || it.subnet.is_some() || it.address.is_some()) =>
+        {
+            refusal("an external network, ipam or ipv4_address", "Let the services find each other by name.")
         }
         _ if spec.runs_as_caller() => refusal("--user host", "Give a name or a number."),
         _ => Ok(()),
@@ -164,6 +186,9 @@ impl Sandbox {
     }
 
     async fn has_workspace(&self) -> Result<bool> {
+        if !self.has_volumes().await? {
+            return Ok(false);
+        }
         let manifest = self.manifest();
         let (name, is_own) =
             match manifest.spec.mount_over(&manifest.layout.workspace).map(|mount| &mount.source) {
@@ -253,11 +278,13 @@ impl Backend for Sandbox {
                 && manifest.spec.check().is_ok()
         };
         let manifest = Manifest::of(&secret).filter(is_sound).ok_or_else(|| self.taken())?;
-        let Manifest { name, id, created_ms, .. } = manifest.clone();
+        let Manifest { name, id, created_ms, group, .. } = manifest.clone();
         let mut record = Record {
             name,
             id,
             created_ms,
+            group,
+            has_completed: manifest.spec.member.as_ref().is_some_and(|member| member.is_one_shot),
             revision: 1,
             generation: 1,
             made: true,
@@ -302,8 +329,14 @@ impl Backend for Sandbox {
         );
         let workspace = spec.workdir.clone().unwrap_or_else(|| DEFAULT_WORKSPACE.into());
         let is_mounted = spec.mount_over(&workspace).is_some();
+        let (entrypoint, service) = match &spec.member {
+            Some(member) => self.service_layout(member).await.map(|(argv, service)| (argv, Some(service)))?,
+            None => Default::default(),
+        };
         Ok(Layout {
             workspace,
+            entrypoint,
+            service,
             owns_workspace: !is_mounted,
             can_recreate: is_mounted || !spec.no_persist,
             root: Root::Fleeting,
@@ -354,7 +387,7 @@ impl Backend for Sandbox {
     }
 
     async fn dial(&self) -> Result<Stream> {
-        self.cluster.exec(&self.name, &[&guest_program(), "relay", FOLDER]).await
+        self.cluster.exec(&self.name, CONTAINER, &[&guest_program(), "relay", FOLDER]).await
     }
 
     async fn log_tail(&self) -> String {
@@ -371,6 +404,7 @@ impl Backend for Sandbox {
     async fn create(&self, new_workspace: bool) -> Result<()> {
         let (manifest, is_draft) = self.state().clone();
         if is_draft {
+            self.make_volumes().await?;
             self.publish(manifest).await?
         } else {
             self.take_up_manifest().await?
@@ -379,18 +413,25 @@ impl Backend for Sandbox {
         if new_workspace && self.manifest().has_claim() {
             self.make_workspace().await?;
         }
+        if new_workspace {
+            self.make_volumes().await?;
+        }
         let mut record = self.context.record.clone();
         self.amend(&mut record);
-        if record.spec.network == Network::None && !record.needs_setup_network() {
-            return self.end_setup_network().await;
+        let manifest = self.manifest();
+        let is_confined = (record.spec.network == Network::None && !record.needs_setup_network())
+            || self.objects(&manifest).has_networks();
+        // A member's policy names its networks, which may be others now.
+        if !is_confined || record.group.is_some() {
+            self.cluster.delete::<NetworkPolicy>(&self.name, &DeleteParams::default()).await?;
         }
-        self.cluster.delete::<NetworkPolicy>(&self.name, &DeleteParams::default()).await.map(drop)
+        if is_confined { self.end_setup_network().await } else { Ok(()) }
     }
 
     async fn start(&self) -> Result<()> {
         let manifest = self.manifest();
         let objects = self.objects(&manifest);
-        if objects.can_unplug() {
+        if objects.can_confine() {
             match self.cluster.create(&objects.pod(true)?).await {
                 // Admission may refuse the second container. If it refuses the first too, that is said next.
                 Err(error) if !error.retryable() => {}
@@ -401,7 +442,9 @@ impl Backend for Sandbox {
     }
 
     async fn prove_isolation(&self) -> Result<()> {
-        self.await_isolation().await?;
+        if !self.fence(&[]).await? {
+            self.await_isolation().await?;
+        }
         self.state().0.layout.proves_isolation = true;
         Ok(())
     }
@@ -423,13 +466,25 @@ impl Backend for Sandbox {
         self.cluster.run(&self.name, &Script::new("kill -USR1 1", &[])).await.map(drop)
     }
 
+    async fn addresses(&self) -> Result<Vec<Peer>> {
+        self.pod_addresses().await
+    }
+
+    async fn meet(&self, peers: &[Peer]) -> Result<()> {
+        self.meet_peers(peers).await
+    }
+
+    async fn destroy_shared(&self) -> Result<()> {
+        self.remove_volumes().await
+    }
+
     async fn end_setup_network(&self) -> Result<()> {
         self.cluster.create(&self.objects(&self.manifest()).policy()?).await.map(drop)
     }
 
     /// A pod cannot be stopped, so it is given back to the cluster.
     async fn stop(&self) -> Result<()> {
-        self.delete_pod(5).await
+        self.delete_pod(self.context.record.time_to_stop().as_secs() as u32).await
     }
 
     async fn discard(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use cofferdam_api::{Code, Error};
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
 use kube::ResourceExt;
 
-use super::objects::{CONTAINER, INSTALLED, UNPLUGGER};
+use super::objects::{CONTAINER, FENCE, INSTALLED, UNPLUGGER};
 use crate::backend::{ObservedState, Stop};
 
 pub const IMAGE_NEEDS: &str =
@@ -15,7 +15,7 @@ fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
         .iter()
         .flat_map(|status| status.container_statuses.iter().chain(&status.init_container_statuses))
         .flatten()
-        .filter(|status| status.name != UNPLUGGER)
+        .filter(|status| status.name != UNPLUGGER && status.name != FENCE)
 }
 
 pub fn main_container(pod: &Pod) -> Option<&ContainerStatus> {

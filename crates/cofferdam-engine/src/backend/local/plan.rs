@@ -85,14 +85,14 @@ pub fn layout(context: &BackendContext) -> Result<Layout> {
         mount.check_on_this_machine()?;
         match &mount.source {
             Source::Path(path) => mount_sources.push(fs::canonicalize(path).unwrap_or_else(|_| path.into())),
-            Source::Volume(name) => {
+            Source::Volume(name) | Source::Shared(name) => {
                 let hint = format!("For the folder of that name, write ./{name}:{}.", mount.target);
                 return Err(unsupported(format!("the named volume {name:?}")).with_hint(hint));
             }
         }
     }
     let network = match &spec.network {
-        Network::None => "none",
+        Network::None | Network::Internal => "none",
         Network::Host => "host",
         Network::On => {
             context.notifier.say(SHARES_NETWORK);

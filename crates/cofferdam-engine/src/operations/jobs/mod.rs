@@ -3,5 +3,5 @@
 mod input;
 mod job;
 mod list;
-mod signals;
+
 mod waiting;

@@ -7,11 +7,12 @@ use cofferdam_protocol::{Signalling, Until};
 use tokio::time::Instant;
 
 use super::job::find;
-use super::signals;
+
 use crate::call::{Attempt, Sandbox};
 use crate::job::{ENDING_A_TREE, JobStream, OutputReader, Pattern, StdinWriter};
 use crate::journal::Conclusion;
 use crate::operations::execute::{Call, Execute};
+use crate::support::signals;
 
 /// How long a signal that need not end a job is given to do so.
 const SIGNAL_EFFECT: Duration = Duration::from_millis(100);
@@ -35,7 +36,8 @@ impl Execute for Kill {
         let signalling = signal.as_deref().map_or(Ok(Signalling::Cancel), signals::parse)?;
         let wait = matches!(signalling, Signalling::Only(_)).then_some(SIGNAL_EFFECT);
         let wait = Wait { job, wait, max_output, since, collapse_redraws, ..Wait::all_processes() };
-        follow(sandbox, wait, Streams::new(), Some(signalling)).await
+        // A job can be ended whatever has become of the rest of its group.
+        follow(&sandbox.clone().alone(), wait, Streams::new(), Some(signalling)).await
     }
 }
 

@@ -13,7 +13,13 @@ impl StateFolder {
     pub fn inherit(&self, spec: Options) -> Result<Options> {
         let Some(name) = spec.snapshot.as_deref().filter(|_| !spec.inherited) else { return Ok(spec) };
         let (saved, options) = self.origin(&spec, name)?;
-        Options { snapshot: Some(saved.id), ..spec }.inheriting(&options)
+        let mut others = Vec::new();
+        for (_, snapshot) in saved.details.others {
+            let mut given = Options { snapshot: Some(snapshot), ..spec.for_service(false) };
+            given.names_network = spec.forbids_network();
+            others.push(self.inherit(given)?.with_lifetime_of(&Options::default()));
+        }
+        Ok(Options { others, ..Options { snapshot: Some(saved.id), ..spec }.inheriting(&options)? })
     }
 
     fn origin(&self, spec: &Options, name: &str) -> Result<(Saved, Options)> {
@@ -49,6 +55,8 @@ impl StateFolder {
         record.was_filled_first |= spec.copy.is_some();
         if let Some(name) = &spec.snapshot {
             let (saved, options) = self.origin(&spec, name)?;
+            (restoring.volumes, record.has_completed) =
+                (saved.details.volumes.clone(), saved.details.has_completed);
             let has_own_setup = spec.setup != options.setup;
             // First, since it tells the backend where to look for the root.
             record.root_from = saved.details.root.clone().map(|root| RootFrom {
@@ -73,12 +81,13 @@ impl StateFolder {
 
     fn tell_of_origin(&self, record: &Record, saved: &Saved, options: &Options, has_root: bool) {
         if !has_root {
+            let volumes = if saved.details.volumes.is_empty() { "" } else { " with the volumes" };
             let setup = if record.runs_setup() {
                 "so set-up runs again"
             } else {
                 "and nothing that was installed outside it"
             };
-            self.notifier.say(format!("only the workspace comes from {}, {setup}", saved.id));
+            self.notifier.say(format!("only the workspace{volumes} comes from {}, {setup}", saved.id));
         }
         let inherited = options.env.iter().filter(|(name, value)| record.spec.env.get(*name) == Some(value));
         if let names = Vec::from_iter(inherited.map(|(name, _)| name.as_str()))

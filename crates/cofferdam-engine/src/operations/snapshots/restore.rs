@@ -3,12 +3,15 @@
 use cofferdam_api::text::clip;
 use cofferdam_api::{Code, Cover, Error, Hint, Ran, Restore, Restored, Result, SnapshotReason, Undo};
 
+use futures_util::future::BoxFuture;
+
 use super::journalled::{Begun, Finished, Turn};
+use crate::call::Sandbox;
 use crate::journal::Synced;
 use crate::operations::execute::{Call, Execute};
-use crate::record::{Purpose, Restoring};
+use crate::record::{Purpose, Record, Restoring};
 use crate::snapshot_store::{Role, Saved, Step, Undoing};
-use crate::state_folder::RESTORING;
+use crate::state_folder::{RESTORING, StateFolder};
 use crate::supervisor::Intent;
 use crate::support::patience::Patience;
 
@@ -147,36 +150,95 @@ impl Turn<'_> {
 
     async fn carry_out(&mut self, target: Saved, mut step: Step) -> Result<()> {
         let (sandbox, id) = (self.sandbox, self.record.id.clone());
-        let restoring = Restoring {
+        let own = Restoring {
             call: Some(step.call.clone()),
-            covers_root: step.covers_root,
-            needs_new_root: step.covers_root && self.record.spec.image.is_some(),
-            ..Restoring::new(Purpose::Restore, Some(target.id.clone()))
+            ..intent(Purpose::Restore, &self.record, &target, step.covers_root)
         };
+        let mut intents = vec![(sandbox.clone(), own, target.details.has_completed)];
+        let members = if self.record.is_other_member() { Vec::new() } else { sandbox.members()? };
+        for (service, name) in &target.details.others {
+            let member = members
+                .iter()
+                .find(|member| member.record().service() == Some(service))
+                .ok_or_else(|| {
+                    let message = format!(
+                        "the snapshot is of a group, and {} has no service {service}",
+                        sandbox.name()
+                    );
+                    Error::invalid(message, "Make a new group from it with --snapshot.")
+                })?;
+            let (saved, record) = (self.store.with(|store| store.find(name))?, member.record());
+            let covers_root = sandbox.home().can_take_root(&record, &saved).await?;
+            intents.push((
+                member.clone(),
+                intent(Purpose::Member, &record, &saved, covers_root),
+                saved.details.has_completed,
+            ));
+        }
+        step.covers_group = intents.len() > 1 || !target.details.volumes.is_empty();
         // First, since the snapshot of the present may push this one out of the history.
         let own = id.clone();
         self.store.run(move |store| store.use_as(&own, Role::Restoring, Some(&target.id))).await?;
         // The supervisor keeps a workspace's present by itself.
-        if step.covers_root {
+        if step.covers_root || step.covers_group {
             step.before = Some(self.take(SnapshotReason::Restore, &step.call, None, true).await?.id);
         }
-        let marker = sandbox.home().folder(&id).join(RESTORING);
+
         self.store
             .run(move |store| store.write(Synced(step.covers_root), || store.begin_step(&id, step)))
             .await?;
-        let (mut patience, mut marked) = (Patience::new(sandbox.patience()), Ok(()));
-        let restoring = async {
-            let noting = sandbox.amend(|record| {
-                marked = std::fs::write(&marker, "");
-                (record.restoring, record.starting) = (marked.is_ok().then_some(restoring), marked.is_ok());
-            });
-            noting.await?;
-            marked.map_err(|error| Error::state(format_args!("write {}", marker.display()), error))?;
-            let reached = sandbox.reach(Intent::Restore, &mut patience, &mut self.repairs, false).await;
+        let mut restoring: BoxFuture<'_, Result<()>> = Box::pin(async {
+            let mut patience = Patience::new(sandbox.patience());
+            sandbox.home().note_intents(&intents, &mut patience).await?;
+            let reached = match sandbox.tends_group() {
+                true => sandbox.tend_group(Intent::Restore, &mut patience, &mut self.repairs).await,
+                false => {
+                    sandbox.reach(Intent::Restore, &mut patience, &mut self.repairs, false).await.map(drop)
+                }
+            };
             reached.map_err(|error| error.with_effect(Ran::Maybe))
-        };
-        sandbox.ending_jobs(restoring).await?;
+        });
+        for (member, ..) in &intents {
+            restoring = Box::pin(member.ending_jobs(restoring));
+        }
+        restoring.await?;
         sandbox.home().tidy(&self.store, false).await;
         Ok(())
+    }
+}
+
+fn intent(purpose: Purpose, record: &Record, target: &Saved, covers_root: bool) -> Restoring {
+    let is_kept =
+        |path: &&String| record.spec.member.as_ref().is_some_and(|member| member.keeps.contains(path));
+    Restoring {
+        covers_root,
+        needs_new_root: covers_root && record.spec.image.is_some(),
+        volumes: target.details.volumes.iter().filter(is_kept).cloned().collect(),
+        ..Restoring::new(purpose, Some(target.id.clone()))
+    }
+}
+
+impl StateFolder {
+    /// All at once, so that the next caller finishes the restore of a whole group.
+    async fn note_intents(
+        &self,
+        intents: &[(Sandbox, Restoring, bool)],
+        patience: &mut Patience,
+    ) -> Result<()> {
+        let (mut locks, mut records) = (Vec::new(), Vec::new());
+        for (sandbox, restoring, has_completed) in intents {
+            locks.push(self.lock(&sandbox.record(), patience).await?);
+            let record = self.load_live(sandbox.key())?;
+            let marker = self.folder(&record.id).join(RESTORING);
+            std::fs::write(&marker, "")
+                .map_err(|error| Error::state(format_args!("write {}", marker.display()), error))?;
+            records.push(Record {
+                restoring: Some(restoring.clone()),
+                starting: true,
+                has_completed: *has_completed,
+                ..record
+            });
+        }
+        self.journal.save_all(&mut records)
     }
 }

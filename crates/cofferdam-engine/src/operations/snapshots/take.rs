@@ -3,6 +3,8 @@
 use cofferdam_api::spec::check_snapshot_label;
 use cofferdam_api::{Hint, ListSnapshots, Result, Snapshot, SnapshotReason, TakeSnapshot};
 
+use futures_util::future::BoxFuture;
+
 use super::journalled::{Begun, Finished, Turn};
 use crate::call::Sandbox;
 use crate::job::GuestClient;
@@ -71,9 +73,15 @@ impl Turn<'_> {
         with_root: bool,
     ) -> Result<Saved> {
         let labelled = label.as_deref().and_then(|label| self.store.with(|store| store.find(label)).ok());
+        let is_main = !self.record.is_other_member();
+        let others = if is_main { self.sandbox.members()?.split_off(1) } else { Vec::new() };
+        let mut turns = Vec::new();
+        for other in &others {
+            turns.push(other.take_turn().await?);
+        }
         let attempt = |client: GuestClient| {
             let draft = Draft { label: label.clone(), ..Draft::new(&client.record, reason, Some(call)) };
-            async move { take_on(&client, draft, with_root).await }
+            take_on(client, draft, with_root, &others)
         };
         let taken = self.sandbox.on_some_link(&mut self.repairs, false, attempt).await;
         let (sandbox, has_failed) = (self.record.id.clone(), taken.is_err());
@@ -94,15 +102,41 @@ impl Turn<'_> {
     }
 }
 
-async fn take_on(client: &GuestClient, mut draft: Draft, with_root: bool) -> Result<Option<Saved>> {
+/// The snapshots of a group's other members. Each is taken while those before it are frozen, so all are of one moment.
+fn take_others<'a>(
+    others: &'a [Sandbox],
+    call: Option<String>,
+    is_full: bool,
+) -> BoxFuture<'a, Result<Vec<(String, String)>>> {
+    Box::pin(async move {
+        let Some((next, rest)) = others.split_first() else { return Ok(Vec::new()) };
+        let attempt = |client: GuestClient| {
+            let draft = Draft::new(&client.record, SnapshotReason::Asked, call.as_deref());
+            take_on(client, draft, is_full, rest)
+        };
+        let Saved { id, details, .. } = next.on_some_link(&mut Vec::new(), false, attempt).await?;
+        Ok([vec![(next.record().service().unwrap_or_default().into(), id)], details.others].concat())
+    })
+}
+
+async fn take_on(
+    client: GuestClient,
+    mut draft: Draft,
+    is_full: bool,
+    others: &[Sandbox],
+) -> Result<Option<Saved>> {
     let (record, store) = (client.record.clone(), client.store());
     let backend = client.home.backend(&record)?;
-    let with_root = with_root && backend.can_save_root();
-    let places = places(&record, with_root.then_some(&*backend));
+    let with_root = is_full && backend.can_save_root();
+    draft.details.volumes =
+        record.spec.member.iter().filter(|_| is_full).flat_map(|member| member.keeps.clone()).collect();
+    draft.details.has_completed = client.home.load(record.key)?.has_completed;
+    let places = places(&record, with_root.then_some(&*backend), &draft.details.volumes);
+    let taking_others = take_others(others, draft.details.call.clone(), is_full);
     draft.details.root = with_root
         .then(|| SavedRoot { image: record.spec.image.clone(), placement: record.placement.clone() });
     let captured = if with_root && record.spec.image.is_some() {
-        let (id, limit) = (draft.id.clone(), record.spec.start_timeout());
+        let (id, limit, record) = (draft.id.clone(), record.spec.start_timeout(), record.clone());
         store.run(move |store| store.check_room(0).and_then(|()| store.expect_image(&id, &record))).await?;
         let saving = async {
             let saved = tokio::time::timeout(limit, backend.save_root(&draft.id)).await;
@@ -112,11 +146,17 @@ async fn take_on(client: &GuestClient, mut draft: Draft, with_root: bool) -> Res
                     .with_hint(Hint::RaiseStartTimeout)
             })?
         };
-        client.capture_with(places, saving).await?
+        client.capture_with(places, async { tokio::try_join!(saving, taking_others) }).await?
+    } else if !others.is_empty() {
+        client.capture_with(places, async { Ok((0, taking_others.await?)) }).await?
     } else {
-        client.capture(places).await?.map(|captured| (captured, 0))
+        client.capture(places).await?.map(|captured| (captured, Default::default()))
     };
-    let Some((captured, image_bytes)) = captured else { return Ok(None) };
+    let Some((captured, (image_bytes, others))) = captured else { return Ok(None) };
+    // Only the main one's stands for the group. The others hand the list on.
+    if !record.is_other_member() {
+        draft.details.others.clone_from(&others);
+    }
     let keeping = store.run(move |store| {
         store.write(Synced(true), || {
             store.count_image(&draft.id, image_bytes)?;
@@ -125,5 +165,7 @@ async fn take_on(client: &GuestClient, mut draft: Draft, with_root: bool) -> Res
             store.drop_capture(&saved.sandbox).map(|()| Some(saved))
         })
     });
-    keeping.await
+    let mut saved = keeping.await?;
+    saved.iter_mut().for_each(|saved| saved.details.others.clone_from(&others));
+    Ok(saved)
 }

@@ -171,11 +171,12 @@ impl Source for Chosen {
 
 /// A sandbox that has expired or been removed is not replaced in silence.
 fn as_replacement(result: Result<Value>) -> Result<Value> {
-    let repair = Repair {
-        action: Action::Recreated,
-        cause: "the sandbox had expired or been removed, and this is a new one".into(),
-        lost: vec![Loss::Processes, Loss::FilesOutsideWorkspace, Loss::Workspace],
-    };
+    let lost = [Loss::Processes, Loss::FilesOutsideWorkspace, Loss::Workspace];
+    let repair = Repair::new(
+        Action::Recreated,
+        "the sandbox had expired or been removed, and this is a new one",
+        &lost,
+    );
     let mut result = result.map_err(|error| error.after(vec![repair.clone()]))?;
     crate::tools::put_first(&repair, &mut result);
     Ok(result)
@@ -183,6 +184,10 @@ fn as_replacement(result: Result<Value>) -> Result<Value> {
 
 impl RequestContext {
     fn default_spec(&self) -> Result<Options> {
-        self.service.policy.admit(Default::default(), &self.caller.tenant.name, &self.service.fleet.home)
+        self.service.policy.admit_settings(
+            Vec::new(),
+            &self.caller.tenant.name,
+            Some(&self.service.fleet.home),
+        )
     }
 }

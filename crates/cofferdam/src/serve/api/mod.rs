@@ -1,6 +1,7 @@
 //! The handlers. They only translate.
 
 mod answer;
+pub mod builds;
 pub mod calls;
 pub mod events;
 pub mod mcp;

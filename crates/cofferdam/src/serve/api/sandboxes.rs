@@ -83,7 +83,7 @@ async fn up_once(
     }
     let (fleet, tenant, name) = (&context.service.fleet, &context.caller.tenant, context.parameter("name"));
     let is_blank = given.values().all(serde_json::Value::is_null);
-    let spec = match context.service.policy.admit(given, &tenant.name, &fleet.home) {
+    let spec = match context.service.policy.admit(given, &tenant.name, &fleet.home).await {
         Err(error) if error.code() == Code::LimitExceeded => {
             return Err(Refusal { status: StatusCode::PAYLOAD_TOO_LARGE, error });
         }

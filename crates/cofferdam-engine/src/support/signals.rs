@@ -22,11 +22,15 @@ const SIGNALS: &[(&str, u8)] = &[
     ("WINCH", 28),
 ];
 
-pub fn parse(text: &str) -> Result<Signalling> {
+pub fn number(text: &str) -> Result<u8> {
     let upper = text.trim().to_uppercase();
-    let number = match upper.parse() {
-        Ok(number @ 1..=31) => number,
-        _ => choose("a signal", upper.strip_prefix("SIG").unwrap_or(&upper), SIGNALS)?,
-    };
+    match upper.parse() {
+        Ok(number @ 1..=31) => Ok(number),
+        _ => choose("a signal", upper.strip_prefix("SIG").unwrap_or(&upper), SIGNALS),
+    }
+}
+
+pub fn parse(text: &str) -> Result<Signalling> {
+    let number = number(text)?;
     Ok(if [2, 3, 9, 15].contains(&number) { Signalling::EndWith(number) } else { Signalling::Only(number) })
 }
