@@ -124,7 +124,7 @@ class AsyncSandbox(BaseSandbox):
         If this process is killed, it stops by itself. `name` is one that no sandbox has.
         """
         self = cls._blank(url, token, sandbox=name, patience=patience)
-        return self._named(await _perform(self, requests.create(options)), is_owned=True)
+        return self._named(*await _perform(self, requests.create(options)), is_owned=True)
 
     @classmethod
     @enterable
@@ -140,7 +140,7 @@ class AsyncSandbox(BaseSandbox):
     ) -> Self:
         """Makes a lasting sandbox, or brings it back. `recreate` applies changed options."""
         self = cls._blank(url, token, sandbox=name, patience=patience)
-        return self._named(await _perform(self, requests.up(recreate, options)))
+        return self._named(*await _perform(self, requests.up(recreate, options)))
 
     @classmethod
     @enterable
@@ -155,8 +155,7 @@ class AsyncSandbox(BaseSandbox):
     ) -> Self:
         """A sandbox that exists. It is not contacted until the first call."""
         self = cls._blank(url, token, sandbox=name, patience=patience, repair=repair)
-        await _perform(self, requests.open())
-        return self._named(name)
+        return self._named(name, await _perform(self, requests.open()))
 
     @classmethod
     async def list(
@@ -168,6 +167,11 @@ class AsyncSandbox(BaseSandbox):
     ) -> builtins.list[Status]:
         """Every sandbox, or those that have all the labels."""
         return await _perform(cls._blank(url, token), requests.list_sandboxes(label))
+
+    @classmethod
+    async def plan(cls, **options: SandboxOption) -> dict[str, Any]:
+        """What `compose` comes to, as `cofferdam plan --json` gives it. It makes nothing."""
+        return await _perform(cls._blank(None, None), requests.plan(options))
 
     @classmethod
     async def list_snapshots(
@@ -215,8 +219,8 @@ class AsyncSandbox(BaseSandbox):
     async def fork(self, *, name: str | None = None, **options: SandboxOption) -> Self:
         """A sandbox as from `create`, with this one's files, and its options unless others are given."""
         fork, snapshot = self._sibling(name), await _perform(self, requests.snapshot_for_fork())
-        name = await _perform(fork, requests.create(options | {"snapshot": snapshot}))
-        return fork._named(name, is_owned=True)
+        names = await _perform(fork, requests.create(options | {"snapshot": snapshot}))
+        return fork._named(*names, is_owned=True)
 
     async def start(self, command: Command, **options: Unpack[StartOptions]) -> AsyncJob:
         """Starts a command as a job, with the options of `exec`. It has no timeout unless one is given."""

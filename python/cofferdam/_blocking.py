@@ -126,7 +126,7 @@ class Sandbox(BaseSandbox):
         If this process is killed, it stops by itself. `name` is one that no sandbox has.
         """
         self = cls._blank(url, token, sandbox=name, patience=patience)
-        return self._named(_perform(self, requests.create(options)), is_owned=True)
+        return self._named(*_perform(self, requests.create(options)), is_owned=True)
 
     @classmethod
     def up(
@@ -141,7 +141,7 @@ class Sandbox(BaseSandbox):
     ) -> Self:
         """Makes a lasting sandbox, or brings it back. `recreate` applies changed options."""
         self = cls._blank(url, token, sandbox=name, patience=patience)
-        return self._named(_perform(self, requests.up(recreate, options)))
+        return self._named(*_perform(self, requests.up(recreate, options)))
 
     @classmethod
     def open(
@@ -155,8 +155,7 @@ class Sandbox(BaseSandbox):
     ) -> Self:
         """A sandbox that exists. It is not contacted until the first call."""
         self = cls._blank(url, token, sandbox=name, patience=patience, repair=repair)
-        _perform(self, requests.open())
-        return self._named(name)
+        return self._named(name, _perform(self, requests.open()))
 
     @classmethod
     def list(
@@ -168,6 +167,11 @@ class Sandbox(BaseSandbox):
     ) -> builtins.list[Status]:
         """Every sandbox, or those that have all the labels."""
         return _perform(cls._blank(url, token), requests.list_sandboxes(label))
+
+    @classmethod
+    def plan(cls, **options: SandboxOption) -> dict[str, Any]:
+        """What `compose` comes to, as `cofferdam plan --json` gives it. It makes nothing."""
+        return _perform(cls._blank(None, None), requests.plan(options))
 
     @classmethod
     def list_snapshots(cls, *, url: str | None = None, token: str | None = None) -> builtins.list[Snapshot]:
@@ -212,7 +216,7 @@ class Sandbox(BaseSandbox):
     def fork(self, *, name: str | None = None, **options: SandboxOption) -> Self:
         """A sandbox as from `create`, with this one's files, and its options unless others are given."""
         fork, snapshot = self._sibling(name), _perform(self, requests.snapshot_for_fork())
-        return fork._named(_perform(fork, requests.create(options | {"snapshot": snapshot})), is_owned=True)
+        return fork._named(*_perform(fork, requests.create(options | {"snapshot": snapshot})), is_owned=True)
 
     def start(self, command: Command, **options: Unpack[StartOptions]) -> Job:
         """Starts a command as a job, with the options of `exec`. It has no timeout unless one is given."""

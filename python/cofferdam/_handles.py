@@ -4,7 +4,7 @@ import codecs
 import copy
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, Literal, Self, TypeVar, cast, get_args
 
 from ._errors import CofferdamError
@@ -69,6 +69,8 @@ class Exchange(Generic[T]):
 
 class BaseSandbox(Handle):
     _owner: int | None
+    _members: dict[str, str]
+    _others: dict[str, Self]
     _forwards: set[Exchange[None]]
     """Those that are open, kept here so that `box.forward(80).port` stays so."""
 
@@ -91,9 +93,19 @@ class BaseSandbox(Handle):
         sibling._arguments = {"sandbox": name, "patience": self._arguments.get("patience")}
         return sibling
 
-    def _named(self, name: str, is_owned: bool = False) -> Self:
+    def _named(self, name: str, members: dict[str, str], is_owned: bool = False) -> Self:
         self._arguments["sandbox"], self._owner = name, os.getpid() if is_owned else None
+        self._members, self._others, self._forwards = members, {}, set()
         return self
+
+    @property
+    def group(self) -> Mapping[str, Self]:
+        """The sandboxes of its group, itself included, by their services. Empty if it is in none."""
+        for name in self._members.values():
+            if name != self.name and name not in self._others:
+                self._others[name] = self._sibling(name)._named(name, self._members)
+                self._others[name]._arguments["repair"] = self._arguments.get("repair")
+        return {service: self._others.get(name, self) for service, name in self._members.items()}
 
     @property
     def name(self) -> str:

@@ -18,6 +18,7 @@ from ._results import (
     Event,
     JobStatus,
     Match,
+    Membership,
     Output,
     PublishedPort,
     Receipt,
@@ -58,7 +59,8 @@ _CONVERSIONS: Mapping[str, Callable[[Any], Any]] = {
     "displays": _each(Display),
     "ports": _each(PublishedPort),
     "changes": _each(Changed),
-    **dict.fromkeys(["lost", "covers", "left_out", "lines"], tuple),
+    "group": lambda value: load(Membership, value),
+    **dict.fromkeys(["lost", "covers", "left_out", "lines", "networks"], tuple),
     **dict.fromkeys(["time", "modified", "created", "expires"], datetime.fromisoformat),
 }
 
@@ -75,8 +77,18 @@ def nothing(message: Message) -> None:
     return None
 
 
-def name(message: Message) -> str:
-    return str(message.value)
+def names(message: Message) -> tuple[str, dict[str, str]]:
+    """A sandbox's own, and those of its group's members."""
+    name, group = message.value
+    return name, group
+
+
+def group(message: Message) -> dict[str, str]:
+    return dict(message.value.get("group", {}))
+
+
+def fields(message: Message) -> dict[str, Any]:
+    return dict(message.value)
 
 
 def content(message: Message) -> bytes:

@@ -56,16 +56,20 @@ from ._results import (
 Since = Receipt | tuple[int, int] | None
 
 
-def create(options: Mapping[str, SandboxOption]) -> Request[str]:
-    return Request("create", spec(options), read.name)
+def create(options: Mapping[str, SandboxOption]) -> Request[tuple[str, dict[str, str]]]:
+    return Request("create", spec(options), read.names)
 
 
-def up(recreate: bool, options: Mapping[str, SandboxOption]) -> Request[str]:
-    return Request("up", spec(options) | {"recreate": recreate}, read.name)
+def up(recreate: bool, options: Mapping[str, SandboxOption]) -> Request[tuple[str, dict[str, str]]]:
+    return Request("up", spec(options) | {"recreate": recreate}, read.names)
 
 
-def open() -> Request[None]:
-    return Request("describe", {}, read.nothing)
+def plan(options: Mapping[str, SandboxOption]) -> Request[dict[str, Any]]:
+    return Request("plan", spec(options), read.fields)
+
+
+def open() -> Request[dict[str, str]]:
+    return Request("describe", {}, read.group)
 
 
 def list_sandboxes(label: Texts | Mapping[str, str] | None) -> Request[list[Status]]:

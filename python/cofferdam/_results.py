@@ -27,10 +27,13 @@ class Repair:
     cause: str
     lost: tuple[str, ...]
     """What could not be brought back, such as `processes`."""
+    service: str | None = None
+    """In a group: the service that it happened to, if that is not the one that was called."""
 
     def __str__(self) -> str:
         lost = ", ".join(self.lost).replace("_", " ") or "nothing"
-        return f"{self.action.replace('_', ' ')}: {self.cause}; lost: {lost}"
+        service = f" the service {self.service}" if self.service else ""
+        return f"{self.action.replace('_', ' ')}{service}: {self.cause}; lost: {lost}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -338,6 +341,20 @@ class PublishedPort:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Membership:
+    """A sandbox's part in a group."""
+
+    name: str
+    """The group's name, which is that of its main sandbox."""
+    service: str
+    working_dir: str
+    """Where the service's command runs."""
+    networks: tuple[str, ...]
+    members: Mapping[str, str]
+    """The name of each service's sandbox."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Status:
     """What a sandbox is, and how it is doing."""
 
@@ -363,6 +380,7 @@ class Status:
     """What one might take to be isolated here, and is not."""
     ports: tuple[PublishedPort, ...] = ()
     """Where the ports of `publish` are, while it runs."""
+    group: Membership | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

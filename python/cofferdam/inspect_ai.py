@@ -1,13 +1,11 @@
 """The sandbox provider for Inspect AI, which loads this through its entry point: `sandbox="cofferdam"`."""
 
 import errno
-import json
+import posixpath
 import secrets
 import shlex
-import tomllib
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
 
 from inspect_ai.util import (
@@ -19,12 +17,12 @@ from inspect_ai.util import (
     SandboxEnvironmentLimits,
     SandboxTimeoutError,
     SandboxUserUnsupportedError,
-    is_dockerfile,
     sandboxenv,
 )
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from . import AsyncSandbox, CofferdamError
+from ._inspect_config import CofferdamConfig, check_mounts, is_for_docker, sandbox_options
 from ._options import to_labels
 from ._transport import server_url
 
@@ -38,39 +36,34 @@ _LARGEST_MAX_OUTPUT_OF_A_SERVER = 16 << 20
 # A command that cannot start for these reasons is the agent's mistake, with the status that a shell gives it.
 _FAILED_STARTS = {"program_not_found": 127, "cwd_not_found": 1, "invalid_argument": 2, "limit_exceeded": 126}
 
-# Inspect hands a provider a task's Dockerfile or Compose file only if it looks for them. Others it drops.
 _DOCKER_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile"]
 
 # Sandboxes by name, from before they are made until they are removed.
 _unremoved: dict[str, SandboxEnvironmentConfigType | None] = {}
 _made: dict[str, AsyncSandbox] = {}
-
-
-class CofferdamConfig(BaseModel):
-    """The options of each sample's sandbox, as `Sandbox.create` takes them."""
-
-    model_config = ConfigDict(extra="allow", frozen=True)
-
-    def __init__(self, **options: Any) -> None:
-        if options.keys() & {"url", "token"}:
-            raise ValueError("Inspect logs a configuration. Set COFFERDAM_URL and COFFERDAM_TOKEN instead.")
-        super().__init__(**options)
-
-    def __hash__(self) -> int:
-        return hash(json.dumps(self.model_dump(mode="json"), sort_keys=True))
+# Configurations, each with its variables, whose mounts have been found safe.
+_checked: list[object] = []
 
 
 @sandboxenv(name="cofferdam")
 class CofferdamSandboxEnvironment(SandboxEnvironment):
-    """One sandbox for each sample.
+    """One sandbox for each sample, or for each of its services.
 
     A fault that cost the sandbox its state is raised as the `CofferdamError` that it is, which fails the
     sample. As a `SandboxUnavailableError` it would go to the model, and the sample would be scored.
     """
 
-    def __init__(self, sandbox: AsyncSandbox) -> None:
+    def __init__(self, sandbox: AsyncSandbox, directory: str | None = None) -> None:
         super().__init__()
-        self.sandbox, self._is_remote = sandbox, bool(server_url())
+        self.sandbox, self._directory, self._is_remote = sandbox, directory, bool(server_url())
+
+    def _path(self, path: str) -> str:
+        """A service's relative paths start where Docker's would, which need not be its workspace."""
+        return posixpath.join(self._directory, path) if self._directory else path
+
+    @classmethod
+    def is_docker_compatible(cls) -> bool:
+        return True
 
     @classmethod
     def config_files(cls) -> list[str]:
@@ -78,7 +71,8 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
 
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
-        _sandbox_options(config)
+        with sandbox_options(config, {}):
+            _checked.clear()
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
@@ -88,13 +82,21 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        options = _sandbox_options(config)
-        own_labels = {_TASK_LABEL: task_name, "inspect-sample": metadata.get("__sample_id__", "")}
-        options["label"] = [*to_labels(options.get("label")), *to_labels(own_labels)]
         name = f"inspect-{secrets.token_hex(6)}"
-        _unremoved[name] = config
-        _made[name] = await AsyncSandbox.create(name=name, **options)
-        return {"default": cls(_made[name])}
+        own_labels = {_TASK_LABEL: task_name, "inspect-sample": metadata.get("__sample_id__", "")}
+        with sandbox_options(config, metadata) as options:
+            if is_for_docker(config) and (key := (config, options.get("compose_env"))) not in _checked:
+                check_mounts(await AsyncSandbox.plan(**options))
+                _checked[:] = [*_checked[-100:], key]
+            options["label"] = [*to_labels(options.get("label")), *to_labels(own_labels)]
+            _unremoved[name] = config
+            main = _made[name] = await AsyncSandbox.create(name=name, **options)
+        environments: dict[str, SandboxEnvironment] = {}
+        # Inspect takes the first for the default.
+        for service, member in sorted(main.group.items(), key=lambda item: item[1] is not main):
+            if (member is main or await _runs(member)) and (group := (await member.status()).group):
+                environments[service] = cls(member, group.working_dir)
+        return environments or {"default": cls(main)}
 
     @classmethod
     async def sample_cleanup(
@@ -104,7 +106,8 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
         environments: dict[str, SandboxEnvironment],
         interrupted: bool,
     ) -> None:
-        for environment in environments.values():
+        # A group goes with its main sandbox.
+        for environment in list(environments.values())[:1]:
             sandbox = environment.as_type(cls).sandbox
             await sandbox.remove()
             _unremoved.pop(sandbox.name, None)
@@ -125,7 +128,8 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
 
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:
-        names = [status.name for status in await AsyncSandbox.list(label=_TASK_LABEL)]
+        statuses = await AsyncSandbox.list(label=_TASK_LABEL)
+        names = list({status.group.name if status.group else status.name for status in statuses})
         if id is not None and id not in names:
             raise ValueError(f"Inspect has made no sandbox {id!r}. `cofferdam ls` lists sandboxes.")
         await _for_all(names if id is None else [id], _remove_named)
@@ -143,6 +147,7 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
     ) -> ExecResult[str]:
         largest = _LARGEST_MAX_OUTPUT_OF_A_SERVER if self._is_remote else _LARGEST_MAX_OUTPUT
         limit = min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, largest)
+        cwd = self._directory if cwd is None else self._path(cwd)
         try:
             with _as_user(user):
                 receipt = await self.sandbox.exec(
@@ -163,7 +168,7 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
         with _as_user(user), _at_path(file):
-            await self.sandbox.write_file(file, contents, user=user)
+            await self.sandbox.write_file(self._path(file), contents, user=user)
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
@@ -175,7 +180,9 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         with _as_user(user), _at_path(file):
             # One byte more tells a file that is too large from any other limit.
-            content = await self.sandbox.read_file(file, length=limit + 1, max_bytes=None, user=user)
+            content = await self.sandbox.read_file(
+                self._path(file), length=limit + 1, max_bytes=None, user=user
+            )
         if len(content) > limit:
             raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
         return content.decode() if text else content
@@ -193,32 +200,18 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
         return SandboxConnection(type="cofferdam", command=command, container=status.container)
 
 
-def _sandbox_options(config: SandboxEnvironmentConfigType | None) -> dict[str, Any]:
-    options: dict[str, Any]
-    if config is None:
-        options = {}
-    elif isinstance(config, CofferdamConfig):
-        options = config.model_dump(exclude_none=True)
-    elif isinstance(config, str) and config.endswith(".toml"):
-        options = {"file": config}
-    elif isinstance(config, str) and not (config.endswith((".yaml", ".yml")) or is_dockerfile(config)):
-        options = {"image": config}
-    else:
-        raise ValueError(
-            f"Cofferdam cannot use {config!r}: it builds no Dockerfile and reads no Compose file. Build the "
-            "image, and give its name, a .toml file such as cofferdam.toml, or a CofferdamConfig."
-        )
-    return options if "file" in options and _sets_repair(options["file"]) else {"repair": "safe"} | options
-
-
-def _sets_repair(file: str) -> bool:
+async def _runs(member: AsyncSandbox) -> bool:
+    """As under Docker, a service that has finished is no sandbox, and one that has failed fails the sample."""
     try:
-        content = Path(file).read_bytes()
-        text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-        return any(name.lower() == "repair" for name in tomllib.loads(text))
-    except (OSError, ValueError):
-        # The library reads it next, and says what is wrong.
-        return False
+        receipt = await member.job("@entrypoint").output(max_output=3_000)
+    except CofferdamError as error:
+        if error.code != "job_not_found":
+            raise
+        return True
+    if receipt.outcome != "running" and receipt.returncode != 0:
+        output = receipt.stdout.text + receipt.stderr.text
+        raise RuntimeError(f"The command of {member.name} ended with {receipt.returncode}:\n{output}")
+    return receipt.outcome == "running"
 
 
 async def _remove_named(name: str) -> None:

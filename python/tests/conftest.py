@@ -3,6 +3,7 @@ import os
 import subprocess
 import sysconfig
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,11 @@ import pytest
 from cofferdam import AsyncSandbox, Sandbox
 from serving import TOKEN, Server
 from support import Docker, unavailable
+
+
+def remove_all():
+    for name in {status.group.name if status.group else status.name for status in Sandbox.list()}:
+        Sandbox.open(name).remove()
 
 
 @pytest.fixture(scope="session")
@@ -31,22 +37,45 @@ def home(monkeypatch):
         monkeypatch.setenv("DOCKER_CONFIG", folder)
         monkeypatch.setenv("XDG_DATA_HOME", folder)
         yield Path(folder)
-        for status in Sandbox.list():
-            Sandbox.open(status.name).remove()
+        remove_all()
+
+
+@contextmanager
+def private_docker(*arguments):
+    program = os.environ.get("COFFERDAM_PRIVATE_DOCKER")
+    if not program:
+        unavailable("no program for a private Docker daemon is named: run scripts/test-python")
+    with subprocess.Popen([program, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        answer = json.loads(holder.stdout.readline())
+        if "missing" in answer:
+            unavailable(answer["missing"])
+        yield Docker(answer["host"])
 
 
 @pytest.fixture(scope="session")
 def daemon():
-    program = os.environ.get("COFFERDAM_PRIVATE_DOCKER")
-    if not program:
-        unavailable("no program for a private Docker daemon is named: run scripts/test-python")
-    with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        answer = json.loads(holder.stdout.readline())
-        if "missing" in answer:
-            unavailable(answer["missing"])
-        docker = Docker(answer["host"])
+    with private_docker() as docker:
         docker.derive("localhost/debian", "localhost/debian-agent", "USER agent", "WORKDIR /home/agent")
         yield docker
+
+
+@pytest.fixture(scope="session")
+def daemon_26():
+    with private_docker("26") as docker:
+        yield docker
+
+
+@pytest.fixture
+def compose(daemon_26, home, monkeypatch):
+    """A private Docker 26, and a docker CLI that has Compose and buildx, as Inspect and Harbor need them."""
+    tools = Path(os.environ.get("COFFERDAM_COMPOSE_TOOLS", ""))
+    if not (tools / "docker-compose").exists():
+        unavailable("Compose is not installed: run scripts/install-test-tools")
+    (home / "cli-plugins").mkdir()
+    for plugin in ["docker-compose", "docker-buildx"]:
+        (home / "cli-plugins" / plugin).symlink_to(tools / plugin)
+    monkeypatch.setenv("DOCKER_HOST", daemon_26.host)
+    return daemon_26
 
 
 @pytest.fixture
@@ -68,13 +97,14 @@ def transport(request, monkeypatch):
         yield request.param
         return
     # The server takes its engine from the environment that it starts in.
-    if "docker" in request.fixturenames:
-        request.getfixturevalue("docker")
-    server = request.getfixturevalue("serve")("[allow]\nvolume = true")
+    for engine in {"docker", "compose"} & set(request.fixturenames):
+        request.getfixturevalue(engine)
+    server = request.getfixturevalue("serve")(
+        "[allow]\nvolume = true\nbuild = true\ncap-add = true\nallow-setuid = true"
+    )
     monkeypatch.setenv("COFFERDAM_URL", server.url)
     yield request.param
-    for status in Sandbox.list():
-        Sandbox.open(status.name).remove()
+    remove_all()
     monkeypatch.delenv("COFFERDAM_URL")
 
 

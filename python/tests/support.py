@@ -45,6 +45,12 @@ def python(source, **options):
     )
 
 
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text))
+
+
 class Docker:
     def __init__(self, host):
         self.host = host
@@ -61,4 +67,5 @@ class Docker:
         self("rm", container)
 
     def belongings(self):
-        return self("ps", "-aq").split() + self("volume", "ls", "-q").split()
+        networks = self("network", "ls", "-q", "--filter", "type=custom")
+        return self("ps", "-aq").split() + self("volume", "ls", "-q").split() + networks.split()

@@ -114,15 +114,6 @@ def test_a_settings_file_beside_the_task_is_found(run, tmp_path, monkeypatch):
     assert run([Sample(input="echo $WORD", target="found")]).samples[0].scores["includes"].value == "C"
 
 
-@pytest.mark.parametrize("file", ["Dockerfile", "compose.yaml"])
-def test_a_task_with_a_docker_file_is_not_scored_in_another_sandbox(run, tmp_path, monkeypatch, file):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / file).write_text("")
-    log = run([Sample(input="echo hi", target="hi")])
-    assert (log.status, log.results, Sandbox.list()) == ("error", None, [])
-    assert "builds no Dockerfile" in log.error.message
-
-
 def test_a_killed_eval_leaves_nothing(transport, home, tmp_path):
     evaluation = python(
         """
