@@ -36,6 +36,7 @@ const OF_A_CONTAINER: &[&str] = &[
     "security-opt",
     "device",
     "gpus",
+    "memory-swap",
     "tmpfs",
     "ulimit",
     "sysctl",
@@ -99,6 +100,8 @@ pub struct Options {
     pub security_opt: Vec<String>,
     pub device: Vec<String>,
     pub gpus: Option<String>,
+    /// With `memory`, as Docker counts it. Below zero for no limit.
+    pub memory_swap: Option<i64>,
     pub tmpfs: BTreeMap<String, String>,
     pub ulimit: BTreeMap<String, (i64, i64)>,
     pub sysctl: BTreeMap<String, String>,

@@ -128,7 +128,7 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.env.extend(env_file::variable(value)?);
     "user" 'u', One("USER[:GROUP]"), "Who commands run as; `host` is you [default: the image's, or a writable mount's owner]",
         |spec, value| spec.user = Some(not_empty(value.trim())?);
-    "memory" 'm', One("SIZE"), "Memory limit, with no swap",
+    "memory" 'm', One("SIZE"), "Memory limit, by default with no swap",
         |spec, value| spec.memory = Some(memory(value)?);
     "cpus", One("N"), "How many processors' worth of time it may use",
         |spec, value| spec.cpus = Some(number(value, 0.01, 4_096.0)?);
@@ -150,7 +150,9 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.device.push(not_empty(value.trim())?);
     "gpus", One("GPUS"), "Give it GPUs: all, a count, or device=ID,ID",
         |spec, value| spec.gpus = Some(engine_values::gpus(value)?);
-    "tmpfs", Many("DIR[:OPTIONS]"), "Mount a folder in memory",
+    "memory-swap", One("SIZE"), "Limit of memory and swap together, or -1 for any swap [default: --memory]",
+        |spec, value| spec.memory_swap = Some(if value.trim() == "-1" { -1 } else { memory(value)? as i64 });
+"tmpfs", Many("DIR[:OPTIONS]"), "Mount a folder in memory",
         |spec, value| spec.tmpfs.extend([engine_values::tmpfs(value.trim())?]);
     "ulimit", Many("NAME=SOFT[:HARD]"), "Set a limit of its processes",
         |spec, value| spec.ulimit.extend([engine_values::ulimit(value.trim())?]);

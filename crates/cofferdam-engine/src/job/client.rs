@@ -105,7 +105,11 @@ impl GuestClient {
                 let why_new = |last| super::shell::why_new(&self.home.journal, job.key, call, last);
                 EndingRecord { new_shell: job_stream.observed.new_shell.and_then(why_new), ..ending }
             }
-            Followed::Left(_) => EndingRecord::new(Outcome::Running),
+            Followed::Left(_) => {
+                let ended =
+                    job_stream.observed.main_ended.as_ref().filter(|_| job_stream.open.until == Until::Now);
+                ended.map_or(EndingRecord::new(Outcome::Running), ending_of)
+            }
             Followed::Failed(error) => return Err(error),
             Followed::Unknown => EndingRecord::new(Outcome::Lost),
             Followed::LinkBroke => return Ok(None),

@@ -130,9 +130,10 @@ impl Service {
         let mut resources = deploy.section("resources")?;
         let mut limits = resources.section("limits")?;
         let memory = keys.text("mem_limit")?.or(limits.text("memory")?);
-        // A sandbox has no swap.
+        // That is the default, so it needs no option that a server would have to open.
         keys.pass_if("memswap_limit", &[memory.as_deref().unwrap_or_default()]);
         self.set("memory", memory)?;
+        self.set("memory-swap", keys.text("memswap_limit")?)?;
         self.set("cpus", limits.text("cpus")?)?;
         let processes = keys.text("pids_limit")?.or(limits.text("pids")?);
         self.set("pids-limit", processes.map(|limit| limit.replace("-1", "4194304")))?;

@@ -98,6 +98,7 @@ services:
     extra_hosts: [elsewhere:192.0.2.1]
     ulimits: {nofile: 321, nproc: {soft: 9000, hard: 9000}}
     mem_limit: 64m
+    memswap_limit: 96m
     cap_drop: [NET_RAW]
     stop_signal: SIGUSR1
   first: {image: IMAGE, network_mode: none, volumes: [kept:/app]}
@@ -114,8 +115,8 @@ volumes: {kept: }
         " Read-only file system\n Permission denied"
     );
     assert_eq!(
-        world.to_container(&["inspect", "--format", "{{.HostConfig.Memory}}"]),
-        (64 << 20).to_string()
+        world.to_container(&["inspect", "--format", "{{.HostConfig.Memory}} {{.HostConfig.MemorySwap}}"]),
+        format!("{} {}", 64 << 20, 96 << 20)
     );
     let capabilities =
         |name| world.cli(&["exec", name, "-u", "0", "-c", "grep CapEff /proc/self/status | cut -f2"]).ok();
