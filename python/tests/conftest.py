@@ -71,9 +71,7 @@ def compose(daemon_26, home, monkeypatch):
     tools = Path(os.environ.get("COFFERDAM_COMPOSE_TOOLS", ""))
     if not (tools / "docker-compose").exists():
         unavailable("Compose is not installed: run scripts/install-test-tools")
-    (home / "cli-plugins").mkdir()
-    for plugin in ["docker-compose", "docker-buildx"]:
-        (home / "cli-plugins" / plugin).symlink_to(tools / plugin)
+    (home / "cli-plugins").symlink_to(tools)
     monkeypatch.setenv("DOCKER_HOST", daemon_26.host)
     return daemon_26
 

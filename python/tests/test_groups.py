@@ -70,7 +70,7 @@ def test_each_service_is_judged_as_a_sandbox_is(compose, serve):
             ({"network_mode": "host", "networks": None}, "the network host"),
             ({"volumes": [{"type": "bind", "source": "/", "target": "/host"}]}, "volume"),
             ({"ports": [{"target": 80}]}, "publish"),
-            ({"build": {"context": "/etc"}}, "build"),
+            ({"image": None, "build": {"context": "/etc"}}, "build"),
         ]:
             message = refused(api.put("/v1/sandboxes/shop", json={"compose": model(**db)}), 403, "forbidden")[
                 "message"

@@ -198,7 +198,7 @@ async def test_a_sandbox_that_was_half_made_goes_with_its_task(home):
 
 @pytest.mark.anyio
 async def test_a_bad_configuration_is_refused():
-    with pytest.raises(ValueError, match="give its name, a .toml file"):
+    with pytest.raises(ValueError, match="compose.yaml cannot be read"):
         await CofferdamSandboxEnvironment.sample_init("task", "compose.yaml", {})
     with pytest.raises(CofferdamError, match='Did you mean "memory"'):
         await CofferdamSandboxEnvironment.sample_init("task", CofferdamConfig(memroy="1g"), {})

@@ -106,7 +106,7 @@ def test_schemathesis_finds_no_server_error(serve, tmp_path):
         *("--checks", "not_a_server_error,response_schema_conformance", "--phases", "fuzzing"),
         *("--max-examples", "15", "--seed", "1", "--no-shrink", "--suppress-health-check", "all"),
         # It cannot make a tar.
-        *("--exclude-operation-id", "upload_tree"),
+        *("--exclude-operation-id-regex", "^upload_(tree|context)$"),
     ]
     # It would remove `dev` before it had tried the other routes on it.
     for selection in ["--exclude-method", "--include-method"]:

@@ -21,11 +21,8 @@ pub fn run(rig: &Rig) -> Vec<Row> {
     let (docker, folder) = (Docker::start_engine(Engine::Docker26, DockerOptions::default()), rig.scratch());
     let image = docker.image(Image::Debian);
     fs::create_dir_all(folder.join("task")).expect("make a folder");
-    fs::create_dir(folder.join("cli-plugins")).expect("make a folder");
-    for plugin in ["docker-compose", "docker-buildx"] {
-        std::os::unix::fs::symlink(compose_folder().join(plugin), folder.join("cli-plugins").join(plugin))
-            .expect("link a plugin");
-    }
+    std::os::unix::fs::symlink(compose_folder().with_file_name("cli-plugins"), folder.join("cli-plugins"))
+        .expect("link the plugins");
     let prepare = |command: &mut Command| {
         command.current_dir(&folder).env("DOCKER_HOST", docker.host()).env("DOCKER_CONFIG", &folder);
         command.env("COFFERDAM_HOME", rig.home()).env("XDG_DATA_HOME", &folder);
@@ -41,7 +38,7 @@ pub fn run(rig: &Rig) -> Vec<Row> {
         python.args([
             "-c",
             script,
-            concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/inspect_task.py"),
+            concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed/inspect_eval.py"),
             provider,
         ]);
         let output = python
