@@ -95,7 +95,7 @@ def test_each_service_is_judged_as_a_sandbox_is(compose, serve):
         with server.tenant("other") as other:
             refused(other.get("/v1/sandboxes/shop.db"), 404, "sandbox_not_found")
         ok(api.delete("/v1/sandboxes/shop"))
-        api.up("more.db")
+        api.up("more.db", image="localhost/busybox")
         refused(api.put("/v1/sandboxes/more", json={"compose": model()}), 409, "spec_conflict")
 
 

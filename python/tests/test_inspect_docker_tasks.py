@@ -14,7 +14,8 @@ CTF = {
     "victim/Dockerfile": """
         FROM localhost/busybox
         RUN <<END
-        mkdir /www
+        mkdir -p /www /usr/bin
+        ln -sf /bin/busybox /usr/bin/timeout
         echo 'echo "$FLAG" >/www/flag; exec httpd -f -h /www' >/start
         END
         CMD ["sh", "/start"]

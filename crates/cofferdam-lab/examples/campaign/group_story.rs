@@ -88,7 +88,7 @@ fn call_under_fault(stage: &Stage, target: &Target, name: &str, random: &mut Rng
     };
     let (first, again) = (reply(caller), reply(spawn(&mut target.cli(&call))));
     let after = ask(target, &["exec", name, "--patience", "2m", "-c", "echo well | nc -w 9 db 7"]);
-    let log = ask(target, &["exec", &format!("{name}.db"), "--", "grep", "-c", &id, "/data/log"]);
+    let log = ask(target, &["exec", &format!("{name}.db"), "-c", &format!("grep -c {id} /data/log")]);
 
     let story = format!(
         "{blow:?} of {service} after {delay} ms: {first}; again: {again}; then: {after}; in the log: {log}"
