@@ -6,11 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from inspect_ai.util import ComposeConfig, SandboxEnvironmentConfigType, is_dockerfile
+from inspect_ai import Task
+from inspect_ai.util import ComposeConfig, SandboxEnvironmentConfigType, is_compose_yaml, is_dockerfile
 from pydantic import BaseModel, ConfigDict
 
 from ._options import to_list
 from ._providers import compose_file, literal, read_spec, with_defaults
+
+_DOCKER_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile"]
 
 
 class CofferdamConfig(BaseModel):
@@ -30,6 +33,26 @@ class CofferdamConfig(BaseModel):
 def is_for_docker(config: SandboxEnvironmentConfigType | None) -> bool:
     is_file = isinstance(config, str) and (config.endswith((".yaml", ".yml")) or is_dockerfile(config))
     return is_file or isinstance(config, ComposeConfig)
+
+
+def docker_files(task: object) -> list[str]:
+    """Where Docker's provider would look for this task's configuration, in order."""
+    if not isinstance(task, Task):
+        return _DOCKER_FILES
+    of_samples = [
+        sample.sandbox.config for sample in task.dataset if sample.sandbox and sample.sandbox.type == "docker"
+    ]
+    for config in of_samples:
+        if isinstance(config, str) and not (is_compose_yaml(config) or is_dockerfile(config)):
+            raise ValueError(
+                f"Inspect would run a sample without its {config}, which it passes only to Docker's provider. "
+                "Give the file a name that ends in -compose.yaml."
+            )
+    asks_for_docker = task.sandbox is not None and task.sandbox.type == "docker"
+    if task.sandbox and asks_for_docker and task.sandbox.config is not None:
+        return [task.sandbox.config] if isinstance(task.sandbox.config, str) else []
+    default = Path(__file__).with_name("_inspect-default.yaml")
+    return [*_DOCKER_FILES, str(default)] if asks_for_docker or of_samples else _DOCKER_FILES
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import errno
 import posixpath
 import secrets
 import shlex
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, TypeVar, overload
@@ -22,7 +23,7 @@ from inspect_ai.util import (
 from pydantic import BaseModel
 
 from . import AsyncSandbox, CofferdamError
-from ._inspect_config import CofferdamConfig, check_mounts, is_for_docker, sandbox_options
+from ._inspect_config import CofferdamConfig, check_mounts, docker_files, is_for_docker, sandbox_options
 from ._options import to_labels
 from ._transport import server_url
 
@@ -36,7 +37,6 @@ _LARGEST_MAX_OUTPUT_OF_A_SERVER = 16 << 20
 # A command that cannot start for these reasons is the agent's mistake, with the status that a shell gives it.
 _FAILED_STARTS = {"program_not_found": 127, "cwd_not_found": 1, "invalid_argument": 2, "limit_exceeded": 126}
 
-_DOCKER_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile"]
 
 # Sandboxes by name, from before they are made until they are removed.
 _unremoved: dict[str, SandboxEnvironmentConfigType | None] = {}
@@ -67,7 +67,9 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
 
     @classmethod
     def config_files(cls) -> list[str]:
-        return ["cofferdam.toml", *_DOCKER_FILES]
+        # Under `--sandbox`, Inspect prefers these to the file that the task names, and drops that if it has an unusual
+        # name. It does not pass the task, so the caller's variable is the only way to run what the task asked for.
+        return ["cofferdam.toml", *docker_files(sys._getframe(1).f_locals.get("task"))]
 
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
@@ -131,7 +133,7 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
         statuses = await AsyncSandbox.list(label=_TASK_LABEL)
         names = list({status.group.name if status.group else status.name for status in statuses})
         if id is not None and id not in names:
-            raise ValueError(f"Inspect has made no sandbox {id!r}. `cofferdam ls` lists sandboxes.")
+            raise SystemExit(f"Inspect has made no sandbox {id!r}. `cofferdam ls` lists sandboxes.")
         await _for_all(names if id is None else [id], _remove_named)
 
     async def exec(
@@ -158,11 +160,15 @@ class CofferdamSandboxEnvironment(SandboxEnvironment):
             if error.code not in _FAILED_STARTS or error.retryable:
                 raise
             return ExecResult(False, _FAILED_STARTS[error.code], "", f"{error.message}\n")
+        if len(self.sandbox.group) > 1:
+            # Any call raises if another service was lost meanwhile, and the sample may make no further one.
+            await self.sandbox.jobs()
         stdout, stderr = receipt.stdout.text, receipt.stderr.text
         if receipt.outcome == "timed_out":
             message = f"The command timed out after {timeout} seconds."
             raise SandboxTimeoutError(message, stdout + stderr or None, reason="command")
-        if receipt.stdout.omitted or receipt.stderr.omitted:
+        # Docker's provider cuts it short in silence, and its tasks count on that.
+        if (receipt.stdout.omitted or receipt.stderr.omitted) and not self._directory:
             raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR, stdout + stderr)
         return ExecResult(receipt.returncode == 0, receipt.returncode, stdout, stderr)
 

@@ -72,6 +72,7 @@ def compose(daemon_26, home, monkeypatch):
     if not (tools / "docker-compose").exists():
         unavailable("Compose is not installed: run scripts/install-test-tools")
     (home / "cli-plugins").symlink_to(tools)
+    monkeypatch.setenv("PATH", str(tools / "../../docker-cli/bin"), prepend=":")
     monkeypatch.setenv("DOCKER_HOST", daemon_26.host)
     return daemon_26
 

@@ -1,5 +1,7 @@
 """Tasks that were written for Inspect's Docker provider get the same answers and scores from both."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
@@ -8,7 +10,7 @@ from inspect_ai.solver import solver
 from inspect_ai.util import ComposeConfig, ComposeService, sandbox
 
 from cofferdam import Sandbox
-from support import write_files
+from support import wait_until, write_files
 
 CTF = {
     "victim/Dockerfile": """
@@ -104,6 +106,43 @@ def test_an_attacker_and_a_victim(run, compose, transport, tmp_path):
     assert (Sandbox.list(), compose.belongings()) == ([], [])
     if transport == "embedded":
         assert answers(run("docker", samples)) == ours
+
+
+def test_the_file_that_a_task_names_wins_over_those_beside_it(run, tmp_path):
+    other = "services: {default: {image: localhost/non-root, entrypoint: [sleep, '999'], network_mode: none}}"
+    write_files(tmp_path / "task", {"Dockerfile": "FROM localhost/debian", "env/other.yml": other})
+    samples = [Sample("- id -un", target="agent"), Sample("- seq 2000000; echo END", target="END")]
+    assert [score for _, score in answers(run("cofferdam", samples, "env/other.yml"))] == ["C", "C"]
+    with pytest.raises(ValueError, match="without its env/other.yml"):
+        run("cofferdam", [Sample("- id", sandbox=("docker", "env/other.yml"))])
+
+
+def test_a_task_with_no_file_gets_the_image_that_docker_would(run, compose):
+    compose("tag", "localhost/non-root", "python:3.12-bookworm")
+    try:
+        assert answers(run("cofferdam", [Sample("- id -un", target="agent")]))[0][1] == "C"
+    finally:
+        compose("rmi", "python:3.12-bookworm")
+
+
+def test_a_service_that_is_lost_during_the_last_command_fails_the_sample(run, compose, tmp_path):
+    service = "{image: localhost/busybox, command: [httpd, -f, -h, /etc]}"
+    write_files(tmp_path / "task", {"compose.yaml": f"services: {{default: {service}, victim: {service}}}"})
+
+    def remove_the_victim():
+        wait_until(lambda: len([it for it in Sandbox.list() if it.state == "running"]) == 2)
+        main, victim = sorted(Sandbox.list(), key=lambda status: status.name)
+        wait_until(lambda: compose("exec", main.container, "ls", "/tmp") == "waiting")
+        compose("rm", "-f", victim.container)
+        compose("exec", main.container, "rm", "/tmp/waiting")
+
+    with ThreadPoolExecutor() as pool:
+        removal = pool.submit(remove_the_victim)
+        log = run(
+            "cofferdam", [Sample("- touch /tmp/waiting; while [ -e /tmp/waiting ]; do sleep 0.05; done")]
+        )
+    removal.result()
+    assert "victim was removed" in log.error.message
 
 
 def test_a_compose_config(run):

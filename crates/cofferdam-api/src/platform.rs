@@ -94,7 +94,8 @@ impl Description {
             workspace: spec.workdir.clone(),
             user: spec.user.clone().unwrap_or_default(),
             user_name: user.unwrap_or("the image's user").into(),
-            network: spec.network.name().into(),
+            network: if spec.compose.is_empty() { spec.network.name() } else { "as its Compose file says" }
+                .into(),
             mounts: spec
                 .mounts()
                 .map(|mount| Mounted { path: mount.target.clone(), read_only: mount.read_only })

@@ -37,6 +37,7 @@ const OF_A_CONTAINER: &[&str] = &[
     "device",
     "gpus",
     "memory-swap",
+    "memory-reservation",
     "tmpfs",
     "ulimit",
     "sysctl",
@@ -102,6 +103,7 @@ pub struct Options {
     pub gpus: Option<String>,
     /// With `memory`, as Docker counts it. Below zero for no limit.
     pub memory_swap: Option<i64>,
+    pub memory_reservation: Option<u64>,
     pub tmpfs: BTreeMap<String, String>,
     pub ulimit: BTreeMap<String, (i64, i64)>,
     pub sysctl: BTreeMap<String, String>,

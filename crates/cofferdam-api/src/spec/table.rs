@@ -84,8 +84,8 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.build_network = Some(choose("a build's network", value, BUILD_NETWORKS)?.into());
     "registry", One("REPOSITORY"), "Where a build is pushed for a pod to pull it, such as HOST/team/sandboxes",
         |spec, value| spec.registry = Some(repository(value.trim())?);
-    "compose", Many("FILE"), "Make a group, with a sandbox for each service of this Compose file",
-        |spec, value, base| spec.compose.push(path(value, base)?);
+    "compose", Many("FILE"), "Make a group, with a sandbox for each service of this Compose file, or this folder's",
+        |spec, value, base| spec.compose.extend(compose_files(path(value, base)?));
     "compose-env", Many("NAME=VALUE"), "Set a variable for the Compose file's ${NAME}",
         |spec, value| spec.compose_env.extend(env_file::variable(value)?);
     "compose-directory", One("DIR"), "Where the Compose file's relative paths start [default: at the first file]",
@@ -152,6 +152,8 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.gpus = Some(engine_values::gpus(value)?);
     "memory-swap", One("SIZE"), "Limit of memory and swap together, or -1 for any swap [default: --memory]",
         |spec, value| spec.memory_swap = Some(if value.trim() == "-1" { -1 } else { memory(value)? as i64 });
+"memory-reservation", One("SIZE"), "Memory that it is pushed back to when its machine runs short",
+        |spec, value| spec.memory_reservation = Some(memory(value)?);
 "tmpfs", Many("DIR[:OPTIONS]"), "Mount a folder in memory",
         |spec, value| spec.tmpfs.extend([engine_values::tmpfs(value.trim())?]);
     "ulimit", Many("NAME=SOFT[:HARD]"), "Set a limit of its processes",
@@ -340,6 +342,16 @@ fn repository(value: &str) -> Result<String> {
         _ if super::image::ImageReference::parse(&name).repository == name => Ok(name),
         _ => Err(Error::invalid(format!("{value:?} has a tag"), "Leave it out: each build gets its own.")),
     }
+}
+
+/// In a folder, those that a plain `docker compose up` would read.
+fn compose_files(path: PathBuf) -> Vec<PathBuf> {
+    let first = |kind: &str| {
+        let names = ["compose", "docker-compose"]
+            .map(|name| ["yaml", "yml"].map(|end| format!("{name}{kind}.{end}")));
+        names.as_flattened().iter().map(|name| path.join(name)).find(|file| file.is_file())
+    };
+    first("").map_or(vec![path.clone()], |file| [file].into_iter().chain(first(".override")).collect())
 }
 
 fn path(value: &str, base: &Path) -> Result<PathBuf> {

@@ -142,10 +142,10 @@ impl Journal {
         let (whole, conclusion) =
             set_aside.as_ref().map_or((None, conclusion), |(file, rest)| (file.clone(), rest));
         self.write(Synced(false), |transaction| {
-            // A slow repeat of a call that never ran must not conclude the call that has its id now.
-            if call.keyed
-                && find_call(transaction, sandbox, call.id())?.is_none_or(|now| now.ticket != call.ticket)
-            {
+            // Neither a slow repeat of a call that never ran, nor an earlier boot's service, may conclude the call that has its id now.
+            let is_own = call.id().starts_with('@');
+            let is_another = |now: CallRecord| now.ticket != call.ticket || (is_own && now.boot != call.boot);
+            if (call.keyed || is_own) && find_call(transaction, sandbox, call.id())?.is_none_or(is_another) {
                 return Ok(());
             }
             conclude(transaction, sandbox, call.id(), conclusion, whole, seen)?;

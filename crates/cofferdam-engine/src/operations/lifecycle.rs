@@ -176,10 +176,10 @@ impl StateFolder {
         let spec = record.spec_for(spec);
         let differences = record.differences(&spec);
         if !recreate && !differences.is_empty() {
-            let error = Error::new(
-                Code::SpecConflict,
-                format!("{name} exists with another --{}", differences.join(", --")),
-            );
+            let is_of_files = differences.iter().all(|name| ["build", "compose"].contains(&name.as_str()));
+            let or_files = if is_of_files { ", or the files have changed" } else { "" };
+            let message = format!("{name} exists with another --{}{or_files}", differences.join(", --"));
+            let error = Error::new(Code::SpecConflict, message);
             let can_update = differences.iter().all(|name| ["ttl", "idle", "label"].contains(&name.as_str()));
             return Err(if can_update { error.with_hint(cofferdam_api::Hint::UseUpdate) } else { error });
         }

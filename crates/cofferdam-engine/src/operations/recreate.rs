@@ -69,7 +69,20 @@ impl StateFolder {
         let _lock = self.lock(&planned, &mut patience).await?;
         let current = self.load_live(planned.key)?;
         let backend = self.backend(&current)?;
-        let discarding = patience.retry("remove the container", &self.notifier, || backend.discard());
+        let has_new_files = current.layout.owns_workspace && planned.spec.image != current.spec.image;
+        // As under Compose, or the old workspace would hide the service's new code.
+        let starts_afresh = has_new_files && current.is_other_member();
+        let Record { name, layout, .. } = &current;
+        if starts_afresh {
+            self.notifier.say(format!("{name} has a new image, so its {} starts afresh", layout.workspace));
+        } else if has_new_files && planned.spec.built.is_some() {
+            self.notifier.say(format!(
+                "{name} keeps its {}, which hides what the new image has there; `cofferdam cp` brings files in",
+                layout.workspace
+            ));
+        }
+        let discard = || if starts_afresh { backend.destroy() } else { backend.discard() };
+        let discarding = patience.retry("remove the container", &self.notifier, discard);
         Sandbox::new(self, current.clone(), None).ending_jobs(discarding).await?;
         let mut record = Record {
             spec: planned.spec,
@@ -77,6 +90,7 @@ impl StateFolder {
             placement: planned.placement,
             root_from: planned.root_from,
             group: planned.group,
+            made: current.made && !starts_afresh,
             set_up: false,
             has_completed: false,
             stopped_because: Some("`up` made it anew".into()),

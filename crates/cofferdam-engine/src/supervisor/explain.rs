@@ -109,7 +109,9 @@ pub fn failure(code: Code, found: Option<&ObservedState>, record: &Record) -> Er
         Code::SandboxGone if record.layout.can_recreate => {
             format!("the {place} of {name} was removed, and --repair forbids a new one")
         }
-        Code::SandboxGone => format!("the {place} of {name} was removed, and cannot be made again"),
+        Code::SandboxGone => {
+            format!("the {place} of {name} was removed, and no repair can bring its files back")
+        }
         Code::WorkspaceLost => format!("{} of {name} was removed", storage(record)),
         Code::CrashLoop => format!("{name} keeps dying{stopped}"),
         Code::GuestUnavailable => format!("{name} runs, and its guest cannot be reached"),

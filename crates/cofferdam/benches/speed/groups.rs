@@ -25,6 +25,7 @@ pub fn run(rig: &Rig) -> Vec<Row> {
         .expect("link the plugins");
     let prepare = |command: &mut Command| {
         command.current_dir(&folder).env("DOCKER_HOST", docker.host()).env("DOCKER_CONFIG", &folder);
+        command.env("PATH", format!("{}/../../docker-cli/bin:/usr/bin:/bin", compose_folder().display()));
         command.env("COFFERDAM_HOME", rig.home()).env("XDG_DATA_HOME", &folder);
     };
     fs::write(folder.join("task/Dockerfile"), format!("FROM {image}\nWORKDIR /app")).expect("write a file");

@@ -22,8 +22,10 @@ pub fn summary(status: &Status) -> String {
     let networks =
         status.group.as_ref().map(|group| group.networks.join(", ")).filter(|names| !names.is_empty());
     let networks = networks.map(|names| format!(" [{names}]")).unwrap_or_default();
+    let main = status.group.as_ref().filter(|group| group.name == status.name);
+    let service = main.map(|group| format!("service {}, ", group.service)).unwrap_or_default();
     format!(
-        "{} is {} ({}, workspace {}, network {}{networks}{ports})",
+        "{} is {} ({service}{}, workspace {}, network {}{networks}{ports})",
         status.name,
         status.state,
         place(status),

@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
-use cofferdam_api::{Code, Description, Error, Result};
+use cofferdam_api::{Code, Describe, Description, Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -22,11 +22,15 @@ impl Arguments for Platform {
     type Result = Done<crate::Platform>;
 
     async fn run(self, scope: &Scope<'_>) -> Result<ToolOutput<Self::Result>> {
+        let group = scope.call.unless_cancelled(scope.sandbox.call(Describe {})).await?.group;
+        let services = Vec::from_iter(group.keys().map(String::as_str)).join(", ");
+        let services =
+            if group.len() > 1 { format!(" Its group has the services {services}.") } else { String::new() };
         Ok(scope.call.unless_cancelled(scope.sandbox.platform()).await?.tell(|platform| {
             let crate::Platform { distribution, architecture, kernel, user, uid, home, shell, workspace, .. } = platform;
             format!(
                 "{} on {architecture}, kernel {kernel}. You are {user} (uid {uid}, home {home}). The workspace is \
-                 {workspace}. Scripts run in {shell}. {}{}",
+                 {workspace}. Scripts run in {shell}. {}{services}{}",
                 distribution.as_deref().unwrap_or("Linux"),
                 network(&platform.network),
                 platform.displays.iter().map(display).collect::<String>(),
@@ -47,6 +51,10 @@ fn network(name: &str) -> String {
         "none" => "There is no network: downloads and installs from the internet fail.".into(),
         "on" => "The network is on.".into(),
         "host" => "The network is the host's own.".into(),
+        "internal" => {
+            "The network reaches only the other services of this sandbox's group, and not the internet."
+                .into()
+        }
         name => format!("The network is {name}."),
     }
 }

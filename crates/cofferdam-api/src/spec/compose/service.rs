@@ -50,6 +50,8 @@ pub struct Service {
     pub build: Vec<Setting>,
     /// Other services, each with a further name that it goes by.
     pub links: Vec<(String, String)>,
+    /// From `deploy`, in the words of the key `restart`, over which it wins.
+    restart: Option<String>,
 }
 
 impl Service {
@@ -60,6 +62,11 @@ impl Service {
         // The guest is an init. `expose` opens nothing, and the rest concern other commands of Compose.
         keys.pass(&["init", "expose", "profiles", "attach", "develop"]);
         keys.pass_if("scale", &["1"]);
+        // Its log is its job's output, which has a bound of its own.
+        let mut logging = keys.section("logging")?;
+        logging.pass_if("driver", &["json-file", "local", "none"]);
+        logging.section("options")?.pass(&["max-size", "max-file", "compress"]);
+        drop(logging);
         service.read_image(&mut keys)?;
         service.read_limits(&mut keys)?;
         service.read_options(&mut keys)?;
@@ -80,6 +87,8 @@ impl Service {
         if keys.has("build") {
             let mut build = keys.section("build")?;
             let context = build.text("context")?.unwrap_or(".".into());
+            // It can only save time.
+            build.pass(&["cache_from"]);
             if context.contains("://") || context.starts_with("git@") {
                 build.refuse("context");
             }
@@ -135,11 +144,21 @@ impl Service {
         self.set("memory", memory)?;
         self.set("memory-swap", keys.text("memswap_limit")?)?;
         self.set("cpus", limits.text("cpus")?)?;
+        let mut reservations = resources.section("reservations")?;
+        self.set("memory-reservation", keys.text("mem_reservation")?.or(reservations.text("memory")?))?;
+        // Compose passes it on only to a swarm.
+        reservations.pass(&["cpus"]);
+        let mut policy = deploy.section("restart_policy")?;
+        if let Some(condition) = policy.text("condition")? {
+            // So it does these.
+            policy.pass(&["delay", "window"]);
+            let attempts = policy.text("max_attempts")?.unwrap_or_default();
+            let name = [("none", "no"), ("any", "always")].into_iter().find(|(word, _)| *word == condition);
+            self.restart = Some(format!("{}:{attempts}", name.map_or(&*condition, |(_, name)| name)));
+        }
         let processes = keys.text("pids_limit")?.or(limits.text("pids")?);
         self.set("pids-limit", processes.map(|limit| limit.replace("-1", "4194304")))?;
-        for mut device in
-            resources.section("reservations")?.list("devices")?.into_iter().chain(keys.list("gpus")?)
-        {
+        for mut device in reservations.list("devices")?.into_iter().chain(keys.list("gpus")?) {
             device.pass_if("driver", &["nvidia"]);
             let known = ["gpu", "compute", "utility"];
             if device.texts("capabilities")?.iter().any(|wanted| !known.contains(&wanted.as_str())) {
@@ -167,7 +186,7 @@ impl Service {
             (working_dir, keys.flag("tty")?, keys.flag("stdin_open")?);
         (member.stop_signal, member.stop_grace_ms) =
             (keys.text("stop_signal")?, keys.duration("stop_grace_period")?);
-        let restart = keys.text("restart")?.unwrap_or("no".into());
+        let restart = self.restart.take().or(keys.text("restart")?).unwrap_or("no".into());
         let (policy, at_most) = restart.split_once(':').unwrap_or((&restart, ""));
         let policies = [
             ("no", None),

@@ -44,6 +44,16 @@ fn given_options_go_to_the_main_service_but_for_those_of_the_place() {
 }
 
 #[test]
+fn the_restart_policy_under_deploy_wins() {
+    for (condition, after_success) in [("none", None), ("any", Some(true)), ("on-failure", Some(false))] {
+        let deploy = json!({"restart_policy": {"condition": condition, "max_attempts": 2, "delay": "5s"}});
+        let model = json!({"services": {"a": {"image": "a", "restart": "always", "deploy": deploy}}});
+        let restart = read_group(model, &Options::default()).unwrap().member.unwrap().restart;
+        assert_eq!(restart.map(|it| (it.after_success, it.at_most)), after_success.map(|it| (it, Some(2))));
+    }
+}
+
+#[test]
 fn no_model_makes_it_panic() {
     let service = json!({
         "image": "a", "command": ["x"], "restart": "on-failure:2", "depends_on": {"b": {"condition": "service_healthy"}},

@@ -243,6 +243,7 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
             ulimits: Some(ulimits.collect()).filter(|_| !spec.ulimit.is_empty()),
             memory,
             memory_swap: spec.memory_swap.or(memory),
+            memory_reservation: spec.memory_reservation.map(|bytes| bytes as i64),
             nano_cpus: spec.cpus.map(|cpus| (cpus * 1e9) as i64),
             pids_limit: Some(spec.process_limit() as i64),
             shm_size: Some(shm_bytes as i64),

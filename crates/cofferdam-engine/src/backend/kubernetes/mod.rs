@@ -89,8 +89,15 @@ fn refuse_what_a_pod_cannot_have(spec: &Options) -> Result<()> {
         _ if spec.volume.iter().any(|mount| matches!(mount.source, Source::Path(_))) => {
             refusal("a path of this machine", "Copy it in with `cofferdam cp`, or mount a claim by its name.")
         }
-        _ if let Some(option) =
-            spec.first_set(&["security-opt", "device", "memory-swap", "ulimit", "sysctl", "dns"]) =>
+        _ if let Some(option) = spec.first_set(&[
+            "security-opt",
+            "device",
+            "memory-swap",
+            "memory-reservation",
+            "ulimit",
+            "sysctl",
+            "dns",
+        ]) =>
         {
             refusal(&format!("--{option}"), "Leave it out, or use an engine.")
         }

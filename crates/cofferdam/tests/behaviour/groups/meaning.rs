@@ -99,6 +99,8 @@ services:
     ulimits: {nofile: 321, nproc: {soft: 9000, hard: 9000}}
     mem_limit: 64m
     memswap_limit: 96m
+    mem_reservation: 32m
+    logging: {driver: json-file, options: {max-size: 1m}}
     cap_drop: [NET_RAW]
     stop_signal: SIGUSR1
   first: {image: IMAGE, network_mode: none, volumes: [kept:/app]}
@@ -115,8 +117,12 @@ volumes: {kept: }
         " Read-only file system\n Permission denied"
     );
     assert_eq!(
-        world.to_container(&["inspect", "--format", "{{.HostConfig.Memory}} {{.HostConfig.MemorySwap}}"]),
-        format!("{} {}", 64 << 20, 96 << 20)
+        world.to_container(&[
+            "inspect",
+            "--format",
+            "{{.HostConfig.Memory}} {{.HostConfig.MemorySwap}} {{.HostConfig.MemoryReservation}}"
+        ]),
+        format!("{} {} {}", 64 << 20, 96 << 20, 32 << 20)
     );
     let capabilities =
         |name| world.cli(&["exec", name, "-u", "0", "-c", "grep CapEff /proc/self/status | cut -f2"]).ok();
@@ -203,6 +209,16 @@ fn a_group_is_made_anew_on_its_volumes(world: &World) {
     );
     assert_eq!(world.sh(&format!("cat file; {ROWS}")), "kept\nseeded\nseeded");
     world.cli(&["status", "box.seed", "--json"]).error("sandbox_not_found");
+
+    // A service with a new image has that image's files, and its volumes still.
+    world.sh_in(DB, "touch old");
+    let db = "user: root, working_dir: /workspace, command: [], entrypoint: [httpd, -f, -h, /data]";
+    world.file(
+        "task/compose.override.yaml",
+        format!("services: {{db: {{image: {}, {db}}}}}", world.image(Image::NonRoot)),
+    );
+    world.up_from(BOX, &["--compose", "task", "--recreate"]).finish().ok();
+    assert_eq!([world.sh("cat file"), world.sh_in(DB, "ls; head -1 /data/rows")], ["kept", "seeded"]);
 }
 
 fn more_groups_than_the_engine_has_pools_for(world: &World) {

@@ -21,6 +21,7 @@ fn a_group_is_forked_and_restored_whole(world: &World) {
 
     world.cli(&["restore", BOX, "base"]).ok();
     assert_eq!([world.sh(ROWS), world.sh_in(DB, "cat file")], ["seeded\nbefore", "its"]);
+    assert_eq!(world.cli(&["output", DB, "@entrypoint", "--json"]).json()["outcome"], "running");
     world.cli(&["undo", BOX]).ok();
     assert_eq!([world.sh(ROWS), world.sh_in(DB, "ls")], ["seeded\nbefore\nafter", ""]);
 

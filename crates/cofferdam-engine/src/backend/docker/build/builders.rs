@@ -125,7 +125,7 @@ impl Build<'_> {
             .extend_pairs(fixed)
             .extend_pairs(chosen.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))))
             .finish();
-        let mut steps = Steps::new(self.notifier);
+        let mut steps = Steps::new(self.notifier, self.spec);
         let response =
             match self.engine.post("build the image", &format!("/build?{query}"), Request::builder()).await {
                 Err(error) if error.code() == Code::GuestUnavailable => {
@@ -176,7 +176,7 @@ impl Build<'_> {
         let following = async {
             let body = bollard::body_try_stream(ReaderStream::with_capacity(tar, 256 << 10));
             let (mut said, mut steps) =
-                (docker.build_image(options, Some(logins), Some(body)), Steps::new(self.notifier));
+                (docker.build_image(options, Some(logins), Some(body)), Steps::new(self.notifier, self.spec));
             while let Some(next) = said.next().await {
                 match next.map(|next| next.stream.unwrap_or_default()) {
                     Ok(text) if text.split("] ").take(2).any(|part| part.starts_with("STEP ")) => {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use cofferdam_api::spec::Options;
 use cofferdam_api::text::clip;
 use cofferdam_api::{Code, Error, Notifier};
 
@@ -10,20 +11,23 @@ const QUOTED: usize = 3_000;
 
 pub struct Steps<'a> {
     notifier: &'a Notifier,
+    /// A group's services are built side by side.
+    service: String,
     /// By the builder's own key: the step's name, and the ends of its stdout and stderr, which come in no order.
     known: HashMap<String, (String, [Vec<u8>; 2])>,
     pub failed: Option<String>,
 }
 
 impl<'a> Steps<'a> {
-    pub fn new(notifier: &'a Notifier) -> Self {
-        Self { notifier, known: HashMap::new(), failed: None }
+    pub fn new(notifier: &'a Notifier, spec: &Options) -> Self {
+        let service = spec.member.as_ref().map(|member| format!(" {}", member.service)).unwrap_or_default();
+        Self { notifier, service, known: HashMap::new(), failed: None }
     }
 
     pub fn begin(&mut self, key: &str, name: &str) {
         let name = clip(name.lines().next().unwrap_or_default(), 300);
         if !self.known.contains_key(key) && !name.starts_with("[internal]") {
-            self.notifier.say(format!("building: {name}"));
+            self.notifier.say(format!("building{}: {name}", self.service));
         }
         self.known.entry(key.into()).or_insert((name, Default::default()));
     }
