@@ -89,7 +89,9 @@ impl Sandbox {
             let record = member.record();
             member.key() == self.key() || (record.life == Life::Live && (is_whole || !record.is_set_aside))
         });
-        let (_slot, left) = (self.start_slot(&main).await, patience.left());
+        // The wait for a turn costs no patience.
+        let left = patience.left();
+        let _slot = self.start_slot(&main).await;
         let reach = async |member: &Self| {
             let (mut patience, mut made) = (Patience::new(left), Vec::new());
             let reached = match intent {
