@@ -32,6 +32,8 @@ fn taking_turns(module: &str) -> &'static [Backend] {
         "containers" | "doors" | "library" | "life" | "races" | "retry" | "traces" => {
             &[DockerRelay, Podman, DockerExisting]
         }
+        "builds" => &[DockerRelay, Podman, DockerDirect],
+        "groups" => &[DockerRelay, Podman, DockerDirect, Kubernetes],
         _ => &[],
     }
 }

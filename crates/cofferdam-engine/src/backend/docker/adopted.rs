@@ -36,8 +36,9 @@ impl Adopted {
 
     async fn missing(&self, name: &str) -> Error {
         let options = ListContainersOptions { all: true, ..ListContainersOptions::default() };
-        let listed =
-            self.0.engine.call("list containers", async |docker| docker.list_containers(Some(options)).await);
+        let listed = self.0.engine.call("list containers", async |docker| {
+            super::states::translate(docker.list_containers(Some(options)).await)
+        });
         let listed = listed.await.unwrap_or_default();
         let names = listed
             .iter()

@@ -169,7 +169,9 @@ impl Engine {
 
     pub async fn inspect(&self, container: &str) -> Result<Option<ContainerInspectResponse>> {
         let inspect = || {
-            self.find("inspect the container", async |docker| docker.inspect_container(container, None).await)
+            self.find("inspect the container", async |docker| {
+                super::states::translate(docker.inspect_container(container, None).await)
+            })
         };
         match inspect().await {
             // The engine was replaced by one that no longer speaks the agreed version.

@@ -58,7 +58,9 @@ impl Engine {
         let options =
             ListContainersOptions { all: true, filters: filter(label, value), ..Default::default() };
         let listed = self
-            .repeatable("list containers", async |docker| docker.list_containers(Some(options)).await)
+            .repeatable("list containers", async |docker| {
+                super::states::translate(docker.list_containers(Some(options)).await)
+            })
             .await?;
         let is_ours = |name: &String| name.trim_start_matches('/').starts_with(NAME_PREFIX);
         let named = listed.into_iter().filter(|container| container.names.iter().flatten().any(is_ours));

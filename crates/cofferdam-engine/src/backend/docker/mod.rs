@@ -17,6 +17,7 @@ mod owned;
 mod raw;
 mod roots;
 mod shared;
+mod states;
 mod subnets;
 
 use std::sync::Mutex;
