@@ -181,7 +181,9 @@ fn a_frozen_way_in_is_an_error_and_the_id_fetches_the_result(world: &World) {
     let code = if world.backend.is_local() { "unresponsive" } else { "backend_unreachable" };
     let error = running.finish().error(code);
     assert_eq!((&error["ran"], &error["retryable"]), (&json!("maybe"), &json!(true)));
-    assert_eq!(world.exec(&["--json", "--patience", "1"], "touch ran").error(code)["ran"], "no");
+    let ran = world.exec(&["--json", "--patience", "1"], "touch ran").error(code)["ran"].clone();
+    // A server may still hold its link, and cannot then know that the request expired unread. `ls` shows that below.
+    assert!(ran == "no" || (world.backend == Backend::Server && ran == "maybe"), "{ran}");
     proxy.thaw();
     world.sh("touch go");
     let finished = world.exec(&["--id", error["id"].as_str().unwrap()], GATED);
