@@ -60,7 +60,7 @@ Examples:
 Examples:
   cofferdam up dev --image debian:bookworm --memory 2g --ttl 8h
   cofferdam up ctf --compose compose.yaml
-cofferdam up dev -f sandbox.toml --recreate")]
+  cofferdam up dev -f sandbox.toml --recreate")]
     Up {
         /// The sandbox's name
         name: String,
