@@ -95,7 +95,7 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
 /// idle guest's memory if it lay among the rest.
 fn setting_aside(out: &Path) -> PathBuf {
     // Parts of symbols, in which a name follows its length.
-    let names = "8snapshot blake3 7desktop x11rb xkeysym 3png deflate flate2 miniz_oxide adler regex aho_corasick 6ignore globset encoding_rs";
+    let names = "8snapshot blake3 7desktop x11rb xkeysym 3png deflate flate2 miniz_oxide adler regex aho_corasick 6ignore globset encoding_rs 7network 6tunnel simple_dns nftables";
     let text = [".text", ".rodata"].map(|section| {
         let patterns: String = names.split(' ').map(|name| format!(" {section}.*{name}*")).collect();
         format!("SECTIONS {{ {section}.aside : {{ *({patterns} ) }} }} INSERT BEFORE {section};\n")

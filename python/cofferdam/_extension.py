@@ -5,6 +5,7 @@ be reset, so the child leaves them untouched and loads the extension again.
 """
 
 import os
+import sys
 import threading
 from typing import Any
 
@@ -12,8 +13,17 @@ from . import _native
 from ._errors import make_error
 
 _lock = threading.Lock()
-_module: Any = _native
 _user: int | None = None
+
+
+def _prepare(module: Any) -> Any:
+    """A sandbox's gateway is a process that runs the extension alone, with none of the user's packages."""
+    script = "import sys; sys.path.append(sys.argv[1]); import _native; _native.main([])"
+    module.start_gateways_with([sys.executable, "-I", "-S", "-c", script, os.path.dirname(_native.__file__)])
+    return module
+
+
+_module = _prepare(_native)
 
 
 def load() -> Any:
@@ -22,7 +32,7 @@ def load() -> Any:
     if not is_in_use():
         with _lock:
             if _user is not None and not is_in_use():
-                _module = _load_copy()
+                _module = _prepare(_load_copy())
             _user = os.getpid()
     return _module
 

@@ -14,6 +14,7 @@ from ._results import (
     DesktopResult,
     Diff,
     Display,
+    Endpoint,
     Entry,
     Event,
     JobStatus,
@@ -60,7 +61,7 @@ _CONVERSIONS: Mapping[str, Callable[[Any], Any]] = {
     "ports": _each(PublishedPort),
     "changes": _each(Changed),
     "group": lambda value: load(Membership, value),
-    **dict.fromkeys(["lost", "covers", "left_out", "lines", "networks"], tuple),
+    **dict.fromkeys(["lost", "covers", "left_out", "lines", "networks", "allow"], tuple),
     **dict.fromkeys(["time", "modified", "created", "expires"], datetime.fromisoformat),
 }
 
@@ -149,6 +150,7 @@ def any_receipt(message: Message) -> Receipt:
     for name, data in zip(("stdout", "stderr"), payloads, strict=True):
         value[name]["data"] = data
         value[name] = _adopt(Output, value[name])
+    value["blocked"] = _each(Endpoint)(value["blocked"]) if value.get("blocked") else ()
     return _adopt(Receipt, value)
 
 

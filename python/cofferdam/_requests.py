@@ -91,9 +91,12 @@ def update(
     idle: Seconds | str | None = None,
     label: Mapping[str, str] | None = None,
     remove_label: Texts | None = None,
+    allow: Texts | None = None,
+    disallow: Texts | None = None,
 ) -> Request[Status]:
     """Changes a living sandbox, and ends no process. A new `ttl` counts from now, and `"none"` lifts a limit."""
-    arguments = {"ttl": ttl, "idle": idle, "label": label, "remove_label": to_list(remove_label)}
+    lists = {"remove_label": to_list(remove_label), "allow": to_list(allow), "disallow": to_list(disallow)}
+    arguments = {"ttl": ttl, "idle": idle, "label": label, **lists}
     return Request("update", arguments, read.one(Status))
 
 

@@ -49,6 +49,17 @@ class Changed:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Endpoint:
+    """Where a connection was to go. As text, it is what `allow` takes."""
+
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Done:
     """What every result tells of the way to it."""
 
@@ -111,6 +122,8 @@ class Receipt(Done):
     duration_ms: float
     left_running: int
     """How many of its processes live on in the background."""
+    blocked: tuple[Endpoint, ...] = ()
+    """The connections that the sandbox's gateway refused while it ran."""
     shell_ended: bool = False
     matched: bool | None = None
     """Of a wait for a pattern or a port: whether that came."""
@@ -133,6 +146,8 @@ class Receipt(Done):
             return self
         message = f"the command ended with status {self.returncode} ({self.outcome}) in {self.sandbox}"
         last_words = (self.stderr.text.strip() or self.stdout.text.strip())[-_SHOWN_OUTPUT:] or None
+        if self.blocked:
+            message += f", and was refused {', '.join(map(str, self.blocked[:5]))}"
         raise self._error("command_failed", message, "The error's receipt has its output.", last_words)
 
     def _error(self, code: str, message: str, hint: str, cause: str | None) -> Exception:
@@ -281,6 +296,9 @@ class Platform(Done):
     """What runs scripts."""
     workspace: str
     network: str
+    allow: tuple[str, ...]
+    secrets: Mapping[str, list[str]]
+    """The name of each, with the hosts that are sent its value."""
     displays: tuple[Display, ...]
 
 
@@ -369,6 +387,9 @@ class Status:
     workspace: str
     user: str | None
     network: str
+    allow: tuple[str, ...]
+    secrets: Mapping[str, list[str]]
+    """The name of each, with the hosts that are sent its value."""
     labels: Mapping[str, str]
     created: datetime
     expires: datetime | None
@@ -390,7 +411,7 @@ class Event:
     seq: int
     time: datetime
     event: str
-    """`call`, `result`, `repair`, `up`, `stopped` or `removed`."""
+    """`call`, `result`, `repair`, `network`, `up`, `stopped` or `removed`."""
     details: Mapping[str, Any]
     """The entry's other fields, as `cofferdam log --json` has them."""
 

@@ -45,7 +45,16 @@ class CofferdamEnvironment(BaseEnvironment):
 
     @property
     def capabilities(self) -> EnvironmentCapabilities:
-        return EnvironmentCapabilities(docker_compose=True, disable_internet=True, gpus=True)
+        return EnvironmentCapabilities(
+            docker_compose=True,
+            disable_internet=True,
+            gpus=True,
+            network_allowlist=True,
+            network_allowlist_hostnames=True,
+            network_allowlist_wildcard_hostnames=True,
+            network_allowlist_ipv4_addresses=True,
+            network_allowlist_ipv4_cidrs=True,
+        )
 
     @classmethod
     def resource_capabilities(cls) -> EnvironmentResourceCapabilities:
@@ -99,7 +108,10 @@ class CofferdamEnvironment(BaseEnvironment):
                 "env": self._startup_env() | given.get("env", {}),
                 "label": [*to_labels(given.get("label")), *to_labels(labels)],
             }
-            if self._network_disabled:
+            if self._network_is_allowlist and (hosts := self.network_policy.allowed_hosts):
+                # Harbor's lists name no ports.
+                options |= {"network": None, "allow": [f"{host}:*" for host in hosts]}
+            elif not self._network_is_public:
                 options["network"] = "none"
             name = f"harbor-{secrets.token_hex(6)}"
             self.sandbox = await AsyncSandbox.create(name=name, **with_defaults(options, is_for_docker=True))

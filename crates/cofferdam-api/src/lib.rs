@@ -16,6 +16,7 @@ mod jobs;
 mod json;
 #[allow(missing_docs)]
 pub mod limits;
+mod network;
 mod operation;
 mod operations;
 #[allow(missing_docs)]
@@ -30,6 +31,7 @@ mod status;
 mod streams;
 #[allow(missing_docs)]
 pub mod text;
+pub mod tls;
 mod transcript;
 #[allow(missing_docs)]
 pub mod units;
@@ -43,6 +45,7 @@ pub use self::files::*;
 pub use self::hint::*;
 pub use self::jobs::*;
 pub use self::json::Data;
+pub use self::network::*;
 pub use self::operation::*;
 pub use self::platform::*;
 pub use self::receipt::*;

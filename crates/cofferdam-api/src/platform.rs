@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::desktop::Display;
+use crate::network::Allowed;
 use crate::operation::Request;
 use crate::spec::Options;
 
@@ -43,8 +44,11 @@ pub struct Platform {
     pub shell: String,
     /// Where commands start.
     pub workspace: String,
-    /// `none`, `on`, `host` or a network's name.
+    /// As in its status.
     pub network: String,
+    /// The hosts that are named.
+    #[serde(flatten)]
+    pub allowed: Allowed,
     /// The X11 displays that the user can reach, the default first.
     pub displays: Vec<Display>,
 }
@@ -58,8 +62,11 @@ pub struct Description {
     pub user: String,
     /// That user, in words.
     pub user_name: String,
-    /// `none`, `on`, `host` or a network's name.
+    /// As in its status.
     pub network: String,
+    /// The hosts that are named.
+    #[serde(flatten)]
+    pub allowed: Allowed,
     /// What is mounted from outside.
     pub mounts: Vec<Mounted>,
     /// What runs scripts, if that was chosen.
@@ -94,8 +101,11 @@ impl Description {
             workspace: spec.workdir.clone(),
             user: spec.user.clone().unwrap_or_default(),
             user_name: user.unwrap_or("the image's user").into(),
-            network: if spec.compose.is_empty() { spec.network.name() } else { "as its Compose file says" }
-                .into(),
+            network: match spec.compose.is_empty() || spec.is_filtered() {
+                true => spec.network_name().into(),
+                false => "as its Compose file says".into(),
+            },
+            allowed: Allowed::of(spec),
             mounts: spec
                 .mounts()
                 .map(|mount| Mounted { path: mount.target.clone(), read_only: mount.read_only })

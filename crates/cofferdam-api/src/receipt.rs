@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::changes::Tracked;
+use crate::network::Endpoint;
 use crate::repair::{Loss, Repair};
 use crate::text::name_of;
 
@@ -36,6 +37,9 @@ pub struct Receipt {
     pub generation: u64,
     /// What broke during this call, and what was done about it.
     pub repairs: Vec<Repair>,
+    /// The connections that the sandbox's gateway refused while it ran.
+    #[serde(default)]
+    pub blocked: Vec<Endpoint>,
     /// Whether its lasting shell ended with it. The next command there gets a new one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shell_ended: bool,

@@ -41,6 +41,8 @@ pub enum Action {
     ShellRestarted,
     /// The files were made those of a snapshot.
     Restored,
+    /// The process that carries the sandbox's connections was started again.
+    GatewayRestarted,
 }
 
 /// What a [`Repair`] could not bring back.
@@ -60,6 +62,8 @@ pub enum Loss {
     ShellState,
     /// A part of the output that was being streamed, since the caller was away for too long.
     Output,
+    /// The connections that were open to other hosts.
+    Connections,
 }
 
 impl Repair {

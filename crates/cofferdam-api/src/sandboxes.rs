@@ -86,6 +86,10 @@ pub struct Update {
     pub label: BTreeMap<String, String>,
     /// The keys of labels to take off.
     pub remove_label: Vec<String>,
+    /// Hosts to add to its allow-list.
+    pub allow: Vec<String>,
+    /// Hosts to take off that. Their open connections are cut.
+    pub disallow: Vec<String>,
 }
 
 impl Update {
@@ -113,6 +117,18 @@ impl Update {
     /// Takes a label off.
     pub fn remove_label(mut self, key: impl Into<String>) -> Self {
         self.remove_label.push(key.into());
+        self
+    }
+
+    /// Adds to its allow-list, as the option `allow` does.
+    pub fn allow(mut self, host: impl Into<String>) -> Self {
+        self.allow.push(host.into());
+        self
+    }
+
+    /// Takes a host off its allow-list.
+    pub fn disallow(mut self, host: impl Into<String>) -> Self {
+        self.disallow.push(host.into());
         self
     }
 }

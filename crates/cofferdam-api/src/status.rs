@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::network::Allowed;
 use crate::text::name_of;
 
 /// What a sandbox is, and how it is doing.
@@ -34,8 +35,12 @@ pub struct Status {
     pub workspace: String,
     /// Who commands run as; `None` for the sandbox's first user, root in a container.
     pub user: Option<String>,
-    /// `none`, `on`, `host`, a network's name, or `internal` for only those of its group.
+    /// `none`, `allow` for only the hosts that are named, `public`, `on`, `host`, a network's name, or `internal` for
+    /// only those of its group.
     pub network: String,
+    /// The hosts that are named.
+    #[serde(flatten)]
+    pub allowed: Allowed,
     /// Where the ports of `--publish` are, while it runs.
     pub ports: Vec<PublishedPort>,
     /// The labels that it was given.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::json::Data;
+use crate::network::Contact;
 use crate::operation::Request;
 use crate::receipt::{Outcome, Output};
 use crate::repair::Repair;
@@ -67,6 +68,8 @@ pub enum Happening {
     Result(Box<Ended>),
     /// A fault was repaired.
     Repair(Repair),
+    /// The sandbox's gateway was asked for a host.
+    Network(Contact),
     /// The sandbox was made or brought back with `up`.
     Up,
     /// It was stopped with `stop`.

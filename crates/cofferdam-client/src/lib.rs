@@ -10,7 +10,7 @@ mod leases;
 mod output;
 mod server;
 mod spool;
-mod tls;
+
 mod trees;
 
 pub use self::client::Client;

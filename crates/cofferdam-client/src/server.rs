@@ -8,8 +8,6 @@ use reqwest::header::{AUTHORIZATION, HeaderValue};
 use reqwest::{Method, RequestBuilder, Response, Url, redirect};
 use tokio_util::task::TaskTracker;
 
-use crate::tls;
-
 /// The server closes a connection after 30 s with no request.
 const KEPT_FOR: Duration = Duration::from_secs(20);
 const KEPT_CONNECTIONS: usize = 32;
@@ -70,7 +68,9 @@ impl Server {
         })?;
         authorization.set_sensitive(true);
 
-        let built = tls::config(is_secure).and_then(|tls| {
+        // Reading the authorities takes longer than a call does, so a plain connection goes without.
+        let trusted = is_secure.then(cofferdam_api::tls::system_authorities);
+        let built = cofferdam_api::tls::client_config(trusted).and_then(|tls| {
             let builder = reqwest::Client::builder()
                 .tls_backend_preconfigured(tls)
                 .redirect(redirect::Policy::none())

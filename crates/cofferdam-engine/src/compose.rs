@@ -67,6 +67,8 @@ async fn run(program: &str, arguments: &[&str], spec: &Options) -> Result<Option
             .envs(std::env::vars_os().filter(|(name, _)| TO_RUN.iter().any(|kept| name == kept)));
     }
     command.args(arguments).args(["--project-name", "cofferdam"]).envs(&spec.compose_env);
+    // Or `${NAME}` would put a secret's value into a service.
+    command.envs(spec.secret.keys().map(|name| (name, cofferdam_api::spec::placeholder(name))));
     let files = spec.compose.iter().map(|file| ("--file", file));
     for (option, path) in
         files.chain(spec.compose_directory.iter().map(|folder| ("--project-directory", folder)))

@@ -10,11 +10,12 @@
 //! 6. `compose` and `build_context`: what a Compose file and a Dockerfile's folder hold.
 //! 7. `backend`: makes and observes a place, and opens a byte stream to its guest.
 //! 8. `link`: one connection to a guest.
-//! 9. `job`: one job on one link.
-//! 10. `snapshots`: files on their way between a guest, the store and the host's disk.
-//! 11. `supervisor`: gets a link to a ready guest, with whatever repairs that takes.
-//! 12. `call`: a sandbox's handle, calls that are retried across links, and the group around them.
-//! 13. `operations`: what each request does.
+//! 9. `gateway`: the process that carries a sandbox's own connections, and its secrets.
+//! 10. `job`: one job on one link.
+//! 11. `snapshots`: files on their way between a guest, the store and the host's disk.
+//! 12. `supervisor`: gets a link to a ready guest, with whatever repairs that takes.
+//! 13. `call`: a sandbox's handle, calls that are retried across links, and the group around them.
+//! 14. `operations`: what each request does.
 
 mod support;
 
@@ -34,6 +35,8 @@ mod backend;
 
 mod link;
 
+mod gateway;
+
 mod job;
 
 mod snapshots;
@@ -48,6 +51,7 @@ mod operations;
 mod scripted;
 
 pub use self::call::Sandbox;
+pub use self::gateway::{serve_if_asked as serve_as_gateway_if_asked, start_with as start_gateways_with};
 pub use self::operations::{Check, Collected, Execute};
 pub use self::state_folder::StateFolder;
 pub use self::support::{lock, offload};

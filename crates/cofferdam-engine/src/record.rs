@@ -1,10 +1,10 @@
 //! All that is remembered about one sandbox. The journal stores it as JSON: fields may be added, and never renamed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cofferdam_api::Repair;
-use cofferdam_api::spec::{Healthcheck, Options};
+use cofferdam_api::spec::{Healthcheck, Network, Options};
 use cofferdam_api::units::now_ms;
 use cofferdam_protocol::{Settings, below_home};
 use serde::{Deserialize, Serialize};
@@ -58,6 +58,10 @@ pub struct Record {
     pub was_idle: bool,
     /// A repair that was begun and is not yet in the transcript.
     pub pending_repair: Option<Repair>,
+
+    /// Whether its guest last said that the kernel hands it no connections, so that it reaches only names and listed ports.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_undiverted: bool,
 
     pub updates: Updates,
     /// Whether the guest, or the backend's copy of the spec, may not have the last update yet.
@@ -187,15 +191,16 @@ pub struct Adjustable {
     pub ttl: Option<u64>,
     pub idle: Option<u64>,
     pub label: BTreeMap<String, String>,
+    pub allow: BTreeSet<String>,
 }
 
 impl Adjustable {
     pub fn of(spec: &Options) -> Self {
-        Self { ttl: spec.ttl, idle: spec.idle, label: spec.label.clone() }
+        Self { ttl: spec.ttl, idle: spec.idle, label: spec.label.clone(), allow: spec.allow.clone() }
     }
 
     pub fn apply_to(self, spec: &mut Options) {
-        (spec.ttl, spec.idle, spec.label) = (self.ttl, self.idle, self.label);
+        (spec.ttl, spec.idle, spec.label, spec.allow) = (self.ttl, self.idle, self.label, self.allow);
     }
 }
 
@@ -313,7 +318,7 @@ impl Record {
 
     /// Whether `spec` asks for no network, and this sandbox has one.
     fn has_network_against(&self, spec: &Options) -> bool {
-        spec.forbids_network() && self.layout.network != "none"
+        spec.forbids_network() && self.network_name() != "none"
     }
 
     /// The spec that `up` goes by when it is given `asked`.
@@ -340,8 +345,17 @@ impl Record {
                 ("ttl", spec.ttl == original.ttl),
                 ("idle", spec.idle == original.idle),
                 ("label", spec.label == original.label),
+                ("allow", spec.allow == original.allow),
             ];
             names.retain(|name| !repeats.contains(&(name, true)));
+        }
+        // The first release gave a tenant's `on` as it was asked for, and that request has to find its sandbox still.
+        if self.spec.operator_labels.is_none()
+            && self.spec.network == Network::On
+            && spec.operator_network.is_some()
+            && spec.public
+        {
+            names.retain(|name| name != "network");
         }
         if self.has_network_against(spec) && self.spec.network == spec.network {
             names.push("network".into());
@@ -365,8 +379,24 @@ impl Record {
         self.was_filled_first || !self.layout.owns_workspace
     }
 
-    pub fn needs_setup_network(&self) -> bool {
+    /// Whether `--setup-network` is in force.
+    pub fn sets_up_online(&self) -> bool {
         self.spec.setup_network && self.runs_setup() && !self.set_up && self.layout.network == "none"
+    }
+
+    /// Whether its place is to have a network of its own for that.
+    pub fn needs_setup_network(&self) -> bool {
+        self.sets_up_online() && !self.spec.sets_up_through_gateway()
+    }
+
+    pub fn has_gateway(&self) -> bool {
+        (self.spec.has_gateway() && self.layout.network != "host")
+            || (self.sets_up_online() && self.spec.sets_up_through_gateway())
+    }
+
+    /// As its status has it.
+    pub fn network_name(&self) -> &str {
+        if self.spec.is_filtered() { self.spec.network_name() } else { &self.layout.network }
     }
 
     pub fn guest_settings(&self) -> Settings {

@@ -120,6 +120,7 @@ impl Script {
     /// `None` if the guest dies.
     fn answer(&mut self, message: ToGuest) -> Option<Vec<u8>> {
         let (channel, events) = match message {
+            ToGuest::Tunnel => return None,
             ToGuest::Ping => {
                 self.pings += 1;
                 return Some(encode(&ToHost::Pong { clock_us: 0 }, &[]));

@@ -12,11 +12,12 @@
 //! 1. `system`: system calls, processes and users
 //! 2. `edit`: text edits, with no I/O
 //! 3. `jobs`: one job's state, input, output and terminal
-//! 4. `workers`: what runs a job, be it a command, a shell's command, a file call, a desktop call or a connection
-//! 5. `ledger`: which jobs have run, so that none runs twice
-//! 6. `session`: one link to a host
-//! 7. `server`: accepts links
-//! 8. `init`: sets the sandbox up, and keeps a server alive
+//! 4. `network`: takes the sandbox's lookups and connections, and passes them to its gateway
+//! 5. `workers`: what runs a job, be it a command, a shell's command, a file call, a desktop call or a connection
+//! 6. `ledger`: which jobs have run, so that none runs twice
+//! 7. `session`: one link to a host
+//! 8. `server`: accepts links
+//! 9. `init`: sets the sandbox up, and keeps a server alive
 
 #[cfg(target_os = "linux")]
 mod edit;
@@ -31,6 +32,8 @@ mod ledger;
 #[cfg(target_os = "linux")]
 mod lifetime;
 #[cfg(target_os = "linux")]
+mod network;
+#[cfg(target_os = "linux")]
 mod server;
 #[cfg(target_os = "linux")]
 mod session;
@@ -44,7 +47,7 @@ pub static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
 
 #[cfg(target_os = "linux")]
 pub fn main() -> std::process::ExitCode {
-    use init::{detached, fence, local, network, relay};
+    use init::{detached, divert, fence, local, network, relay};
     use std::path::Path;
 
     let arguments: Vec<String> = std::env::args_os().skip(1).map(|a| a.to_string_lossy().into()).collect();
@@ -59,12 +62,14 @@ pub fn main() -> std::process::ExitCode {
         ["remove", folder] => detached::remove(Path::new(folder)),
         ["check", folder] => detached::check(Path::new(folder)),
         ["find", folder] => detached::find(Path::new(folder)),
-        ["unplug", folder] => network::unplug(Path::new(folder)),
+        ["unplug", folder] => network::unplug(Path::new(folder), false),
+        ["unplug-and-divert", folder] => network::unplug(Path::new(folder), true),
+        ["divert", ref arguments @ ..] => divert::set(arguments).map(|()| 0),
         ["probe", folder, ref addresses @ ..] => network::probe(Path::new(folder), addresses, 3),
         ["probe-given", folder, ref addresses @ ..] => network::probe(Path::new(folder), addresses, 0),
         ["hosts", _, ref lines @ ..] => network::name_peers(lines),
         ["hold", _] => fence::hold(),
-        ["fence", way_out, ref peers @ ..] => fence::set(way_out == "open", peers),
+        ["fence", way_out, ref peers @ ..] => fence::set(way_out, peers),
         ["local"] => local::launch(),
         ["keeper"] => workers::keeper::serve(),
         _ => Err(std::io::Error::other("this program is started by cofferdam, not by hand")),

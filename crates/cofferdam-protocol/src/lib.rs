@@ -16,6 +16,7 @@ pub mod removal;
 mod settings;
 pub mod snapshot;
 pub mod transfer;
+pub mod tunnel;
 pub mod wire;
 
 pub use desktop::*;
@@ -30,7 +31,9 @@ pub use settings::*;
 pub const VERSION: u32 = 1;
 /// Rises with each release that adds to requests. A guest passes over the fields that it does not know, so the host
 /// checks this before it sends a call that would go wrong without them.
-pub const EDITION: u32 = 1;
+pub const EDITION: u32 = 2;
+/// The first that has a [`tunnel`].
+pub const EDITION_WITH_TUNNEL: u32 = 2;
 /// The most changes of stream that an ending tells of: the first half and the last.
 pub const MAX_ORDER: usize = 256;
 

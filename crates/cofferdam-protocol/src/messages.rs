@@ -35,6 +35,9 @@ pub enum ToGuest {
         #[n(1)]
         question: Option<Question>,
     },
+    /// From here on the link is a [`tunnel`](super::tunnel).
+    #[n(4)]
+    Tunnel,
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

@@ -29,6 +29,12 @@ mod _native {
         python.detach(|| cofferdam::cli::main(arguments))
     }
 
+    /// Names the command that runs `main` with as little of Python as can be. A gateway is a process of that.
+    #[pyfunction]
+    fn start_gateways_with(command: Vec<OsString>) {
+        cofferdam::start_gateways_with(command);
+    }
+
     /// Cancels every call and removes every owned sandbox. The call given back ends when that is done.
     #[pyfunction]
     fn wind_down() -> PyResult<Call> {

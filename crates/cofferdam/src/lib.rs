@@ -37,13 +37,15 @@ mod tools;
 
 pub use cofferdam_api as api;
 pub use cofferdam_api::{
-    Action, Applied, Apply, Button, CallKind, Called, Change, Changed, Code, Command, Copied, Cover, Detail,
-    Diff, Difference, Display, Done, Edit, Ended, Entry, EntryKind, Error, Event, FileChange, Gesture, Grep,
-    Happening, Input, JobStatus, Listing, Loss, Match, Matches, Membership, Notice, Outcome, Output, Part,
-    Platform, Point, PublishedPort, Ran, Receipt, Region, RemovedSnapshot, Repair, RepairPolicy, Restored,
-    Result, Screen, Screenshot, Search, Shot, Snapshot, SnapshotReason, Spec, State, Status, Streams,
-    TakeSnapshot, Tracked, Transfer, Update, Wait, Window, Written,
+    Action, Allowed, Applied, Apply, Button, CallKind, Called, Change, Changed, Code, Command, Contact,
+    Copied, Cover, Detail, Diff, Difference, Display, Done, Edit, Ended, Endpoint, Entry, EntryKind, Error,
+    Event, FileChange, Gesture, Grep, Happening, Input, JobStatus, Listing, Loss, Match, Matches, Membership,
+    Notice, Outcome, Output, Part, Platform, Point, PublishedPort, Ran, Receipt, Region, RemovedSnapshot,
+    Repair, RepairPolicy, Restored, Result, Screen, Screenshot, Search, Shot, Snapshot, SnapshotReason, Spec,
+    State, Status, Streams, TakeSnapshot, Tracked, Transfer, Update, Wait, Window, Written,
 };
+#[doc(hidden)]
+pub use cofferdam_engine::start_gateways_with;
 pub use cofferdam_engine::{Check, Collected, Execute};
 pub use tokio_util::sync::CancellationToken;
 

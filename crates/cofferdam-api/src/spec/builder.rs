@@ -102,7 +102,7 @@ impl Spec {
     fn apply(&mut self, option: &SandboxOption, text: &str, folder: &Path) -> Result<()> {
         option.apply(&mut self.options, text, folder)?;
         match (option.name, option.kind) {
-            ("env" | "env-file" | "build-arg", _) => {}
+            ("env" | "env-file" | "build-arg" | "secret", _) => {}
             (name, Kind::Many(_)) => {
                 let texts = self.typed.entry(name).or_insert(json!([])).as_array_mut();
                 texts.into_iter().for_each(|texts| texts.push(text.into()));
@@ -121,6 +121,12 @@ impl Spec {
     pub fn for_server(&self) -> Map<String, Value> {
         let variables = [("env", &self.options.env), ("build-arg", &self.options.build_arg)];
         let given = variables.into_iter().filter(|(_, pairs)| !pairs.is_empty());
-        self.typed.clone().into_iter().chain(given.map(|(name, pairs)| (name.into(), json!(pairs)))).collect()
+        let secret = |(name, value): (&String, &String)| {
+            format!("{name}={value}@{}", Vec::from_iter(self.options.secret[name].iter().cloned()).join(","))
+        };
+        let secrets = Vec::from_iter(self.options.secret_values.0.iter().map(secret));
+        let secrets = (!secrets.is_empty()).then(|| ("secret".into(), json!(secrets)));
+        let given = given.map(|(name, pairs)| (name.into(), json!(pairs)));
+        self.typed.clone().into_iter().chain(given).chain(secrets).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::options::{BackendKind, Options};
+use super::options::{BackendKind, Network, Options};
 use crate::error::{Error, Result};
 
 /// These mean the same on every backend.
@@ -20,7 +20,8 @@ const PORTABLE: &[&str] = &[
     "track",
 ];
 /// These too, where Cofferdam makes the boundary.
-const OF_A_BOUNDARY: &[&str] = &["workdir", "network", "setup_network", "pids_limit", "shm_size"];
+const OF_A_BOUNDARY: &[&str] =
+    &["workdir", "network", "public", "allow", "setup_network", "pids_limit", "shm_size"];
 /// And these, between a container and a pod.
 const OF_AN_IMAGE: &[&str] = &[
     "image",
@@ -76,24 +77,31 @@ impl Options {
         fields.retain(|name, _| {
             !name.starts_with("compose") && (is_main || OF_EVERY_SERVICE.contains(&name.as_str()))
         });
-        Self { names_pull: self.names_pull, ..from_fields(fields).unwrap_or_default() }
+        let secret_values = if is_main { self.secret_values.clone() } else { Default::default() };
+        Self { names_pull: self.names_pull, secret_values, ..from_fields(fields).unwrap_or_default() }
     }
 
     /// A group has one lifetime, one owner and one set of labels.
     pub fn with_lifetime_of(self, main: &Self) -> Self {
-        let Self { label, ttl, idle, repair, start_timeout, tenant, operator_labels, .. } = main.clone();
-        Self { label, ttl, idle, repair, start_timeout, tenant, operator_labels, ..self }
+        let Self {
+            label, ttl, idle, repair, start_timeout, tenant, operator_labels, operator_network, ..
+        } = main.clone();
+        Self { label, ttl, idle, repair, start_timeout, tenant, operator_labels, operator_network, ..self }
     }
 
     /// These, and a service's own wherever they say nothing. Lists are joined.
     pub(super) fn over(&self, own: &Self) -> Result<Self> {
-        self.merged_into(fields(own), true)
+        let mut merged = self.merged_into(fields(own), true)?;
+        merged.secret_values.0 =
+            own.secret_values.0.clone().into_iter().chain(merged.secret_values.0).collect();
+        Ok(merged)
     }
 
     fn merged_into(&self, mut merged: Map<String, Value>, joins_lists: bool) -> Result<Self> {
         let defaults = fields(&Self::default());
         for (name, value) in fields(self) {
-            let is_named = (name == "network" && self.names_network) || (name == "pull" && self.names_pull);
+            let is_named = (["network", "public"].contains(&&*name) && self.names_network)
+                || (name == "pull" && self.names_pull);
             match (merged.get_mut(&name), value) {
                 (Some(Value::Object(pairs)), Value::Object(more)) => pairs.extend(more),
                 (Some(Value::Array(items)), Value::Array(more)) if joins_lists => items.extend(more),
@@ -103,7 +111,8 @@ impl Options {
                 _ => {}
             }
         }
-        Ok(Self { names_network: self.names_network, names_pull: self.names_pull, ..from_fields(merged)? })
+        let Self { names_network, names_pull, secret_values, .. } = self.clone();
+        Ok(Self { names_network, names_pull, secret_values, ..from_fields(merged)? })
     }
     /// Whether the sandbox takes a snapshot as it starts.
     pub fn starts_with_snapshot(&self) -> bool {
@@ -114,6 +123,8 @@ impl Options {
     pub fn for_forks(&self, workspace: &str, user: &str) -> Self {
         let mut options = Self { snapshot: None, copy: None, inherited: false, ..self.clone() };
         (options.tenant, options.operator_labels, options.others) = (None, None, Vec::new());
+        // A fork has a secret only if it is given it again.
+        (options.secret, options.secret_values, options.operator_network) = Default::default();
         // A fork has the very image, and builds nothing.
         (options.build, options.dockerfile, options.target) = (None, None, None);
         (options.build_arg, options.build_network) = Default::default();
@@ -163,7 +174,14 @@ impl Options {
         if self.image.is_some() || self.build.is_some() {
             merged.retain(|name, _| name != "image" && name != "built");
         }
+        // A network or a list that is given takes the place of both.
+        if self.names_network || !self.allow.is_empty() {
+            merged.retain(|name, _| !["network", "public", "allow"].contains(&name.as_str()));
+        }
         let mut merged = self.merged_into(merged, false)?;
+        if merged.member.is_some() && merged.is_filtered() && merged.network == Network::None {
+            merged.names_network &= self.forbids_network();
+        }
         if from == to && !self.volume.is_empty() {
             let is_free = |target: &str| self.volume.iter().all(|own| own.target != target);
             merged.volume.extend(snapshot.volume.iter().filter(|mount| is_free(&mount.target)).cloned());

@@ -27,6 +27,10 @@ pub struct Member {
     /// Whether another service waits for its command to end.
     pub is_one_shot: bool,
     pub networks: Vec<GroupNetwork>,
+    /// Whether all that it sends beyond its peers goes to a gateway.
+    pub is_filtered: bool,
+    /// Of such a service, other than the main one: whether the file gave it a way out, so that it shares the group's list.
+    pub has_way_out: bool,
     /// Of the group's own volumes.
     pub volumes: Vec<Mount>,
     /// The targets of those that its snapshots hold. Each volume is in one member's.

@@ -3,11 +3,13 @@
 
 mod builder;
 pub mod compose;
+pub mod destination;
 mod engine_values;
 mod env_file;
 pub mod file;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod gateway;
 mod image;
 mod inherit;
 mod member;
@@ -15,10 +17,13 @@ mod mount;
 mod names;
 mod options;
 mod port;
+mod secret;
 mod table;
 
 pub use self::builder::Spec;
+pub use self::destination::{Destination, Host};
 pub use self::env_file::variable;
+pub use self::gateway::OperatorNetwork;
 pub use self::image::ImageReference;
 pub use self::member::{Condition, GroupNetwork, Healthcheck, Member};
 pub use self::mount::{Mount, Source};
@@ -29,4 +34,5 @@ pub use self::options::{
     BackendKind, DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Network, Options, Pull, RepairPolicy,
 };
 pub use self::port::Port;
+pub use self::secret::{SecretValues, placeholder};
 pub use self::table::{CAPABILITIES, Kind, OPTIONS, find, schema};

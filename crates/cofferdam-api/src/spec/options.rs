@@ -1,17 +1,19 @@
 //! A sandbox's options once they have been read, as the journal stores them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::gateway::OperatorNetwork;
 use super::image::ImageReference;
 use super::member::Member;
 use super::mount::{Mount, Source};
 use super::names::{check_destination, engine_name, image_name};
 use super::port::Port;
+use super::secret::SecretValues;
 use crate::error::{Code, Error, Result};
 use crate::limits;
 use crate::parse::choose;
@@ -46,7 +48,8 @@ const OF_A_CONTAINER: &[&str] = &[
     "dns",
 ];
 /// How a sandbox gets made is no part of what it is.
-const OF_THE_MAKING: &[&str] = &["pull", "start-timeout", "operator-labels", "inherited", "tenant"];
+const OF_THE_MAKING: &[&str] =
+    &["pull", "start-timeout", "operator-labels", "operator-network", "inherited", "tenant"];
 /// These say where a sandbox is to be found.
 const POINTING: &[&str] = &["kubernetes", "context", "namespace"];
 
@@ -73,7 +76,14 @@ pub struct Options {
     pub pull: Pull,
     pub label: BTreeMap<String, String>,
     pub publish: Vec<Port>,
+    /// What its place is given. With the next three it has no way out but a gateway.
     pub network: Network,
+    pub public: bool,
+    pub allow: BTreeSet<String>,
+    /// The hosts of each.
+    pub secret: BTreeMap<String, BTreeSet<String>>,
+    #[serde(skip)]
+    pub secret_values: SecretValues,
     pub setup_network: bool,
     pub allow_setuid: bool,
     pub interpreter: Option<Vec<String>>,
@@ -132,6 +142,8 @@ pub struct Options {
     /// Of a tenant's sandbox: the labels of the server's policy, which alone reach an engine as they are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator_labels: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator_network: Option<OperatorNetwork>,
     /// Whether `network` is the user's word, and not the default.
     #[serde(skip)]
     pub names_network: bool,
@@ -230,6 +242,7 @@ impl Options {
         }
         self.check_place()?;
         self.check_build()?;
+        self.check_gateway()?;
         if self.copy.is_some() && self.snapshot.is_some() {
             return Err(Error::invalid(
                 "--copy and --snapshot exclude each other",
@@ -272,6 +285,7 @@ impl Options {
             ("hosts", self.add_host.len() + self.dns.len()),
             ("kernel settings", self.sysctl.len() + self.ulimit.len() + self.security_opt.len()),
             ("ports", self.publish.len()),
+            ("allowed hosts", self.allow.len() + self.secret.values().map(BTreeSet::len).sum::<usize>()),
             ("services", self.service.len()),
             ("capabilities", self.cap_add.len() + self.cap_drop.len()),
             ("node selectors", self.node_selector.len()),
@@ -362,7 +376,7 @@ impl Options {
 
     /// Whether the user asked for `--network none`, which as a mere default promises nothing of a place that exists.
     pub fn forbids_network(&self) -> bool {
-        self.names_network && self.network == Network::None
+        self.names_network && self.network == Network::None && !self.is_filtered()
     }
 
     /// Whether these options say no more than where the sandbox of the `other` ones is.
@@ -401,6 +415,7 @@ impl Options {
             // A build is its content, wherever that lies.
             "image" | "build" | "dockerfile" if are_built => None,
             "built" => (are_built || self.build == other.build).then(|| "build".into()),
+            "public" => Some("network".into()),
             "others" if others_agree() => None,
             "member" | "others" => Some("compose".into()),
             _ => Some(name),

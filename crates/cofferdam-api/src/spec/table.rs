@@ -9,7 +9,7 @@ use super::mount::Mount;
 use super::names::{check_destination, engine_name, image_name, label, sandbox_path};
 use super::options::{MAX_LABELS, MAX_SCRIPT, Network, Options, Pull};
 use super::port::Port;
-use super::{engine_values, env_file};
+use super::{destination, engine_values, env_file};
 use crate::error::{Error, Result};
 use crate::hint::Hint;
 use crate::parse::{choose, host_path};
@@ -41,7 +41,7 @@ impl SandboxOption {
         let most = match self.name {
             "setup" | "service" | "ready" => MAX_SCRIPT,
             "env" | "build-arg" | "compose-env" => 2 * limits::ARGUMENT,
-            "label" => MAX_LABELS,
+            "label" | "allow" | "secret" => MAX_LABELS,
             _ => limits::PATH,
         };
         limits::text("the value", value, most)?;
@@ -170,8 +170,12 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.label.extend([label(value)?]);
     "publish" 'p', Many("[[IP:]HOST:]PORT"), "Publish a port, on loopback unless an address is given",
         |spec, value| spec.publish.push(Port::parse(value.trim())?);
-    "network", One("NETWORK"), "none, on, host, or the name of an engine's network [default: none]",
-        |spec, value| (spec.network, spec.names_network) = (network(value.trim())?, true);
+    "network", One("NETWORK"), "none, public, on, host, or the name of an engine's network [default: none]",
+        |spec, value| ((spec.network, spec.public), spec.names_network) = (network(value.trim())?, true);
+    "allow", Many("HOST[:PORT]"), "Reach only these: a name, *.NAME, an address, a CIDR block, pypi, npm, crates, apt, github or huggingface",
+        |spec, value| spec.allow.extend(destination::entries(value)?);
+    "secret", Many("NAME@HOST[,HOST]"), "Send your $NAME in HTTPS headers to these hosts; the sandbox has only a placeholder",
+        |spec, value| spec.add_secret(value)?;
     "hostname", One("NAME"), "Its host name [default: its name]",
         |spec, value| spec.hostname = Some(engine_name("host", value.trim())?);
     "add-host", Many("NAME=ADDRESS"), "Add a line to its /etc/hosts",
@@ -319,12 +323,14 @@ fn platform(value: &str) -> Result<String> {
     }
 }
 
-fn network(value: &str) -> Result<Network> {
+/// With whether it is `public`, which a gateway gives to a place that has no network.
+fn network(value: &str) -> Result<(Network, bool)> {
     Ok(match value.to_lowercase().as_str() {
-        "none" => Network::None,
-        "on" => Network::On,
-        "host" => Network::Host,
-        _ => Network::Named(engine_name("network", value)?),
+        "none" => (Network::None, false),
+        "public" => (Network::None, true),
+        "on" => (Network::On, false),
+        "host" => (Network::Host, false),
+        _ => (Network::Named(engine_name("network", value)?), false),
     })
 }
 

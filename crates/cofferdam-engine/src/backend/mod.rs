@@ -62,6 +62,9 @@ const UNUSED_MS: u64 = 24 * 3_600_000;
 const SHARES_NETWORK: &str =
     "the sandbox shares the host's network, with its loopback and its abstract Unix sockets";
 
+/// Set to 0, it lets the guest listen where a name server or an allowed host would.
+const LOW_PORTS: &str = "net.ipv4.ip_unprivileged_port_start";
+
 /// What the guest needs to run commands as other users and to end them.
 const GUEST_CAPABILITIES: [&str; 6] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"];
 
@@ -248,6 +251,11 @@ pub trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// Has the running place's kernel hand all its connections to the guest, where that can be done.
+    async fn divert(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Of a group's member, unless the backend is sure to lead names to addresses by itself.
     async fn addresses(&self) -> Result<Vec<Peer>> {
         Ok(Vec::new())
@@ -389,6 +397,6 @@ fn causes<'a>(
 }
 
 /// A path to `name` in an open folder that is short enough for a socket, however deep the folder is.
-fn short_path(folder: &std::fs::File, name: &str) -> String {
+pub fn short_path(folder: &std::fs::File, name: &str) -> String {
     format!("/proc/self/fd/{}/{name}", std::os::fd::AsRawFd::as_raw_fd(folder))
 }

@@ -77,10 +77,15 @@ impl<'a> Attempt<'a> {
     ) -> Result<Receipt> {
         let (home, key, name) = (self.sandbox.home(), self.sandbox.key(), self.sandbox.name());
         let job = JournalledJob { home, key, sandbox: name, call };
-        let (mut fruitless_since, mut link) = (None, Some(connection.link));
+        let (mut fruitless_since, mut link, record) = (None, Some(connection.link), connection.record);
         let ending = loop {
             let (heard, progress) = (job_stream.observed.started, job_stream.progress);
             let followed = match &link {
+                Some(link) if record.has_gateway() => {
+                    let connection = Connection { link: link.clone(), record: record.clone() };
+                    let following = Box::pin(job.follow(job_stream, link));
+                    self.sandbox.watching_gateway(&connection, &mut self.repairs, following).await?
+                }
                 Some(link) => job.follow(job_stream, link).await?,
                 None => Followed::Unknown,
             };
@@ -219,7 +224,9 @@ impl<'a> Attempt<'a> {
         let mut repairs = std::mem::take(&mut self.repairs);
         // Another caller may have made the repair that cost this one its result.
         if ending.outcome == Outcome::Lost
-            && repairs.iter().all(|repair| repair.lost.is_empty() || repair.service.is_some())
+            && repairs.iter().all(|repair| {
+                repair.lost.iter().all(|it| *it == Loss::Connections) || repair.service.is_some()
+            })
         {
             repairs.extend(home.journal.repair_after(key, call.generation).ok().flatten());
         }
@@ -234,10 +241,14 @@ impl<'a> Attempt<'a> {
         }
         let awaits_something = job_stream.output.has_pattern() || job_stream.open.port.is_some();
         let matched = awaits_something.then(|| job_stream.output.has_matched());
+        // A job may have ended long before this caller came.
+        let duration = (!is_starter && ending.outcome != Outcome::Running).then_some(ending.duration_ms);
+        let blocked = results::blocked(home, &self.sandbox.record(), call, duration);
         let receipt = results::receipt(call.id(), self.sandbox.name(), ending, job_stream.output.finish());
         let (replayed, redrawn) = (self.is_replay(), job_stream.output.take_redrawn());
         Receipt {
             repairs,
+            blocked,
             matched,
             replayed,
             redrawn,

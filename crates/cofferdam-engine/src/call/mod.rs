@@ -5,6 +5,7 @@
 
 mod arrival;
 mod attempt;
+mod gateway;
 mod group;
 mod removal;
 mod run;

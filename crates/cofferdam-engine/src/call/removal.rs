@@ -95,6 +95,7 @@ impl StateFolder {
                 .retry("remove the group's networks", &self.notifier, || backend.destroy_shared())
                 .await?;
         }
+        crate::gateway::end(self, record).await;
         remove_tree(self.folder(&record.id)).await?;
         Box::pin(self.release_snapshots(record)).await;
         self.journal.write_off(record.key, None)?;

@@ -4,6 +4,7 @@ use std::time::Duration;
 use cofferdam_api::units::LONGEST;
 use cofferdam_api::{Code, Done, Error, Notifier, Repair, RepairPolicy, Result, Update};
 use cofferdam_protocol::{Answer, Event, Question};
+use futures_util::future::BoxFuture;
 
 use crate::job::results::done;
 use crate::job::{Connection, GuestClient};
@@ -255,7 +256,25 @@ impl Sandbox {
         Ok(connection)
     }
 
+    /// With its gateway, if it has one.
     pub(super) async fn connect_alone(
+        &self,
+        patience: &mut Patience,
+        repairs: &mut Vec<Repair>,
+        is_resuming: bool,
+    ) -> Result<Connection> {
+        loop {
+            let connection = self.link_alone(patience, repairs, is_resuming).await?;
+            match self.tend_gateway(&connection, patience, repairs).await {
+                Ok(false) if !patience.left().is_zero() => {}
+                // A command that runs has its own end to tell.
+                Err(error) if !is_resuming => return Err(error),
+                _ => return Ok(connection),
+            }
+        }
+    }
+
+    async fn link_alone(
         &self,
         patience: &mut Patience,
         repairs: &mut Vec<Repair>,
@@ -298,7 +317,9 @@ impl Sandbox {
     ) -> Result<Connection> {
         let connection = loop {
             let supervisor = Supervisor::new(&self.home, self.key(), intent, patience, repairs)?;
-            match Box::pin(supervisor.reach(looks_down)).await? {
+            // With its type erased, or proving a user's future `Send` could pass the compiler's limit of depth.
+            let reaching: BoxFuture<'_, _> = Box::pin(supervisor.reach(looks_down));
+            match reaching.await? {
                 Ok(connection) => break connection,
                 Err(Expired) => Box::pin(self.expire()).await?,
             }
@@ -306,6 +327,9 @@ impl Sandbox {
         *self.state() = State { record: connection.record.clone(), connection: Some(connection.clone()) };
         if connection.link.hello.has_uncollected {
             self.client(&connection).collect(patience.left()).await;
+        }
+        if intent == Intent::Up {
+            self.tend_gateway(&connection, patience, repairs).await?;
         }
         if connection.record.abandoned_ms.is_some() {
             tokio::spawn(keep_linked(
@@ -414,7 +438,7 @@ fn keep_linked(
     home: StateFolder,
     shared: Weak<Shared>,
     link_closed: impl Future<Output = ()> + Send + 'static,
-) -> futures_util::future::BoxFuture<'static, ()> {
+) -> BoxFuture<'static, ()> {
     Box::pin(async move {
         link_closed.await;
         // A call under way reconnects by itself, and reports it.

@@ -114,7 +114,10 @@ impl GuestClient {
             Followed::Unknown => EndingRecord::new(Outcome::Lost),
             Followed::LinkBroke => return Ok(None),
         };
-        let receipt = receipt(call.id(), job.sandbox, ending.clone(), job_stream.output.finish());
+        let mut receipt = receipt(call.id(), job.sandbox, ending.clone(), job_stream.output.finish());
+        if !receipt.success() {
+            receipt.blocked = super::results::blocked(&self.home, &self.record, call, None);
+        }
         if ending.outcome != Outcome::Running {
             let seen = Seen(job_stream.open.start.is_some());
             job.conclude(&mut job_stream, ending, &receipt, seen);

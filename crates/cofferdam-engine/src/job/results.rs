@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use cofferdam_api::units::exact_millis;
-use cofferdam_api::{CallKind, Done, Outcome, Output, Receipt, Repair, Tracked};
+use cofferdam_api::{CallKind, Done, Endpoint, Outcome, Output, Receipt, Repair, Tracked};
 use cofferdam_protocol::Status;
 
 use crate::journal::{CallRecord, Conclusion, EndingRecord, Seen, for_transcript};
 use crate::link::Channel;
+use crate::record::Record;
 use crate::state_folder::StateFolder;
 
 pub fn is_cut(outputs: &[Output; 2]) -> bool {
@@ -51,12 +52,25 @@ pub fn receipt(id: &str, sandbox: &str, ending: EndingRecord, [stdout, stderr]: 
         left_running: ending.left_running,
         generation: 0,
         repairs: Vec::new(),
+        blocked: Vec::new(),
         shell_ended: ending.shell_ended,
         matched: None,
         waiting_for_input: false,
         screen: None,
         tracked: Tracked::default(),
     }
+}
+
+/// The gateway writes a refusal down before the command learns of it, so the journal has them all by now.
+pub fn blocked(
+    home: &StateFolder,
+    record: &Record,
+    call: &CallRecord,
+    duration_ms: Option<f64>,
+) -> Vec<Endpoint> {
+    let may_have_any = call.called.kind == CallKind::Command && crate::gateway::is_needed(home, record);
+    let found = may_have_any.then(|| home.journal.blocked_during(record.key, call.id(), duration_ms));
+    found.and_then(Result::ok).unwrap_or_default()
 }
 
 /// The result of a call that has no receipt to give.

@@ -133,8 +133,15 @@ pub fn could_not_start(what: &str, error: Error) -> Error {
 
 pub fn script_failed(message: &str, receipt: &Receipt) -> Error {
     let how = receipt.verdict();
-    Error::new(Code::SetupFailed, format!("{message} in {} ({how})", receipt.sandbox))
-        .with_cause(format_args!("{}{}", receipt.stdout.text(), receipt.stderr.text()))
+    let error = Error::new(Code::SetupFailed, format!("{message} in {} ({how})", receipt.sandbox))
+        .with_cause(format_args!("{}{}", receipt.stdout.text(), receipt.stderr.text()));
+    let [hosts, options] =
+        [cofferdam_api::some_of, cofferdam_api::allow_options].map(|words| words(&receipt.blocked));
+    if receipt.blocked.is_empty() {
+        error
+    } else {
+        error.with_hint(format!("It was refused {hosts}. If it needs that, add {options}."))
+    }
 }
 
 /// The error of a wait for `--ready`, with the last check's output.

@@ -25,7 +25,7 @@ pub(super) struct StoredRepair {
 }
 
 impl Journal {
-    fn note(&self, sandbox: i64, kind: &str, lost: bool, body: &impl Serialize) -> Result<()> {
+    pub(super) fn note(&self, sandbox: i64, kind: &str, lost: bool, body: &impl Serialize) -> Result<()> {
         let insert = "INSERT INTO entries (sandbox, at_ms, kind, lost, body) VALUES (?, ?, ?, ?, ?)";
         self.write(Synced(false), |transaction| {
             transaction

@@ -3,6 +3,7 @@
 //! Statements take microseconds, so they run on the caller's thread. A server hands that over before it waits.
 
 mod calls;
+mod contacts;
 mod entries;
 mod erasing;
 mod events;
@@ -31,6 +32,7 @@ use serde::de::DeserializeOwned;
 use crate::support::lock::locked;
 use crate::support::offload;
 
+pub use self::contacts::Contacts;
 pub use self::entries::{CallRecord, Conclusion, EndingRecord, Seen, TRANSCRIPT_OUTPUT, for_transcript};
 pub use self::events::Milestone;
 pub use self::screenshots::Observation;

@@ -43,6 +43,7 @@ fn event(row: &Row) -> rusqlite::Result<Event> {
         "call" => Happening::Call(from_json::<CallRecord>(row, 4)?.called),
         "result" => ended(from_json::<CallRecord>(row, 3)?.called, conclusion(row, 4)?),
         "repair" => Happening::Repair(from_json::<StoredRepair>(row, 4)?.repair),
+        "network" => Happening::Network(from_json(row, 4)?),
         _ => match from_json(row, 4)? {
             Milestone::Up => Happening::Up,
             Milestone::Stopped => Happening::Stopped,
@@ -68,7 +69,7 @@ impl Journal {
     pub fn seq_before_last(&self, names: &[String], count: u32) -> Result<u64> {
         let keys = "SELECT key FROM sandboxes WHERE name = ? ORDER BY key DESC";
         let entries =
-            "SELECT seq FROM entries WHERE sandbox = ? AND +kind IN ('call', 'result', 'repair', 'milestone')
+            "SELECT seq FROM entries WHERE sandbox = ? AND +kind IN ('call', 'result', 'repair', 'milestone', 'network')
             ORDER BY seq DESC";
         self.read(|connection| {
             let (mut keys, mut entries, mut left) =
@@ -85,7 +86,7 @@ impl Journal {
         })
     }
 
-    fn seq(&self, query: &str, values: impl rusqlite::Params) -> Result<u64> {
+    pub(super) fn seq(&self, query: &str, values: impl rusqlite::Params) -> Result<u64> {
         self.read(|connection| {
             connection.prepare_cached(query)?.query_row(values, |row| Ok(row.get::<_, i64>(0)? as u64))
         })
@@ -98,7 +99,7 @@ impl Journal {
         // The plus keeps SQLite on the table's own order, so that a page costs no sort of the whole transcript.
         let query = "SELECT e.seq, e.at_ms, e.kind, asked.body, e.body, e.stdout, e.stderr
                      FROM entries e LEFT JOIN entries asked ON asked.seq = e.answers
-                     WHERE e.seq > ? AND e.seq <= ? AND +e.at_ms >= ? AND e.kind IN ('call', 'result', 'repair', 'milestone')
+                     WHERE e.seq > ? AND e.seq <= ? AND +e.at_ms >= ? AND e.kind IN ('call', 'result', 'repair', 'milestone', 'network')
                      AND +e.sandbox IN (SELECT key FROM sandboxes WHERE name = ?) ORDER BY e.seq LIMIT ?";
         let next =
             "SELECT coalesce(min((SELECT min(seq) FROM entries WHERE sandbox = key AND seq > ?)) - 1, ?)

@@ -28,7 +28,7 @@ impl StateFolder {
         let (spec, id) = (self.resolve(spec).await?, random_id());
         self.sweep().await;
         let (builds, folder) = (self.hold_builds(&spec).await?, self.folder(&id));
-        let mut records = self.plan_all(drafts(name, id, spec)).await?;
+        let mut records = self.plan_all(drafts(name, id, spec.clone())).await?;
         records.iter_mut().for_each(|record| record.abandoned_ms = Some(millis(self.patience)));
         let own = || {
             make_private(&folder)
@@ -38,7 +38,7 @@ impl StateFolder {
         let ownership =
             self.journal.insert_after(&mut records, own)?.map_err(|name| Error::name_taken(&name))?;
         drop(builds);
-        self.bring_up(records.swap_remove(0), ownership, &mut Vec::new()).await
+        self.bring_up(records.swap_remove(0), &spec, ownership, &mut Vec::new()).await
     }
 
     /// Makes a named sandbox, or brings it back. Safe to repeat.
@@ -73,6 +73,7 @@ impl StateFolder {
             |record: &Record| record.life == Life::Live && record.is_whole() && !record.has_expired();
         match self.journal.find(name)? {
             Some(record) if is_usable(&record) && is_as_asked(&record) => {
+                self.keep_secrets(&record, &spec)?;
                 let spec = record.spec_for(spec);
                 Ok(Sandbox::new(self, self.take_up_start_options(record, &spec).await?, None))
             }
@@ -162,7 +163,7 @@ impl StateFolder {
                     match self.journal.insert_after(&mut records, || Ok(()))? {
                         Ok(()) if is_new => {
                             drop(builds);
-                            return self.bring_up(records.swap_remove(0), None, repairs).await;
+                            return self.bring_up(records.swap_remove(0), &spec, None, repairs).await;
                         }
                         Err(taken) if taken != name => return Err(Error::name_taken(&taken)),
                         _ => {}
@@ -180,20 +181,23 @@ impl StateFolder {
             let or_files = if is_of_files { ", or the files have changed" } else { "" };
             let message = format!("{name} exists with another --{}{or_files}", differences.join(", --"));
             let error = Error::new(Code::SpecConflict, message);
-            let can_update = differences.iter().all(|name| ["ttl", "idle", "label"].contains(&name.as_str()));
+            let can_update =
+                differences.iter().all(|name| ["ttl", "idle", "label", "allow"].contains(&name.as_str()));
             return Err(if can_update { error.with_hint(cofferdam_api::Hint::UseUpdate) } else { error });
         }
         if !recreate {
-            match self.bring_up(self.take_up_start_options(record.clone(), &spec).await?, None, repairs).await
+            match self
+                .bring_up(self.take_up_start_options(record.clone(), &spec).await?, &spec, None, repairs)
+                .await
             {
                 // The user may have made another container of the same name.
                 Err(error) if error.code() == Code::SandboxGone => {}
                 result => return result,
             }
         }
-        let record = Box::pin(self.replace_spec(record, spec, keeps_updates)).await?;
+        let record = Box::pin(self.replace_spec(record, spec.clone(), keeps_updates)).await?;
         drop(builds);
-        self.bring_up(record, None, repairs).await
+        self.bring_up(record, &spec, None, repairs).await
     }
 
     /// These are no part of what a sandbox is, so one that exists takes new ones.
@@ -220,12 +224,14 @@ impl StateFolder {
     async fn bring_up(
         &self,
         record: Record,
+        given: &Options,
         ownership: Option<Lock>,
         repairs: &mut Vec<Repair>,
     ) -> Result<Sandbox> {
         let mut patience = Patience::new(self.patience.min(record.spec.start_timeout()));
         let (was_made, sandbox) = (record.made, Sandbox::new(self, record, ownership));
         let reaching = async {
+            self.keep_secrets(&sandbox.record(), given)?;
             for member in sandbox.members()? {
                 self.hold_origin(&member.record()).await?;
             }

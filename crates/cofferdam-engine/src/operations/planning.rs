@@ -23,7 +23,9 @@ impl StateFolder {
             spec = compose::group(model, &spec, |settings| file::apply(&settings, Path::new(".")))?;
         }
         let mut spec = self.inherit(spec)?;
+        spec.settle_gateway(false);
         spec.check()?;
+        spec.others.iter().try_for_each(Options::check_gateway)?;
         if spec.idle.is_some() && !spec.others.is_empty() {
             groups::check_idle(&spec)?;
         }

@@ -1,7 +1,7 @@
 //! What a sandbox is like, as it was made and as its commands find it.
 
 use cofferdam_api::text::clip;
-use cofferdam_api::{Describe, Description, GetPlatform, Platform, Result};
+use cofferdam_api::{Allowed, Describe, Description, GetPlatform, Platform, Result};
 use cofferdam_protocol::{Answer, Question};
 
 use super::desktop::displays;
@@ -18,6 +18,7 @@ impl Execute for GetPlatform {
         done.repairs.extend(displays.repairs);
         done.generation = displays.generation;
         let (record, short) = (sandbox.record(), |text: String| clip(&text, 200));
+        let current = sandbox.home().load(sandbox.key())?;
         let default_shell = if found.shell.as_deref() == Some("bash") { "bash" } else { "sh" };
         Ok(done.map(|_| Platform {
             os: "linux".into(),
@@ -30,7 +31,8 @@ impl Execute for GetPlatform {
             home: short(found.home),
             shell: record.spec.interpreter.as_ref().map_or(default_shell.into(), |words| words.join(" ")),
             workspace: record.layout.workspace.clone(),
-            network: record.layout.network.clone(),
+            network: current.network_name().into(),
+            allowed: Allowed::of(&current.spec),
             displays: displays.value,
         }))
     }
@@ -52,7 +54,7 @@ impl Execute for Describe {
             workspace: Some(layout.workspace.clone()),
             user: layout.user.clone(),
             user_name: user_name.into(),
-            network: layout.network.clone(),
+            network: record.network_name().into(),
             expects_display: names_display || sandbox.home().journal.observation(sandbox.key())?.is_some(),
             group: record.group.iter().flat_map(|group| group.members(sandbox.group_name())).collect(),
             ..Description::planned(spec)

@@ -84,6 +84,10 @@ impl StateFolder {
         let discard = || if starts_afresh { backend.destroy() } else { backend.discard() };
         let discarding = patience.retry("remove the container", &self.notifier, discard);
         Sandbox::new(self, current.clone(), None).ending_jobs(discarding).await?;
+        crate::gateway::end(self, &current).await;
+        if planned.spec.secret.is_empty() {
+            self.forget_secrets(&current);
+        }
         let mut record = Record {
             spec: planned.spec,
             layout: planned.layout,

@@ -32,6 +32,7 @@ impl StateFolder {
         }
         let backend = self.backend(&record)?;
         patience.retry("stop the sandbox", &self.notifier, || backend.stop()).await?;
+        crate::gateway::end(self, &record).await;
         backend.amend(&mut record);
         record
             .stopped_because
@@ -147,9 +148,17 @@ impl Execute for Update {
         if self.idle.flatten().is_some() && record.has_peers() {
             super::groups::check_idle(&record.spec)?;
         }
+        if record.is_other_member() && !(self.allow.is_empty() && self.disallow.is_empty()) {
+            let message = format!("{} has the allow-list of its group", sandbox.name());
+            return Err(Error::invalid(message, format!("Update {}.", sandbox.group_name())));
+        }
         // The main one last: a repeat finishes the update of a caller that was killed.
+        let without_hosts = Self { allow: Vec::new(), disallow: Vec::new(), ..self.clone() };
         for member in sandbox.members()?.iter().rev() {
-            member.update(&self).await?;
+            let own = member.record();
+            let shares_list =
+                !own.is_other_member() || own.spec.member.as_ref().is_some_and(|it| it.has_way_out);
+            member.update(if shares_list { &self } else { &without_hosts }).await?;
         }
         sandbox.status().await
     }

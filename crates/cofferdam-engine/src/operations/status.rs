@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cofferdam_api::units::timestamp;
-use cofferdam_api::{Membership, Result, State, Status};
+use cofferdam_api::{Allowed, Membership, Result, State, Status};
 
 use crate::backend::ObservedState;
 use crate::record::{Life, Record};
@@ -47,6 +47,10 @@ pub async fn look(home: &StateFolder, record: &Record) -> Result<Status> {
             .caveats
             .push("the server's policy gives it a sandbox's few capabilities, and not Docker's".into());
     }
+    if record.is_undiverted && record.has_gateway() {
+        let caveat = "its connections cannot be diverted here, so it reaches hosts only by name, on ports 80, 443 and those listed";
+        description.caveats.push(caveat.into());
+    }
     Ok(Status {
         name: record.name.clone(),
         state,
@@ -59,7 +63,8 @@ pub async fn look(home: &StateFolder, record: &Record) -> Result<Status> {
         image: record.spec.image.clone(),
         workspace: record.layout.workspace.clone(),
         user: Some(record.layout.user.clone()).filter(|user| !user.is_empty()),
-        network: record.layout.network.clone(),
+        network: record.network_name().into(),
+        allowed: Allowed::of(&record.spec),
         ports,
         labels: record.spec.label.clone(),
         created: timestamp(record.created_ms),

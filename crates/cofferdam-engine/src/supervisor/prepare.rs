@@ -4,9 +4,11 @@
 use std::sync::Arc;
 
 use cofferdam_api::{Code, Command, Result};
+use cofferdam_protocol::EDITION_WITH_TUNNEL;
 use futures_util::FutureExt;
 
 use super::{Intent, Supervisor, explain};
+use crate::gateway;
 use crate::job::GuestClient;
 use crate::job::services::{QUOTED_OUTPUT, could_not_start, never_ready, script_failed};
 use crate::link::Link;
@@ -25,6 +27,14 @@ impl Supervisor<'_> {
             self.client(link).collect(self.patience.left()).await;
             self.home.journal.write_off(self.record.key, Some(link.hello.boot))?;
         }
+        // Before that edition, a local sandbox's `on` was the host's own network.
+        if self.record.spec.has_gateway()
+            && self.record.layout.network == "host"
+            && link.hello.edition >= Some(EDITION_WITH_TUNNEL)
+        {
+            self.record.layout.network = self.record.spec.network.name().into();
+            self.save()?;
+        }
         // A guest that was started from outside has the settings of an earlier start.
         if self.record.updates.original.is_some() && !self.finish_update(Some(link)).await? {
             return Ok(false);
@@ -37,7 +47,10 @@ impl Supervisor<'_> {
         {
             self.prove_isolation().await?;
         }
-        if !self.restore_before_setup(link).await? || (!self.record.set_up && !self.set_up(link).await?) {
+        if !self.open_gateway(link).await?
+            || !self.restore_before_setup(link).await?
+            || (!self.record.set_up && !self.set_up(link).await?)
+        {
             return Ok(false);
         }
         if self.has_restore_to_finish() && !self.finish_restore(link).await? {
@@ -71,6 +84,20 @@ impl Supervisor<'_> {
         proved
     }
 
+    /// Brings the gateway into line with the record, for a guest that may not have had one. False if the link broke.
+    pub(super) async fn open_gateway(&mut self, link: &Link) -> Result<bool> {
+        if !self.record.has_gateway() {
+            gateway::end(self.home, &self.record).await;
+            return Ok(true);
+        }
+        self.patience
+            .retry("divert the sandbox's connections", &self.home.notifier, || self.backend.divert())
+            .await?;
+        let attached = gateway::attach(self.home, &self.record, link, self.patience).await?;
+        self.record.is_undiverted = attached.as_ref().is_some_and(|it| !it.is_diverted);
+        Ok(attached.is_some())
+    }
+
     pub(super) fn client(&self, link: &Arc<Link>) -> GuestClient {
         GuestClient { home: self.home.clone(), link: link.clone(), record: self.record.clone().into() }
     }
@@ -102,7 +129,7 @@ impl Supervisor<'_> {
             }
             return Err(failure);
         }
-        let had_network = self.record.needs_setup_network();
+        let had_network = self.record.sets_up_online();
         if had_network {
             self.patience.within("take the set-up network away", self.backend.end_setup_network()).await?;
         }

@@ -1,19 +1,21 @@
-//! Changes the limits and labels of a sandbox, and repairs nothing.
+//! Changes the limits, the labels and the allow-list of a sandbox, and repairs nothing.
 //!
 //! An update is saved as pending before the backend and the guest are told, so that the next caller finishes the
 //! update of one that was killed.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use cofferdam_api::units::{self, millis, now_ms};
-use cofferdam_api::{Code, Error, Result, Update, spec};
-use cofferdam_protocol::{Event, Failure, Question, Settings};
+use cofferdam_api::{Code, Error, Result, Update, limits, spec};
+use cofferdam_protocol::{EDITION_WITH_TUNNEL, Event, Failure, Question, Settings};
 use tokio::time::timeout;
 
 use super::dial::{Dialed, Dialer};
 use super::{Supervisor, explain};
 use crate::backend::ObservedState;
+use crate::gateway;
 use crate::link::Link;
 use crate::link::violation;
 use crate::record::{Adjustable, Record};
@@ -39,6 +41,14 @@ fn updated(record: &Record, update: &Update) -> Result<Record> {
         }
         spec::find("label")?.apply(&mut spec, &format!("{key}={value}"), Path::new(""))?;
     }
+    let entries = |option: &str, texts: &[String]| {
+        limits::count("hosts", texts.len(), 1_000)?;
+        let each = texts.iter().map(|text| spec::destination::entries(text)).collect::<Result<Vec<_>>>();
+        each.map(|each| BTreeSet::from_iter(each.into_iter().flatten())).map_err(|error| error.at(option))
+    };
+    spec.disallow(&entries("--disallow", &update.disallow)?)?;
+    spec.allow.extend(entries("--allow", &update.allow)?);
+    spec.check_gateway()?;
     spec.check_limits()?;
     let original = record.updates.original.clone().unwrap_or_else(|| Adjustable::of(&record.spec));
     Ok(Record { spec, updates: record.updates.next(Some(original)), ..record.clone() })
@@ -55,13 +65,16 @@ impl Supervisor<'_> {
         self.check_life().await?;
         let new = updated(&self.record, update)?;
         let changes_limits = (new.spec.ttl, new.spec.idle) != (self.record.spec.ttl, self.record.spec.idle);
-        let concerns_guest = changes_limits || self.record.has_pending_update;
+        let changes_hosts = new.spec.allow != self.record.spec.allow;
+        let concerns_guest = changes_limits || changes_hosts || self.record.has_pending_update;
         if !concerns_guest && new.spec.label == self.record.spec.label {
             return Ok(());
         }
         // A guest that cannot be told would stop at the old time, so it is found before anything is changed.
         let mut guest = if concerns_guest { self.running_guest().await? } else { None };
-        if changes_limits && guest.as_ref().is_some_and(|link| link.hello.edition.is_none()) {
+        let needed_edition =
+            if changes_hosts { Some(EDITION_WITH_TUNNEL) } else { changes_limits.then_some(1) };
+        if guest.as_ref().is_some_and(|link| link.hello.edition < needed_edition) {
             return Err(Error::from_failure(Failure::guest_too_old())
                 .with_hint("It keeps the limits that it started with. Stop the sandbox, then repeat this."));
         }
@@ -112,10 +125,26 @@ impl Supervisor<'_> {
                 Ok(None) | Err(_) => return Ok(false),
             }
         }
+        // A new guest's gateway is opened once it has been shown to have no other way out.
+        if let Some(link) = guest.filter(|link| self.record.boot == Some(link.hello.boot))
+            && !self.update_gateway(link).await?
+        {
+            return Ok(false);
+        }
         if std::mem::take(&mut self.record.has_pending_update) {
             self.save()?;
         }
         Ok(true)
+    }
+
+    async fn update_gateway(&mut self, link: &Link) -> Result<bool> {
+        if self.record.has_gateway() && gateway::is_running(self.home, &self.record) {
+            let attached = gateway::attach(self.home, &self.record, link, self.patience).await?;
+            if attached.is_some_and(|attached| attached.is_diverted) {
+                return Ok(true);
+            }
+        }
+        self.open_gateway(link).await
     }
 
     async fn sync_updates(&mut self) -> Result<()> {

@@ -3,9 +3,11 @@
 //! It is PID 1 in a place that Cofferdam made, and a subreaper elsewhere. USR1 replaces the server.
 
 pub mod detached;
+pub mod divert;
 pub mod fence;
 pub mod local;
 pub mod network;
+mod nftables;
 pub mod relay;
 mod workspace;
 

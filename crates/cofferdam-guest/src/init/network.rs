@@ -16,10 +16,12 @@ const SIGN: &str = "unplug";
 const ANSWER: Duration = Duration::from_millis(700);
 
 /// Takes every interface but the loopback down, in a container that has the capability and runs no command.
-pub fn unplug(folder: &Path) -> io::Result<i32> {
+pub fn unplug(folder: &Path, has_gateway: bool) -> io::Result<i32> {
     while !folder.join(SIGN).exists() {
         std::thread::sleep(Duration::from_millis(10));
     }
+    // If this fails, the guest says so to the gateway.
+    let _ = has_gateway.then(|| super::divert::set(&[]));
     for mut interface in interfaces_up()? {
         interface.ifr_ifru.ifru_flags = flags_of(&interface) & !libc::IFF_UP as i16;
         control(libc::SIOCSIFFLAGS as _, &mut interface).context("take an interface down")?;

@@ -32,11 +32,19 @@ const RELAY_SILENCE: Duration = Duration::from_secs(30);
 
 pub async fn serve(server: Rc<Server>, stream: UnixStream, direct: bool) {
     server.link_opened();
-    let _ = converse(&server, stream, direct).await;
-    server.link_closed(direct);
+    let is_tunnel = Cell::new(false);
+    let _ = converse(&server, stream, direct, &is_tunnel).await;
+    if !is_tunnel.get() {
+        server.link_closed(direct);
+    }
 }
 
-async fn converse(server: &Rc<Server>, stream: UnixStream, direct: bool) -> io::Result<()> {
+async fn converse(
+    server: &Rc<Server>,
+    stream: UnixStream,
+    direct: bool,
+    is_tunnel: &Cell<bool>,
+) -> io::Result<()> {
     let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, 1 << 20);
     let (reader, mut writer) = stream.into_split();
     // A relay has sent the magic itself.
@@ -54,6 +62,13 @@ async fn converse(server: &Rc<Server>, stream: UnixStream, direct: bool) -> io::
                 true => inbox.next().await?,
                 false => tokio::time::timeout(RELAY_SILENCE, inbox.next()).await??,
             };
+            if message == ToGuest::Tunnel {
+                is_tunnel.set(true);
+                server.link_became_tunnel();
+                let (settings, silence) = (&server.resources.settings, (!direct).then_some(RELAY_SILENCE));
+                return Box::pin(server.network.serve(settings, inbox, session.outbox.clone(), silence))
+                    .await;
+            }
             session.handle(message, payload);
         }
     };
@@ -80,6 +95,7 @@ impl Session<'_> {
     fn handle(&mut self, message: ToGuest, payload: Bytes) {
         self.heard.set(Instant::now());
         match message {
+            ToGuest::Tunnel => {}
             ToGuest::Ping => self.outbox.urgent(&ToHost::Pong { clock_us: system::clock_us() }),
             ToGuest::Open { channel, mut open } => match self.server.find_or_start(&mut open) {
                 Ok(job) => {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use crate::jobs::{Job, SpoolUsage};
 use crate::ledger::table::JobTable;
 use crate::lifetime::SharedLifetime;
+use crate::network::Network;
 use crate::system::{self, OomCounter};
 use crate::workers::keeper::KeeperPool;
 use crate::workers::shell::Shells;
@@ -20,6 +21,7 @@ const DIRECT_OWNER_GRACE: Duration = Duration::from_secs(3);
 pub struct Server {
     pub resources: Rc<Resources>,
     pub jobs: JobTable,
+    pub network: Rc<Network>,
     shells: Shells,
     pub lifetime: SharedLifetime,
     boot: u64,
@@ -42,6 +44,7 @@ impl Server {
         Self {
             jobs: JobTable::new(boot, usage),
             resources: Rc::new(Resources { settings, folder, keepers, oom: OomCounter::open() }),
+            network: Rc::default(),
             shells: Shells::default(),
             lifetime,
             boot,
@@ -88,6 +91,11 @@ impl Server {
 
     pub fn link_opened(&self) {
         self.links.update(|links| links + 1);
+    }
+
+    /// A gateway is no owner, and keeps no sandbox from being abandoned.
+    pub fn link_became_tunnel(&self) {
+        self.links.update(|links| links - 1);
     }
 
     pub fn link_closed(&self, direct: bool) {

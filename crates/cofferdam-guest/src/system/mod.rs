@@ -1,5 +1,6 @@
 //! The few system calls that have no safe wrapper, and small conveniences over the rest.
 
+pub mod netlink;
 mod oom;
 pub mod tree;
 mod users;

@@ -120,6 +120,7 @@ impl<'a> Stdio<'a> {
         let lost_reader = self.check().map_err(|error| error.for_call(&receipt.id, crate::Ran::Maybe))?;
         console.replayed(receipt.replayed);
         console.repairs(&receipt.repairs);
+        console.blocked(receipt);
         console.tracked(&receipt.tracked);
         match receipt.outcome {
             _ if console.json => drop(console.print_json(receipt)),

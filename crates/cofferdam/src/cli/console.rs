@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstyle::{AnsiColor, Style};
 use cofferdam_api::text::{json_line, printable};
+use cofferdam_api::{allow_options, some_of};
 use serde::Serialize;
 
 use crate::{Code, Error, Notice, Ran, Repair, Tracked};
@@ -101,6 +102,16 @@ impl Console {
 
     pub fn tracked(self, tracked: &Tracked) {
         tracked.summary().filter(|_| !self.json).into_iter().for_each(|summary| self.note(summary));
+    }
+
+    pub fn blocked(self, crate::Receipt { blocked, sandbox, .. }: &crate::Receipt) {
+        if !blocked.is_empty() && !self.json {
+            self.note(format_args!(
+                "blocked {}; `cofferdam update {sandbox} {}` would allow that",
+                some_of(blocked),
+                allow_options(blocked)
+            ));
+        }
     }
 
     pub fn repairs(self, repairs: &[Repair]) {

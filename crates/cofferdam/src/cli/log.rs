@@ -130,6 +130,12 @@ impl Renderer {
                 format!("{FAINT}result of{FAINT:#} {}{}", prompt(&ended.call), result(ended))
             }
             Happening::Repair(repair) => format!("{WARY}-- {}{WARY:#}\n", printable(&repair.to_string())),
+            Happening::Network(contact) => {
+                // It comes between a call and its result, which still belong together.
+                self.prompted = prompted;
+                let style = if contact.allowed { FAINT } else { WARY };
+                format!("{style}-- {}{style:#}\n", printable(&contact.to_string()))
+            }
             Happening::Up => milestone("up"),
             Happening::Stopped => milestone("stopped"),
             Happening::Removed => milestone("removed"),

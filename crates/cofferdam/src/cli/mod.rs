@@ -40,6 +40,11 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 
 /// Not generic, so that the whole program is compiled once, here, and not again by each caller.
 fn run(arguments: Vec<OsString>) -> u8 {
+    cofferdam_engine::serve_as_gateway_if_asked();
+    #[cfg(not(target_os = "linux"))]
+    std::env::current_exe()
+        .into_iter()
+        .for_each(|program| cofferdam_engine::start_gateways_with(vec![program.into()]));
     let parsed = match Arguments::try_parse_from(&arguments) {
         Ok(parsed) => parsed,
         Err(error) => return refuse(&error, &arguments),

@@ -160,6 +160,12 @@ pub struct UpdateOptions {
     /// Take a label off
     #[arg(long, value_name = "KEY", group = "change")]
     remove_label: Vec<String>,
+    /// Let it reach this host too
+    #[arg(long, value_name = "HOST[:PORT]", group = "change")]
+    allow: Vec<String>,
+    /// Take a host off its allow-list, and cut its connections
+    #[arg(long, value_name = "HOST[:PORT]", group = "change")]
+    disallow: Vec<String>,
 }
 
 pub async fn update(context: &Context, options: UpdateOptions) -> Result<u8> {
@@ -168,6 +174,8 @@ pub async fn update(context: &Context, options: UpdateOptions) -> Result<u8> {
         idle: value("idle", options.idle.as_deref(), units::limit)?,
         label: options.label.iter().map(|text| spec::label(text)).collect::<Result<_>>()?,
         remove_label: options.remove_label,
+        allow: options.allow,
+        disallow: options.disallow,
     };
     context.console.report(&context.home()?.sandbox(&options.name)?.update(update).await?, details);
     Ok(0)
@@ -181,6 +189,10 @@ pub async fn status(context: &Context, name: &str) -> Result<u8> {
 }
 
 fn details(status: &Status) -> String {
+    let listed = |hosts: &std::collections::BTreeSet<String>| Vec::from_iter(hosts.iter().cloned()).join(",");
+    let secrets = Vec::from_iter(
+        status.allowed.secrets.iter().map(|(name, hosts)| format!("{name}@{}", listed(hosts))),
+    );
     let facts = [
         ("cause", status.cause.clone()),
         ("caveat", status.caveat.clone()),
@@ -191,6 +203,8 @@ fn details(status: &Status) -> String {
         ("generation", Some(status.generation.to_string())),
         ("container", status.container.clone()),
         ("user", status.user.clone()),
+        ("allow", Some(listed(&status.allowed.allow)).filter(|hosts| !hosts.is_empty())),
+        ("secrets", Some(secrets.join(" ")).filter(|secrets| !secrets.is_empty())),
         ("labels", Some(labels(status)).filter(|labels| !labels.is_empty())),
         ("created", Some(status.created.clone())),
         ("expires", status.expires.clone()),

@@ -63,12 +63,13 @@ impl Home {
                     .await
                     .map_err(|error| error.at(format_args!("services.{}", member.service)))?;
             }
-            let Options { image, build, network, volume: mounts, cap_add, privileged, .. } = options;
+            let network = options.network_name().into();
+            let Options { image, build, volume: mounts, cap_add, privileged, .. } = options;
             services.push(PlannedService {
                 service: member.service,
                 image,
                 build,
-                network: network.name().into(),
+                network,
                 networks: member.networks.into_iter().map(|network| network.name).collect(),
                 depends_on: member.depends_on.into_keys().collect(),
                 mounts,

@@ -2,7 +2,7 @@
 
 use cofferdam_api::spec::file::{self, Setting};
 use cofferdam_api::spec::{
-    BackendKind, DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Kind, Network, Options, compose,
+    BackendKind, DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Kind, Options, compose, destination,
 };
 use cofferdam_api::text::clip;
 use cofferdam_api::units::millis;
@@ -11,7 +11,7 @@ use cofferdam_engine::StateFolder;
 use cofferdam_engine::build_context::UPLOADED;
 use serde_json::{Map, Value, json};
 
-use super::policy::{OPEN, Policy, Quota};
+use super::policy::{OPEN, Policy, Quota, choices, forbidden};
 use super::store::Usage;
 
 /// The limit that a sandbox has if its spec names none.
@@ -24,17 +24,6 @@ fn unless_given(name: &str, spec: &Options) -> f64 {
         "storage-size" if !has("kubernetes") => 0.0,
         "storage-size" => DEFAULT_STORAGE_SIZE as f64,
         _ => f64::INFINITY,
-    }
-}
-
-fn forbidden(what: String, remedy: String) -> Error {
-    Error::new(Code::Forbidden, format!("this server does not allow {what}")).with_hint(remedy)
-}
-
-fn choices(allowed: &[impl AsRef<str>]) -> String {
-    match allowed.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", ") {
-        none if none.is_empty() => "Leave it out, or ask the operator to allow it in the policy.".into(),
-        some => format!("It allows: {some}."),
     }
 }
 
@@ -101,6 +90,11 @@ impl Policy {
             }
             "image" | "build" | "dockerfile" | "target" => names(&["container", "ssh", "build", "image"]),
             "kubernetes" => names(&["container", "ssh"]),
+            // Or a list that is meant as a limit would only add to what the default opens.
+            "network" | "allow" => names(&["network", "allow"]),
+            "secret" => asked
+                .iter()
+                .any(|(option, text)| option.name == "network" && text.trim().eq_ignore_ascii_case("none")),
             _ => false,
         };
         let mut settings =
@@ -122,6 +116,8 @@ impl Policy {
 
     /// Judges a sandbox, or each service of a group as one.
     fn judge(&self, mut spec: Options) -> Result<Options> {
+        let is_own_place = !matches!(spec.backend(), BackendKind::Ssh | BackendKind::ExistingContainer);
+        spec.settle_gateway(is_own_place && !self.names_network("on"));
         let others = std::mem::take(&mut spec.others);
         let in_service = |options: Options| {
             let service = options.member.as_ref().map(|member| format!("services.{}", member.service));
@@ -137,6 +133,8 @@ impl Policy {
         let labels =
             Vec::from_iter(self.defaults.iter().filter(|(option, _)| option.name == "label").cloned());
         spec.operator_labels = Some(file::apply(&labels, &self.folder)?.label);
+        spec.operator_network = Some(self.operator_network()?);
+        self.check_network(&spec)?;
         spec.check()?;
         self.check_place(&spec)?;
         let is_default = |image: &str| {
@@ -147,7 +145,7 @@ impl Policy {
         if let Some(image) = spec.image.as_ref().filter(|image| spec.built.is_none() && !is_allowed(image)) {
             return Err(forbidden(format!("the image {image}"), choices(&self.images)));
         }
-        if spec.build.is_some() && !self.networks.iter().any(|network| network == "on") {
+        if spec.build.is_some() && !self.names_network("on") {
             spec.build_network.get_or_insert("none".into());
         }
         if let Some(member) = &mut spec.member {
@@ -170,6 +168,7 @@ impl Policy {
 
     /// The longest time to live counts from when the sandbox was made, or updates could renew it for ever.
     pub fn admit_update(&self, update: &Update, age_ms: u64) -> Result<()> {
+        update.allow.iter().try_for_each(|text| self.check_hosts(&destination::entries(text)?))?;
         let maximum = file::apply(&self.maximum, &self.folder)?;
         for (name, asked, spent, most) in
             [("ttl", update.ttl, age_ms, maximum.ttl), ("idle", update.idle, 0, maximum.idle)]
@@ -191,6 +190,12 @@ impl Policy {
         let name = option.name;
         if name == "build" {
             self.check_building()?;
+        }
+        if name == "secret" && !text.rsplit_once('@').is_none_or(|(variable, _)| variable.contains('=')) {
+            return Err(forbidden(
+                "a secret to be taken from its own environment".into(),
+                "Write NAME=VALUE@HOST.".into(),
+            ));
         }
         if ["env", "build-arg", "compose-env"].contains(&name) && !text.contains('=') {
             return Err(forbidden(
@@ -222,40 +227,6 @@ impl Policy {
             let remedy =
                 format!("{} An image makes a container, and with kubernetes a pod.", choices(&self.backends));
             return Err(forbidden(format!("the backend {backend}"), remedy));
-        }
-        let own = [spec.network.clone()].into_iter().chain(spec.setup_network.then_some(Network::On));
-        let of_a_group = spec.member.iter().flat_map(|member| &member.networks);
-        if of_a_group
-            .clone()
-            .any(|network| network.subnet.is_some() || network.gateway.is_some() || network.address.is_some())
-        {
-            // It would take the route to those addresses from the whole machine.
-            return Err(forbidden(
-                "ipam or ipv4_address".into(),
-                "Let the services find each other by name.".into(),
-            ));
-        }
-        let external = of_a_group
-            .filter(|network| network.is_external)
-            .map(|network| Network::Named(network.name.clone()));
-        for network in
-            &Vec::from_iter(own.chain(external).filter(|it| !matches!(it, Network::None | Network::Internal)))
-        {
-            let is_shared = backend == "local" && *network == Network::On;
-            let name = if is_shared { "host" } else { network.name() };
-            // An external network could be called "on".
-            let is_lookalike =
-                matches!(network, Network::Named(name) if ["on", "none"].contains(&name.as_str()));
-            if is_lookalike || !self.networks.iter().any(|allowed| allowed == name) {
-                let local = "A local sandbox's network would be the host's. Give an image, for a container.";
-                let remedy = if is_shared { local.into() } else { choices(&self.networks) };
-                let what = if is_shared {
-                    "a local sandbox a network".into()
-                } else {
-                    format!("the network {name}")
-                };
-                return Err(forbidden(what, remedy));
-            }
         }
         Ok(())
     }

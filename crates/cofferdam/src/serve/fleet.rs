@@ -302,6 +302,7 @@ impl Fleet {
 
     async fn hand_over(&self, sandbox: &Sandbox, spec: Options) -> Result<()> {
         let now = cofferdam_api::units::now_ms();
+        self.home.keep_secrets(&sandbox.record(), &spec)?;
         for member in sandbox.members()? {
             let amending = self.home.amend(member.key(), |record| {
                 (record.spec, record.created_ms) =

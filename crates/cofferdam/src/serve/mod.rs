@@ -11,6 +11,7 @@ mod linger;
 mod listener;
 mod log;
 mod metrics;
+mod network;
 mod openapi;
 mod policy;
 mod pool;

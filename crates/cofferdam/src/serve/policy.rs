@@ -1,11 +1,11 @@
 //! The operator's TOML: what tenants may ask for, and how much.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use cofferdam_api::parse::choose;
 use cofferdam_api::spec::file::{self, Setting};
-use cofferdam_api::spec::{OPTIONS, check_name};
+use cofferdam_api::spec::{OPTIONS, check_name, destination};
 use cofferdam_api::text::suggest;
 use cofferdam_api::units;
 use cofferdam_api::{Error, Result};
@@ -31,6 +31,8 @@ pub const OPEN: &[&str] = &[
     "pull",
     "label",
     "network",
+    "allow",
+    "secret",
     "setup-network",
     "interpreter",
     "setup",
@@ -62,6 +64,8 @@ pub struct Policy {
     /// Patterns, in which `*` stands for any text.
     pub images: Vec<String>,
     pub networks: Vec<String>,
+    /// The hosts that tenants may reach though they are not public, or though `public` is not among the networks.
+    pub reach: BTreeSet<String>,
     /// Of the options that are closed by default: the values that a request may give, or `*`.
     pub allow: BTreeMap<&'static str, Vec<String>>,
     pub forward: bool,
@@ -107,7 +111,8 @@ impl Default for Policy {
         Self {
             backends: vec!["local", "docker"],
             images: vec!["*".into()],
-            networks: vec!["none".into(), "on".into()],
+            networks: vec!["none".into(), "public".into()],
+            reach: BTreeSet::new(),
             allow: BTreeMap::new(),
             forward: false,
             apply: false,
@@ -155,8 +160,8 @@ impl Policy {
 
     fn take(&mut self, table: &Table) -> Result<()> {
         let names = [
-            "backends", "images", "networks", "hosts", "origins", "allow", "defaults", "maximum", "quota",
-            "tenants", "pools",
+            "backends", "images", "networks", "reach", "hosts", "origins", "allow", "defaults", "maximum",
+            "quota", "tenants", "pools",
         ];
         each(table, &names, |name, value| {
             match name {
@@ -168,6 +173,11 @@ impl Policy {
                 }
                 "images" => self.images = texts(value)?,
                 "networks" => self.networks = texts(value)?,
+                "reach" => {
+                    for text in texts(value)? {
+                        self.reach.extend(destination::entries(&text)?);
+                    }
+                }
                 "hosts" => self.hosts = texts(value)?,
                 "origins" => self.origins = texts(value)?,
                 "allow" => self.take_allowed(section(value)?)?,
@@ -334,4 +344,15 @@ fn whole(value: &Value, least: i64, most: i64) -> Result<i64> {
     number.ok_or_else(|| {
         Error::invalid("this is out of range or no whole number", format!("Give one from {least} to {most}."))
     })
+}
+
+pub fn forbidden(what: String, remedy: String) -> Error {
+    Error::new(cofferdam_api::Code::Forbidden, format!("this server does not allow {what}")).with_hint(remedy)
+}
+
+pub fn choices(allowed: &[impl AsRef<str>]) -> String {
+    match allowed.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", ") {
+        none if none.is_empty() => "Leave it out, or ask the operator to allow it in the policy.".into(),
+        some => format!("It allows: {some}."),
+    }
 }

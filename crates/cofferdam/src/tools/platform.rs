@@ -1,8 +1,10 @@
 //! The tools that tell of the sandbox, and lead into it.
 
+use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 
-use cofferdam_api::{Code, Describe, Description, Error, Result};
+use cofferdam_api::text::clip;
+use cofferdam_api::{Allowed, Code, Describe, Description, Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +34,7 @@ impl Arguments for Platform {
                 "{} on {architecture}, kernel {kernel}. You are {user} (uid {uid}, home {home}). The workspace is \
                  {workspace}. Scripts run in {shell}. {}{services}{}",
                 distribution.as_deref().unwrap_or("Linux"),
-                network(&platform.network),
+                network(&platform.network, &platform.allowed),
                 platform.displays.iter().map(display).collect::<String>(),
             )
         }))
@@ -46,8 +48,19 @@ fn display(display: &crate::Display) -> String {
     }
 }
 
-fn network(name: &str) -> String {
-    match name {
+fn network(name: &str, Allowed { allow, secrets }: &Allowed) -> String {
+    let listed =
+        |hosts: BTreeSet<&String>| clip(&Vec::from_iter(hosts.into_iter().cloned()).join(", "), 1_000);
+    let hosts = listed(allow.iter().chain(secrets.values().flatten()).collect());
+    let secrets = secrets.iter().map(|(name, hosts)| {
+        let hosts = listed(hosts.iter().collect());
+        format!(" ${name} is a placeholder: send it in a header of an HTTPS request to {hosts}, and it becomes the real key.")
+    });
+    let reach: String = match name {
+        "allow" => {
+            format!("The network reaches only these, on ports 80 and 443 unless another is named: {hosts}.")
+        }
+        "public" => "The network reaches public hosts, over TCP.".into(),
         "none" => "There is no network: downloads and installs from the internet fail.".into(),
         "on" => "The network is on.".into(),
         "host" => "The network is the host's own.".into(),
@@ -56,7 +69,8 @@ fn network(name: &str) -> String {
                 .into()
         }
         name => format!("The network is {name}."),
-    }
+    };
+    reach + &secrets.collect::<String>()
 }
 
 /// What a model should know before its first call.
@@ -75,7 +89,7 @@ pub fn instructions(sandbox: &Description) -> String {
          says what was lost; no command is ever run twice for you.",
         workspace.unwrap_or("the image's working directory, or else /workspace"),
         mounts.collect::<String>(),
-        network(&sandbox.network),
+        network(&sandbox.network, &sandbox.allowed),
     )
 }
 

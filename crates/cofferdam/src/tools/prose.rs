@@ -96,6 +96,15 @@ fn outcome(receipt: &Receipt) -> String {
     if receipt.shell_ended {
         text += " Its shell ended too; the next command there gets a new one.";
     }
+    if let blocked @ [_, ..] = &receipt.blocked[..] {
+        let _ = write!(
+            text,
+            " The sandbox's network blocked {}. You cannot change that; if it is needed, ask the user to run `cofferdam update {} {}`.",
+            cofferdam_api::some_of(blocked),
+            receipt.sandbox,
+            cofferdam_api::allow_options(blocked),
+        );
+    }
     if receipt.left_running > 0 {
         let _ = write!(text, " Processes left in the background: {}.", receipt.left_running);
     }

@@ -18,6 +18,7 @@ mod journal;
 mod kubernetes;
 mod library;
 mod life;
+mod network;
 mod outages;
 mod paths;
 mod ports;
@@ -98,6 +99,7 @@ fn main() -> std::process::ExitCode {
     let cases: Vec<&Case> = modules
         .iter()
         .chain(groups::MODULES)
+        .chain(network::MODULES)
         .chain(snapshots::MODULES)
         .chain(doors::MODULES)
         .copied()
@@ -122,6 +124,7 @@ fn main() -> std::process::ExitCode {
                     .missing()
                     .or_else(|| doors::desktop::missing(case.name))
                     .or_else(|| groups::missing(case.name))
+                    .or_else(|| network::missing(case.name))
                 {
                     None => Trial::test(name, move || {
                         World::run(backend, case.run);

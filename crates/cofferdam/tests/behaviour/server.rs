@@ -18,8 +18,9 @@ use crate::process::{cut_links, note_server_port};
 
 pub const TOKEN: &str = "the-token-of-the-behaviour-suite-0123456789";
 
+/// Unless a test names its own.
+const NETWORKS: &str = "networks = ['none', 'on', 'host']\nreach = ['127.0.0.1:8000', 'private.test', '10.99.0.4/30']";
 const POLICY: &str = r#"
-networks = ["none", "on", "host"]
 maximum = { pids-limit = 1000000 }
 allow = { forward = true, copy = true, apply = true, volume = true, publish = true, cap-add = true, allow-setuid = true, runtime = true }
 "#;
@@ -37,7 +38,8 @@ impl Server {
     /// Its policy allows whatever a local sandbox can have, and relative paths in options start at `folder`.
     pub fn start(mut program: Command, folder: &Path, more_policy: &str) -> Self {
         let (policy, log) = (folder.join("policy.toml"), folder.join("server.log"));
-        std::fs::write(&policy, format!("{POLICY}{more_policy}")).unwrap();
+        let networks = if more_policy.contains("reach") { "" } else { NETWORKS };
+        std::fs::write(&policy, format!("{networks}{POLICY}{more_policy}")).unwrap();
         program.args(["serve", "--json", "--listen", "0", "--policy"]).arg(policy);
         // Elsewhere than its clients, so that it cannot find their files by mistake.
         program.current_dir("/").env("HOME", "/nonexistent").env("COFFERDAM_TOKEN", TOKEN);

@@ -33,7 +33,7 @@ fn taking_turns(module: &str) -> &'static [Backend] {
             &[DockerRelay, Podman, DockerExisting]
         }
         "builds" => &[DockerRelay, Podman, DockerDirect],
-        "groups" => &[DockerRelay, Podman, DockerDirect, Kubernetes],
+        "groups" | "network" => &[DockerRelay, Podman, DockerDirect, Kubernetes],
         _ => &[],
     }
 }

@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cofferdam::Home;
-use cofferdam_lab::{Docker, DockerOptions, Image, Proxy, SshHost, Tenant, processes_with, wait_until};
+use cofferdam_lab::{
+    Docker, DockerOptions, Image, Internet, Proxy, SshHost, Tenant, processes_with, wait_until,
+};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -63,6 +65,7 @@ pub struct World {
     /// Arguments of `sleep` that no other test uses, by which its processes are found from outside.
     sleeps: RefCell<Vec<String>>,
     server: OnceCell<server::Server>,
+    internet: OnceCell<Internet>,
     proxy: OnceCell<Proxy>,
     host: OnceCell<SshHost>,
     tenant: OnceCell<Tenant>,
@@ -82,6 +85,7 @@ impl World {
             label,
             sleeps: RefCell::default(),
             server: OnceCell::new(),
+            internet: OnceCell::new(),
             proxy: OnceCell::new(),
             host: OnceCell::new(),
             tenant: OnceCell::new(),
@@ -103,6 +107,7 @@ impl World {
             .iter()
             .for_each(|sleep| assert_eq!(processes_with(sleep), [0; 0], "{sleep} lives"));
         assert_eq!(self.sandbox_folders(), [""; 0].map(PathBuf::from));
+        assert_eq!(self.gateways(), [0; 0]);
         if let Some(docker) = self.docker.get() {
             let filter = format!("label={}", self.label);
             assert_eq!(docker.cli(&["ps", "-a", "-q", "--filter", &filter]), "");
@@ -116,6 +121,27 @@ impl World {
             let left = || self.kubectl(&["get", "pods,pvc,secrets,networkpolicies", "--output=name"]);
             wait_until("the cluster to finish deleting", || left().is_empty());
         }
+    }
+
+    /// The processes that serve this state folder's sandboxes.
+    pub fn gateways(&self) -> Vec<u32> {
+        let end = format!(" {}\0", self.path("home").display());
+        let is_ours = |pid: &u32| {
+            std::fs::read(format!("/proc/{pid}/environ"))
+                .is_ok_and(|all| String::from_utf8_lossy(&all).contains(&end))
+        };
+        processes_with("cofferdam-gateway").into_iter().filter(is_ours).collect()
+    }
+
+    /// From here on, the program runs on its machine.
+    pub fn internet(&self) -> &Internet {
+        self.internet.get_or_init(|| {
+            let internet = Internet::start(&self.path("internet"));
+            if self.backend == Kubernetes {
+                internet.lead_out(self.tenant().proxy.port());
+            }
+            internet
+        })
     }
 
     pub fn label(&self) -> &str {
@@ -297,8 +323,11 @@ impl World {
                 command.env("DOCKER_TLS_VERIFY", "1").env("DOCKER_CERT_PATH", self.docker().tls_folder()),
             ),
             Kubernetes => drop(command.env("KUBECONFIG", &self.tenant().kubeconfig)),
-            LocalUser => drop(command.uid(ORDINARY_UID).gid(ORDINARY_UID)),
+            LocalUser if self.internet.get().is_none() => drop(command.uid(ORDINARY_UID).gid(ORDINARY_UID)),
             _ => {}
+        }
+        if let Some(internet) = self.internet.get() {
+            internet.enter(command, (self.backend == LocalUser).then_some(ORDINARY_UID));
         }
     }
 

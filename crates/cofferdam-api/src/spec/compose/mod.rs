@@ -40,14 +40,18 @@ pub fn group(
         let options = apply([service.build, service.settings].concat()).and_then(|own| {
             let mut options = Options { member: Some(service.member.into()), ..over.over(&own)? };
             options.settle_network(given.forbids_network());
-            options.check().map(|()| options)
+            Ok(options)
         });
         options.map_err(|error| error.at(place))
     });
     let main = members.next().unwrap_or_else(|| Ok(Options::default()))?;
     let others =
         members.map(|other| Ok(other?.with_lifetime_of(&Options::default()))).collect::<Result<_>>()?;
-    let group = Options { others, ..main };
+    let mut group = Options { others, ..main };
+    group.settle_gateway(false);
+    for (options, member) in group.with_others().filter_map(|it| Some((it, it.member.as_ref()?))) {
+        options.check().map_err(|error| error.at(format_args!("services.{}", member.service)))?;
+    }
     group.start_order().map(|_| group.clone())
 }
 
@@ -120,7 +124,7 @@ impl Options {
         if is_cut_off {
             member.networks.retain(|network| !network.is_external);
             member.networks.iter_mut().for_each(|network| network.is_internal = true);
-            self.network = Network::None;
+            (self.network, self.allow, self.public, member.has_way_out) = Default::default();
         }
         if !member.networks.is_empty() {
             let has_way_out = member.networks.iter().any(|network| !network.is_internal);

@@ -10,10 +10,11 @@ use bollard::models::{
 use cofferdam_api::spec::{Network, Options, Source};
 use cofferdam_api::text::suggest;
 use cofferdam_api::{Code, Error, PublishedPort, Result};
+use cofferdam_protocol::tunnel::NAME_SERVER;
 use cofferdam_protocol::{FOLDER, names};
 
 use super::{Container, Engine, direct, inventory};
-use crate::backend::{container_capabilities, sizes_in_memory};
+use crate::backend::{LOW_PORTS, container_capabilities, sizes_in_memory};
 
 const IPV6_SWITCH: &str = "net.ipv6.conf.lo.disable_ipv6";
 
@@ -212,6 +213,11 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
     let tmp = needs_tmp.then(|| ("/tmp".into(), format!("rw,exec,nosuid,nodev,mode=1777,size={tmp_bytes}")));
     let privileges = (!spec.may_setuid()).then(|| "no-new-privileges".into());
     let ipv6 = wants_ipv6(container).then(|| (IPV6_SWITCH.into(), "0".into()));
+    // The guest cannot write resolv.conf in a read-only root. Podman refuses a name server with no network.
+    let is_served =
+        (spec.has_gateway() || spec.sets_up_through_gateway()) && !container.placement().is_podman;
+    let name_servers = if is_served { vec![NAME_SERVER.into()] } else { spec.dns.clone() };
+    let low_ports = spec.has_gateway().then(|| (LOW_PORTS.into(), "0".into()));
     ContainerCreateBody {
         image: Some(container.image()),
         hostname: Some(hostname.into()),
@@ -232,7 +238,8 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
             readonly_rootfs: Some(spec.read_only),
             network_mode: Some(network.into()),
             extra_hosts: Some(hosts.chain(own_name).collect()),
-            dns: Some(spec.dns.iter().map(ToString::to_string).collect()),
+            dns: Some(name_servers.iter().map(ToString::to_string).collect()),
+            dns_search: is_served.then(|| vec![".".into()]),
             port_bindings: Some(ports),
             cap_add: Some(cap_add),
             cap_drop: Some(cap_drop),
@@ -249,7 +256,7 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
             shm_size: Some(shm_bytes as i64),
             runtime: spec.runtime.clone(),
             init: Some(false),
-            sysctls: Some(ipv6.into_iter().chain(spec.sysctl.clone()).collect()),
+            sysctls: Some(ipv6.into_iter().chain(low_ports).chain(spec.sysctl.clone()).collect()),
             ..HostConfig::default()
         }),
         ..ContainerCreateBody::default()

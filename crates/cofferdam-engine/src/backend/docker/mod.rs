@@ -6,6 +6,7 @@ mod build;
 mod config;
 mod diagnosis;
 mod direct;
+mod divert;
 mod endpoint;
 mod engine;
 mod exec;

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep};
 use super::direct::{self, Invitation};
 use super::engine::status_of;
 use super::inventory::{self, NAME_PREFIX, SHARED_ROLE, WORKSPACE_ROLE};
-use super::{Container, classify, config, image};
+use super::{Container, classify, config, divert, image};
 use crate::backend::{
     Backend, BackendContext, Description, Leftover, ObservedState, Peer, Stream, exposure, guest_program,
     withheld_in_container,
@@ -45,12 +45,20 @@ impl Owned {
         {
             return Ok(Some(found));
         }
-        let Some(labelled) = engine.containers(inventory::SANDBOX, &self.0.context.record.id).await?.pop()
-        else {
-            return Ok(None);
-        };
-        self.0.change(|placement| placement.container = Some(labelled.name.clone()));
-        engine.inspect(&labelled.name).await
+        for labelled in
+            engine.containers(inventory::SANDBOX, &self.0.context.record.id).await?.into_iter().rev()
+        {
+            let found = engine.inspect(&labelled.name).await?;
+            if found
+                .as_ref()
+                .and_then(|it| it.name.as_ref())
+                .is_none_or(|name| !name.ends_with(divert::SUFFIX))
+            {
+                self.0.change(|placement| placement.container = Some(labelled.name));
+                return Ok(found);
+            }
+        }
+        Ok(None)
     }
 
     async fn has_workspace(&self) -> Result<bool> {
@@ -144,6 +152,10 @@ impl Owned {
 
     async fn clear(&self, with_workspace: bool) -> Result<()> {
         let (engine, sandbox) = (&self.0.engine, &self.0.context.record.id);
+        // Podman removes no container whose network another has joined.
+        if self.0.placement().is_podman {
+            engine.remove_container(&self.0.diverter_name()).await?;
+        }
         // By id first, in case someone renamed it.
         if let Ok(id) = self.0.id() {
             engine.remove_container(&id).await?;
@@ -357,7 +369,14 @@ impl Backend for Owned {
             .await
     }
 
+    async fn divert(&self) -> Result<()> {
+        self.0.divert().await
+    }
+
     async fn end_setup_network(&self) -> Result<()> {
+        if self.0.context.record.spec.sets_up_through_gateway() {
+            return Ok(());
+        }
         let (engine, container) = (&self.0.engine, self.0.id()?);
         let settings = engine.inspect(&container).await?.and_then(|found| found.network_settings?.networks);
         let networks = settings.unwrap_or_default();

@@ -130,6 +130,28 @@ impl Container {
         Ok(self.networks().filter_map(peer).collect())
     }
 
+    /// For the guest's `divert`: the subnets that it is on, without their routers and their broadcast addresses.
+    pub(super) async fn peer_blocks(&self) -> Result<Vec<String>> {
+        let mut arguments = Vec::new();
+        for network in Vec::from_iter(self.networks()) {
+            let own = self.joined().await?.remove(&self.network_name(network)).unwrap_or_default();
+            let block =
+                format!("{}/{}", own.ip_address.unwrap_or_default(), own.ip_prefix_len.unwrap_or_default());
+            let block = block.parse::<ipnet::Ipv4Net>().map(|block| block.trunc()).map_err(|_| {
+                Error::new(
+                    Code::GuestUnavailable,
+                    format!("the container has no address on {}", network.name),
+                )
+                .transient()
+            })?;
+            let router = network.gateway.clone().or(block.hosts().next().map(|first| first.to_string()));
+            let barred =
+                router.into_iter().chain([block.network(), block.broadcast()].map(|it| it.to_string()));
+            arguments.extend(barred.map(|address| format!("!{address}")).chain([block.to_string()]));
+        }
+        Ok(arguments)
+    }
+
     pub(super) async fn name_peers(&self, peers: &[Peer]) -> Result<()> {
         let argv = self.guest_argv("hosts").into_iter().chain(host_lines(peers)).collect();
         match exec::run(&self.engine, &self.id()?, argv, &[]).await? {

@@ -130,7 +130,11 @@ impl Sandbox {
         if !pod.spec.iter().flat_map(|spec| &spec.containers).any(|container| container.name == FENCE) {
             return Ok(false);
         }
-        let way_out = if self.context.record.spec.network == Network::On { "open" } else { "closed" };
+        let way_out = match &self.context.record.spec {
+            spec if spec.member.as_ref().is_some_and(|member| member.is_filtered) => "gateway",
+            spec if spec.network == Network::On => "open",
+            _ => "closed",
+        };
         let addresses = Vec::from_iter(peers.iter().map(|peer| peer.address.to_string()));
         // The program that the container started with, since the sandbox can replace the file.
         let argv = Vec::from_iter(

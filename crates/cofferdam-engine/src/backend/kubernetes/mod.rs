@@ -84,7 +84,9 @@ fn refuse_what_a_pod_cannot_have(spec: &Options) -> Result<()> {
         Options { image_entrypoint: true, .. } => {
             refusal("--image-entrypoint", "Name the program with --service.")
         }
-        Options { network: Network::Named(_), .. } => refusal("a named network", "Choose none, on or host."),
+        Options { network: Network::Named(_), .. } => {
+            refusal("a named network", "Choose none, public, on or host.")
+        }
         _ if !spec.publish.is_empty() => refusal("--publish", "Reach the port with `cofferdam forward`."),
         _ if spec.volume.iter().any(|mount| matches!(mount.source, Source::Path(_))) => {
             refusal("a path of this machine", "Copy it in with `cofferdam cp`, or mount a claim by its name.")

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cofferdam_api::spec::{DEFAULT_STORAGE_SIZE, Network, Pull, Source};
 use cofferdam_api::text::digest;
 use cofferdam_api::{Error, Result};
+use cofferdam_protocol::tunnel::NAME_SERVER;
 use cofferdam_protocol::{FOLDER, PRIVATE_RANGES, exit, names};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
@@ -12,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::manifest::{MANIFEST_KEY, Manifest};
-use crate::backend::{container_capabilities, labels, sizes_in_memory};
+use crate::backend::{LOW_PORTS, container_capabilities, labels, sizes_in_memory};
 
 pub const CONTAINER: &str = "sandbox";
 /// The container that takes the pod's interfaces down, and ends.
@@ -286,10 +287,15 @@ impl Objects<'_> {
             )
         });
         let mut containers = vec![self.container(CONTAINER, &wait("init"), mounts.into())];
-        let (name, mode) = if self.has_networks() { (FENCE, "hold") } else { (UNPLUGGER, "unplug") };
+        let unplug = if self.has_gateway() { "unplug-and-divert" } else { "unplug" };
+        let (name, mode) = if self.has_networks() { (FENCE, "hold") } else { (UNPLUGGER, unplug) };
         containers.extend(confines.then(|| self.confiner(name, &wait(mode))));
         let own = json!({"containers": containers, "initContainers": Vec::from_iter(seeders), "volumes": volumes, "affinity": affinity});
         self.pod_of(self.name(), own, labels)
+    }
+
+    fn has_gateway(&self) -> bool {
+        self.manifest.spec.has_gateway() || self.manifest.spec.sets_up_through_gateway()
     }
 
     fn pod_of(&self, name: String, own: Value, labels: Value) -> Result<Pod> {
@@ -313,6 +319,14 @@ impl Objects<'_> {
             "runtimeClassName": spec.runtime,
             "imagePullSecrets": spec.pull_secret.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
         }});
+        // Also with no gateway yet, since `update --allow` may give it one.
+        if matches!(spec.network, Network::None | Network::Internal) {
+            body["spec"]["securityContext"]["sysctls"] = json!([{"name": LOW_PORTS, "value": "0"}]);
+        }
+        if self.has_gateway() {
+            body["spec"]["dnsPolicy"] = "None".into();
+            body["spec"]["dnsConfig"] = json!({"nameservers": [NAME_SERVER]});
+        }
         own.as_object().into_iter().flatten().for_each(|(key, value)| body["spec"][key] = value.clone());
         self.object(name, body)
     }

@@ -7,11 +7,11 @@ use std::path::Path;
 
 use cofferdam_api::spec::{DEFAULT_SHM_SIZE, Network, Pull, Source};
 use cofferdam_api::{Code, Error, Result};
+use cofferdam_protocol::tunnel::NAME_SERVER;
 use cofferdam_protocol::{Bind, FOLDER, LocalPlan, Origin};
 
 use crate::backend::{
-    BackendContext, DEFAULT_WORKSPACE, SHARES_NETWORK, caller, exposure, user_for_mounts,
-    withheld_capabilities,
+    BackendContext, DEFAULT_WORKSPACE, caller, exposure, user_for_mounts, withheld_capabilities,
 };
 use crate::record::Layout;
 
@@ -94,12 +94,11 @@ pub fn layout(context: &BackendContext) -> Result<Layout> {
     let network = match &spec.network {
         Network::None | Network::Internal => "none",
         Network::Host => "host",
-        Network::On => {
-            context.notifier.say(SHARES_NETWORK);
-            "host"
-        }
+        Network::On => "on",
         Network::Named(name) => {
-            return Err(unsupported(format!("the network {name:?}")).with_hint("Choose none, on or host."));
+            return Err(
+                unsupported(format!("the network {name:?}")).with_hint("Choose none, public, on or host.")
+            );
         }
     };
     let workspace = spec.workdir.clone().unwrap_or_else(|| DEFAULT_WORKSPACE.into());
@@ -173,7 +172,7 @@ fn host_paths(share_network: bool) -> Vec<String> {
 }
 
 /// The sandbox's own account of its users and its name, in place of the host's.
-fn identity_files(context: &BackendContext) -> Vec<(String, String)> {
+fn identity_files(context: &BackendContext, share_network: bool) -> Vec<(String, String)> {
     let mut passwd = "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/tmp:/bin/sh\n".to_owned();
     let mut group = "root:x:0:\nnogroup:x:65534:\n".to_owned();
     // The name is kept from when the home was made, since $USER may differ between callers.
@@ -186,11 +185,13 @@ fn identity_files(context: &BackendContext) -> Vec<(String, String)> {
     let hosts = format!("127.0.0.1 localhost {}\n::1 localhost\n", context.record.name);
     let nsswitch = "passwd: files\ngroup: files\nhosts: files dns\n".to_owned();
     let files = [("passwd", passwd), ("group", group), ("hosts", hosts), ("nsswitch.conf", nsswitch)];
-    files.map(|(name, content)| (format!("/etc/{name}"), content)).into()
+    let resolver = (!share_network).then(|| ("resolv.conf", format!("nameserver {NAME_SERVER}\n")));
+    files.into_iter().chain(resolver).map(|(name, content)| (format!("/etc/{name}"), content)).collect()
 }
 
-pub fn build(context: &BackendContext, share_network: bool) -> Result<LocalPlan> {
+pub fn build(context: &BackendContext) -> Result<LocalPlan> {
     let record = &context.record;
+    let share_network = record.spec.network == Network::Host;
     let folder = context
         .folder
         .to_str()
@@ -234,7 +235,7 @@ pub fn build(context: &BackendContext, share_network: bool) -> Result<LocalPlan>
         hostname: record.name.clone(),
         binds,
         links,
-        files: identity_files(context),
+        files: identity_files(context, share_network),
         share_network,
         process_limit: record.spec.process_limit(),
         shm_bytes: record.spec.shm_size.unwrap_or(DEFAULT_SHM_SIZE),

@@ -133,6 +133,23 @@ pub fn inherited(folder: &Path, process_limit: u64) -> Option<String> {
     })
 }
 
+/// Asks the monitor, which has the capability, and waits for the route that it adds last. A kernel may lack nftables.
+pub async fn divert(folder: &Path) {
+    let Some(Some(pid)) = File::open(folder.join(local_names::STATUS)).ok().as_ref().and_then(monitor) else {
+        return;
+    };
+    let lacks_route =
+        || fs::read_to_string(format!("/proc/{pid}/net/route")).is_ok_and(|table| !table.contains("\nlo\t"));
+    let has_failed =
+        || fs::read_to_string(folder.join(local_names::LOG)).is_ok_and(|log| log.contains("could not add"));
+    if lacks_route() && rustix::process::kill_process(pid, Signal::HUP).is_ok() {
+        let deadline = tokio::time::Instant::now() + Duration::from_secs(10);
+        while lacks_route() && !has_failed() && tokio::time::Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+}
+
 /// `None` while it runs.
 pub fn how_it_stopped(folder: &Path) -> Option<Stop> {
     let mut code = String::new();

@@ -18,17 +18,6 @@ use crate::support::folders::remove_tree;
 pub struct Local(pub BackendContext);
 
 impl Local {
-    async fn launch(&self, share_network: bool) -> Result<()> {
-        let mut attempts = 1;
-        loop {
-            match process::launch(&plan::build(&self.0, share_network)?).await {
-                // A file of the host was replaced between being opened and being mounted, as `ldconfig` does.
-                Err(error) if error.code() == Code::NotFound && attempts < 20 => attempts += 1,
-                result => return result,
-            }
-        }
-    }
-
     fn has_workspace(&self) -> bool {
         match self.0.record.spec.mount_over(&self.0.record.layout.workspace).map(|mount| &mount.source) {
             Some(Source::Path(path)) => fs::metadata(path).is_ok(),
@@ -87,8 +76,19 @@ impl Backend for Local {
     }
 
     async fn start(&self) -> Result<()> {
-        let record = &self.0.record;
-        self.launch(record.layout.network != "none" || record.needs_setup_network()).await
+        let mut attempts = 1;
+        loop {
+            match process::launch(&plan::build(&self.0)?).await {
+                // A file of the host was replaced between being opened and being mounted, as `ldconfig` does.
+                Err(error) if error.code() == Code::NotFound && attempts < 20 => attempts += 1,
+                result => return result,
+            }
+        }
+    }
+
+    async fn divert(&self) -> Result<()> {
+        process::divert(&self.0.folder).await;
+        Ok(())
     }
 
     /// The program is in memory, where no command can delete it.
@@ -102,8 +102,7 @@ impl Backend for Local {
     }
 
     async fn end_setup_network(&self) -> Result<()> {
-        process::end(&self.0.folder, Signal::USR2).await;
-        self.launch(false).await
+        self.restart_guest().await
     }
 
     async fn stop(&self) -> Result<()> {

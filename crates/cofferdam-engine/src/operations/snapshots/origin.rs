@@ -1,6 +1,6 @@
 //! What `--snapshot`, `--copy` and `--track` mean for a sandbox that is being made.
 
-use cofferdam_api::spec::Options;
+use cofferdam_api::spec::{Options, placeholder};
 use cofferdam_api::{Error, Result};
 
 use crate::record::{Purpose, Record, Restoring, RootFrom};
@@ -90,6 +90,15 @@ impl StateFolder {
             self.notifier.say(format!("only the workspace{volumes} comes from {}, {setup}", saved.id));
         }
         let inherited = options.env.iter().filter(|(name, value)| record.spec.env.get(*name) == Some(value));
+        let (secrets, inherited): (Vec<_>, Vec<_>) =
+            inherited.partition(|(name, value)| **value == placeholder(name));
+        for (name, _) in secrets.into_iter().filter(|(name, _)| !record.spec.secret.contains_key(*name)) {
+            self.notifier.say(format!(
+                "the secret {name} does not come from {}; give it again with --secret",
+                saved.id
+            ));
+        }
+        let inherited = inherited.into_iter();
         if let names = Vec::from_iter(inherited.map(|(name, _)| name.as_str()))
             && !names.is_empty()
         {

@@ -1,7 +1,7 @@
 //! Builds a local sandbox out of namespaces, from a plan on stdin.
 //!
 //! A monitor stays outside the pid namespace. It holds the lock that says the sandbox runs, passes signals
-//! to init, and records how init ended. USR2 makes it kill the sandbox.
+//! to init, and records how init ended. USR2 makes it kill the sandbox, and HUP divert its connections.
 
 mod identity;
 mod inheritance;
@@ -19,7 +19,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, kill_process};
 use rustix::thread::UnshareFlags;
 
 use self::identity::Identity;
-use super::network;
+use super::{divert, network};
 use crate::server::config::{self, ServerConfig};
 use crate::system::{self, Context};
 use cofferdam_protocol::{FOLDER, Failure, LocalPlan, MAGIC, Origin, Reason, local_names};
@@ -74,7 +74,13 @@ fn monitor(plan: LocalPlan) -> io::Result<i32> {
     namespaces.set(UnshareFlags::NEWNET, !plan.share_network);
     system::unshare(namespaces).context("make namespaces")?;
 
+    if !plan.share_network {
+        // As in a container. The guest may have to listen on a host's ports.
+        let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    }
+
     let status_descriptor = std::os::fd::AsRawFd::as_raw_fd(&status);
+    let has_own_network = !plan.share_network;
     let init = system::fork(|| {
         // SAFETY: this child never returns to the code that owns the descriptor.
         unsafe { rustix::io::close(status_descriptor) };
@@ -90,7 +96,7 @@ fn monitor(plan: LocalPlan) -> io::Result<i32> {
         system::exit_code(redirect_output(&log).and_then(|()| super::run(config)))
     })?;
     redirect_output(&log)?;
-    write!(status, "{}", supervise(init))?;
+    write!(status, "{}", supervise(init, has_own_network))?;
     Ok(0)
 }
 
@@ -118,7 +124,7 @@ fn confine(plan: &LocalPlan, trees: mounts::Trees, identity: Identity) -> io::Re
 }
 
 /// Gives init's exit code. By then the kernel has ended every process of the namespace.
-fn supervise(init: Pid) -> i32 {
+fn supervise(init: Pid, has_own_network: bool) -> i32 {
     loop {
         if let Ok(Some((_, status))) = rustix::process::waitpid(Some(init), WaitOptions::NOHANG) {
             return system::shell_code(status);
@@ -127,6 +133,10 @@ fn supervise(init: Pid) -> i32 {
             Some(libc::SIGTERM) => Signal::TERM,
             Some(libc::SIGUSR1) => Signal::USR1,
             Some(libc::SIGUSR2) => Signal::KILL,
+            Some(libc::SIGHUP) if has_own_network => {
+                system::exit_code(divert::set(&[]).map(|()| 0));
+                continue;
+            }
             _ => continue,
         };
         let _ = kill_process(init, passed_on);

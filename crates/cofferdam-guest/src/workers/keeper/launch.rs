@@ -154,6 +154,7 @@ pub fn environment(
     ]);
     env.extend(user.name.clone().map(|name| ("USER".into(), name)));
     env.extend(launch.default_env.iter().chain(&settings.env).cloned());
+    env.extend(crate::network::trust::variables());
     env.insert("PWD".into(), cwd.to_string_lossy().into());
     env.extend(launch.env.iter().cloned());
     env

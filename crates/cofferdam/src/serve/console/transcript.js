@@ -67,6 +67,9 @@ export class Transcript {
     } else if (entry.event === "repair") {
       this.#entries.append(line("wary", `${words(entry.action)}: ${plain(entry.cause)},`));
       this.onRepair(entry);
+    } else if (entry.event === "network") {
+      const contact = `${entry.allowed ? "allowed" : "blocked"} ${plain(entry.host)}:${entry.port}`;
+      this.#entries.append(line(entry.allowed ? "faint" : "wary", entry.cause ? `${contact}: ${plain(entry.cause)},` : contact));
     } else {
       this.#entries.append(line("faint", words(entry.event)));
     }

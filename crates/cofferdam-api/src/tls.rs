@@ -1,4 +1,4 @@
-//! Which certificates are trusted: the system's authorities, or those in `SSL_CERT_FILE`.
+//! How a server's certificate is verified, for the HTTP client and the gateway alike.
 
 use std::sync::Arc;
 
@@ -8,17 +8,28 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
-/// Reading the authorities takes longer than a call does, so a plain connection goes without.
-pub fn config(is_used: bool) -> Result<ClientConfig, Box<dyn std::error::Error>> {
+/// The cryptography in use.
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     #[allow(deprecated, reason = "the engine's libraries bring this provider, and one is enough")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// The system's authorities, or those in `SSL_CERT_FILE`.
+pub fn system_authorities() -> Vec<CertificateDer<'static>> {
+    rustls_native_certs::load_native_certs().certs
+}
+
+/// With `None` it trusts nobody, which suits a client that makes only plain connections.
+pub fn client_config(
+    trusted: Option<Vec<CertificateDer<'static>>>,
+) -> Result<ClientConfig, Box<dyn std::error::Error>> {
+    let provider = provider();
     let builder =
         ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
     let mut roots = RootCertStore::empty();
-    if !is_used {
+    let Some(trusted) = trusted else {
         return Ok(builder.with_root_certificates(roots).with_no_client_auth());
-    }
-    let trusted = rustls_native_certs::load_native_certs().certs;
+    };
     roots.add_parsable_certificates(trusted.iter().cloned());
     let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build()?;
     Ok(builder

@@ -1,0 +1,146 @@
+//! One tunnel to one guest.
+
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cofferdam_api::spec::Host;
+use cofferdam_protocol::tunnel::{Message, Tunnel};
+use cofferdam_protocol::wire::{Inbox, Outbox};
+use cofferdam_protocol::{ToGuest, Violation};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{sleep, timeout};
+
+use crate::connection::Gateway;
+
+/// For a relay, which can die with no sign of it.
+const HEARTBEAT: Duration = Duration::from_secs(3);
+const SILENCE: Duration = Duration::from_secs(12);
+/// More than a guest has under way.
+const MAX_LOOKUPS: usize = 1_024;
+
+/// Dropping it cuts its connections.
+pub struct Session {
+    gateway: Rc<Gateway>,
+    tunnel: Tunnel,
+    /// Whether the guest is diverted, as it last said.
+    configured: watch::Receiver<bool>,
+    task: JoinHandle<()>,
+}
+
+impl Session {
+    /// Takes a link whose greeting has been read.
+    pub fn start(
+        gateway: &Rc<Gateway>,
+        inbox: Inbox<impl AsyncRead + Unpin + 'static>,
+        writer: impl AsyncWrite + Unpin + 'static,
+        is_relayed: bool,
+    ) -> Self {
+        let ((outbox, writing), (answers, configured)) = (Outbox::new(writer), watch::channel(false));
+        outbox.urgent(&ToGuest::Tunnel);
+        let tunnel = Tunnel::new(outbox);
+        let reading = Reading {
+            gateway: gateway.clone(),
+            tunnel: tunnel.clone(),
+            answers,
+            lookups: Semaphore::new(MAX_LOOKUPS).into(),
+        };
+        let task = spawn_local(async move {
+            let beating = async {
+                loop {
+                    sleep(HEARTBEAT).await;
+                    reading.tunnel.say(&Message::Ping);
+                }
+            };
+            tokio::select! {
+                biased;
+                _ = reading.read(inbox, is_relayed) => {}
+                _ = writing => {}
+                () = beating, if is_relayed => {}
+            }
+        });
+        Self { gateway: gateway.clone(), tunnel, configured, task }
+    }
+
+    /// Tells the guest of the present rules. Gives whether it is diverted, or `None` if the link broke.
+    pub async fn configure(&mut self) -> Option<bool> {
+        self.configured.mark_unchanged();
+        self.tunnel.say(&Message::Configure(self.gateway.configuration()));
+        timeout(SILENCE, self.configured.changed()).await.ok()?.ok()?;
+        Some(*self.configured.borrow())
+    }
+
+    /// Safe to cancel.
+    pub async fn closed(&mut self) {
+        while self.configured.changed().await.is_ok() {}
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+struct Reading {
+    gateway: Rc<Gateway>,
+    tunnel: Tunnel,
+    answers: watch::Sender<bool>,
+    lookups: Arc<Semaphore>,
+}
+
+impl Reading {
+    async fn read(&self, mut inbox: Inbox<impl AsyncRead + Unpin>, is_relayed: bool) -> io::Result<()> {
+        loop {
+            let (message, payload) =
+                if is_relayed { timeout(SILENCE, inbox.next()).await?? } else { inbox.next().await? };
+            match self.tunnel.take(message, payload)? {
+                Some(Message::Open { id, host, port }) => match Host::parse(&host)
+                    .zip(self.tunnel.connection(id))
+                {
+                    Some((host, client)) => drop(spawn_local(self.gateway.clone().serve(client, host, port))),
+                    None => self.tunnel.say(&Message::Close(id)),
+                },
+                Some(Message::Lookup { id, name }) => self.look_up(id, Host::parse(&name))?,
+                Some(Message::Configured { is_diverted }) => drop(self.answers.send_replace(is_diverted)),
+                _ => {}
+            }
+        }
+    }
+
+    /// A name that is not allowed is never looked up, or data could leave in it. It is said to exist, so that the connection
+    /// comes, and can be refused with its port and in plain words.
+    fn look_up(&self, id: u32, name: Option<Host>) -> Result<(), Violation> {
+        let turn = self
+            .lookups
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Violation("it asks for too many names".into()))?;
+        let (gateway, tunnel) = (self.gateway.clone(), self.tunnel.clone());
+        let find = async move {
+            let host = name.filter(|name| matches!(name, Host::Name(_)))?;
+            let is_known = gateway.rules.borrow().access.knows(&host);
+            let may_be_peer = gateway.rules.borrow().has_peers && !host.to_string().contains('.');
+            let exists = match is_known {
+                true if gateway.upstream.has_proxy(&host) && !may_be_peer => true,
+                true => !gateway.upstream.addresses(&host).await.is_empty(),
+                false => !may_be_peer,
+            };
+            exists.then(|| gateway.rules.borrow().access.ports_of(&host))
+        };
+        spawn_local(async move {
+            tunnel.say(&Message::Found { id, ports: find.await });
+            drop(turn);
+        });
+        Ok(())
+    }
+}
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        self.tunnel.close();
+    }
+}

@@ -1,0 +1,295 @@
+//! One connection in a tunnel, with its flow control.
+//!
+//! All connections share one budget, so that memory stays flat: a few get large windows, and many get small ones.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use super::{Message, Tunnel, locked};
+use crate::{MAX_PAYLOAD, Violation};
+
+const BUDGET: usize = 8 << 20;
+/// What either end may send before it has had any credit.
+const LEAST_WINDOW: usize = 16 << 10;
+const LARGEST_WINDOW: usize = 2 << 20;
+/// A smaller payload is copied, since it would keep its frame's whole buffer alive.
+const WORTH_SHARING: usize = 64 << 10;
+
+pub(super) struct Flow {
+    id: u32,
+    open: Arc<AtomicUsize>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// What has come and is unread: these, and then the tail.
+    chunks: std::collections::VecDeque<Bytes>,
+    tail: BytesMut,
+    /// The length of that, and of the chunk that the reader has in hand.
+    held: usize,
+    may_receive: usize,
+    may_send: usize,
+    /// In the link's queue.
+    unsent: usize,
+    has_ended: bool,
+    is_closed: bool,
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+}
+
+impl Flow {
+    pub(super) fn new(id: u32, open: &Arc<AtomicUsize>) -> Arc<Self> {
+        open.fetch_add(1, Ordering::Relaxed);
+        let state = State { may_receive: LEAST_WINDOW, may_send: LEAST_WINDOW, ..State::default() };
+        Arc::new(Self { id, open: open.clone(), state: state.into() })
+    }
+
+    fn window(&self) -> usize {
+        (BUDGET / self.open.load(Ordering::Relaxed).max(1)).clamp(LEAST_WINDOW, LARGEST_WINDOW)
+    }
+
+    pub(super) fn receive(&self, payload: Bytes) -> Result<(), Violation> {
+        let mut state = locked(&self.state);
+        let left = state.may_receive.checked_sub(payload.len()).filter(|_| !state.has_ended);
+        state.may_receive = left.ok_or_else(|| Violation("it sent more than the window allows".into()))?;
+        state.held += payload.len();
+        if payload.len() >= WORTH_SHARING && state.tail.is_empty() {
+            state.chunks.push_back(payload);
+        } else {
+            state.tail.extend_from_slice(&payload);
+        }
+        state.reader.take().into_iter().for_each(Waker::wake);
+        Ok(())
+    }
+
+    pub(super) fn credit(&self, bytes: u32) {
+        let mut state = locked(&self.state);
+        state.may_send = state.may_send.saturating_add(bytes as usize);
+        state.writer.take().into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn end(&self) {
+        let mut state = locked(&self.state);
+        state.has_ended = true;
+        state.reader.take().into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn close(&self) {
+        let mut state = locked(&self.state);
+        state.is_closed = true;
+        [state.reader.take(), state.writer.take()].into_iter().flatten().for_each(Waker::wake);
+    }
+}
+
+impl Drop for Flow {
+    fn drop(&mut self) {
+        self.open.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// A payload in the link's queue. Credit alone would not bound that, since the other end gives it.
+struct Unsent(Arc<Flow>, Vec<u8>);
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.1
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        let mut state = locked(&self.0.state);
+        state.unsent -= self.1.len();
+        state.writer.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+/// Dropping it closes it.
+pub struct Connection {
+    pub reader: Reader,
+    pub writer: Writer,
+}
+
+pub struct Reader {
+    tunnel: Tunnel,
+    flow: Arc<Flow>,
+    /// What is to be read next, and how much of the window it has taken.
+    front: Bytes,
+    lent: usize,
+}
+
+pub struct Writer {
+    tunnel: Tunnel,
+    flow: Arc<Flow>,
+    has_ended: bool,
+}
+
+impl Connection {
+    pub(super) fn new(tunnel: &Tunnel, flow: Arc<Flow>) -> Self {
+        Self {
+            reader: Reader { tunnel: tunnel.clone(), flow: flow.clone(), front: Bytes::new(), lent: 0 },
+            writer: Writer { tunnel: tunnel.clone(), flow, has_ended: false },
+        }
+    }
+
+    /// Carries bytes both ways, until both have ended. A failure on either side is a reset on the other.
+    pub async fn join(mut self, socket: TcpStream) {
+        if tokio::try_join!(self.reader.pour_into(&socket), self.writer.fill_from(&socket)).is_err() {
+            let _ = socket.set_zero_linger();
+        }
+    }
+}
+
+impl Reader {
+    /// Empty at the end.
+    fn poll_next(&mut self, context: &mut Context) -> Poll<io::Result<Bytes>> {
+        if !self.front.is_empty() {
+            return Poll::Ready(Ok(std::mem::take(&mut self.front)));
+        }
+        let (mut state, window) = (locked(&self.flow.state), self.flow.window());
+        state.held -= std::mem::take(&mut self.lent);
+        if state.held + state.may_receive <= window / 2 && !state.has_ended {
+            let more = window - state.held - state.may_receive;
+            state.may_receive += more;
+            self.tunnel.say(&Message::Credit(self.flow.id, more as u32));
+        }
+        let chunk = state.chunks.pop_front().unwrap_or_else(|| std::mem::take(&mut state.tail).freeze());
+        self.lent = chunk.len();
+        if !chunk.is_empty() || state.has_ended {
+            return Poll::Ready(Ok(chunk));
+        }
+        if state.is_closed {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
+        }
+        state.reader = Some(context.waker().clone());
+        Poll::Pending
+    }
+
+    /// The next bytes, or none at the end. Safe to cancel.
+    pub async fn next(&mut self) -> io::Result<Bytes> {
+        poll_fn(|context| self.poll_next(context)).await
+    }
+
+    /// Has these read again, before the rest.
+    pub fn put_back(&mut self, bytes: &[u8]) {
+        self.front = [bytes, &self.front].concat().into();
+    }
+
+    pub async fn pour_into(&mut self, socket: &TcpStream) -> io::Result<()> {
+        loop {
+            let mut chunk = self.next().await?;
+            if chunk.is_empty() {
+                // It fails if the other side has closed already, which is no failure here.
+                let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Write);
+                return Ok(());
+            }
+            while !chunk.is_empty() {
+                let write = || socket.try_write(&chunk);
+                match socket.writable().await.and_then(|()| write()) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    written => chunk.advance(written?),
+                }
+            }
+        }
+    }
+}
+
+impl Writer {
+    /// How much may be sent now, which is nothing once the other end has closed.
+    fn poll_room(&self, context: &mut Context) -> Poll<usize> {
+        let mut state = locked(&self.flow.state);
+        state.writer = Some(context.waker().clone());
+        match state.may_send.min(self.flow.window().saturating_sub(state.unsent)).min(MAX_PAYLOAD) {
+            _ if state.is_closed => Poll::Ready(0),
+            0 => Poll::Pending,
+            room => Poll::Ready(room),
+        }
+    }
+
+    fn send(&self, message: &Message, payload: Vec<u8>) {
+        let mut state = locked(&self.flow.state);
+        (state.may_send, state.unsent) = (state.may_send - payload.len(), state.unsent + payload.len());
+        drop(state);
+        self.tunnel.0.outbox.bulk(message, Bytes::from_owner(Unsent(self.flow.clone(), payload)));
+    }
+
+    fn end(&mut self) {
+        if !std::mem::replace(&mut self.has_ended, true) {
+            self.send(&Message::End(self.flow.id), Vec::new());
+        }
+    }
+
+    /// It holds no buffer while the socket is silent.
+    pub async fn fill_from(&mut self, socket: &TcpStream) -> io::Result<()> {
+        loop {
+            let room = poll_fn(|context| match ready!(self.poll_room(context)) {
+                0 => Poll::Ready(Ok(0)),
+                room => socket.poll_read_ready(context).map_ok(|()| room),
+            });
+            let room = match room.await? {
+                0 => return Ok(()),
+                room => room,
+            };
+            let mut payload = Vec::with_capacity(room);
+            match socket.try_read_buf(&mut bytes::BufMut::limit(&mut payload, room)) {
+                Ok(0) => {
+                    self.end();
+                    return Ok(());
+                }
+                Ok(_) => payload.shrink_to_fit(),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
+                Err(error) => return Err(error),
+            }
+            self.send(&Message::Data(self.flow.id), payload);
+        }
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.tunnel.forget(self.flow.id);
+        self.send(&Message::Close(self.flow.id), Vec::new());
+    }
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let mut chunk = ready!(self.reader.poll_next(context))?;
+        buffer.put_slice(&chunk.split_to(chunk.len().min(buffer.remaining())));
+        self.reader.front = chunk;
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let length = match ready!(self.writer.poll_room(context)) {
+            0 => return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
+            room => room.min(bytes.len()),
+        };
+        self.writer.send(&Message::Data(self.writer.flow.id), bytes[..length].into());
+        Poll::Ready(Ok(length))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        self.writer.end();
+        Poll::Ready(Ok(()))
+    }
+}
