@@ -154,7 +154,7 @@ def spec(options: Mapping[str, SandboxOption]) -> dict[str, Any]:
 
 def _typed(name: str, value: SandboxOption) -> list[str]:
     if isinstance(value, Mapping):
-        joint = {"volume": ":", "publish": ":", "secret": "@"}.get(name, "=")
+        joint = ":" if name in ("volume", "publish") else "="
         return [f"{_text(name, key)}{joint}{_text(name, item)}" for key, item in value.items()]
     if isinstance(value, list | tuple):
         texts = [_text(name, item) for item in value]

@@ -26,6 +26,11 @@ TASKS = {
         "tests/test.sh": TEST.format("built /app"),
     },
     "wrong": {"solution/solve.sh": "#!/bin/bash\necho no >answer", "tests/test.sh": TEST.format("yes")},
+    "listed": {
+        "task.toml": '[environment]\nnetwork_mode = "allowlist"\nallowed_hosts = ["api.test"]',
+        "solution/solve.sh": "#!/bin/bash\nexec 3<>/dev/tcp/other.test/80; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; grep -o blocked <&3 >answer",
+        "tests/test.sh": TEST.format("blocked"),
+    },
     "sidecar": {
         "environment/docker-compose.yaml": """
             services:
@@ -63,7 +68,7 @@ def test_the_oracle_gets_its_rewards(compose, tmp_path):
         check=False,
     )
     results = [json.loads(path.read_text()) for path in tmp_path.glob("jobs/*/*/result.json")]
-    assert [result["exception_info"] for result in results] == [None] * 3, finished.stdout + finished.stderr
+    assert [result["exception_info"] for result in results] == [None] * 4, finished.stdout + finished.stderr
     rewards = {result["task_name"]: result["verifier_result"]["rewards"]["reward"] for result in results}
-    assert rewards == pytest.approx({"plain": 1, "wrong": 0, "sidecar": 1})
+    assert rewards == pytest.approx({"plain": 1, "wrong": 0, "listed": 1, "sidecar": 1})
     assert (Sandbox.list(), compose.belongings()) == ([], [])

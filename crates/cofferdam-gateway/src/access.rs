@@ -33,11 +33,6 @@ impl Access {
         }
     }
 
-    /// Whether it admits the name on any port.
-    pub fn knows(&self, name: &Host) -> bool {
-        self.reach != Reach::Nothing || self.listed.iter().any(|it| it.has_host(name))
-    }
-
     /// Whether `address` may be dialled for `host`.
     pub fn permits(&self, host: &Host, port: u16, address: IpAddr) -> bool {
         let naming = |entry: &&Destination| entry.has(host, port) || entry.has(&Host::Address(address), port);

@@ -28,6 +28,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::access::Access;
 use crate::authority::{self, Authority};
+use crate::hello::Hello;
 use crate::http::{self, Problem};
 use crate::opening::Opening;
 use crate::scrub::Needles;
@@ -166,7 +167,7 @@ impl Route {
     /// Gives the host that the client asks for.
     fn check(&self, opening: &Opening) -> Result<Host, Refusal> {
         match opening {
-            Opening::Tls { name: Some(name), .. } => self.check_name(name),
+            Opening::Tls(Hello { name: Some(name), .. }) => self.check_name(name),
             Opening::BadTls if !self.is_open() => {
                 Err(Refusal::Blocked(self.host.clone(), Some("its TLS hello cannot be read")))
             }
@@ -212,7 +213,7 @@ impl Route {
         }
         match timeout(time, Opening::read(&mut client.reader, false)).await {
             Ok(Ok(Opening::Http)) => problem.tell(client).await,
-            Ok(Ok(Opening::Tls { .. } | Opening::BadTls)) => {
+            Ok(Ok(Opening::Tls(_) | Opening::BadTls)) => {
                 let _ = client.write_all(&ALERTS[usize::from(problem.0 != StatusCode::FORBIDDEN)]).await;
                 let _ = client.shutdown().await;
             }
@@ -257,7 +258,7 @@ impl Route {
             Err(refusal) => return self.refuse(client, refusal).map(Ok).await,
         };
         let proxy = match opening {
-            Some(Opening::Tls { .. }) => self.gateway.upstream.proxy("https", &self.host),
+            Some(Opening::Tls(_)) => self.gateway.upstream.proxy("https", &self.host),
             Some(Opening::Http) => self.gateway.upstream.proxy("http", &self.host),
             _ => None,
         };
@@ -274,7 +275,7 @@ impl Route {
             Ok(server) => server,
             Err(error) => return self.refuse(client, Refusal::Unreachable(error)).map(Ok).await,
         };
-        if let Some(Opening::Tls { protocols, .. }) = &opening
+        if let Some(Opening::Tls(Hello { protocols, .. })) = &opening
             && self.has_secret_for(&asked)
             && (protocols.is_empty() || protocols.iter().any(|protocol| HTTP.contains(&&protocol[..])))
         {

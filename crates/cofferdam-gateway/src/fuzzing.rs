@@ -18,6 +18,9 @@ pub fn gateway(input: &[u8]) -> bool {
     let (pieces, needles) = (input.chunks(usize::from(*size % 32) + 1), Needles::from([SECRET.into()]));
     let opening = Opening::recognize(input, true);
     assert!(opening != Some(Opening::Other) || input.trim_ascii_start().starts_with(b"SSH-2.0-"));
+    if let Some(Opening::Tls(hello)) = &opening {
+        rustls_finds_no_other_name(input, hello.name.as_deref());
+    }
     str::from_utf8(input).into_iter().for_each(entries_keep_their_meaning);
 
     let mut scrubber = Scrubber::new(needles.clone());
@@ -38,6 +41,15 @@ pub fn gateway(input: &[u8]) -> bool {
         passed.len() <= input.len() && passed.iter().zip(input).all(|(new, old)| new == old || *new == b'*')
     );
     true
+}
+
+fn rustls_finds_no_other_name(mut input: &[u8], name: Option<&str>) {
+    let mut acceptor = rustls::server::Acceptor::default();
+    if let (Ok(_), Ok(Some(accepted))) = (acceptor.read_tls(&mut input), acceptor.accept())
+        && let Some(theirs) = accepted.client_hello().server_name()
+    {
+        assert_eq!(name.map(str::to_ascii_lowercase).as_deref(), Some(theirs));
+    }
 }
 
 fn entries_keep_their_meaning(text: &str) {

@@ -3,7 +3,7 @@
 //! All that arrives here may be hostile. Each module uses only those before it:
 //!
 //! 1. `addresses` and `access`: what a sandbox may reach, with no I/O beyond asking the kernel for its own addresses.
-//! 2. `opening`: what a client's first bytes say.
+//! 2. `hello` and `opening`: what a client's first bytes say.
 //! 3. `scrub`, `websocket`, `secrets` and `body`: putting secrets into requests, and taking them out of responses.
 //! 4. `authority`: certificates.
 //! 5. `upstream`: lookups and dialling, as the host does them.
@@ -20,6 +20,7 @@ mod body;
 mod connection;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod hello;
 mod http;
 mod opening;
 mod scrub;

@@ -3,17 +3,15 @@
 use std::io;
 
 use cofferdam_protocol::tunnel::Reader;
-use rustls::server::Acceptor;
+
+use crate::hello::{Hello, Unread};
 
 /// Well above a hello with post-quantum keys.
 const LONGEST: usize = 32 << 10;
 
 #[derive(Debug, PartialEq)]
 pub enum Opening {
-    Tls {
-        name: Option<String>,
-        protocols: Vec<Vec<u8>>,
-    },
+    Tls(Hello),
     /// It looks like TLS, and a server might find a name in it where this does not.
     BadTls,
     Http,
@@ -41,7 +39,11 @@ impl Opening {
     /// `None` if more bytes are needed. On a web port, what is not known to be something else is held to HTTP.
     pub fn recognize(bytes: &[u8], is_web_port: bool) -> Option<Self> {
         if looks_like_tls(bytes) {
-            return Self::hello(bytes);
+            return match Hello::read(bytes) {
+                Ok(hello) => Some(Self::Tls(hello)),
+                Err(Unread::Invalid) => Some(Self::BadTls),
+                Err(Unread::Incomplete) => None,
+            };
         }
         let line =
             memchr::memchr(b'\n', bytes.trim_ascii_start()).map(|end| &bytes.trim_ascii_start()[..end]);
@@ -51,22 +53,6 @@ impl Opening {
             None if is_web_port || bytes.is_empty() => None,
             _ => Some(Self::Other),
         }
-    }
-
-    fn hello(mut bytes: &[u8]) -> Option<Self> {
-        let mut acceptor = Acceptor::default();
-        while !bytes.is_empty() {
-            match acceptor.read_tls(&mut bytes).ok().and_then(|_| acceptor.accept().ok()) {
-                Some(Some(accepted)) => {
-                    let hello = accepted.client_hello();
-                    let protocols = hello.alpn().into_iter().flatten().map(Vec::from).collect();
-                    return Some(Self::Tls { name: hello.server_name().map(String::from), protocols });
-                }
-                Some(None) => {}
-                None => return Some(Self::BadTls),
-            }
-        }
-        None
     }
 }
 
@@ -86,27 +72,6 @@ impl Drop for Peeked<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn hello() -> Vec<u8> {
-        let config = cofferdam_api::tls::client_config(None).unwrap();
-        let mut client = rustls::ClientConnection::new(config.into(), "a.test".try_into().unwrap()).unwrap();
-        let mut bytes = Vec::new();
-        client.write_tls(&mut bytes).unwrap();
-        bytes
-    }
-
-    #[test]
-    fn a_hello_gives_its_name_however_it_is_cut_into_records() {
-        let (whole, expected) =
-            (hello(), Opening::Tls { name: Some("a.test".into()), protocols: Vec::new() });
-        let record = |part: &[u8]| [&[22, 3, 1, 0, part.len() as u8], part].concat();
-        for bytes in [whole.clone(), whole[5..].chunks(7).flat_map(record).collect()] {
-            assert_eq!(Opening::recognize(&bytes, false).as_ref(), Some(&expected));
-            (0..bytes.len()).for_each(|cut| assert_eq!(Opening::recognize(&bytes[..cut], false), None));
-        }
-        let after_a_warning = [&[21, 3, 1, 0, 2, 1, 90], &whole[..]].concat();
-        assert_eq!(Opening::recognize(&after_a_warning, false), Some(Opening::BadTls));
-    }
 
     #[test]
     fn on_a_web_port_nothing_passes_unread_but_ssh() {

@@ -14,7 +14,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
-use crate::connection::Gateway;
+use crate::access::Reach;
+use crate::connection::{Gateway, Rules};
 
 /// For a relay, which can die with no sign of it.
 const HEARTBEAT: Duration = Duration::from_secs(3);
@@ -122,13 +123,13 @@ impl Reading {
         let (gateway, tunnel) = (self.gateway.clone(), self.tunnel.clone());
         let find = async move {
             let host = name.filter(|name| matches!(name, Host::Name(_)))?;
-            let is_known = gateway.rules.borrow().access.knows(&host);
-            let may_be_peer = gateway.rules.borrow().has_peers && !host.to_string().contains('.');
-            let exists = match is_known {
-                true if gateway.upstream.has_proxy(&host) && !may_be_peer => true,
-                true => !gateway.upstream.addresses(&host).await.is_empty(),
-                false => !may_be_peer,
+            let (is_listed, is_known, may_be_peer) = {
+                let Rules { access, has_peers, .. } = &*gateway.rules.borrow();
+                let is_listed = access.listed.iter().any(|entry| entry.has_host(&host));
+                (is_listed, is_listed || access.reach != Reach::Nothing, *has_peers && !host.to_string().contains('.'))
             };
+            let exists = (is_listed || !may_be_peer)
+                && (!is_known || gateway.upstream.has_proxy(&host) || !gateway.upstream.addresses(&host).await.is_empty());
             exists.then(|| gateway.rules.borrow().access.ports_of(&host))
         };
         spawn_local(async move {

@@ -69,9 +69,13 @@ impl Namespaces {
         shell
     }
 
+    pub(crate) fn network(&self) -> File {
+        File::open(format!("/proc/{}/ns/net", self.init)).expect("open the network namespace")
+    }
+
     /// A function that connects to a port of the loopback interface inside.
     pub(crate) fn dialer(&self, port: u16) -> impl Fn() -> Option<OwnedFd> + Send + Sync + use<> {
-        let network = File::open(format!("/proc/{}/ns/net", self.init)).expect("open the network namespace");
+        let network = self.network();
         move || {
             let connect = || {
                 move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network)).ok()?;

@@ -25,14 +25,14 @@ use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
 
 use self::web::{Authority, Site};
-use crate::{lock, programs};
+use crate::{Docker, lock, programs};
 
 pub const PUBLIC: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 10);
 pub const PRIVATE: Ipv4Addr = Ipv4Addr::new(10, 99, 0, 10);
 /// The machine's own address, which is in a public range.
 pub const MACHINE: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 1);
 pub const PROXY_LOGIN: &str = "clerk:proxy-password";
-const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 53);
+pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 53);
 
 const ON_THE_MACHINE: &str = "ip link set lo up
 ip link add uplink type veth peer name uplink netns \"$1\"
@@ -81,8 +81,12 @@ impl Internet {
         Self::around(new_namespace(), folder)
     }
 
-    /// With this network namespace as the machine's.
-    pub(crate) fn around(machine: File, folder: &Path) -> Self {
+    /// With the daemon on the machine, so that its bridge leads out too.
+    pub fn beside(docker: &Docker, folder: &Path) -> Self {
+        Self::around(docker.namespaces.network(), folder)
+    }
+
+    fn around(machine: File, folder: &Path) -> Self {
         let (beyond, log) = (new_namespace(), Log::default());
         let other = format!("/proc/{}/fd/{}", std::process::id(), beyond.as_raw_fd());
         within(&machine, || programs::run(programs::shell(ON_THE_MACHINE).arg(other)));

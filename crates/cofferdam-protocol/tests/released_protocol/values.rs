@@ -80,7 +80,7 @@ pub fn to_guest(samples: &mut Samples) {
     samples.kinds(
         Frame,
         |message| message,
-        &[ToGuest::Ping, opening(full_open()), order(Order::Cancel), ask(Question::Living)],
+        &[ToGuest::Ping, opening(full_open()), order(Order::Cancel), ask(Question::Living), ToGuest::Tunnel],
     );
     samples.kinds(
         Frame,
@@ -512,4 +512,23 @@ pub fn of_snapshots(samples: &mut Samples) {
             Message::Failed(Failure::invalid("no")),
         ],
     );
+}
+
+pub fn of_tunnels(samples: &mut Samples) {
+    use tunnel::Message::*;
+    let (authorities, own_variables) = (text("PEM"), vec![text("PIP_CERT")]);
+    let messages = [
+        Configure(tunnel::Configuration { authorities, own_variables, loopback: vec![([127, 0, 0, 2], 80)] }),
+        Configured { is_diverted: true },
+        Ping,
+        Pong,
+        Lookup { id: 1, name: text("a.test") },
+        Found { id: 1, ports: Some(vec![443]) },
+        Open { id: 2, host: text("a.test"), port: 443 },
+        Data(2),
+        Credit(2, 1_000),
+        End(2),
+        Close(2),
+    ];
+    samples.kinds(Frame, |message| message, &messages);
 }

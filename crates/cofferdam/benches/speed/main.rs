@@ -15,6 +15,7 @@ mod kubernetes;
 mod local;
 mod machine;
 mod mcp;
+mod network;
 mod page;
 mod podman;
 mod python;
@@ -47,6 +48,7 @@ const GROUPS: &[Group] = &[
     ("jobs", jobs::run),
     ("snapshots", snapshots::run),
     ("groups", groups::run),
+    ("network", network::run),
     ("desktop", desktop::run),
     ("python", python::run),
     ("mcp", mcp::run),

@@ -52,7 +52,7 @@ fn a_mount_that_leaves_the_state_folder_open_is_told_of(world: &World) {
 }
 
 fn the_hosts_network_is_a_caveat(world: &World) {
-    world.up(&["--network", if world.backend == Local { "on" } else { "host" }]);
+    world.up(&["--network", "host"]);
     assert_has(&world.status()["caveat"], "abstract Unix sockets");
 }
 

@@ -77,7 +77,7 @@ fn the_hosts_listeners_are_out_of_reach(world: &World) {
     );
     world.up(&["--setup-network", "--setup", &format!("({probe}) > seen")]);
     let finished = world.exec(&[], &format!("cat seen; {probe}"));
-    assert_eq!(finished.text(), "reached\n1\n0\n");
+    assert_eq!(finished.text(), "0\n0\n");
     assert_has(finished.stderr, "Connection refused");
     world.up(&["--network", "host", "--recreate"]);
     assert_eq!(world.sh(&probe), "reached\n1");

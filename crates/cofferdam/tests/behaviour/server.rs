@@ -19,7 +19,8 @@ use crate::process::{cut_links, note_server_port};
 pub const TOKEN: &str = "the-token-of-the-behaviour-suite-0123456789";
 
 /// Unless a test names its own.
-const NETWORKS: &str = "networks = ['none', 'on', 'host']\nreach = ['127.0.0.1:8000', 'private.test', '10.99.0.4/30']";
+const NETWORKS: &str =
+    "networks = ['none', 'on', 'host']\nreach = ['127.0.0.1:8000', 'private.test', '10.99.0.4/30']";
 const POLICY: &str = r#"
 maximum = { pids-limit = 1000000 }
 allow = { forward = true, copy = true, apply = true, volume = true, publish = true, cap-add = true, allow-setuid = true, runtime = true }

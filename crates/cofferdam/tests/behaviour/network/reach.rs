@@ -185,6 +185,8 @@ fn a_hardened_container_has_its_hosts_and_its_own_ports(world: &World) {
     world.start(&[], "echo hello >index.html; httpd -f -p 80");
     world.sh("until wget -qO- http://127.0.0.1/; do sleep 0.1; done");
     assert_visits(world, "api.test other.test", "api.test", "other.test:80");
+    // BusyBox's own TLS is one that rustls would not read.
+    assert_eq!(world.sh("wget -qO- https://api.test/"), "hello from api.test");
     assert_eq!(
         world.sh("wget -qO- http://$(hostname)/; wget -qO- http://api.test/"),
         "hello\nhello from api.test"

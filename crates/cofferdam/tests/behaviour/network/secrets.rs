@@ -24,22 +24,17 @@ fn files_with_key(world: &World) -> String {
 }
 
 fn the_value_reaches_its_host_and_is_nowhere_else(world: &World) {
-    let image = if world.backend == Kubernetes { Image::BusyBox } else { Image::Debian };
-    let status = try_up(world, image, &["--secret", "KEY@api.test", "--env", "KEY", "--track"]).json();
+    let status =
+        try_up(world, Image::Debian, &["--secret", "KEY@api.test", "--env", "KEY", "--track"]).json();
     assert_eq!(
         (&status["secrets"], &status["allow"]),
         (&json!({"KEY": ["api.test"]}), &json!([])),
         "{status}"
     );
-    let get = match image {
-        Image::BusyBox => r#"wget -qO- --header "Authorization: Bearer $KEY" https://api.test/echo"#,
-        _ => {
-            r#"python3 -c 'import os, urllib.request as u
-print(u.urlopen(u.Request("https://api.test/echo", headers={"Authorization": "Bearer " + os.environ["KEY"]})).read().decode())'"#
-        }
-    };
+    let get = r#"python3 -c 'import os, urllib.request as u
+print(u.urlopen(u.Request("https://api.test/echo", headers={"Authorization": "Bearer " + os.environ["KEY"]})).read().decode())'"#;
     let seen = world.sh(&format!(
-        "{get} | tee answer; cat /proc/*/environ /.cofferdam/private/settings 2>/dev/null; true"
+        "set -e; {get} >answer; cat answer /proc/*/environ /.cofferdam/private/settings 2>/dev/null || true"
     ));
     assert_has(&seen, &format!("authorization: Bearer {}", "*".repeat(KEY.len())));
     assert!(seen.contains("KEY=cofferdam-secret-") && !seen.contains(KEY));
