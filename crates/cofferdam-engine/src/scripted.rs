@@ -73,7 +73,7 @@ impl Scripted {
         let (host, guest) = tokio::io::duplex(1 << 16);
         tokio::spawn(self.clone().serve(guest));
         let (reader, writer) = tokio::io::split(host);
-        Stream { reader: Box::new(reader), writer: Box::new(writer), reaches_guest: true }
+        Stream { reader: Box::new(reader), writer: Box::new(writer), reaches_guest: true, socket: None }
     }
 
     /// `None` where the link is to be cut.
@@ -120,7 +120,7 @@ impl Script {
     /// `None` if the guest dies.
     fn answer(&mut self, message: ToGuest) -> Option<Vec<u8>> {
         let (channel, events) = match message {
-            ToGuest::Tunnel => return None,
+            ToGuest::Tunnel { .. } => return None,
             ToGuest::Ping => {
                 self.pings += 1;
                 return Some(encode(&ToHost::Pong { clock_us: 0 }, &[]));

@@ -11,7 +11,7 @@ use cofferdam_api::spec::Host;
 use cofferdam_api::spec::destination::WEB_PORTS;
 use cofferdam_api::text::clip;
 use cofferdam_api::{Contact, Endpoint, tls};
-use cofferdam_protocol::tunnel::{Configuration, Connection};
+use cofferdam_protocol::tunnel::Configuration;
 use futures_util::FutureExt;
 use hyper::body::Incoming;
 use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
@@ -28,6 +28,8 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::access::Access;
 use crate::authority::{self, Authority};
+use crate::client::Client;
+use crate::downloads;
 use crate::hello::Hello;
 use crate::http::{self, Problem};
 use crate::opening::Opening;
@@ -99,7 +101,7 @@ impl Gateway {
         }
     }
 
-    pub(crate) async fn serve(self: Rc<Self>, client: Connection, host: Host, port: u16) {
+    pub(crate) async fn serve(self: Rc<Self>, client: Client, host: Host, port: u16) {
         let mut changes = self.rules.subscribe();
         let mut route = Route { gateway: self, host, port, addresses: Vec::new() };
         if let Err(refusal) = route.find().await {
@@ -164,6 +166,11 @@ impl Route {
         }
     }
 
+    fn check_authority(&self, named: &[u8]) -> Result<Host, Refusal> {
+        let named = UriAuthority::try_from(named).ok().filter(|it| !it.as_str().contains('@'));
+        self.check_name(named.as_ref().map_or("", UriAuthority::host))
+    }
+
     /// Gives the host that the client asks for.
     fn check(&self, opening: &Opening) -> Result<Host, Refusal> {
         match opening {
@@ -204,7 +211,7 @@ impl Route {
     }
 
     /// In the client's own protocol, if it shows one, and else with a reset. A server that is down is a reset too.
-    async fn refuse(&self, mut client: Connection, refusal: Refusal) {
+    async fn refuse(&self, mut client: Client, refusal: Refusal) {
         let is_down = matches!(&refusal, Refusal::Unreachable(error) if error.raw_os_error().is_some());
         let problem = self.problem(refusal);
         let time = if self.is_web_port() { HANDSHAKE } else { FIRST_WORD };
@@ -229,7 +236,7 @@ impl Route {
         self.gateway.rules.borrow().secrets.iter().any(|secret| secret.is_for(host, self.port))
     }
 
-    async fn carry(self: &Rc<Self>, mut client: Connection) -> io::Result<()> {
+    async fn carry(self: &Rc<Self>, mut client: Client) -> io::Result<()> {
         let has_proxy = self.gateway.upstream.has_proxy(&self.host);
         let must_look = has_proxy || !self.is_open() || !self.gateway.rules.borrow().secrets.is_empty();
         let direct = pin!(upstream::dial(&self.addresses, self.port));
@@ -284,17 +291,23 @@ impl Route {
         self.record(&self.host, true, None);
         match opening {
             Some(Opening::Http) if http_proxy.is_some() || !self.is_open() => {
+                if http_proxy.is_none() {
+                    tokio::select! {
+                        passed = downloads::pass(&mut client.reader, &server, |host| self.check_authority(host.as_bytes()).is_ok()) => passed?,
+                        ended = client.writer.fill_from(&server) => return ended,
+                    }
+                }
                 let route = self.clone();
                 let prepare =
                     Rc::new(move |request: &mut _| route.prepare_plain(request, http_proxy.as_ref()));
                 Box::pin(http::relay_http1(client, server, prepare)).await.map_err(io::Error::other)
             }
             None if !self.is_open() => self.join_after_greeting(client, server).await,
-            _ => client.join(server).map(Ok).await,
+            _ => client.join(server).await,
         }
     }
 
-    async fn join_after_greeting(&self, mut client: Connection, server: TcpStream) -> io::Result<()> {
+    async fn join_after_greeting(&self, mut client: Client, server: TcpStream) -> io::Result<()> {
         let outward = async {
             let opening = Opening::read(&mut client.reader, false).await?;
             self.check(&opening).map_err(|refusal| io::Error::other(self.problem(refusal).1))?;
@@ -308,15 +321,12 @@ impl Route {
         if request.method() == Method::CONNECT {
             return Err(self.problem(Refusal::Blocked(self.host.clone(), Some("it was asked to be a proxy"))));
         }
-        let in_headers =
-            request.headers().get_all(HOST).iter().map(|value| UriAuthority::try_from(value.as_bytes()).ok());
-        let named = in_headers.chain(request.uri().authority().cloned().map(Some));
-        let check = |named: Option<UriAuthority>| {
-            self.check_name(
-                named.as_ref().filter(|it| !it.as_str().contains('@')).map_or("", UriAuthority::host),
-            )
-        };
-        named.map(check).collect::<Result<_, _>>().map_err(|refusal| self.problem(refusal))
+        let in_target = request.uri().authority().map(|named| named.as_str().as_bytes());
+        let named = request.headers().get_all(HOST).iter().map(HeaderValue::as_bytes).chain(in_target);
+        named
+            .map(|named| self.check_authority(named))
+            .collect::<Result<_, _>>()
+            .map_err(|refusal| self.problem(refusal))
     }
 
     fn prepare_plain(
@@ -359,7 +369,7 @@ impl Route {
     /// The server is verified first, and chooses the protocol for both sides.
     async fn open_tls(
         self: &Rc<Self>,
-        client: Connection,
+        client: Client,
         server: TcpStream,
         host: Host,
         mut protocols: Vec<Vec<u8>>,
@@ -388,7 +398,10 @@ impl Route {
         match (server, protocol.as_deref()) {
             (Err(problem), _) => problem.tell(client).map(Ok).await,
             (Ok(server), Some(b"h2")) => {
-                http::relay_http2(client, server, prepare).await.map_err(io::Error::other)
+                // Each connection holds one count.
+                http::relay_http2(client, server, prepare, Rc::strong_count(&self.gateway))
+                    .await
+                    .map_err(io::Error::other)
             }
             (Ok(server), _) => http::relay_http1(client, server, prepare).await.map_err(io::Error::other),
         }

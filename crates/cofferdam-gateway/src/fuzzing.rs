@@ -2,10 +2,11 @@
 
 use cofferdam_api::spec::{Destination, Host, destination};
 use cofferdam_protocol::Decoder;
-use cofferdam_protocol::tunnel::{Message, Tunnel};
+use cofferdam_protocol::tunnel::{Tunnel, TunnelMessage};
 use cofferdam_protocol::wire::Outbox;
 use futures_util::FutureExt;
 
+use crate::downloads::Head;
 use crate::opening::Opening;
 use crate::scrub::{Needles, Scrubber};
 use crate::websocket::Frames;
@@ -20,6 +21,9 @@ pub fn gateway(input: &[u8]) -> bool {
     assert!(opening != Some(Opening::Other) || input.trim_ascii_start().starts_with(b"SSH-2.0-"));
     if let Some(Opening::Tls(hello)) = &opening {
         rustls_finds_no_other_name(input, hello.name.as_deref());
+    }
+    if let Head::Simple(length, host, head) = Head::read(input) {
+        assert!(length <= input.len() && Head::read(&head) == Head::Simple(head.len(), host, head.clone()));
     }
     str::from_utf8(input).into_iter().for_each(entries_keep_their_meaning);
 
@@ -68,17 +72,17 @@ pub fn tunnel(input: &[u8]) -> bool {
     let (tunnel, mut decoder, mut open) = (Tunnel::new(outbox), Decoder::default(), Vec::new());
     decoder.buffer().extend_from_slice(input);
     let (mut sent, mut received) = (0, 0);
-    while let Ok(Some((message, payload))) = decoder.take::<Message>() {
+    while let Ok(Some((message, payload))) = decoder.take::<TunnelMessage>() {
         sent += payload.len();
         match tunnel.take(message, payload) {
-            Ok(Some(Message::Open { id, .. })) => {
+            Ok(Some(TunnelMessage::Open { id, .. })) => {
                 open.extend(tunnel.connection(id).map(|connection| (id, connection)))
             }
             Ok(_) => {}
             Err(_) => break,
         }
         for (id, connection) in &mut open {
-            let _ = tokio::io::AsyncWriteExt::write(connection, &[0; 9_000]).now_or_never();
+            let _ = tokio::io::AsyncWriteExt::write(&mut connection.writer, &[0; 9_000]).now_or_never();
             let read = (*id % 2 == 0).then(|| connection.reader.next().now_or_never()).flatten();
             received += read.and_then(Result::ok).map_or(0, |bytes| bytes.len());
         }

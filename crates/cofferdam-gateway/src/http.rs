@@ -23,7 +23,9 @@ use crate::scrub::Needles;
 use crate::websocket::Frames;
 
 /// For each connection and direction.
-const BUFFER: usize = 128 << 10;
+const BUFFER: usize = 64 << 10;
+/// What a new HTTP/2 connection may have under way, divided by the number that are open.
+const WINDOWS: usize = 16 << 20;
 const MAX_STREAMS: u32 = 100;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
@@ -159,14 +161,28 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for OnThisThread {
     }
 }
 
-pub async fn relay_http2(client: impl Stream, upstream: impl Stream, prepare: Prepare) -> hyper::Result<()> {
-    let (sender, driver) =
-        client::conn::http2::Builder::new(OnThisThread).handshake(TokioIo::new(upstream)).await?;
+pub async fn relay_http2(
+    client: impl Stream,
+    upstream: impl Stream,
+    prepare: Prepare,
+    open: usize,
+) -> hyper::Result<()> {
+    let window = (WINDOWS / open).clamp(2 * BUFFER, 4 << 20) as u32;
+    let mut builder = client::conn::http2::Builder::new(OnThisThread);
+    builder
+        .initial_connection_window_size(window)
+        .initial_stream_window_size(window / 2)
+        .max_send_buf_size(BUFFER);
+    let (sender, driver) = builder.handshake(TokioIo::new(upstream)).await?;
     let service = service_fn(move |request| {
         let (prepare, mut sender) = (prepare.clone(), sender.clone());
         async move { exchange(request, &prepare, |request| sender.send_request(request), &Cell::new(None)).await }
     });
     let mut builder = server::conn::http2::Builder::new(OnThisThread);
+    builder
+        .initial_connection_window_size(window)
+        .initial_stream_window_size(window / 2)
+        .max_header_list_size(BUFFER as u32);
     builder.auto_date_header(false).max_concurrent_streams(MAX_STREAMS).max_send_buf_size(BUFFER);
     let mut serving = pin!(builder.serve_connection(TokioIo::new(client), service));
     tokio::select! {

@@ -3,11 +3,11 @@
 //! All that arrives here may be hostile. Each module uses only those before it:
 //!
 //! 1. `addresses` and `access`: what a sandbox may reach, with no I/O beyond asking the kernel for its own addresses.
-//! 2. `hello` and `opening`: what a client's first bytes say.
+//! 2. `client`, `hello` and `opening`: the sandbox's side of a connection, and what its first bytes say.
 //! 3. `scrub`, `websocket`, `secrets` and `body`: putting secrets into requests, and taking them out of responses.
 //! 4. `authority`: certificates.
 //! 5. `upstream`: lookups and dialling, as the host does them.
-//! 6. `http`: passes requests on.
+//! 6. `downloads` and `http`: pass requests on.
 //! 7. `connection`: one connection, from the verdict to its end.
 //! 8. `session`: one tunnel.
 //!
@@ -17,7 +17,9 @@ mod access;
 mod addresses;
 mod authority;
 mod body;
+mod client;
 mod connection;
+mod downloads;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod hello;

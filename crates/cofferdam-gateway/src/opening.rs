@@ -2,7 +2,7 @@
 
 use std::io;
 
-use cofferdam_protocol::tunnel::Reader;
+use crate::client::Reader;
 
 use crate::hello::{Hello, Unread};
 
@@ -21,17 +21,16 @@ pub enum Opening {
 impl Opening {
     /// Leaves the bytes to be read again, also if it is cancelled.
     pub async fn read(client: &mut Reader, is_web_port: bool) -> io::Result<Self> {
-        let mut seen = Peeked(client, Vec::new());
         loop {
-            let more = seen.0.next().await?;
-            seen.1.extend_from_slice(&more);
-            match Self::recognize(&seen.1, is_web_port) {
-                Some(opening) => return Ok(opening),
-                None if seen.1.is_empty() => return Ok(Self::Other),
-                None if more.is_empty() || seen.1.len() > LONGEST => {
-                    return Ok(if looks_like_tls(&seen.1) { Self::BadTls } else { Self::Http });
-                }
-                None => {}
+            if let Some(opening) = Self::recognize(client.seen(), is_web_port) {
+                return Ok(opening);
+            }
+            if client.seen().len() > LONGEST || !client.look_further().await? {
+                return Ok(match client.seen() {
+                    [] => Self::Other,
+                    seen if looks_like_tls(seen) => Self::BadTls,
+                    _ => Self::Http,
+                });
             }
         }
     }
@@ -59,14 +58,6 @@ impl Opening {
 /// A record's type, and the first half of its version.
 fn looks_like_tls(bytes: &[u8]) -> bool {
     matches!(bytes, [20..=23] | [20..=23, 3, ..])
-}
-
-struct Peeked<'a>(&'a mut Reader, Vec<u8>);
-
-impl Drop for Peeked<'_> {
-    fn drop(&mut self) {
-        self.0.put_back(&self.1);
-    }
 }
 
 #[cfg(test)]

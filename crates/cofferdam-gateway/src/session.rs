@@ -1,12 +1,13 @@
 //! One tunnel to one guest.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_api::spec::Host;
-use cofferdam_protocol::tunnel::{Message, Tunnel};
+use cofferdam_protocol::tunnel::{Carrier, MAX_CONNECTIONS, Tunnel, TunnelMessage};
 use cofferdam_protocol::wire::{Inbox, Outbox};
 use cofferdam_protocol::{ToGuest, Violation};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -15,15 +16,18 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use crate::access::Reach;
+use crate::client::Client;
 use crate::connection::{Gateway, Rules};
 
 /// For a relay, which can die with no sign of it.
 const HEARTBEAT: Duration = Duration::from_secs(3);
 const SILENCE: Duration = Duration::from_secs(12);
+/// Above one with the longest name that a lookup can hold.
+const LONGEST_OPEN: usize = 2 << 10;
 /// More than a guest has under way.
 const MAX_LOOKUPS: usize = 1_024;
 
-/// Dropping it cuts its connections.
+/// Dropping it cuts the connections that are in its tunnel.
 pub struct Session {
     gateway: Rc<Gateway>,
     tunnel: Tunnel,
@@ -33,15 +37,16 @@ pub struct Session {
 }
 
 impl Session {
-    /// Takes a link whose greeting has been read.
+    /// Takes a link whose greeting has been read, with its `socket` if it is a direct one.
     pub fn start(
         gateway: &Rc<Gateway>,
         inbox: Inbox<impl AsyncRead + Unpin + 'static>,
         writer: impl AsyncWrite + Unpin + 'static,
-        is_relayed: bool,
+        socket: Option<OwnedFd>,
     ) -> Self {
+        let is_relayed = socket.is_none();
         let ((outbox, writing), (answers, configured)) = (Outbox::new(writer), watch::channel(false));
-        outbox.urgent(&ToGuest::Tunnel);
+        outbox.urgent(&ToGuest::Tunnel { is_direct: !is_relayed });
         let tunnel = Tunnel::new(outbox);
         let reading = Reading {
             gateway: gateway.clone(),
@@ -53,12 +58,12 @@ impl Session {
             let beating = async {
                 loop {
                     sleep(HEARTBEAT).await;
-                    reading.tunnel.say(&Message::Ping);
+                    reading.tunnel.say(&TunnelMessage::Ping);
                 }
             };
             tokio::select! {
                 biased;
-                _ = reading.read(inbox, is_relayed) => {}
+                _ = reading.run(inbox, socket) => {}
                 _ = writing => {}
                 () = beating, if is_relayed => {}
             }
@@ -69,7 +74,7 @@ impl Session {
     /// Tells the guest of the present rules. Gives whether it is diverted, or `None` if the link broke.
     pub async fn configure(&mut self) -> Option<bool> {
         self.configured.mark_unchanged();
-        self.tunnel.say(&Message::Configure(self.gateway.configuration()));
+        self.tunnel.say(&TunnelMessage::Configure(self.gateway.configuration()));
         timeout(SILENCE, self.configured.changed()).await.ok()?.ok()?;
         Some(*self.configured.borrow())
     }
@@ -94,19 +99,48 @@ struct Reading {
 }
 
 impl Reading {
+    async fn run(&self, inbox: Inbox<impl AsyncRead + Unpin>, socket: Option<OwnedFd>) -> io::Result<()> {
+        let Some(socket) = socket else { return self.read(inbox, true).await };
+
+        let (_, carrier) = Carrier::new(socket)?.receive(1).await?;
+        let Some(carrier) = carrier.map(Carrier::new).transpose()? else {
+            return self.read(inbox, false).await;
+        };
+        tokio::select! {
+            read = self.read(inbox, false) => read,
+            taken = self.take_sockets(carrier) => taken,
+        }
+    }
+
+    async fn take_sockets(&self, carrier: Carrier) -> io::Result<()> {
+        loop {
+            let (message, socket) = carrier.receive(LONGEST_OPEN).await?;
+            if let TunnelMessage::Open { host, port, .. } = cofferdam_protocol::from_bytes(&message)? {
+                self.open(&host, port, socket.and_then(Client::of_socket));
+            }
+        }
+    }
+
+    fn open(&self, host: &str, port: u16, client: Option<Client>) {
+        // Each connection holds one count, and this session a few.
+        let has_room = Rc::strong_count(&self.gateway) < MAX_CONNECTIONS + 3;
+        if let Some((host, client)) = Host::parse(host).zip(client).filter(|_| has_room) {
+            spawn_local(self.gateway.clone().serve(client, host, port));
+        }
+    }
     async fn read(&self, mut inbox: Inbox<impl AsyncRead + Unpin>, is_relayed: bool) -> io::Result<()> {
         loop {
             let (message, payload) =
                 if is_relayed { timeout(SILENCE, inbox.next()).await?? } else { inbox.next().await? };
             match self.tunnel.take(message, payload)? {
-                Some(Message::Open { id, host, port }) => match Host::parse(&host)
-                    .zip(self.tunnel.connection(id))
-                {
-                    Some((host, client)) => drop(spawn_local(self.gateway.clone().serve(client, host, port))),
-                    None => self.tunnel.say(&Message::Close(id)),
+                Some(TunnelMessage::Open { id, host, port }) => match self.tunnel.connection(id) {
+                    Some(connection) => self.open(&host, port, Some(Client::in_tunnel(connection))),
+                    None => self.tunnel.say(&TunnelMessage::Close(id)),
                 },
-                Some(Message::Lookup { id, name }) => self.look_up(id, Host::parse(&name))?,
-                Some(Message::Configured { is_diverted }) => drop(self.answers.send_replace(is_diverted)),
+                Some(TunnelMessage::Lookup { id, name }) => self.look_up(id, Host::parse(&name))?,
+                Some(TunnelMessage::Configured { is_diverted }) => {
+                    drop(self.answers.send_replace(is_diverted))
+                }
                 _ => {}
             }
         }
@@ -126,14 +160,20 @@ impl Reading {
             let (is_listed, is_known, may_be_peer) = {
                 let Rules { access, has_peers, .. } = &*gateway.rules.borrow();
                 let is_listed = access.listed.iter().any(|entry| entry.has_host(&host));
-                (is_listed, is_listed || access.reach != Reach::Nothing, *has_peers && !host.to_string().contains('.'))
+                (
+                    is_listed,
+                    is_listed || access.reach != Reach::Nothing,
+                    *has_peers && !host.to_string().contains('.'),
+                )
             };
             let exists = (is_listed || !may_be_peer)
-                && (!is_known || gateway.upstream.has_proxy(&host) || !gateway.upstream.addresses(&host).await.is_empty());
+                && (!is_known
+                    || gateway.upstream.has_proxy(&host)
+                    || !gateway.upstream.addresses(&host).await.is_empty());
             exists.then(|| gateway.rules.borrow().access.ports_of(&host))
         };
         spawn_local(async move {
-            tunnel.say(&Message::Found { id, ports: find.await });
+            tunnel.say(&TunnelMessage::Found { id, ports: find.await });
             drop(turn);
         });
         Ok(())

@@ -37,7 +37,11 @@ pub enum ToGuest {
     },
     /// From here on the link is a [`tunnel`](super::tunnel).
     #[n(4)]
-    Tunnel,
+    Tunnel {
+        /// Whether the host has the other end of this very socket, and so can be handed descriptors.
+        #[n(0)]
+        is_direct: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use crate::{Decoder, encode_head};
 
 pub struct Inbox<R> {
-    stream: R,
+    pub stream: R,
     pub decoder: Decoder,
 }
 

@@ -99,13 +99,16 @@ pub struct Stream {
     pub writer: Sink<'static>,
     /// Whether the other end is known to be the guest's own socket.
     pub reaches_guest: bool,
+    /// Of a direct link, over which descriptors can be passed.
+    pub socket: Option<std::os::fd::OwnedFd>,
 }
 
 impl Stream {
     fn direct(socket: tokio::net::UnixStream) -> Self {
         let _ = rustix::net::sockopt::set_socket_send_buffer_size(&socket, 1 << 20);
+        let copy = std::os::fd::AsFd::as_fd(&socket).try_clone_to_owned().ok();
         let (reader, writer) = socket.into_split();
-        Self { reader: Box::new(reader), writer: Box::new(writer), reaches_guest: true }
+        Self { reader: Box::new(reader), writer: Box::new(writer), reaches_guest: true, socket: copy }
     }
 
     /// Keeps whatever carries the stream for as long as the stream is read.

@@ -40,6 +40,11 @@ impl Sandbox {
         Ok(true)
     }
 
+    pub(super) fn lacks_gateway(&self) -> bool {
+        let record = self.record();
+        record.has_gateway() && !gateway::is_running(self.home(), &record)
+    }
+
     pub(super) async fn watching_gateway<T>(
         &self,
         connection: &Connection,

@@ -181,7 +181,9 @@ impl Sandbox {
 
     pub(super) fn is_group_serving(&self) -> bool {
         let are_serving = |peers: &Mutex<Option<Vec<Self>>>| {
-            locked(peers).as_ref().is_some_and(|all| all.iter().all(Self::is_serving))
+            locked(peers)
+                .as_ref()
+                .is_some_and(|all| all.iter().all(|peer| peer.is_serving() && !peer.lacks_gateway()))
         };
         self.is_serving() && self.shared.peers.as_ref().is_some_and(are_serving)
     }

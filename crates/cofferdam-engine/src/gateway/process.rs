@@ -200,7 +200,7 @@ impl Keeper {
                 _ => return Err(no_tunnel(record, "no guest listens")),
             }
         };
-        let session = Session::start(&self.gateway, inbox, stream.writer, !stream.reaches_guest);
+        let session = Session::start(&self.gateway, inbox, stream.writer, stream.socket);
         Ok(Attached { boot, session, is_diverted: false })
     }
 

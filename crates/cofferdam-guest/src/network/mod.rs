@@ -10,13 +10,15 @@ use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Duration;
 
 use cofferdam_protocol::Settings;
-use cofferdam_protocol::tunnel::{Configuration, Message, NAME_SERVER, Tunnel};
+use cofferdam_protocol::tunnel::{Carrier, Configuration, NAME_SERVER, Tunnel, TunnelMessage};
 use cofferdam_protocol::wire::{Inbox, Outbox};
-use tokio::io::AsyncRead;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use tokio::net::unix::OwnedReadHalf;
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::task::{AbortHandle, spawn_local};
@@ -37,6 +39,7 @@ const MAX_LISTENERS: usize = 512;
 /// One gateway's tunnel. Several machines may share a pod, and the newest serves it.
 struct Way {
     tunnel: Tunnel,
+    carrier: Option<Carrier>,
     last_id: Cell<u32>,
     lookups: RefCell<HashMap<u32, oneshot::Sender<Option<Vec<u16>>>>>,
 }
@@ -73,16 +76,33 @@ pub struct Network {
 }
 
 impl Network {
-    /// Serves a link that has become a tunnel, until it breaks or is silent for too long.
+    /// Serves a link that has become a tunnel, until it breaks. A relay may also be silent for only so long.
     pub async fn serve(
         self: &Rc<Self>,
         settings: &Settings,
-        mut inbox: Inbox<impl AsyncRead + Unpin>,
+        mut inbox: Inbox<OwnedReadHalf>,
         outbox: Outbox,
         silence: Option<Duration>,
     ) -> io::Result<()> {
-        let way =
-            Rc::new(Way { tunnel: Tunnel::new(outbox), last_id: 0.into(), lookups: RefCell::default() });
+        let mut carrier = None;
+        if silence.is_none() {
+            let (ours, theirs) = rustix::net::socketpair(
+                AddressFamily::UNIX,
+                SocketType::SEQPACKET,
+                SocketFlags::CLOEXEC,
+                None,
+            )?;
+            Carrier::new(inbox.stream.as_ref().as_fd().try_clone_to_owned()?)?
+                .send(b"\n", theirs.as_fd())
+                .await?;
+            carrier = Some(Carrier::new(ours)?);
+        }
+        let way = Rc::new(Way {
+            tunnel: Tunnel::new(outbox),
+            carrier,
+            last_id: 0.into(),
+            lookups: RefCell::default(),
+        });
         let reading = async {
             loop {
                 let (message, payload) = match silence {
@@ -90,13 +110,13 @@ impl Network {
                     None => inbox.next().await?,
                 };
                 match way.tunnel.take(message, payload)? {
-                    Some(Message::Configure(configuration)) => {
+                    Some(TunnelMessage::Configure(configuration)) => {
                         self.configure(settings, &configuration);
                         self.forget(&way);
                         self.ways.send_modify(|ways| ways.push(way.clone()));
-                        way.tunnel.say(&Message::Configured { is_diverted: self.is_diverted.get() });
+                        way.tunnel.say(&TunnelMessage::Configured { is_diverted: self.is_diverted.get() });
                     }
-                    Some(Message::Found { id, ports }) => {
+                    Some(TunnelMessage::Found { id, ports }) => {
                         way.lookups.borrow_mut().remove(&id).map(|asker| asker.send(ports));
                     }
                     _ => {}
@@ -173,13 +193,18 @@ impl Network {
             let host = self.names.borrow().name_of(*to.ip()).map_or(to.ip().to_string(), String::from);
             let way = self.way().await?;
             let id = way.new_id();
-            let connection = way.tunnel.connection(id)?;
-            way.tunnel.say(&Message::Open { id, host, port: to.port() });
-            socket.set_nodelay(true).ok().map(|()| connection)
+            let opening = TunnelMessage::Open { id, host, port: to.port() };
+            if let Some(carrier) = &way.carrier
+                && carrier.send(&cofferdam_protocol::to_bytes(&opening), socket.as_fd()).await.is_ok()
+            {
+                return None;
+            }
+            way.tunnel.connection(id).inspect(|_| way.tunnel.say(&opening))
         };
-        match open.await {
-            Some(connection) => connection.join(socket).await,
-            None => drop(socket.set_zero_linger()),
+        // Unless it is ended in good order, it is reset: also if whoever holds it is killed.
+        let _ = socket.set_zero_linger().and(socket.set_nodelay(true));
+        if let Some(connection) = open.await {
+            connection.join(socket).await;
         }
     }
 
@@ -212,7 +237,7 @@ impl Network {
         let (way, (asker, answer)) = (self.way().await?, oneshot::channel());
         let id = way.new_id();
         way.lookups.borrow_mut().insert(id, asker);
-        way.tunnel.say(&Message::Lookup { id, name: name.clone() });
+        way.tunnel.say(&TunnelMessage::Lookup { id, name: name.clone() });
         let Some(ports) = answer.await.ok()? else { return Some(None) };
         let address = self.names.borrow_mut().address_of(name, self.is_diverted.get());
         let of_names = &mut self.listeners.borrow_mut().of_names;

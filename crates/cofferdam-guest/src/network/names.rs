@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::rc::Rc;
 
-use cofferdam_protocol::tunnel::NAME_SERVER;
+use cofferdam_protocol::tunnel::RESOLV_CONF;
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, Question, RCODE, ResourceRecord, TYPE};
 
@@ -52,13 +52,13 @@ impl Names {
     }
 }
 
-/// A search list would make each lookup look like another host's. Where the file is read-only, the backend has seen to it.
+/// Where the file is read-only, the backend has seen to it.
 pub fn become_name_server() {
     const PATH: &str = "/etc/resolv.conf";
     if !read_table(PATH).lines().any(|line| line.trim() == OF_THE_ENGINE) {
         let mut options = std::fs::File::options();
         let file = options.write(true).create(true).truncate(true).custom_flags(libc::O_NONBLOCK).open(PATH);
-        let _ = file.and_then(|mut file| file.write_all(format!("nameserver {NAME_SERVER}\n").as_bytes()));
+        let _ = file.and_then(|mut file| file.write_all(RESOLV_CONF.as_bytes()));
     }
 }
 
@@ -106,7 +106,11 @@ mod tests {
         let mut names = Names::default();
         let [first, second] = ["a", "b"].map(|name| names.address_of(name.into(), true));
         assert_eq!((names.address_of("a".into(), true), names.name_of(second)), (first, Some("b")));
-        assert_eq!([NAME_SERVER, Ipv4Addr::new(198, 19, 0, 3)].map(|it| names.name_of(it)), [None; 2]);
+        assert_eq!(
+            [cofferdam_protocol::tunnel::NAME_SERVER, Ipv4Addr::new(198, 19, 0, 3)]
+                .map(|it| names.name_of(it)),
+            [None; 2]
+        );
         let last = (2..=MAX_NAMES).map(|number| names.address_of(number.to_string(), true)).last();
         assert_eq!((last, names.name_of(second), names.numbers.len()), (Some(first), Some("b"), MAX_NAMES));
     }

@@ -62,12 +62,17 @@ async fn converse(
                 true => inbox.next().await?,
                 false => tokio::time::timeout(RELAY_SILENCE, inbox.next()).await??,
             };
-            if message == ToGuest::Tunnel {
+            if let ToGuest::Tunnel { is_direct } = message {
                 is_tunnel.set(true);
                 server.link_became_tunnel();
-                let (settings, silence) = (&server.resources.settings, (!direct).then_some(RELAY_SILENCE));
-                return Box::pin(server.network.serve(settings, inbox, session.outbox.clone(), silence))
-                    .await;
+                let (settings, outbox) = (&server.resources.settings, session.outbox.clone());
+                return Box::pin(server.network.serve(
+                    settings,
+                    inbox,
+                    outbox,
+                    (!is_direct).then_some(RELAY_SILENCE),
+                ))
+                .await;
             }
             session.handle(message, payload);
         }
@@ -95,7 +100,7 @@ impl Session<'_> {
     fn handle(&mut self, message: ToGuest, payload: Bytes) {
         self.heard.set(Instant::now());
         match message {
-            ToGuest::Tunnel => {}
+            ToGuest::Tunnel { .. } => {}
             ToGuest::Ping => self.outbox.urgent(&ToHost::Pong { clock_us: system::clock_us() }),
             ToGuest::Open { channel, mut open } => match self.server.find_or_start(&mut open) {
                 Ok(job) => {

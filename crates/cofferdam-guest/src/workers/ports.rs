@@ -14,7 +14,11 @@ pub fn is_listening(port: u16) -> bool {
     tables.into_iter().any(|table| {
         table.lines().any(|line| {
             let mut fields = line.split_ascii_whitespace();
-            fields.nth(1).is_some_and(|local| local.ends_with(&suffix)) && fields.nth(1) == Some(LISTEN)
+            // Those at 127.77.0.0/16 are the guest's own, for allowed hosts.
+            fields
+                .nth(1)
+                .is_some_and(|local| local.strip_suffix(&suffix).is_some_and(|at| !at.ends_with("4D7F")))
+                && fields.nth(1) == Some(LISTEN)
         })
     })
 }

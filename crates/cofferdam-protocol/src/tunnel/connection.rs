@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
 
-use bytes::{Buf, Bytes, BytesMut};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use bytes::{Bytes, BytesMut};
+use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
 
-use super::{Message, Tunnel, locked};
+use super::{Tunnel, TunnelMessage, locked};
 use crate::{MAX_PAYLOAD, Violation};
 
 const BUDGET: usize = 8 << 20;
@@ -122,8 +122,7 @@ pub struct Connection {
 pub struct Reader {
     tunnel: Tunnel,
     flow: Arc<Flow>,
-    /// What is to be read next, and how much of the window it has taken.
-    front: Bytes,
+    /// The length of the last chunk that was read, which counts against the window until the next is.
     lent: usize,
 }
 
@@ -136,31 +135,30 @@ pub struct Writer {
 impl Connection {
     pub(super) fn new(tunnel: &Tunnel, flow: Arc<Flow>) -> Self {
         Self {
-            reader: Reader { tunnel: tunnel.clone(), flow: flow.clone(), front: Bytes::new(), lent: 0 },
+            reader: Reader { tunnel: tunnel.clone(), flow: flow.clone(), lent: 0 },
             writer: Writer { tunnel: tunnel.clone(), flow, has_ended: false },
         }
     }
 
     /// Carries bytes both ways, until both have ended. A failure on either side is a reset on the other.
     pub async fn join(mut self, socket: TcpStream) {
-        if tokio::try_join!(self.reader.pour_into(&socket), self.writer.fill_from(&socket)).is_err() {
-            let _ = socket.set_zero_linger();
-        }
+        let joined = tokio::try_join!(self.reader.pour_into(&socket), self.writer.fill_from(&socket));
+        let _ = rustix::net::sockopt::set_socket_linger(
+            &socket,
+            joined.is_err().then_some(std::time::Duration::ZERO),
+        );
     }
 }
 
 impl Reader {
     /// Empty at the end.
-    fn poll_next(&mut self, context: &mut Context) -> Poll<io::Result<Bytes>> {
-        if !self.front.is_empty() {
-            return Poll::Ready(Ok(std::mem::take(&mut self.front)));
-        }
+    pub fn poll_next(&mut self, context: &mut Context) -> Poll<io::Result<Bytes>> {
         let (mut state, window) = (locked(&self.flow.state), self.flow.window());
         state.held -= std::mem::take(&mut self.lent);
         if state.held + state.may_receive <= window / 2 && !state.has_ended {
             let more = window - state.held - state.may_receive;
             state.may_receive += more;
-            self.tunnel.say(&Message::Credit(self.flow.id, more as u32));
+            self.tunnel.say(&TunnelMessage::Credit(self.flow.id, more as u32));
         }
         let chunk = state.chunks.pop_front().unwrap_or_else(|| std::mem::take(&mut state.tail).freeze());
         self.lent = chunk.len();
@@ -179,28 +177,28 @@ impl Reader {
         poll_fn(|context| self.poll_next(context)).await
     }
 
-    /// Has these read again, before the rest.
-    pub fn put_back(&mut self, bytes: &[u8]) {
-        self.front = [bytes, &self.front].concat().into();
-    }
-
     pub async fn pour_into(&mut self, socket: &TcpStream) -> io::Result<()> {
         loop {
-            let mut chunk = self.next().await?;
+            let chunk = self.next().await?;
             if chunk.is_empty() {
                 // It fails if the other side has closed already, which is no failure here.
                 let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Write);
                 return Ok(());
             }
-            while !chunk.is_empty() {
-                let write = || socket.try_write(&chunk);
-                match socket.writable().await.and_then(|()| write()) {
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                    written => chunk.advance(written?),
-                }
-            }
+            write_all(socket, &chunk).await?;
         }
     }
+}
+
+/// For a socket that another future reads meanwhile.
+pub async fn write_all(socket: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match socket.writable().await.and_then(|()| socket.try_write(bytes)) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            written => bytes = &bytes[written?..],
+        }
+    }
+    Ok(())
 }
 
 impl Writer {
@@ -215,7 +213,7 @@ impl Writer {
         }
     }
 
-    fn send(&self, message: &Message, payload: Vec<u8>) {
+    fn send(&self, message: &TunnelMessage, payload: Vec<u8>) {
         let mut state = locked(&self.flow.state);
         (state.may_send, state.unsent) = (state.may_send - payload.len(), state.unsent + payload.len());
         drop(state);
@@ -224,7 +222,7 @@ impl Writer {
 
     fn end(&mut self) {
         if !std::mem::replace(&mut self.has_ended, true) {
-            self.send(&Message::End(self.flow.id), Vec::new());
+            self.send(&TunnelMessage::End(self.flow.id), Vec::new());
         }
     }
 
@@ -249,7 +247,7 @@ impl Writer {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
                 Err(error) => return Err(error),
             }
-            self.send(&Message::Data(self.flow.id), payload);
+            self.send(&TunnelMessage::Data(self.flow.id), payload);
         }
     }
 }
@@ -257,30 +255,17 @@ impl Writer {
 impl Drop for Writer {
     fn drop(&mut self) {
         self.tunnel.forget(self.flow.id);
-        self.send(&Message::Close(self.flow.id), Vec::new());
+        self.send(&TunnelMessage::Close(self.flow.id), Vec::new());
     }
 }
 
-impl AsyncRead for Connection {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-        buffer: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
-        let mut chunk = ready!(self.reader.poll_next(context))?;
-        buffer.put_slice(&chunk.split_to(chunk.len().min(buffer.remaining())));
-        self.reader.front = chunk;
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl AsyncWrite for Connection {
+impl AsyncWrite for Writer {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let length = match ready!(self.writer.poll_room(context)) {
+        let length = match ready!(self.poll_room(context)) {
             0 => return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
             room => room.min(bytes.len()),
         };
-        self.writer.send(&Message::Data(self.writer.flow.id), bytes[..length].into());
+        self.send(&TunnelMessage::Data(self.flow.id), bytes[..length].into());
         Poll::Ready(Ok(length))
     }
 
@@ -289,7 +274,7 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
-        self.writer.end();
+        self.end();
         Poll::Ready(Ok(()))
     }
 }

@@ -2,8 +2,11 @@
 //!
 //! It begins as any link does, and speaks these messages after [`ToGuest::Tunnel`](crate::ToGuest::Tunnel). Unlike a job,
 //! a connection dies with its link.
+//!
+//! On a direct link the guest's first word is one byte, with a [`Carrier`] for an `Open` and its socket to come by.
 
 mod connection;
+mod handover;
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
@@ -14,7 +17,8 @@ use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
 use self::connection::Flow;
-pub use self::connection::{Connection, Reader, Writer};
+pub use self::connection::{Connection, Reader, Writer, write_all};
+pub use self::handover::Carrier;
 use crate::Violation;
 use crate::wire::Outbox;
 
@@ -22,11 +26,13 @@ use crate::wire::Outbox;
 pub const MAX_CONNECTIONS: usize = 4_096;
 /// The sandbox's name server, on its own loopback.
 pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 1);
+/// With any search list, also the one that a host name with dots implies, a lookup would look like another host's.
+pub const RESOLV_CONF: &str = "nameserver 127.77.0.1\nsearch .\noptions ndots:0\n";
 /// What the other end may leave unread of the messages that have no window.
 const MAX_BACKLOG: usize = 8 << 20;
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub enum Message {
+pub enum TunnelMessage {
     /// From the host, at first and after each change.
     #[n(0)]
     Configure(#[n(0)] Configuration),
@@ -113,7 +119,7 @@ impl Tunnel {
         Self(Arc::new(Shared { outbox, flows: Some(HashMap::new()).into(), open: Arc::default() }))
     }
 
-    pub fn say(&self, message: &Message) {
+    pub fn say(&self, message: &TunnelMessage) {
         self.0.outbox.urgent(message);
     }
 
@@ -128,17 +134,17 @@ impl Tunnel {
     }
 
     /// Deals with what concerns open connections, and gives any other message back.
-    pub fn take(&self, message: Message, payload: Bytes) -> Result<Option<Message>, Violation> {
+    pub fn take(&self, message: TunnelMessage, payload: Bytes) -> Result<Option<TunnelMessage>, Violation> {
         if self.0.outbox.urgent_backlog() > MAX_BACKLOG {
             return Err(Violation("it sends, and does not read".into()));
         }
         let flow = |id| locked(&self.0.flows).as_ref()?.get(&id).cloned();
         match message {
-            Message::Data(id) => flow(id).map_or(Ok(()), |flow| flow.receive(payload))?,
-            Message::Credit(id, bytes) => flow(id).into_iter().for_each(|flow| flow.credit(bytes)),
-            Message::End(id) => flow(id).into_iter().for_each(|flow| flow.end()),
-            Message::Close(id) => flow(id).into_iter().for_each(|flow| flow.close()),
-            Message::Ping => self.say(&Message::Pong),
+            TunnelMessage::Data(id) => flow(id).map_or(Ok(()), |flow| flow.receive(payload))?,
+            TunnelMessage::Credit(id, bytes) => flow(id).into_iter().for_each(|flow| flow.credit(bytes)),
+            TunnelMessage::End(id) => flow(id).into_iter().for_each(|flow| flow.end()),
+            TunnelMessage::Close(id) => flow(id).into_iter().for_each(|flow| flow.close()),
+            TunnelMessage::Ping => self.say(&TunnelMessage::Pong),
             other => return Ok(Some(other)),
         }
         Ok(None)

@@ -81,7 +81,9 @@ fn every_sample_is_recorded() {
 #[test]
 fn every_kind_of_message_has_a_sample() {
     let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let files = [top.join("snapshot"), top.join("tunnel"), top].into_iter().flat_map(|folder| folder.read_dir().unwrap());
+    let files = [top.join("snapshot"), top.join("tunnel"), top]
+        .into_iter()
+        .flat_map(|folder| folder.read_dir().unwrap());
     let source: String = files.flat_map(|file| std::fs::read_to_string(file.unwrap().path())).collect();
     let sent = source.split("\n\n").filter(|item| item.contains("Encode")).flat_map(str::lines);
     let declared = sent.filter_map(|line| line.strip_prefix("pub enum ")?.strip_suffix(" {"));

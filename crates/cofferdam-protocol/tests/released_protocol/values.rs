@@ -80,7 +80,13 @@ pub fn to_guest(samples: &mut Samples) {
     samples.kinds(
         Frame,
         |message| message,
-        &[ToGuest::Ping, opening(full_open()), order(Order::Cancel), ask(Question::Living), ToGuest::Tunnel],
+        &[
+            ToGuest::Ping,
+            opening(full_open()),
+            order(Order::Cancel),
+            ask(Question::Living),
+            ToGuest::Tunnel { is_direct: true },
+        ],
     );
     samples.kinds(
         Frame,
@@ -515,7 +521,7 @@ pub fn of_snapshots(samples: &mut Samples) {
 }
 
 pub fn of_tunnels(samples: &mut Samples) {
-    use tunnel::Message::*;
+    use tunnel::TunnelMessage::*;
     let (authorities, own_variables) = (text("PEM"), vec![text("PIP_CERT")]);
     let messages = [
         Configure(tunnel::Configuration { authorities, own_variables, loopback: vec![([127, 0, 0, 2], 80)] }),

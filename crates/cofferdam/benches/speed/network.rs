@@ -64,7 +64,7 @@ pub fn run(rig: &Rig) -> Vec<Row> {
             .stdout(Stdio::piped())
             .spawn()
             .expect("start");
-        assert!(BufReader::new(holder.stdout.take().expect("piped")).lines().next().is_some());
+        assert!(BufReader::new(holder.stdout.as_mut().expect("piped")).lines().next().is_some());
         let gateway =
             processes_with("cofferdam-gateway").into_iter().find(is_gateway).expect("find the gateway");
         let peak = "awk '/VmHWM/ { print $2 }' /proc/$(pgrep -P 1 -o cofferdam)/status";

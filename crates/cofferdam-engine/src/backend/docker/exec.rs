@@ -53,7 +53,12 @@ pub async fn attach(engine: &Engine, container: &str, argv: Vec<String>) -> Resu
             Ok(_) | Err(_) => Some(Err(io::Error::from(io::ErrorKind::ConnectionAborted))),
         })
     });
-    Ok(Stream { reader: Box::new(StreamReader::new(bytes)), writer: Box::new(input), reaches_guest: false })
+    Ok(Stream {
+        reader: Box::new(StreamReader::new(bytes)),
+        writer: Box::new(input),
+        reaches_guest: false,
+        socket: None,
+    })
 }
 
 /// Runs to the end, and gives the first of the output.

@@ -374,9 +374,6 @@ impl Backend for Owned {
     }
 
     async fn end_setup_network(&self) -> Result<()> {
-        if self.0.context.record.spec.sets_up_through_gateway() {
-            return Ok(());
-        }
         let (engine, container) = (&self.0.engine, self.0.id()?);
         let settings = engine.inspect(&container).await?.and_then(|found| found.network_settings?.networks);
         let networks = settings.unwrap_or_default();

@@ -269,7 +269,7 @@ impl Cluster {
         };
         let reader =
             tokio_util::io::StreamReader::new(futures_util::stream::once(read).try_flatten().boxed());
-        Ok(Stream { reader: Box::new(reader), writer: Box::new(writer), reaches_guest: false }
+        Ok(Stream { reader: Box::new(reader), writer: Box::new(writer), reaches_guest: false, socket: None }
             .holding(process))
     }
 

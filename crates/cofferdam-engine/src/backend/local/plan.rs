@@ -7,7 +7,7 @@ use std::path::Path;
 
 use cofferdam_api::spec::{DEFAULT_SHM_SIZE, Network, Pull, Source};
 use cofferdam_api::{Code, Error, Result};
-use cofferdam_protocol::tunnel::NAME_SERVER;
+use cofferdam_protocol::tunnel::RESOLV_CONF;
 use cofferdam_protocol::{Bind, FOLDER, LocalPlan, Origin};
 
 use crate::backend::{
@@ -185,7 +185,7 @@ fn identity_files(context: &BackendContext, share_network: bool) -> Vec<(String,
     let hosts = format!("127.0.0.1 localhost {}\n::1 localhost\n", context.record.name);
     let nsswitch = "passwd: files\ngroup: files\nhosts: files dns\n".to_owned();
     let files = [("passwd", passwd), ("group", group), ("hosts", hosts), ("nsswitch.conf", nsswitch)];
-    let resolver = (!share_network).then(|| ("resolv.conf", format!("nameserver {NAME_SERVER}\n")));
+    let resolver = (!share_network).then(|| ("resolv.conf", RESOLV_CONF.into()));
     files.into_iter().chain(resolver).map(|(name, content)| (format!("/etc/{name}"), content)).collect()
 }
 

@@ -81,7 +81,7 @@ impl Script {
                 return Err(String::from_utf8_lossy(&noise[noise.len().saturating_sub(1_000)..]).into());
             }
         }
-        Ok(Stream { reader: Box::new(reader.into_inner()), writer, reaches_guest: false })
+        Ok(Stream { reader: Box::new(reader.into_inner()), writer, reaches_guest: false, socket: None })
     }
 
     /// Feeds a script that has begun, and waits for its end.
@@ -140,7 +140,8 @@ mod tests {
         shell.args(["-c", &format!("printf 'a login with no newline'; {BOOTSTRAP}")]);
         let mut shell = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let (reader, writer) = (shell.stdout.take().unwrap(), shell.stdin.take().unwrap());
-        let stream = Stream { reader: Box::new(reader), writer: Box::new(writer), reaches_guest: false };
+        let stream =
+            Stream { reader: Box::new(reader), writer: Box::new(writer), reaches_guest: false, socket: None };
         script.finish(script.begin(stream).await.unwrap()).await
     }
 

@@ -107,7 +107,8 @@ impl Client {
         let (mut child, socket) = self.spawn(&[sharing, &[&path]].concat()).map_err(not_started)?;
         let complaints = gather_complaints(&mut child);
         let (reader, writer) = socket.into_split();
-        let stream = Stream { reader: Box::new(reader), writer: Box::new(writer), reaches_guest: false };
+        let stream =
+            Stream { reader: Box::new(reader), writer: Box::new(writer), reaches_guest: false, socket: None };
         match script.begin(stream).await {
             Ok(stream) => Ok(stream.holding(child)),
             Err(noise) => {

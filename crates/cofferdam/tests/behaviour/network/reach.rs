@@ -11,7 +11,8 @@ use crate::world::{BOX, LOCAL, World};
 
 cases! {
     GATED => [only_what_is_listed_gets_out, public_is_no_private_address_and_none_of_the_machine, an_update_opens_and_closes_with_no_restart],
-    &[Local] => [a_server_is_held_to_the_allowed_name, a_name_that_changes_its_address_is_judged_again, the_transcript_has_each_host_within_a_bound, much_data_and_many_connections_arrive_whole],
+    &[Local] => [a_server_is_held_to_the_allowed_name, a_name_that_changes_its_address_is_judged_again, the_transcript_has_each_host_within_a_bound],
+    &[Local, DockerRelay] => [much_data_and_many_connections_arrive_whole],
     LOCAL => [on_and_set_up_do_not_reach_the_machines_loopback],
     &[DockerDirect, DockerRelay, Podman, Kubernetes] => [a_hardened_container_has_its_hosts_and_its_own_ports],
     &[Gvisor] => [with_no_diverting_names_still_get_out],
@@ -103,6 +104,8 @@ fn an_update_opens_and_closes_with_no_restart(world: &World) {
 fn a_server_is_held_to_the_allowed_name(world: &World) {
     up(world, &["--allow", "api.test,second.test,api.test:25"]);
     assert_eq!(world.sh("curl -sS https://api.test --connect-to ::second.test:"), "hello from api.test");
+    let mixed = "curl -sS http://api.test --next -sS -d body http://api.test --next -sS -w '%{num_connects}' http://api.test";
+    assert_eq!(world.sh(mixed), "hello from api.test\n".repeat(3) + "0");
     for script in [
         "curl -sS https://evil.test --connect-to ::api.test:",
         "curl -fsS http://api.test -H 'Host: evil.test'",
@@ -154,7 +157,7 @@ fn the_transcript_has_each_host_within_a_bound(world: &World) {
 }
 
 fn much_data_and_many_connections_arrive_whole(world: &World) {
-    up(world, &["--allow", "echo.test:7"]);
+    try_up(world, Image::Debian, &["--allow", "echo.test:7"]).ok();
     let script = r#"
 import asyncio, random
 async def talk(size):
@@ -185,8 +188,8 @@ fn a_hardened_container_has_its_hosts_and_its_own_ports(world: &World) {
     world.start(&[], "echo hello >index.html; httpd -f -p 80");
     world.sh("until wget -qO- http://127.0.0.1/; do sleep 0.1; done");
     assert_visits(world, "api.test other.test", "api.test", "other.test:80");
-    // BusyBox's own TLS is one that rustls would not read.
-    assert_eq!(world.sh("wget -qO- https://api.test/"), "hello from api.test");
+    // BusyBox's hello is too old for the server too, whose refusal shows that it has passed the gateway.
+    assert_has(world.exec(&[], "wget -qO- https://api.test/").stderr, "handshake failure");
     assert_eq!(
         world.sh("wget -qO- http://$(hostname)/; wget -qO- http://api.test/"),
         "hello\nhello from api.test"
