@@ -78,7 +78,7 @@ async def test_the_readmes_model_installs_and_calls_with_a_key_that_it_cannot_pr
         wheel.writestr("greet-1.dist-info/RECORD", "")
 
     example = re.search(
-        r'\{"mcpServers".*?\}\}\}', (Path(__file__).parents[2] / "README.md").read_text(), re.S
+        r'\{"mcpServers".*?\}\}\}', (Path(__file__).parents[2] / "README.md").read_text(), re.DOTALL
     )[0]
     example = example.replace("python:3.13", "localhost/debian").replace("/home/me", str(tmp_path))
     settings = json.loads(example.replace("${OPENAI_API_KEY}", KEY))["mcpServers"]["sandbox"]

@@ -21,7 +21,7 @@ const LAST_WORDS: Duration = Duration::from_millis(100);
 
 thread_local! {
     /// One serves all connections, so their number costs no memory.
-    static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 << 10]);
+    static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 512 << 10]);
 }
 
 /// Dropping it resets it, unless its writer has ended.

@@ -139,7 +139,7 @@ impl Reading {
                 },
                 Some(TunnelMessage::Lookup { id, name }) => self.look_up(id, Host::parse(&name))?,
                 Some(TunnelMessage::Configured { is_diverted }) => {
-                    drop(self.answers.send_replace(is_diverted))
+                    self.answers.send_modify(|own| *own = is_diverted)
                 }
                 _ => {}
             }

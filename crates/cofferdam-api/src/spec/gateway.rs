@@ -2,21 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
 use super::destination::{self, Destination};
 use super::options::{BackendKind, Network, Options};
 use super::secret::{self, placeholder};
 use crate::error::{Code, Error, Result};
-
-/// What a server's policy lets a tenant's sandbox reach, beyond public addresses.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct OperatorNetwork {
-    pub reach: BTreeSet<String>,
-    /// Whether `on` means what it does for an owner, and not `public`.
-    pub allows_on: bool,
-}
 
 impl Options {
     pub(super) fn add_secret(&mut self, text: &str) -> Result<()> {

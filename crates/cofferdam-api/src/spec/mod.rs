@@ -23,7 +23,7 @@ mod table;
 pub use self::builder::Spec;
 pub use self::destination::{Destination, Host};
 pub use self::env_file::variable;
-pub use self::gateway::OperatorNetwork;
+
 pub use self::image::ImageReference;
 pub use self::member::{Condition, GroupNetwork, Healthcheck, Member};
 pub use self::mount::{Mount, Source};
@@ -31,7 +31,8 @@ pub use self::names::{
     check_destination, check_name, check_name_or_member, check_snapshot_label, has_labels, image_name, label,
 };
 pub use self::options::{
-    BackendKind, DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Network, Options, Pull, RepairPolicy,
+    BackendKind, DEFAULT_SHM_SIZE, DEFAULT_STORAGE_SIZE, Network, OperatorNetwork, Options, Pull,
+    RepairPolicy,
 };
 pub use self::port::Port;
 pub use self::secret::{SecretValues, placeholder};

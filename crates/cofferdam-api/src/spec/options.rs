@@ -7,7 +7,6 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::gateway::OperatorNetwork;
 use super::image::ImageReference;
 use super::member::Member;
 use super::mount::{Mount, Source};
@@ -183,6 +182,15 @@ impl Network {
             Self::Internal => "internal",
         }
     }
+}
+
+/// What a server's policy lets a tenant's sandbox reach, beyond public addresses.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OperatorNetwork {
+    pub reach: BTreeSet<String>,
+    /// Whether `on` means what it does for an owner, and not `public`.
+    pub allows_on: bool,
 }
 
 /// Which repairs a call may make.

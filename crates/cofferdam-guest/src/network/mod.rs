@@ -170,6 +170,8 @@ impl Network {
     fn listen(self: &Rc<Self>, address: SocketAddrV4) -> io::Result<Listener> {
         let socket = TcpSocket::new_v4()?;
         socket.set_reuseaddr(true)?;
+        // Where BBR is the default, its pacing would halve the speed of this hop, which has no wire to be fair to.
+        let _ = rustix::net::sockopt::set_tcp_congestion(&socket, "reno");
         socket.bind(address.into())?;
         let (listener, network) = (socket.listen(4_096)?, self.clone());
         let task = spawn_local(async move {

@@ -9,6 +9,8 @@
 //! | Port 3128 | A proxy that wants [`PROXY_LOGIN`], and opens TLS under [`Internet::proxy_authority`] |
 //! | The machine's own port 8000 | HTTP, on every address |
 
+mod addresses;
+mod log;
 mod names;
 mod web;
 
@@ -18,21 +20,17 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
 
+pub use self::addresses::{MACHINE, NAME_SERVER, PRIVATE, PUBLIC};
+use self::log::Log;
+pub use self::web::PROXY_LOGIN;
 use self::web::{Authority, Site};
-use crate::{Docker, lock, programs};
-
-pub const PUBLIC: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 10);
-pub const PRIVATE: Ipv4Addr = Ipv4Addr::new(10, 99, 0, 10);
-/// The machine's own address, which is in a public range.
-pub const MACHINE: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 1);
-pub const PROXY_LOGIN: &str = "clerk:proxy-password";
-pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 53);
+use crate::{Docker, programs};
 
 const ON_THE_MACHINE: &str = "ip link set lo up
 ip link add uplink type veth peer name uplink netns \"$1\"
@@ -42,16 +40,6 @@ const BEYOND: &str = "ip link set lo up
 ip address add 198.51.100.2/24 dev uplink; ip address add 2001:db8:1::2/64 dev uplink nodad; ip link set uplink up
 ip route add default via 198.51.100.1
 for address in 203.0.113.0/24 10.99.0.0/24 169.254.169.254 2001:db8::10; do ip address add $address dev lo; done";
-
-/// A line for each lookup, connection, datagram and request that has arrived.
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<String>>>);
-
-impl Log {
-    fn add(&self, line: String) {
-        lock(&self.0).push(line);
-    }
-}
 
 pub struct Internet {
     machine: Arc<File>,
@@ -197,7 +185,7 @@ impl Internet {
 
     /// Takes the lines that have come since the last time, and gives those that begin so.
     pub fn take_log(&self, beginnings: &[&str]) -> Vec<String> {
-        let mut lines = std::mem::take(&mut *lock(&self.log.0));
+        let mut lines = self.log.take();
         lines.retain(|line| beginnings.iter().any(|start| line.starts_with(start)));
         lines
     }

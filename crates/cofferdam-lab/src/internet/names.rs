@@ -5,7 +5,8 @@ use std::net::{IpAddr, Ipv6Addr};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
-use super::{Log, MACHINE, NAME_SERVER, PRIVATE, PUBLIC};
+use super::addresses::{MACHINE, NAME_SERVER, PRIVATE, PUBLIC};
+use super::log::Log;
 
 /// A name's first label says where it leads.
 fn addresses(name: &str) -> Vec<IpAddr> {

@@ -31,7 +31,10 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::{self, ServerConfig};
 
-use super::{Log, PROXY_LOGIN, PUBLIC};
+use super::addresses::PUBLIC;
+use super::log::Log;
+
+pub const PROXY_LOGIN: &str = "clerk:proxy-password";
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 

@@ -2,18 +2,20 @@
 //!
 //! All connections share one budget, so that memory stays flat: a few get large windows, and many get small ones.
 
+use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::{Bytes, BytesMut};
 use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
 
-use super::{Tunnel, TunnelMessage, locked};
+use super::messages::TunnelMessage;
+use crate::wire::Outbox;
 use crate::{MAX_PAYLOAD, Violation};
 
 const BUDGET: usize = 8 << 20;
@@ -22,6 +24,9 @@ const LEAST_WINDOW: usize = 16 << 10;
 const LARGEST_WINDOW: usize = 2 << 20;
 /// A smaller payload is copied, since it would keep its frame's whole buffer alive.
 const WORTH_SHARING: usize = 64 << 10;
+
+/// By id. `None` once the link has broken.
+pub(super) type Flows = Arc<Mutex<Option<HashMap<u32, Arc<Flow>>>>>;
 
 pub(super) struct Flow {
     id: u32,
@@ -32,7 +37,7 @@ pub(super) struct Flow {
 #[derive(Default)]
 struct State {
     /// What has come and is unread: these, and then the tail.
-    chunks: std::collections::VecDeque<Bytes>,
+    chunks: VecDeque<Bytes>,
     tail: BytesMut,
     /// The length of that, and of the chunk that the reader has in hand.
     held: usize,
@@ -120,23 +125,24 @@ pub struct Connection {
 }
 
 pub struct Reader {
-    tunnel: Tunnel,
+    outbox: Outbox,
     flow: Arc<Flow>,
     /// The length of the last chunk that was read, which counts against the window until the next is.
     lent: usize,
 }
 
 pub struct Writer {
-    tunnel: Tunnel,
+    outbox: Outbox,
+    flows: Flows,
     flow: Arc<Flow>,
     has_ended: bool,
 }
 
 impl Connection {
-    pub(super) fn new(tunnel: &Tunnel, flow: Arc<Flow>) -> Self {
+    pub(super) fn new(outbox: &Outbox, flows: &Flows, flow: Arc<Flow>) -> Self {
         Self {
-            reader: Reader { tunnel: tunnel.clone(), flow: flow.clone(), lent: 0 },
-            writer: Writer { tunnel: tunnel.clone(), flow, has_ended: false },
+            reader: Reader { outbox: outbox.clone(), flow: flow.clone(), lent: 0 },
+            writer: Writer { outbox: outbox.clone(), flows: flows.clone(), flow, has_ended: false },
         }
     }
 
@@ -158,7 +164,7 @@ impl Reader {
         if state.held + state.may_receive <= window / 2 && !state.has_ended {
             let more = window - state.held - state.may_receive;
             state.may_receive += more;
-            self.tunnel.say(&TunnelMessage::Credit(self.flow.id, more as u32));
+            self.outbox.urgent(&TunnelMessage::Credit(self.flow.id, more as u32));
         }
         let chunk = state.chunks.pop_front().unwrap_or_else(|| std::mem::take(&mut state.tail).freeze());
         self.lent = chunk.len();
@@ -217,7 +223,7 @@ impl Writer {
         let mut state = locked(&self.flow.state);
         (state.may_send, state.unsent) = (state.may_send - payload.len(), state.unsent + payload.len());
         drop(state);
-        self.tunnel.0.outbox.bulk(message, Bytes::from_owner(Unsent(self.flow.clone(), payload)));
+        self.outbox.bulk(message, Bytes::from_owner(Unsent(self.flow.clone(), payload)));
     }
 
     fn end(&mut self) {
@@ -254,7 +260,7 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.tunnel.forget(self.flow.id);
+        locked(&self.flows).as_mut().and_then(|flows| flows.remove(&self.flow.id));
         self.send(&TunnelMessage::Close(self.flow.id), Vec::new());
     }
 }
@@ -277,4 +283,8 @@ impl AsyncWrite for Writer {
         self.end();
         Poll::Ready(Ok(()))
     }
+}
+
+pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,18 +7,19 @@
 
 mod connection;
 mod handover;
+mod messages;
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
-use minicbor::{Decode, Encode};
 
-use self::connection::Flow;
 pub use self::connection::{Connection, Reader, Writer, write_all};
+use self::connection::{Flow, Flows, locked};
 pub use self::handover::Carrier;
+pub use self::messages::{Configuration, TunnelMessage};
 use crate::Violation;
 use crate::wire::Outbox;
 
@@ -31,114 +32,40 @@ pub const RESOLV_CONF: &str = "nameserver 127.77.0.1\nsearch .\noptions ndots:0\
 /// What the other end may leave unread of the messages that have no window.
 const MAX_BACKLOG: usize = 8 << 20;
 
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub enum TunnelMessage {
-    /// From the host, at first and after each change.
-    #[n(0)]
-    Configure(#[n(0)] Configuration),
-    /// Whether the kernel hands the guest every connection, and not only those to ports that it listens on.
-    #[n(1)]
-    Configured {
-        #[n(0)]
-        is_diverted: bool,
-    },
-    #[n(2)]
-    Ping,
-    #[n(3)]
-    Pong,
-    #[n(4)]
-    Lookup {
-        #[n(0)]
-        id: u32,
-        #[n(1)]
-        name: String,
-    },
-    /// The ports to listen on for that name, or `None` if there is no such name. No real address is told.
-    #[n(5)]
-    Found {
-        #[n(0)]
-        id: u32,
-        #[n(1)]
-        ports: Option<Vec<u16>>,
-    },
-    /// From the guest. `host` is a name or an address.
-    #[n(6)]
-    Open {
-        #[n(0)]
-        id: u32,
-        #[n(1)]
-        host: String,
-        #[n(2)]
-        port: u16,
-    },
-    /// The payload is a connection's next bytes.
-    #[n(7)]
-    Data(#[n(0)] u32),
-    /// So many more bytes may be sent on it.
-    #[n(8)]
-    Credit(#[n(0)] u32, #[n(1)] u32),
-    /// No more bytes come.
-    #[n(9)]
-    End(#[n(0)] u32),
-    /// None are taken either. With no `End` before it, it is a reset.
-    #[n(10)]
-    Close(#[n(0)] u32),
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Encode, Decode)]
-pub struct Configuration {
-    /// The certificates that programs are to trust beside their own, in PEM.
-    #[n(0)]
-    pub authorities: String,
-    /// The names of the variables that the user has set, and the guest leaves alone.
-    #[n(1)]
-    pub own_variables: Vec<String>,
-    /// Loopback addresses, with their ports, that lead to the host's.
-    #[n(2)]
-    pub loopback: Vec<([u8; 4], u16)>,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Either end's table of connections.
 #[derive(Clone)]
-pub struct Tunnel(Arc<Shared>);
-
-struct Shared {
+pub struct Tunnel {
     outbox: Outbox,
-    /// `None` once the link has broken.
-    flows: Mutex<Option<HashMap<u32, Arc<Flow>>>>,
+    flows: Flows,
     /// A connection counts until its last bytes have been written to the link.
     open: Arc<AtomicUsize>,
 }
 
 impl Tunnel {
     pub fn new(outbox: Outbox) -> Self {
-        Self(Arc::new(Shared { outbox, flows: Some(HashMap::new()).into(), open: Arc::default() }))
+        Self { outbox, flows: Arc::new(Some(HashMap::new()).into()), open: Arc::default() }
     }
 
     pub fn say(&self, message: &TunnelMessage) {
-        self.0.outbox.urgent(message);
+        self.outbox.urgent(message);
     }
 
     /// `None` if there are too many, the id is taken or the link has broken.
     pub fn connection(&self, id: u32) -> Option<Connection> {
-        let mut flows = locked(&self.0.flows);
+        let mut flows = locked(&self.flows);
         let flows = flows.as_mut().filter(|flows| !flows.contains_key(&id))?;
         let flow =
-            (self.0.open.load(Ordering::Relaxed) < MAX_CONNECTIONS).then(|| Flow::new(id, &self.0.open))?;
+            (self.open.load(Ordering::Relaxed) < MAX_CONNECTIONS).then(|| Flow::new(id, &self.open))?;
         flows.insert(id, flow.clone());
-        Some(Connection::new(self, flow))
+        Some(Connection::new(&self.outbox, &self.flows, flow))
     }
 
     /// Deals with what concerns open connections, and gives any other message back.
     pub fn take(&self, message: TunnelMessage, payload: Bytes) -> Result<Option<TunnelMessage>, Violation> {
-        if self.0.outbox.urgent_backlog() > MAX_BACKLOG {
+        if self.outbox.urgent_backlog() > MAX_BACKLOG {
             return Err(Violation("it sends, and does not read".into()));
         }
-        let flow = |id| locked(&self.0.flows).as_ref()?.get(&id).cloned();
+        let flow = |id| locked(&self.flows).as_ref()?.get(&id).cloned();
         match message {
             TunnelMessage::Data(id) => flow(id).map_or(Ok(()), |flow| flow.receive(payload))?,
             TunnelMessage::Credit(id, bytes) => flow(id).into_iter().for_each(|flow| flow.credit(bytes)),
@@ -152,11 +79,7 @@ impl Tunnel {
 
     /// For when the link has broken.
     pub fn close(&self) {
-        let flows = locked(&self.0.flows).take();
+        let flows = locked(&self.flows).take();
         flows.iter().flat_map(HashMap::values).for_each(|flow| flow.close());
-    }
-
-    fn forget(&self, id: u32) {
-        locked(&self.0.flows).as_mut().and_then(|flows| flows.remove(&id));
     }
 }
