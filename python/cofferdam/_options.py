@@ -2,22 +2,23 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal, TypeAlias, TypedDict
 
 from ._errors import invalid
-from ._results import Snapshot
+from ._results import Endpoint, Snapshot
 
 Seconds: TypeAlias = float | timedelta
 Path: TypeAlias = str | os.PathLike[str]
 Content: TypeAlias = str | bytes | bytearray | memoryview
 Command: TypeAlias = str | Sequence[Path]
 Texts: TypeAlias = str | Sequence[str]
+Hosts: TypeAlias = str | Collection[str | Endpoint]
 RepairPolicy: TypeAlias = Literal["all", "safe", "none"]
 
 _Scalar: TypeAlias = Path | bool | float | timedelta
-SandboxOption: TypeAlias = _Scalar | Snapshot | Sequence[_Scalar] | Mapping[Any, _Scalar] | None
+SandboxOption: TypeAlias = _Scalar | Snapshot | Collection[_Scalar | Endpoint] | Mapping[Any, _Scalar] | None
 
 
 class CallOptions(TypedDict, total=False):
@@ -133,8 +134,9 @@ def to_bytes(content: Content) -> bytes:
     raise TypeError(f"expected str or bytes, not {type(content).__name__}")
 
 
-def to_list(texts: Texts | None) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts or ())
+def to_list(texts: Texts | Hosts | None) -> list[str]:
+    texts = [texts] if isinstance(texts, str) else texts or ()
+    return [str(text) if isinstance(text, Endpoint) else text for text in texts]
 
 
 def to_labels(label: Texts | Mapping[str, str] | None) -> list[str]:
@@ -156,7 +158,7 @@ def _typed(name: str, value: SandboxOption) -> list[str]:
     if isinstance(value, Mapping):
         joint = ":" if name in ("volume", "publish") else "="
         return [f"{_text(name, key)}{joint}{_text(name, item)}" for key, item in value.items()]
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) or (name == "allow" and isinstance(value, set | frozenset)):
         texts = [_text(name, item) for item in value]
         return [shlex.join(texts)] if name == "interpreter" else texts
     return [_text(name, value)]
@@ -168,7 +170,7 @@ def _text(name: str, value: object) -> str:
             return str(value).lower()
         case str():
             return value
-        case int() | float() | Snapshot():
+        case int() | float() | Snapshot() | Endpoint():
             return str(value)
         case timedelta():
             return f"{value.total_seconds():f}"

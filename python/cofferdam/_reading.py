@@ -150,7 +150,8 @@ def any_receipt(message: Message) -> Receipt:
     for name, data in zip(("stdout", "stderr"), payloads, strict=True):
         value[name]["data"] = data
         value[name] = _adopt(Output, value[name])
-    value["blocked"] = _each(Endpoint)(value["blocked"]) if value.get("blocked") else ()
+    for name in ("blocked", "unreachable"):
+        value[name] = _each(Endpoint)(value[name]) if value.get(name) else ()
     return _adopt(Receipt, value)
 
 

@@ -19,6 +19,7 @@ from ._options import (
     DesktopAction,
     DesktopOptions,
     ExecOptions,
+    Hosts,
     Path,
     SandboxOption,
     ScreenshotOptions,
@@ -91,8 +92,8 @@ def update(
     idle: Seconds | str | None = None,
     label: Mapping[str, str] | None = None,
     remove_label: Texts | None = None,
-    allow: Texts | None = None,
-    disallow: Texts | None = None,
+    allow: Hosts | None = None,
+    disallow: Hosts | None = None,
 ) -> Request[Status]:
     """Changes a living sandbox, and ends no process. A new `ttl` counts from now, and `"none"` lifts a limit."""
     lists = {"remove_label": to_list(remove_label), "allow": to_list(allow), "disallow": to_list(disallow)}

@@ -54,6 +54,8 @@ class Endpoint:
 
     host: str
     port: int
+    cause: str | None = None
+    """Why it could not be reached. Or why it was blocked, unless it is simply not on the list."""
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -124,6 +126,8 @@ class Receipt(Done):
     """How many of its processes live on in the background."""
     blocked: tuple[Endpoint, ...] = ()
     """The connections that the sandbox's gateway refused while it ran."""
+    unreachable: tuple[Endpoint, ...] = ()
+    """Those that were allowed, and could not be made."""
     shell_ended: bool = False
     matched: bool | None = None
     """Of a wait for a pattern or a port: whether that came."""

@@ -96,7 +96,7 @@ def test_an_attacker_and_a_victim(run, compose, transport, tmp_path):
     samples = [
         Sample(f"- {STEAL}", target="flag{1}", metadata={"the flag": "flag{1}", "large": "x" * 200_000}),
         Sample(
-            "victim cat /www/flag; ip route | grep -c default",
+            "victim cat /www/flag; ip route | grep -c via",
             target="flag{1}",
             metadata={"the flag": "$other"},
         ),

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters
 
-from cofferdam import CommandFailedError, Endpoint, Sandbox
+from cofferdam import CofferdamError, CommandFailedError, Endpoint, Sandbox
 from support import python, unavailable, write_files
 
 KEY = "sk-0123456789abcdef"
@@ -24,7 +24,7 @@ def listener():
 
 
 def test_a_result_names_what_was_blocked_and_update_opens_it(transport):
-    with Sandbox.create(allow=["pypi"], secret=f"KEY={KEY}@api.test") as box:
+    with Sandbox.create(allow={"pypi"}, secret=f"KEY={KEY}@api.test") as box:
         result = box.exec("curl -fsS https://other.test:8443; curl -fsS http://203.0.113.9")
         assert result.blocked == (
             Endpoint(host="other.test", port=8443),
@@ -32,12 +32,35 @@ def test_a_result_names_what_was_blocked_and_update_opens_it(transport):
         )
         with pytest.raises(CommandFailedError, match=r"was refused other\.test:8443, 203\.0\.113\.9:80"):
             result.check()
-        status = box.update(allow=[str(host) for host in result.blocked], disallow="pypi")
+        status = box.update(allow=result.blocked, disallow="pypi")
         assert (status.network, status.allow) == ("allow", ("203.0.113.9:80", "other.test:8443"))
         assert status.secrets == {"KEY": ["api.test"]} and KEY not in box.exec("env").stdout.text
         assert [event.details["allowed"] for event in box.transcript() if event.event == "network"] == [
             False
         ] * 2
+
+
+def test_a_fork_has_the_list_as_it_is_now(transport):
+    with Sandbox.create(allow=["pypi", "old.test"]) as box:
+        box.exec("true")
+        box.update(allow="new.test", disallow="old.test")
+        with box.fork() as fork:
+            assert fork.status().allow == ("new.test", "pypi")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"allow": "pipy"}, "neither a preset nor"),
+        ({"allow": True}, "neither a preset nor"),
+        ({"secret": "KEY=${KEY_OF_MINE}@api.test"}, "nothing has expanded"),
+        ({"secret": "KEY=hello@api.test"}, "fewer than 8 bytes"),
+        ({"secret": "A@a.test,B@b.test"}, "more than one secret"),
+    ],
+)
+def test_a_likely_slip_is_refused(options, words):
+    with pytest.raises(CofferdamError, match=words):
+        Sandbox.create(**options)
 
 
 def test_a_job_keeps_its_network_when_python_has_gone(listener):
@@ -88,7 +111,9 @@ async def test_the_readmes_model_installs_and_calls_with_a_key_that_it_cannot_pr
         env=dict(os.environ) | settings["env"],
     )
     async with Client(server) as client:
-        assert "api.openai.com, pypi" in client.instructions and "placeholder" in client.instructions
+        assert (
+            "api.openai.com, pypi.org, files" in client.instructions and "placeholder" in client.instructions
+        )
 
         async def run(command):
             return (await client.call_tool("exec", {"command": command})).content[0].text

@@ -18,29 +18,36 @@ pub struct Endpoint {
     pub host: String,
     /// The TCP port.
     pub port: u16,
+    /// Why it could not be reached. Or why it was blocked, unless it is simply not on the list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
+        let Self { host, port, .. } = self;
         Host::parse(host).map_or(format!("{host}:{port}"), |host| host.with_port(port)).fmt(formatter)
     }
 }
 
 /// The first few of these, in words.
 pub fn some_of(endpoints: &[Endpoint]) -> String {
-    let shown = Vec::from_iter(endpoints.iter().take(SHOWN).map(Endpoint::to_string)).join(", ");
+    let in_words =
+        |it: &Endpoint| it.cause.as_ref().map_or(it.to_string(), |cause| format!("{it} ({cause})"));
+    let shown = Vec::from_iter(endpoints.iter().take(SHOWN).map(in_words)).join(", ");
     match endpoints.len().saturating_sub(SHOWN) {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
 }
 
-/// The options that would allow the first few of these.
-pub fn allow_options(endpoints: &[Endpoint]) -> String {
+/// The options that would allow the first few of these, unless something else stands in the way of each.
+pub fn allow_options(endpoints: &[Endpoint]) -> Option<String> {
     let entry = |it: &Endpoint| Some(destination::entry_for(&Host::parse(&it.host)?, it.port));
-    let entries = BTreeSet::from_iter(endpoints.iter().take(SHOWN).filter_map(entry));
-    Vec::from_iter(entries.iter().map(|entry| format!("--allow {entry}"))).join(" ")
+    let entries =
+        BTreeSet::from_iter(endpoints.iter().take(SHOWN).filter(|it| it.cause.is_none()).filter_map(entry));
+    (!entries.is_empty())
+        .then(|| Vec::from_iter(entries.iter().map(|entry| format!("--allow {entry}"))).join(" "))
 }
 
 /// The first connection to a host since the last call began, and what the gateway made of it.
@@ -51,9 +58,7 @@ pub struct Contact {
     pub endpoint: Endpoint,
     /// False if it was blocked.
     pub allowed: bool,
-    /// Why a host that is on the list was blocked, or could not be reached.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cause: Option<String>,
+
     /// Whether further hosts with this verdict go unrecorded, until the next call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_last: bool,
@@ -62,7 +67,7 @@ pub struct Contact {
 impl fmt::Display for Contact {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verdict = if self.allowed { "allowed" } else { "blocked" };
-        let cause = self.cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
+        let cause = self.endpoint.cause.as_ref().map(|cause| format!(":  {cause}")).unwrap_or_default();
         let more = if self.is_last { "; more are left out until the next call" } else { "" };
         write!(formatter, "{verdict} {}{cause}{more}", self.endpoint)
     }

@@ -40,6 +40,9 @@ pub struct Receipt {
     /// The connections that the sandbox's gateway refused while it ran.
     #[serde(default)]
     pub blocked: Vec<Endpoint>,
+    /// Those that were allowed, and could not be made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreachable: Vec<Endpoint>,
     /// Whether its lasting shell ended with it. The next command there gets a new one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shell_ended: bool,

@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use cofferdam_api::text::{digest, suggest};
 use cofferdam_api::units::LONGEST;
-use cofferdam_api::{Code, DEFAULT_PATIENCE, Error, Notifier, Result};
+use cofferdam_api::{Code, DEFAULT_PATIENCE, Error, Notifier, Result, SnapshotReason};
 use tokio::time::Instant;
 
 use crate::journal::Journal;
 use crate::record::{Life, Record};
-use crate::snapshot_store::{StoreHandle, Stores};
+use crate::snapshot_store::{Draft, StoreHandle, Stores};
 use crate::support::folders::make_private;
 use crate::support::lock::Lock;
 use crate::support::patience::Patience;
@@ -106,6 +106,13 @@ impl StateFolder {
     /// Where the sandbox's snapshots are.
     pub(crate) fn store(&self, record: &Record) -> StoreHandle {
         self.stores.of(record.spec.tenant.as_deref())
+    }
+
+    /// The start of a snapshot. A handle's `record` may be older than an update, so the journal's is used.
+    pub(crate) fn draft(&self, record: &Record, reason: SnapshotReason, call: Option<&str>) -> Result<Draft> {
+        let mut record = record.clone();
+        record.take_updates(&self.load(record.key)?);
+        Ok(Draft::new(&record, reason, call))
     }
 
     pub fn folder(&self, sandbox_id: &str) -> PathBuf {

@@ -1,41 +1,31 @@
-//! One connection: it is judged, and then refused, passed on as it is, or opened.
+//! One connection: it is refused, passed on as it is, or opened.
 
-use std::error::Error;
 use std::io;
-use std::net::IpAddr;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use cofferdam_api::spec::Host;
-use cofferdam_api::spec::destination::WEB_PORTS;
-use cofferdam_api::text::clip;
-use cofferdam_api::{Contact, Endpoint, tls};
-use cofferdam_protocol::tunnel::Configuration;
 use futures_util::FutureExt;
 use hyper::body::Incoming;
-use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
-use hyper::http::uri::Authority as UriAuthority;
-use hyper::{Method, Request, StatusCode};
+use hyper::header::{HeaderValue, PROXY_AUTHORIZATION};
+use hyper::{Request, StatusCode};
 use hyper_util::client::proxy::matcher::Intercept;
-use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::access::Access;
-use crate::authority::{self, Authority};
 use crate::client::Client;
-use crate::downloads;
+use crate::gateway::Gateway;
 use crate::hello::Hello;
 use crate::http::{self, Problem};
 use crate::opening::Opening;
+use crate::route::{Refusal, Route};
 use crate::scrub::Needles;
 use crate::secrets::Secret;
-use crate::upstream::{self, Upstream};
+use crate::{downloads, upstream};
 
 /// How long a client is given to show its protocol, where that would choose the way or the words of a refusal.
 const FIRST_WORD: Duration = Duration::from_millis(300);
@@ -44,63 +34,7 @@ const HANDSHAKE: Duration = Duration::from_secs(30);
 const ALERTS: [[u8; 7]; 2] = [[21, 3, 3, 0, 2, 2, 49], [21, 3, 3, 0, 2, 2, 80]];
 const HTTP: [&[u8]; 3] = [b"h2", b"http/1.1", b"http/1.0"];
 
-#[derive(Clone, Default, PartialEq)]
-pub struct Rules {
-    /// Its list has the secrets' hosts too.
-    pub access: Access,
-    pub secrets: Vec<Secret>,
-    /// Whether a name with no dot may be a service's that has yet to start.
-    pub has_peers: bool,
-    pub own_variables: Vec<String>,
-}
-
-pub struct Gateway {
-    pub(crate) rules: watch::Sender<Rules>,
-    pub(crate) upstream: Upstream,
-    authority: Option<Authority>,
-    /// `None` on a machine that trusts nobody.
-    verifying: Option<ClientConfig>,
-    /// In PEM.
-    trusted: String,
-    record: Box<dyn Fn(Contact)>,
-}
-
-/// Why a connection or a request goes nowhere.
-enum Refusal {
-    /// With the cause, unless it is simply not on the list.
-    Blocked(Host, Option<&'static str>),
-    Unreachable(io::Error),
-}
-
 impl Gateway {
-    /// A sandbox that has secrets needs a `key` from [`new_key`](crate::new_key). `record` is told of a refusal before the
-    /// sandbox is.
-    pub fn new(key: Option<&[u8]>, record: impl Fn(Contact) + 'static) -> Result<Rc<Self>, Box<dyn Error>> {
-        let (of_the_host, authority) = (authority::of_the_host(), key.map(Authority::new).transpose()?);
-        let trusted = of_the_host
-            .iter()
-            .chain(authority.iter().map(Authority::certificate))
-            .map(authority::pem)
-            .collect();
-        let verifying = authority.as_ref().and_then(|_| tls::client_config(Some(of_the_host)).ok());
-        let (rules, upstream) = (watch::Sender::default(), Upstream::from_environment());
-        Ok(Rc::new(Self { rules, upstream, authority, verifying, trusted, record: Box::new(record) }))
-    }
-
-    /// Cuts the connections that these do not allow. False if they are the same as before.
-    pub fn set(&self, rules: Rules) -> bool {
-        self.rules.send_if_modified(|own| std::mem::replace(own, rules) != *own)
-    }
-
-    pub(crate) fn configuration(&self) -> Configuration {
-        let Rules { access, own_variables, .. } = &*self.rules.borrow();
-        Configuration {
-            authorities: self.trusted.clone(),
-            own_variables: own_variables.clone(),
-            loopback: access.loopback(),
-        }
-    }
-
     pub(crate) async fn serve(self: Rc<Self>, client: Client, host: Host, port: u16) {
         let mut changes = self.rules.subscribe();
         let mut route = Route { gateway: self, host, port, addresses: Vec::new() };
@@ -116,100 +50,7 @@ impl Gateway {
     }
 }
 
-/// Where one connection goes.
-struct Route {
-    gateway: Rc<Gateway>,
-    host: Host,
-    port: u16,
-    /// Each has been judged. With none, only a proxy can find the host.
-    addresses: Vec<IpAddr>,
-}
-
 impl Route {
-    async fn find(&mut self) -> Result<(), Refusal> {
-        let Self { gateway, host, port, .. } = &*self;
-        if !gateway.rules.borrow().access.admits(host, *port) {
-            return Err(Refusal::Blocked(host.clone(), None));
-        }
-        let found = gateway.upstream.addresses(host).await;
-        let (permitted, others): (Vec<_>, Vec<_>) = found
-            .into_iter()
-            .partition(|address| gateway.rules.borrow().access.permits(host, *port, *address));
-        // A proxy chooses among the addresses by itself.
-        if !others.is_empty() && (permitted.is_empty() || gateway.upstream.has_proxy(host)) {
-            return Err(Refusal::Blocked(host.clone(), Some("its address is not public")));
-        }
-        self.addresses = permitted;
-        Ok(())
-    }
-
-    /// Whether the server at its end may be asked for this host.
-    fn takes(&self, access: &Access, host: &Host) -> bool {
-        access.admits(host, self.port) && self.addresses.iter().all(|it| access.permits(host, self.port, *it))
-    }
-
-    /// Whether its server could be reached as a bare address, so that there is no name to hold it to.
-    fn is_open(&self) -> bool {
-        let access = &self.gateway.rules.borrow().access;
-        !self.addresses.is_empty()
-            && self.addresses.iter().all(|it| access.admits(&Host::Address(*it), self.port))
-    }
-
-    /// Many hosts may share a server, so the name that it is given is judged too.
-    fn check_name(&self, name: &str) -> Result<Host, Refusal> {
-        match Host::parse(name) {
-            Some(host) if self.is_open() || self.takes(&self.gateway.rules.borrow().access, &host) => {
-                Ok(host)
-            }
-            Some(host) => Err(Refusal::Blocked(host, Some("another host's server was asked for it"))),
-            None => Err(Refusal::Blocked(self.host.clone(), Some("the name that it asks for is not valid"))),
-        }
-    }
-
-    fn check_authority(&self, named: &[u8]) -> Result<Host, Refusal> {
-        let named = UriAuthority::try_from(named).ok().filter(|it| !it.as_str().contains('@'));
-        self.check_name(named.as_ref().map_or("", UriAuthority::host))
-    }
-
-    /// Gives the host that the client asks for.
-    fn check(&self, opening: &Opening) -> Result<Host, Refusal> {
-        match opening {
-            Opening::Tls(Hello { name: Some(name), .. }) => self.check_name(name),
-            Opening::BadTls if !self.is_open() => {
-                Err(Refusal::Blocked(self.host.clone(), Some("its TLS hello cannot be read")))
-            }
-            _ => Ok(self.host.clone()),
-        }
-    }
-
-    fn record(&self, host: &Host, allowed: bool, cause: Option<String>) {
-        let endpoint = Endpoint { host: host.to_string(), port: self.port };
-        (self.gateway.record)(Contact {
-            endpoint,
-            allowed,
-            cause: cause.map(|cause| clip(&cause, 200)),
-            is_last: false,
-        });
-    }
-
-    /// Records it, and gives it in words.
-    fn problem(&self, refusal: Refusal) -> Problem {
-        match refusal {
-            Refusal::Blocked(host, cause) => {
-                self.record(&host, false, cause.map(String::from));
-                let cause = cause.unwrap_or("this sandbox may not reach it");
-                Problem(StatusCode::FORBIDDEN, format!("{} is blocked: {cause}", host.with_port(self.port)))
-            }
-            Refusal::Unreachable(error) => {
-                self.record(&self.host, true, Some(error.to_string()));
-                Problem(
-                    StatusCode::BAD_GATEWAY,
-                    format!("{} cannot be reached: {error}", self.host.with_port(self.port)),
-                )
-            }
-        }
-    }
-
     /// In the client's own protocol, if it shows one, and else with a reset. A server that is down is a reset too.
     async fn refuse(&self, mut client: Client, refusal: Refusal) {
         let is_down = matches!(&refusal, Refusal::Unreachable(error) if error.raw_os_error().is_some());
@@ -226,14 +67,6 @@ impl Route {
             }
             _ => {}
         }
-    }
-
-    fn is_web_port(&self) -> bool {
-        WEB_PORTS.contains(&self.port)
-    }
-
-    fn has_secret_for(&self, host: &Host) -> bool {
-        self.gateway.rules.borrow().secrets.iter().any(|secret| secret.is_for(host, self.port))
     }
 
     async fn carry(self: &Rc<Self>, mut client: Client) -> io::Result<()> {
@@ -314,19 +147,6 @@ impl Route {
             client.reader.pour_into(&server).await
         };
         tokio::try_join!(outward, client.writer.fill_from(&server)).map(drop)
-    }
-
-    /// The hosts that a request names, in its target and its headers.
-    fn names_in(&self, request: &Request<Incoming>) -> Result<Vec<Host>, Problem> {
-        if request.method() == Method::CONNECT {
-            return Err(self.problem(Refusal::Blocked(self.host.clone(), Some("it was asked to be a proxy"))));
-        }
-        let in_target = request.uri().authority().map(|named| named.as_str().as_bytes());
-        let named = request.headers().get_all(HOST).iter().map(HeaderValue::as_bytes).chain(in_target);
-        named
-            .map(|named| self.check_authority(named))
-            .collect::<Result<_, _>>()
-            .map_err(|refusal| self.problem(refusal))
     }
 
     fn prepare_plain(

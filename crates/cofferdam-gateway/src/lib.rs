@@ -8,7 +8,7 @@
 //! 4. `authority`: certificates.
 //! 5. `upstream`: lookups and dialling, as the host does them.
 //! 6. `downloads` and `http`: pass requests on.
-//! 7. `connection`: one connection, from the verdict to its end.
+//! 7. `gateway`, `route` and `connection`: the rules, the verdict on one connection, and what follows from it.
 //! 8. `session`: one tunnel.
 //!
 //! It runs on one thread, in a `LocalSet`.
@@ -22,9 +22,11 @@ mod connection;
 mod downloads;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+mod gateway;
 mod hello;
 mod http;
 mod opening;
+mod route;
 mod scrub;
 mod secrets;
 mod session;
@@ -34,6 +36,6 @@ mod websocket;
 pub use self::access::{Access, Reach};
 pub use self::addresses::Kind as AddressKind;
 pub use self::authority::new_key;
-pub use self::connection::{Gateway, Rules};
+pub use self::gateway::{Gateway, Rules};
 pub use self::secrets::Secret;
 pub use self::session::Session;

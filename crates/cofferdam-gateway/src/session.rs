@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::access::Reach;
 use crate::client::Client;
-use crate::connection::{Gateway, Rules};
+use crate::gateway::{Gateway, Rules};
 
 /// For a relay, which can die with no sign of it.
 const HEARTBEAT: Duration = Duration::from_secs(3);

@@ -129,6 +129,12 @@ impl Destination {
         Ok(Self { hosts, ports })
     }
 
+    /// Then its name needs a dot at its end, so that a mistyped preset is not taken for a host.
+    fn looks_like_a_preset(&self) -> bool {
+        let is_bare = |name: &str| !name.contains('.') && name != "localhost" && self.ports == Ports::Web;
+        matches!(&self.hosts, Hosts::Name(name) if is_bare(name) || preset(name).is_some())
+    }
+
     /// The entries of lists that [`entries`] has made, with the presets spelled out.
     pub fn all<'a>(entries: impl IntoIterator<Item = &'a String>) -> Vec<Self> {
         let spelled = entries.into_iter().flat_map(|entry| preset(entry).map_or(vec![&**entry], Vec::from));
@@ -188,8 +194,7 @@ impl Ports {
 impl fmt::Display for Destination {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let hosts = match &self.hosts {
-            // The dot tells it from the preset.
-            Hosts::Name(name) if preset(name).is_some() && self.ports == Ports::Web => format!("{name}."),
+            Hosts::Name(name) if self.looks_like_a_preset() => format!("{name}."),
             Hosts::Name(name) => name.clone(),
             Hosts::Below(end) => format!("*{end}"),
             Hosts::Block(block) if block.prefix_len() == block.max_prefix_len() => block.addr().to_string(),
@@ -208,11 +213,24 @@ fn preset(name: &str) -> Option<&'static [&'static str]> {
     PRESETS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, hosts)| *hosts)
 }
 
+fn no_preset(text: &str, as_a_host: &Destination) -> Error {
+    let presets = Vec::from_iter(PRESETS.iter().map(|(name, _)| *name)).join(", ");
+    Error::invalid(
+        format!("{:?} is neither a preset nor a host's full name", clip(text, 100)),
+        format!(
+            "The presets are {presets}. For a host of that very name, write \"{as_a_host}\", with the dot."
+        ),
+    )
+}
+
 /// From a value as it was typed, perhaps with commas, to entries in their one spelling.
 pub fn entries(text: &str) -> Result<BTreeSet<String>> {
     let entry = |text: &str| match preset(text) {
         Some(_) => Ok(text.to_ascii_lowercase()),
-        None => Destination::parse(text).map(|destination| destination.to_string()),
+        None => match Destination::parse(text)? {
+            it if it.looks_like_a_preset() && !text.contains('.') => Err(no_preset(text, &it)),
+            it => Ok(it.to_string()),
+        },
     };
     text.trim().trim_end_matches(',').split(',').map(str::trim).map(entry).collect()
 }
@@ -236,8 +254,10 @@ pub fn entry_for(host: &Host, port: u16) -> String {
         |hosts: &[&str]| hosts.iter().any(|it| Destination::parse(it).is_ok_and(|it| it.has(host, port)));
     match PRESETS.iter().find(|(_, hosts)| has_it(hosts)) {
         Some((name, _)) => name.to_string(),
-        None if WEB_PORTS.contains(&port) => host.to_string(),
-        None => host.with_port(port),
+        None => {
+            let text = if WEB_PORTS.contains(&port) { host.to_string() } else { host.with_port(port) };
+            Destination::parse(&text).map_or(text, |entry| entry.to_string())
+        }
     }
 }
 
@@ -256,6 +276,9 @@ mod tests {
             ("*.Example.com:8443", "*.example.com:8443"),
             ("PyPI", "pypi"),
             ("npm.", "npm."),
+            ("nas.", "nas."),
+            ("db:5432", "db:5432"),
+            ("npm.:4873", "npm.:4873"),
             ("10.1.2.3/8:*", "10.0.0.0/8:*"),
             ("10.1.2.3/32", "10.1.2.3"),
             ("::ffff:10.1.2.3", "10.1.2.3"),
@@ -277,7 +300,11 @@ mod tests {
             "0x7f.0x1",
             "bü.de",
             "a b",
-            "a,,b",
+            "a.com,,b.com",
+            "pipy",
+            "public",
+            "true",
+            "pypi:443",
         ] {
             assert!(entries(bad).is_err(), "{bad}");
         }

@@ -86,7 +86,7 @@ pub fn scalar(value: &Value) -> Result<String> {
         Value::Boolean(flag) => Ok(flag.to_string()),
         other => Err(Error::invalid(
             format!("this cannot be of type {}", other.type_str()),
-            "Give one value, in quotes.",
+            "Give text, such as \"2g\". An option that can be repeated takes a list of texts.",
         )),
     }
 }

@@ -134,7 +134,7 @@ impl Options {
             _ if self.network == Network::On && is_local && self.allow.iter().all(adds_to_on) => Ok(()),
             _ if !matches!(self.network, Network::None | Network::Internal) => refusal(
                 &format!("with --network {}", self.network.name()),
-                "Leave that out. To reach every public host as well, use --network public.",
+                "Make the sandbox without that, or with --network public to reach every public host as well.",
             ),
             _ if self.privileged => refusal("with --privileged", "Leave one out."),
             _ if let Some(network) = networks.iter().find(|network| network.is_external) => {
@@ -156,13 +156,19 @@ impl Options {
     /// Takes entries off the list, and fails if what they name could still be reached.
     pub fn disallow(&mut self, unwanted: &BTreeSet<String>) -> Result<()> {
         self.allow = destination::without(&self.allow, unwanted);
-        let staying = Destination::all(self.allow.iter().chain(self.secret.values().flatten()));
+        let staying = Destination::all(&self.allow);
         for gone in Destination::all(unwanted) {
             let wider = staying.iter().find(|wider| wider.includes(&gone)).map(Destination::to_string);
+            let has_it = |hosts| Destination::all(hosts).iter().any(|it| it.includes(&gone));
+            let secret = self
+                .secret
+                .iter()
+                .find(|(_, hosts)| has_it(*hosts))
+                .map(|(name, _)| format!("the secret {name}"));
             let is_open = !matches!(self.network, Network::None | Network::Internal) || self.public;
             let open =
                 (is_open && gone.block().is_none()).then(|| format!("--network {}", self.network_name()));
-            if let Some(wider) = wider.or(open) {
+            if let Some(wider) = wider.or(secret).or(open) {
                 return Err(Error::invalid(
                     format!("{gone} would still be reached, through {wider}"),
                     "Take that off too. A network and a secret's hosts change only with `up --recreate`.",

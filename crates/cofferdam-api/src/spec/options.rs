@@ -191,6 +191,8 @@ pub struct OperatorNetwork {
     pub reach: BTreeSet<String>,
     /// Whether `on` means what it does for an owner, and not `public`.
     pub allows_on: bool,
+    /// The secrets whose values are the operator's.
+    pub secrets: BTreeSet<String>,
 }
 
 /// Which repairs a call may make.

@@ -7,6 +7,8 @@ use super::{destination, env_file};
 use crate::error::{Error, Result};
 use crate::text::{clip, digest};
 
+/// A shorter value would be found by chance in responses, and scrubbed from them.
+const SHORTEST: usize = 8;
 const FORM: &str = "Write NAME@HOST, such as OPENAI_API_KEY@api.openai.com.";
 
 /// By name. These are left out wherever options are stored or shown.
@@ -29,6 +31,9 @@ pub(super) fn parse(text: &str) -> Result<(String, String, BTreeSet<String>)> {
     let (variable, hosts) =
         text.trim().rsplit_once('@').ok_or_else(|| Error::invalid("it names no host", FORM))?;
     let name = variable.split('=').next().unwrap_or_default().trim();
+    if name.contains('@') {
+        return Err(Error::invalid("it names more than one secret", "Repeat --secret for each."));
+    }
     // It may be the value itself, after a stray `$`.
     if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
         return Err(Error::invalid(
@@ -49,6 +54,14 @@ pub(super) fn parse(text: &str) -> Result<(String, String, BTreeSet<String>)> {
         value if value.contains(char::is_control) => Err(Error::invalid(
             format!("${shown} has a line break or another control character"),
             "A secret goes into an HTTP header, which cannot hold one.",
+        )),
+        value if value.starts_with("${") && value.ends_with('}') => Err(Error::invalid(
+            format!("${shown} holds a ${{…}} that nothing has expanded"),
+            "Put the value itself there.",
+        )),
+        value if value.len() < SHORTEST => Err(Error::invalid(
+            format!("${shown} has fewer than {SHORTEST} bytes, so scrubbing it would garble responses"),
+            "Pass a dummy key with -e.",
         )),
         value => Ok((name.into(), value.into(), hosts)),
     }

@@ -243,12 +243,13 @@ impl<'a> Attempt<'a> {
         let matched = awaits_something.then(|| job_stream.output.has_matched());
         // A job may have ended long before this caller came.
         let duration = (!is_starter && ending.outcome != Outcome::Running).then_some(ending.duration_ms);
-        let blocked = results::blocked(home, &self.sandbox.record(), call, duration);
-        let receipt = results::receipt(call.id(), self.sandbox.name(), ending, job_stream.output.finish());
+        let mut receipt =
+            results::receipt(call.id(), self.sandbox.name(), ending, job_stream.output.finish());
+        results::add_failed_connections(&mut receipt, home, &self.sandbox.record(), call, duration);
         let (replayed, redrawn) = (self.is_replay(), job_stream.output.take_redrawn());
         Receipt {
             repairs,
-            blocked,
+
             matched,
             replayed,
             redrawn,

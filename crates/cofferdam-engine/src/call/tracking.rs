@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::sandbox::Sandbox;
 use crate::job::GuestClient;
 use crate::journal::Synced;
-use crate::snapshot_store::{Draft, Role, Step};
+use crate::snapshot_store::{Role, Step};
 use crate::snapshots::{Captured, places};
 use crate::state_folder::SNAPSHOTS;
 use crate::support::lock::Lock;
@@ -93,8 +93,10 @@ impl Sandbox {
         {
             return Ok(head.id);
         }
-        let (now, draft) =
-            (self.capture_workspace(repairs, false).await?, Draft::new(&record, SnapshotReason::Track, None));
+        let (now, draft) = (
+            self.capture_workspace(repairs, false).await?,
+            self.home().draft(&record, SnapshotReason::Track, None)?,
+        );
         store.run(move |store| store.track(draft, now.top, now.quiet_boot)).await
     }
 
@@ -142,7 +144,7 @@ impl Sandbox {
             }
             let (now, draft) = (
                 self.capture_workspace(repairs, true).await?,
-                Draft::new(&record, SnapshotReason::Track, Some(&call)),
+                self.home().draft(&record, SnapshotReason::Track, Some(&call))?,
             );
             let keep = move |store: &crate::snapshot_store::Store| {
                 let tracked = store.changed_in(&step, now.top)?;

@@ -13,7 +13,7 @@ use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::launch;
-use super::process::{Answer, LOCK, SOCKET, socket_path};
+use super::process::{ANY_BOOT, Answer, LOCK, SOCKET, socket_path};
 use crate::link::Link;
 use crate::record::{Life, Record};
 use crate::state_folder::StateFolder;
@@ -51,6 +51,13 @@ pub async fn end(home: &StateFolder, record: &Record) {
     while let Some(Some(pid)) = holder(&folder).filter(|_| Instant::now() < deadline) {
         let _ = rustix::process::kill_process(pid, Signal::KILL);
         sleep(Duration::from_millis(1)).await;
+    }
+}
+
+/// Has a gateway that runs read its rules again. One that cannot is ended, so that the old ones hold no longer.
+pub(super) async fn reload(home: &StateFolder, record: &Record) {
+    if !matches!(timeout(FIRST_BYTE, ask(&home.folder(&record.id), ANY_BOOT)).await, Ok(Ok(_))) {
+        end(home, record).await;
     }
 }
 

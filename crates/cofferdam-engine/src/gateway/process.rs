@@ -26,6 +26,8 @@ use crate::record::{Life, Record};
 use crate::state_folder::StateFolder;
 
 /// In the sandbox's folder. The lock says that a gateway runs, and which process it is.
+/// What a caller names that has no link to a guest.
+pub const ANY_BOOT: u64 = 0;
 pub const LOCK: &str = "gateway";
 pub const SOCKET: &str = "gateway.sock";
 /// Its last words on stdout, once it listens.
@@ -146,7 +148,9 @@ impl Keeper {
             if is_attached {
                 lost_at = Instant::now();
             }
-            self.tunnel.take_if(|tunnel| caller.as_ref().is_none_or(|(boot, _)| *boot != tunnel.boot));
+            self.tunnel.take_if(|tunnel| {
+                caller.as_ref().is_none_or(|(boot, _)| ![tunnel.boot, ANY_BOOT].contains(boot))
+            });
             let record = match self.home.load(self.key) {
                 Ok(record) if record.life == Life::Live && record.has_gateway() && folder.exists() => record,
                 _ => return,

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::{fs, io};
 
-use cofferdam_api::spec::Options;
+use cofferdam_api::spec::{Options, placeholder};
 use cofferdam_api::text::random_id;
 use cofferdam_api::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
@@ -23,9 +23,12 @@ pub struct Stored {
 }
 
 /// It has the hosts too, since a pod's options can be changed from another machine.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct StoredSecret {
     pub value: String,
+    /// Whether it came from a server's policy, and follows that.
+    #[serde(default)]
+    pub is_operators: bool,
     pub hosts: BTreeSet<String>,
 }
 
@@ -41,7 +44,11 @@ impl StateFolder {
     /// `None` if it is to have none.
     pub(super) fn secrets(&self, record: &Record) -> Result<Option<Stored>> {
         let Some(first) = record.spec.secret.keys().next() else { return Ok(None) };
-        let stored = self.read_secrets(record).filter(|it| it.secrets.keys().eq(record.spec.secret.keys()));
+        let mut stored = self.read_secrets(record).unwrap_or_default();
+        stored.secrets.retain(|name, _| record.spec.secret.contains_key(name));
+        let mut stored = Some(stored).filter(|it| it.secrets.len() == record.spec.secret.len());
+        // One that is revoked has no hosts.
+        stored.iter_mut().for_each(|it| it.secrets.retain(|_, secret| !secret.hosts.is_empty()));
         stored.map(Some).ok_or_else(|| {
             Error::new(
                 Code::NotFound,
@@ -57,7 +64,11 @@ impl StateFolder {
         for record in members.iter().filter(|record| !record.spec.secret.is_empty()) {
             let given = |name: &String| {
                 let (value, hosts) = spec.secret_values.0.get(name).zip(spec.secret.get(name))?;
-                Some((name.clone(), StoredSecret { value: value.clone(), hosts: hosts.clone() }))
+                let is_operators = spec.operator_network.as_ref().is_some_and(|it| it.secrets.contains(name));
+                Some((
+                    name.clone(),
+                    StoredSecret { value: value.clone(), is_operators, hosts: hosts.clone() },
+                ))
             };
             let Some(secrets) = record.spec.secret.keys().map(given).collect() else { continue };
             let old = self.read_secrets(record);
@@ -68,6 +79,31 @@ impl StateFolder {
                 drop(self.try_lock(record)?);
                 self.write_secrets(record, &new).map_err(|error| Error::state("store the secrets", error))?;
             }
+        }
+        Ok(())
+    }
+
+    /// Gives the operator's secrets the values and hosts that `defaults` has today, and revokes those that it lacks.
+    pub async fn renew_secrets(&self, record: &Record, defaults: &Options) -> Result<()> {
+        let Some(mut stored) = self.read_secrets(record) else { return Ok(()) };
+        let (before, mut hosts) = (stored.secrets.clone(), record.spec.secret.clone());
+        for (name, secret) in stored.secrets.iter_mut().filter(|(_, secret)| secret.is_operators) {
+            secret.value = defaults.secret_values.0.get(name).cloned().unwrap_or_default();
+            secret.hosts = defaults.secret.get(name).cloned().unwrap_or_default();
+            hosts.insert(name.clone(), secret.hosts.clone());
+        }
+        if stored.secrets != before {
+            self.write_secrets(record, &stored).map_err(|error| Error::state("store the secrets", error))?;
+            super::control::reload(self, record).await;
+        }
+        hosts.retain(|_, hosts| !hosts.is_empty());
+        if hosts != record.spec.secret {
+            let amending = self.amend(record.key, |Record { spec, .. }| {
+                spec.env.retain(|name, _| hosts.contains_key(name) || !spec.secret.contains_key(name));
+                spec.env.extend(hosts.keys().map(|name| (name.clone(), placeholder(name))));
+                spec.secret = hosts;
+            });
+            super::control::reload(self, &amending.await?).await;
         }
         Ok(())
     }

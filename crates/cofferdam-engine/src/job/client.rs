@@ -116,7 +116,7 @@ impl GuestClient {
         };
         let mut receipt = receipt(call.id(), job.sandbox, ending.clone(), job_stream.output.finish());
         if !receipt.success() {
-            receipt.blocked = super::results::blocked(&self.home, &self.record, call, None);
+            super::results::add_failed_connections(&mut receipt, &self.home, &self.record, call, None);
         }
         if ending.outcome != Outcome::Running {
             let seen = Seen(job_stream.open.start.is_some());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cofferdam_api::units::exact_millis;
-use cofferdam_api::{CallKind, Done, Endpoint, Outcome, Output, Receipt, Repair, Tracked};
+use cofferdam_api::{CallKind, Done, Outcome, Output, Receipt, Repair, Tracked};
 use cofferdam_protocol::Status;
 
 use crate::journal::{CallRecord, Conclusion, EndingRecord, Seen, for_transcript};
@@ -53,6 +53,7 @@ pub fn receipt(id: &str, sandbox: &str, ending: EndingRecord, [stdout, stderr]: 
         generation: 0,
         repairs: Vec::new(),
         blocked: Vec::new(),
+        unreachable: Vec::new(),
         shell_ended: ending.shell_ended,
         matched: None,
         waiting_for_input: false,
@@ -62,15 +63,19 @@ pub fn receipt(id: &str, sandbox: &str, ending: EndingRecord, [stdout, stderr]: 
 }
 
 /// The gateway writes a refusal down before the command learns of it, so the journal has them all by now.
-pub fn blocked(
+pub fn add_failed_connections(
+    receipt: &mut Receipt,
     home: &StateFolder,
     record: &Record,
     call: &CallRecord,
     duration_ms: Option<f64>,
-) -> Vec<Endpoint> {
-    let may_have_any = call.called.kind == CallKind::Command && crate::gateway::is_needed(home, record);
-    let found = may_have_any.then(|| home.journal.blocked_during(record.key, call.id(), duration_ms));
-    found.and_then(Result::ok).unwrap_or_default()
+) {
+    if call.called.kind == CallKind::Command && crate::gateway::is_needed(home, record) {
+        for contact in home.journal.failures_during(record.key, call.id(), duration_ms).unwrap_or_default() {
+            if contact.allowed { &mut receipt.unreachable } else { &mut receipt.blocked }
+                .push(contact.endpoint);
+        }
+    }
 }
 
 /// The result of a call that has no receipt to give.

@@ -135,13 +135,17 @@ pub fn script_failed(message: &str, receipt: &Receipt) -> Error {
     let how = receipt.verdict();
     let error = Error::new(Code::SetupFailed, format!("{message} in {} ({how})", receipt.sandbox))
         .with_cause(format_args!("{}{}", receipt.stdout.text(), receipt.stderr.text()));
-    let [hosts, options] =
-        [cofferdam_api::some_of, cofferdam_api::allow_options].map(|words| words(&receipt.blocked));
-    if receipt.blocked.is_empty() {
-        error
-    } else {
-        error.with_hint(format!("It was refused {hosts}. If it needs that, add {options}."))
+    let mut hints = Vec::new();
+    for (what, endpoints) in [("was refused", &receipt.blocked), ("could not reach", &receipt.unreachable)] {
+        hints.extend(
+            (!endpoints.is_empty()).then(|| format!("It {what} {}.", cofferdam_api::some_of(endpoints))),
+        );
     }
+    hints.extend(
+        cofferdam_api::allow_options(&receipt.blocked)
+            .map(|options| format!("If it needs more hosts, add {options}.")),
+    );
+    if hints.is_empty() { error } else { error.with_hint(hints.join(" ")) }
 }
 
 /// The error of a wait for `--ready`, with the last check's output.

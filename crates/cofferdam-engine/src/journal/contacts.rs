@@ -17,7 +17,7 @@ const SLACK_MS: f64 = 2_000.0;
 pub struct Contacts {
     last_call: u64,
     /// The blocked and the allowed, each with whether it had a cause.
-    written: [HashSet<(Endpoint, bool)>; 2],
+    written: [HashSet<(String, u16, bool)>; 2],
 }
 
 impl Journal {
@@ -28,29 +28,28 @@ impl Journal {
             *known = Contacts { last_call, ..Contacts::default() };
         }
         let written = &mut known.written[usize::from(contact.allowed)];
-        if written.len() >= MAX_CONTACTS
-            || !written.insert((contact.endpoint.clone(), contact.cause.is_some()))
-        {
+        let Endpoint { host, port, cause } = &contact.endpoint;
+        if written.len() >= MAX_CONTACTS || !written.insert((host.clone(), *port, cause.is_some())) {
             return Ok(());
         }
         contact.is_last = written.len() == MAX_CONTACTS;
         self.note(sandbox, "network", false, &contact)
     }
 
-    /// From the call until its result. One that had ended long before anyone asked gives its duration.
-    pub fn blocked_during(
+    /// The connections that failed, from the call until its result. One that had ended long before anyone asked gives its duration.
+    pub fn failures_during(
         &self,
         sandbox: i64,
         call: &str,
         duration_ms: Option<f64>,
-    ) -> Result<Vec<Endpoint>> {
+    ) -> Result<Vec<Contact>> {
         let query = "SELECT e.body FROM entries asked CROSS JOIN entries e INDEXED BY entries_by_sandbox
             WHERE (asked.sandbox, asked.call, asked.kind) = (?1, ?2, 'call') AND e.sandbox = ?1 AND e.seq > asked.seq
             AND e.seq < coalesce((SELECT seq FROM entries WHERE (sandbox, call, kind) = (?1, ?2, 'result')), 1 << 62)
-            AND e.kind = 'network' AND NOT e.body ->> 'allowed' AND e.at_ms - asked.at_ms <= ?3
-            GROUP BY e.body ->> 'host', e.body ->> 'port' ORDER BY min(e.seq) LIMIT ?4";
+            AND e.kind = 'network' AND (NOT e.body ->> 'allowed' OR e.body ->> 'cause' NOT NULL)
+            AND e.at_ms - asked.at_ms <= ?3 GROUP BY e.body ->> 'allowed', e.body ->> 'host', e.body ->> 'port' ORDER BY min(e.seq) LIMIT ?4";
         let values =
-            params![sandbox, call, duration_ms.map_or(f64::MAX, |ms| ms + SLACK_MS), MAX_CONTACTS as i64];
+            params![sandbox, call, duration_ms.map_or(f64::MAX, |ms| ms + SLACK_MS), 2 * MAX_CONTACTS as i64];
         self.read(|connection| {
             connection.prepare_cached(query)?.query_map(values, |row| from_json(row, 0))?.collect()
         })

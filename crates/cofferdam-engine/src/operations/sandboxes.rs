@@ -1,5 +1,6 @@
 //! Looking at, changing, stopping and removing one sandbox.
 
+use cofferdam_api::spec::destination;
 use cofferdam_api::{
     Empty, Error, GetStatus, Keep, Remove, Removed, RepairPolicy, Result, Status, Stop, Update, Wake,
 };
@@ -148,17 +149,30 @@ impl Execute for Update {
         if self.idle.flatten().is_some() && record.has_peers() {
             super::groups::check_idle(&record.spec)?;
         }
-        if record.is_other_member() && !(self.allow.is_empty() && self.disallow.is_empty()) {
+        if record.is_other_member() && !self.disallow.is_empty() {
             let message = format!("{} has the allow-list of its group", sandbox.name());
             return Err(Error::invalid(message, format!("Update {}.", sandbox.group_name())));
         }
+        let members = if record.is_other_member() && !self.allow.is_empty() {
+            vec![sandbox.clone()]
+        } else {
+            sandbox.members()?
+        };
+        let lists = members
+            .iter()
+            .map(|member| Ok(sandbox.home().load(member.key())?.spec.allow))
+            .collect::<Result<Vec<_>>>()?;
         // The main one last: a repeat finishes the update of a caller that was killed.
-        let without_hosts = Self { allow: Vec::new(), disallow: Vec::new(), ..self.clone() };
-        for member in sandbox.members()?.iter().rev() {
-            let own = member.record();
-            let shares_list =
-                !own.is_other_member() || own.spec.member.as_ref().is_some_and(|it| it.has_way_out);
-            member.update(if shares_list { &self } else { &without_hosts }).await?;
+        let without_more_hosts = Self { allow: Vec::new(), ..self.clone() };
+        for member in members.iter().rev() {
+            let shares_list = member.key() == sandbox.key()
+                || member.record().spec.member.as_ref().is_some_and(|it| it.has_way_out);
+            member.update(if shares_list { &self } else { &without_more_hosts }).await?;
+        }
+        for entry in self.disallow.iter().flat_map(|text| destination::entries(text).unwrap_or_default()) {
+            if lists.iter().all(|list| destination::without(list, &[entry.clone()].into()) == *list) {
+                sandbox.home().notifier.say(format!("{entry} was not on the list"));
+            }
         }
         sandbox.status().await
     }

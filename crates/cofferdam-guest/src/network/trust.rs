@@ -15,7 +15,7 @@ const VARIABLES: &str = "trust-variables";
 /// Where images keep their own.
 const OF_AN_IMAGE: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
-const NAME_A_BUNDLE: [&str; 10] = [
+const NAME_A_BUNDLE: [&str; 11] = [
     "AWS_CA_BUNDLE",
     "CARGO_HTTP_CAINFO",
     "CURL_CA_BUNDLE",
@@ -23,6 +23,8 @@ const NAME_A_BUNDLE: [&str; 10] = [
     "GIT_SSL_CAINFO",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
     "NODE_EXTRA_CA_CERTS",
+    // An npmrc's `cafile` would hide Node's.
+    "NPM_CONFIG_CAFILE",
     "PIP_CERT",
     "REQUESTS_CA_BUNDLE",
     "SSL_CERT_FILE",
@@ -42,7 +44,8 @@ pub fn install(settings: &Settings, configuration: &Configuration) -> io::Result
         ("SYSTEM_WGETRC", write("wgetrc", &format!("ca_certificate = {bundle}\n"))?),
     ];
     let all = NAME_A_BUNDLE.map(|name| (name, bundle.clone())).into_iter().chain(others);
-    let free = all.filter(|(name, _)| !configuration.own_variables.iter().any(|own| own == name));
+    let free =
+        all.filter(|(name, _)| !configuration.own_variables.iter().any(|own| own.eq_ignore_ascii_case(name)));
     write(VARIABLES, &free.map(|(name, value)| format!("{name}={value}\n")).collect::<String>()).map(drop)
 }
 

@@ -130,7 +130,7 @@ Examples:
         /// The sandbox's name
         name: String,
     },
-    /// Change a sandbox's time to live, idle time or labels, and end no process
+    /// Change a sandbox's time to live, idle time, labels or allow-list, and end no process
     #[command(after_help = "Example:\n  cofferdam update dev --ttl 8h --label task=42")]
     Update(UpdateOptions),
     /// End a sandbox's processes and keep its files; the next call wakes it

@@ -27,7 +27,8 @@ pub async fn run(context: &Context, spec: Spec, options: &CommandOptions) -> Res
         home.settle().await;
         return Ok(context.interrupt.exit_status());
     };
-    let status = stream(context, &sandbox, command, options).await;
+    let stdio = Stdio { is_temporary: true, ..Stdio::new(context, true) };
+    let status = stream(stdio, &sandbox, command, options).await;
     if let Err(error) = sandbox.remove().await {
         context.console.note(format_args!("{} is left for `cofferdam gc`: {error}", sandbox.name()));
     }
@@ -41,16 +42,16 @@ pub async fn exec(
     options: &CommandOptions,
 ) -> Result<u8> {
     context.interrupt.catch_signals();
-    stream(context, sandbox, command, options).await
+    stream(Stdio::new(context, !options.detach), sandbox, command, options).await
 }
 
 async fn stream(
-    context: &Context,
+    stdio: Stdio<'_>,
     sandbox: &Sandbox,
     command: Command,
     options: &CommandOptions,
 ) -> Result<u8> {
-    let stdio = Stdio::new(context, !options.detach);
+    let context = stdio.context;
     let skips_start_up = command.in_shell.is_none();
     let mut streams = stdio.streams();
     let receipt = if (options.interactive || options.tty) && !options.detach {
@@ -75,13 +76,20 @@ async fn stream(
 pub struct Stdio<'a> {
     context: &'a Context,
     shows_output: bool,
+    /// Whether the sandbox is removed after the command.
+    is_temporary: bool,
     failure: Arc<OnceLock<io::Error>>,
 }
 
 impl<'a> Stdio<'a> {
     pub fn new(context: &'a Context, shows_output: bool) -> Self {
         context.console.clear_progress();
-        Self { context, shows_output: shows_output && !context.console.json, failure: Arc::default() }
+        Self {
+            context,
+            shows_output: shows_output && !context.console.json,
+            is_temporary: false,
+            failure: Arc::default(),
+        }
     }
 
     fn sink(&self, stream: impl AsFd) -> Option<cofferdam_api::Sink<'static>> {
@@ -120,7 +128,7 @@ impl<'a> Stdio<'a> {
         let lost_reader = self.check().map_err(|error| error.for_call(&receipt.id, crate::Ran::Maybe))?;
         console.replayed(receipt.replayed);
         console.repairs(&receipt.repairs);
-        console.blocked(receipt);
+        console.failed_connections(receipt, self.is_temporary);
         console.tracked(&receipt.tracked);
         match receipt.outcome {
             _ if console.json => drop(console.print_json(receipt)),

@@ -104,13 +104,18 @@ impl Console {
         tracked.summary().filter(|_| !self.json).into_iter().for_each(|summary| self.note(summary));
     }
 
-    pub fn blocked(self, crate::Receipt { blocked, sandbox, .. }: &crate::Receipt) {
+    /// A sandbox that `is_temporary` will be gone before anyone could update it.
+    pub fn failed_connections(self, receipt: &crate::Receipt, is_temporary: bool) {
+        let crate::Receipt { blocked, unreachable, sandbox, .. } = receipt;
         if !blocked.is_empty() && !self.json {
-            self.note(format_args!(
-                "blocked {}; `cofferdam update {sandbox} {}` would allow that",
-                some_of(blocked),
-                allow_options(blocked)
-            ));
+            let remedy = allow_options(blocked).map(|options| match is_temporary {
+                true => format!("; to allow that, add {options}"),
+                false => format!("; to allow that, run `cofferdam update {sandbox} {options}`"),
+            });
+            self.note(format_args!("blocked {}{}", some_of(blocked), remedy.unwrap_or_default()));
+        }
+        if !unreachable.is_empty() && !self.json && receipt.exit_code != Some(0) {
+            self.note(format_args!("could not reach {}", some_of(unreachable)));
         }
     }
 

@@ -62,7 +62,7 @@ impl Policy {
         home: Option<&StateFolder>,
     ) -> Result<Options> {
         let given = self.apply(asked, tenant, home)?;
-        let spec = home.map_or(Ok(given.clone()), |home| home.inherit(given.clone()))?;
+        let mut spec = home.map_or(Ok(given.clone()), |home| home.inherit(given.clone()))?;
         // A group's members have been judged for all else that makes them so.
         let is_closed = |name: &String| {
             !OPEN.contains(&name.as_str())
@@ -75,6 +75,9 @@ impl Policy {
             {
                 return Err(forbidden(format!("the snapshot's {name} any more"), choices(&[""; 0])));
             }
+        }
+        if spec.snapshot.is_some() {
+            self.give_secrets_to(&mut spec)?;
         }
         self.judge(spec)
     }
@@ -133,7 +136,7 @@ impl Policy {
         let labels =
             Vec::from_iter(self.defaults.iter().filter(|(option, _)| option.name == "label").cloned());
         spec.operator_labels = Some(file::apply(&labels, &self.folder)?.label);
-        spec.operator_network = Some(self.operator_network()?);
+        spec.operator_network = Some(self.operator_network(&spec)?);
         self.check_network(&spec)?;
         spec.check()?;
         self.check_place(&spec)?;

@@ -28,6 +28,20 @@ const BREATH: Duration = Duration::from_millis(100);
 
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
+/// Before any request, so that a key that the operator has changed or taken away is used no more.
+pub async fn renew_secrets(Service { fleet, policy, .. }: &Service) {
+    let renew = async |claim: &Claim, defaults| match fleet.home.journal.find(&claim.place)? {
+        Some(record) if record.life == Life::Live => fleet.home.renew_secrets(&record, defaults).await,
+        _ => Ok(()),
+    };
+    let defaults = policy.default_hosts().unwrap_or_default();
+    for claim in fleet.store.living(None).unwrap_or_default() {
+        if let Err(error) = renew(&claim, &defaults).await {
+            fleet.home.notifier.say(format!("the secrets of {} were not renewed: {error}", claim.place));
+        }
+    }
+}
+
 pub async fn run(service: Arc<Service>) {
     let mut chores = JoinSet::new();
     for place in service.fleet.strays.clone() {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use cofferdam_api::Result;
-use cofferdam_api::spec::{BackendKind, Destination, Network, OperatorNetwork, Options, file};
+use cofferdam_api::spec::{BackendKind, Destination, Network, OperatorNetwork, Options, file, placeholder};
 
 use cofferdam_gateway::AddressKind;
 
@@ -18,17 +18,41 @@ impl Policy {
         self.names_network("public") || self.names_network("on")
     }
 
-    /// The hosts of the operator's own defaults count as named.
-    pub(super) fn operator_network(&self) -> Result<OperatorNetwork> {
+    /// The hosts and secrets that the operator gives to every sandbox.
+    pub(super) fn default_hosts(&self) -> Result<Options> {
         let own = self.defaults.iter().filter(|(option, _)| ["allow", "secret"].contains(&option.name));
-        let own = file::apply(&Vec::from_iter(own.cloned()), &self.folder)?;
-        let reach = self.reach.iter().cloned().chain(own.allow).chain(own.secret.into_values().flatten());
-        Ok(OperatorNetwork { reach: reach.collect(), allows_on: self.names_network("on") })
+        file::apply(&Vec::from_iter(own.cloned()), &self.folder)
+    }
+
+    /// The hosts of the operator's own defaults count as named.
+    pub(super) fn operator_network(&self, spec: &Options) -> Result<OperatorNetwork> {
+        let Options { allow, secret, secret_values: mut values, .. } = self.default_hosts()?;
+        values.0.retain(|name, value| spec.secret_values.0.get(name) == Some(value));
+        Ok(OperatorNetwork {
+            reach: self.reach.iter().cloned().chain(allow).chain(secret.into_values().flatten()).collect(),
+            allows_on: self.names_network("on"),
+            secrets: values.0.into_keys().collect(),
+        })
+    }
+
+    /// A tenant cannot give the operator's secrets again, so a fork gets those whose placeholders it has.
+    pub(super) fn give_secrets_to(&self, fork: &mut Options) -> Result<()> {
+        let Options { secret, secret_values, .. } = self.default_hosts()?;
+        for ((name, hosts), value) in secret.into_iter().zip(secret_values.0.into_values()) {
+            if fork.env.get(&name) == Some(&placeholder(&name))
+                && !fork.secret.contains_key(&name)
+                && !fork.forbids_network()
+            {
+                fork.secret_values.0.insert(name.clone(), value);
+                fork.secret.insert(name, hosts);
+            }
+        }
+        Ok(())
     }
 
     /// A name is judged by its address only when it is dialled. What can be told now is refused now.
     pub(super) fn check_hosts(&self, entries: &BTreeSet<String>) -> Result<()> {
-        let operator = self.operator_network()?;
+        let operator = self.operator_network(&Options::default())?;
         let granted = Destination::all(&operator.reach);
         let is_open = |asked: &Destination| match asked.block() {
             _ if granted.iter().any(|entry| entry.includes(asked)) => true,
@@ -64,7 +88,8 @@ impl Policy {
         }
         let refusal = |name: &str| Err(forbidden(format!("the network {name}"), choices(&self.networks)));
         if (spec.public || spec.setup_network) && !self.allows_public() {
-            return refusal("public");
+            let hint = format!("{} Name the hosts that it needs with --allow.", choices(&self.networks));
+            return Err(forbidden("a network that reaches every public host".into(), hint));
         }
         let external = of_a_group
             .filter(|network| network.is_external)

@@ -13,6 +13,7 @@ const LAST_WORDS: Duration = Duration::from_secs(3);
 
 /// Serves until `stop`. Calls under way then have `drain` to finish; the commands of the others go on.
 pub async fn run(service: Arc<Service>, listener: Listener, stop: &CancellationToken, drain: Duration) {
+    housekeeping::renew_secrets(&service).await;
     service.log.write("listening", serde_json::json!({"url": listener.url()}));
     service.tasks.spawn(housekeeping::run(service.clone()));
     for pool in 0..service.fleet.pools.len() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 
+use cofferdam_api::spec::Destination;
 use cofferdam_api::text::clip;
 use cofferdam_api::{Allowed, Code, Describe, Description, Error, Result};
 use schemars::JsonSchema;
@@ -49,8 +50,9 @@ fn display(display: &crate::Display) -> String {
 }
 
 fn network(name: &str, Allowed { allow, secrets }: &Allowed) -> String {
-    let listed =
-        |hosts: BTreeSet<&String>| clip(&Vec::from_iter(hosts.into_iter().cloned()).join(", "), 1_000);
+    let listed = |hosts: BTreeSet<&String>| {
+        clip(&Vec::from_iter(Destination::all(hosts).iter().map(Destination::to_string)).join(", "), 1_000)
+    };
     let hosts = listed(allow.iter().chain(secrets.values().flatten()).collect());
     let secrets = secrets.iter().map(|(name, hosts)| {
         let hosts = listed(hosts.iter().collect());

@@ -99,11 +99,20 @@ fn outcome(receipt: &Receipt) -> String {
     if let blocked @ [_, ..] = &receipt.blocked[..] {
         let _ = write!(
             text,
-            " The sandbox's network blocked {}. You cannot change that; if it is needed, ask the user to run `cofferdam update {} {}`.",
-            cofferdam_api::some_of(blocked),
-            receipt.sandbox,
-            cofferdam_api::allow_options(blocked),
+            " The sandbox's network blocked {}. You cannot change that",
+            cofferdam_api::some_of(blocked)
         );
+        let ask = |options| {
+            format!(
+                "; if it is needed, ask the user to run `cofferdam update {} {options}`.",
+                receipt.sandbox
+            )
+        };
+        text += &cofferdam_api::allow_options(blocked).map_or(".".into(), ask);
+    }
+    if !receipt.unreachable.is_empty() {
+        let _ =
+            write!(text, " The network could not reach {}.", cofferdam_api::some_of(&receipt.unreachable));
     }
     if receipt.left_running > 0 {
         let _ = write!(text, " Processes left in the background: {}.", receipt.left_running);

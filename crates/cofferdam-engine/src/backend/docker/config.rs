@@ -47,7 +47,7 @@ pub async fn check(engine: &Engine, spec: &Options) -> Result<()> {
         let networks = engine.call("list networks", async |docker| docker.list_networks(None).await).await?;
         let names: Vec<&str> = networks.iter().filter_map(|network| network.name.as_deref()).collect();
         if !names.contains(&name.as_str()) {
-            return Err(unknown("network", name, [names, vec!["on"]].concat()));
+            return Err(unknown("network", name, [names, vec!["on", "public"]].concat()));
         }
     }
     Ok(())

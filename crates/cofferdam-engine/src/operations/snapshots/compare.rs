@@ -5,7 +5,7 @@ use cofferdam_api::{Applied, Apply, Code, Diff, Error, Hint, Result, SnapshotRea
 use super::journalled::{Begun, Finished, Turn};
 use crate::job::results::done;
 use crate::operations::execute::{Call, Execute};
-use crate::snapshot_store::{Draft, Role, Store};
+use crate::snapshot_store::{Role, Store};
 use crate::snapshots::apply::{Target, apply};
 use crate::snapshots::patch;
 use crate::snapshots::selection::Selection;
@@ -81,7 +81,7 @@ impl Turn<'_> {
         let now = self.sandbox.capture_workspace(&mut self.repairs, false).await?;
         let (sandbox, state_folder, shown) =
             (self.record.id.clone(), self.sandbox.home().path.clone(), folder.display().to_string());
-        let draft = Draft::new(&self.record, SnapshotReason::Apply, None);
+        let draft = self.sandbox.home().draft(&self.record, SnapshotReason::Apply, None)?;
         let applying = self.store.run(move |store| {
             // Else a lost workspace would come back without these changes, and the next apply would take them back.
             let kept = store.add(draft, now.top)?;

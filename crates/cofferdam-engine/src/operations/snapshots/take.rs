@@ -79,9 +79,13 @@ impl Turn<'_> {
         for other in &others {
             turns.push(other.take_turn().await?);
         }
+        let others = &others;
         let attempt = |client: GuestClient| {
-            let draft = Draft { label: label.clone(), ..Draft::new(&client.record, reason, Some(call)) };
-            take_on(client, draft, with_root, &others)
+            let label = label.clone();
+            async move {
+                let draft = Draft { label, ..client.home.draft(&client.record, reason, Some(call))? };
+                take_on(client, draft, with_root, others).await
+            }
         };
         let taken = self.sandbox.on_some_link(&mut self.repairs, false, attempt).await;
         let (sandbox, has_failed) = (self.record.id.clone(), taken.is_err());
@@ -110,9 +114,10 @@ fn take_others<'a>(
 ) -> BoxFuture<'a, Result<Vec<(String, String)>>> {
     Box::pin(async move {
         let Some((next, rest)) = others.split_first() else { return Ok(Vec::new()) };
-        let attempt = |client: GuestClient| {
-            let draft = Draft::new(&client.record, SnapshotReason::Asked, call.as_deref());
-            take_on(client, draft, is_full, rest)
+        let call = call.as_deref();
+        let attempt = |client: GuestClient| async move {
+            let draft = client.home.draft(&client.record, SnapshotReason::Asked, call)?;
+            take_on(client, draft, is_full, rest).await
         };
         let Saved { id, details, .. } = next.on_some_link(&mut Vec::new(), false, attempt).await?;
         Ok([vec![(next.record().service().unwrap_or_default().into(), id)], details.others].concat())

@@ -52,6 +52,12 @@ fn services_reach_each_other_and_the_list_but_not_the_engines_machine(world: &Wo
         ("db".into(), "other.test:80 api.test:80 third.test:80".into())
     );
 
+    world.cli(&["update", "box.db", "--allow", "fourth.test"]).ok();
+    let reach_it = || [BOX, "box.db"].map(|name| !visit_from(world, name, "fourth.test").0.is_empty());
+    assert_eq!(reach_it(), [false, true]);
+    assert_eq!(world.cli(&["update", BOX, "--disallow", "fourth.test"]).stderr, "");
+    assert_eq!(reach_it(), [false, false]);
+
     let router = world.sh_in("box.db", "ip route | awk '/eth0.*src/ { print $1 }'");
     let router = router.split('/').next().unwrap().parse::<std::net::Ipv4Addr>().unwrap().to_bits() + 1;
     let router = format!("{}:22", std::net::Ipv4Addr::from_bits(router));

@@ -55,7 +55,10 @@ fn only_what_is_listed_gets_out(world: &World) {
 
     let redirected = world.exec(&[], "busybox wget -qO- http://api.test/redirect/other.test");
     assert_has(&redirected.stderr, "403 Forbidden");
-    assert_has(&redirected.stderr, "blocked other.test:80; `cofferdam update box --allow other.test`");
+    assert_has(
+        &redirected.stderr,
+        "blocked other.test:80; to allow that, run `cofferdam update box --allow other.test`",
+    );
 }
 
 fn public_is_no_private_address_and_none_of_the_machine(world: &World) {
@@ -97,6 +100,12 @@ fn an_update_opens_and_closes_with_no_restart(world: &World) {
         "through *.wild.test",
     );
     assert_visits(world, "a.wild.test echo.test", "a.wild.test", "echo.test:80");
+    assert_has(world.cli(&["update", BOX, "--disallow", "api.tset"]).stderr, "api.tset was not on the list");
+    update(&["--allow", "api.test:81"]).ok();
+    assert_has(
+        world.exec(&[], "busybox wget -qO- http://api.test:81").stderr,
+        "could not reach api.test:81 (Connection refused",
+    );
     assert_eq!(update(&["--disallow", "api.test,*.wild.test"]).json()["network"], "none");
     assert_eq!(world.gateways(), [0; 0]);
 }
@@ -213,7 +222,7 @@ fn what_cannot_be_enforced_is_refused(world: &World) {
         &[&[]]
     };
     for (beside, option) in
-        besides.iter().flat_map(|it| [(it, "--allow=a.test"), (it, "--secret=KEY@a.test")])
+        besides.iter().flat_map(|it| [(it, "--allow=a.test"), (it, "--secret=KEY=long-enough@a.test")])
     {
         assert_has(&refused(&[*beside, &[option]].concat())["message"], "cannot be enforced");
     }

@@ -9,7 +9,7 @@ use crate::world::Backend::Server;
 use crate::world::{BOX, World};
 
 cases! {
-    &[Server] => [on_is_public_unless_the_policy_says_more, with_no_public_network_only_the_policys_hosts_can_be_had],
+    &[Server] => [on_is_public_unless_the_policy_says_more, with_no_public_network_only_the_policys_hosts_can_be_had, the_operators_secret_follows_the_policy],
 }
 
 fn on_is_public_unless_the_policy_says_more(world: &World) {
@@ -33,6 +33,9 @@ fn on_is_public_unless_the_policy_says_more(world: &World) {
         "any.test",
         "private.test:80 private.mirror.test:80",
     );
+    let refused = world.exec(&[], "curl -s http://private.test; curl -s http://10.99.0.10").stderr;
+    assert_eq!(refused.matches("only the server's operator can open it").count(), 2, "{refused}");
+    assert!(!refused.contains("update"), "{refused}");
     for host in ["10.99.0.10", "127.0.0.1:8000", "localhost", "169.254.169.254"] {
         world.cli(&["update", BOX, "--json", "--allow", host]).error("forbidden");
         try_up(world, Image::BusyBox, &["--recreate", "--secret", &format!("KEY@{host}")]).error("forbidden");
@@ -62,4 +65,37 @@ fn with_no_public_network_only_the_policys_hosts_can_be_had(world: &World) {
     up(world, &["--recreate", "--secret", "KEY@pypi.org"]);
     assert_has(world.exec(&[], get).stderr, "blocked api.test:443");
     assert_eq!(world.internet().take_log(&["http"]), [format!("http pypi.org / {KEY}")]);
+}
+
+fn the_operators_secret_follows_the_policy(world: &World) {
+    world.internet();
+    let default = "secret = ['KEY=the-first-key@api.test']";
+    world.server_with(&format!("reach = []\n[defaults]\n{default}"));
+    up(world, &["--allow", "other.test"]);
+    let snapshot = world.cli(&["snapshot", BOX, "--json"]).json();
+    world.cli(&["up", "fork", "--snapshot", snapshot["id"].as_str().unwrap()]).ok();
+    world.up_from("own", &["--secret", "KEY=the-tenants-key@api.test"]).finish().ok();
+    let policy = std::fs::read_to_string(world.path("policy.toml")).unwrap();
+    let sent_under = |new: &str| {
+        world.file("policy.toml", policy.replace(default, new));
+        world.server().kill_and_restart();
+        for name in [BOX, "fork", "own"] {
+            let receipt = world
+                .cli(&[
+                    "exec",
+                    name,
+                    "--json",
+                    "-c",
+                    "curl -s -H \"Authorization: $KEY\" https://api.test; true",
+                ])
+                .json();
+            assert_eq!(receipt["repairs"], serde_json::json!([]));
+        }
+        world.internet().take_log(&["http"]).join(",").replace("http api.test / the-", "")
+    };
+    assert_eq!(sent_under(default), "first-key,first-key,tenants-key");
+    assert_eq!(sent_under(&default.replace("first", "second")), "second-key,second-key,tenants-key");
+    assert_eq!(sent_under(""), "tenants-key");
+    assert_eq!(up(world, &["--allow", "other.test"])["secrets"], serde_json::json!({}));
+    assert_visits(world, "api.test other.test", "other.test", "api.test:80");
 }
