@@ -29,6 +29,8 @@ jobs:
         with:
           toolchain: ${{ env.RUST }}
       - run: scripts/release guest guests
+      - if: runner.arch == 'X64'
+        run: scripts/notices >guests/LICENSE-NOTICES
       - uses: actions/upload-artifact@v6
         with:
           name: guest-${{ matrix.runner }}
@@ -72,8 +74,9 @@ jobs:
       - name: Build the program and the wheel
         run: |
           export COFFERDAM_GUEST_DIR=$PWD/guests
+          cp guests/LICENSE-NOTICES .
           cargo build --release --locked
-          scripts/release pack target/release/cofferdam guests dist
+          scripts/release pack target/release/cofferdam dist
           python3 -m pip install --constraint python/requirements-test.txt maturin
           python3 -m maturin build --release --out dist
       - uses: actions/upload-artifact@v6
@@ -98,11 +101,13 @@ jobs:
           python-version: "3.13"
       - uses: actions/download-artifact@v7
         with:
-          name: dist-${{ matrix.runner }}
+          pattern: "{guest-*,dist-${{ matrix.runner }}}"
+          merge-multiple: true
           path: dist
       - if: runner.os == 'Linux'
         run: |
-          sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+          tar -xzf dist/cofferdam-*-linux.tar.gz
+          sudo cofferdam-*-linux/cofferdam install-apparmor
           scripts/release smoke dist busybox
       - if: runner.os == 'macOS'
         run: scripts/release smoke dist
@@ -126,4 +131,4 @@ jobs:
           GH_REPO: ${{ github.repository }}
         run: |
           sha256sum cofferdam* >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes cofferdam* SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes cofferdam* LICENSE-NOTICES SHA256SUMS

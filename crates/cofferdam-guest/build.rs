@@ -16,7 +16,11 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed={NESTED}");
     let out = PathBuf::from(variable("OUT_DIR"));
-    let embedded = out.join("guest");
+    let (embedded, architecture) = (out.join("guest"), variable("CARGO_CFG_TARGET_ARCH"));
+    let other = if architecture == "x86_64" { "aarch64" } else { "x86_64" };
+    println!("cargo::rustc-env=COFFERDAM_OTHER_ARCHITECTURE={other}");
+    let other = supplied(other).map_or(Ok(Vec::new()), fs::read).expect("the supplied guest is readable");
+    fs::write(out.join("other-guest"), other).expect("OUT_DIR is writable");
     // Clippy and docs.rs never run what they compile.
     if [NESTED, "CLIPPY_ARGS", "DOCS_RS"].iter().any(|name| env::var_os(name).is_some()) {
         println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
@@ -27,12 +31,14 @@ fn main() {
     println!("cargo::rerun-if-changed=../cofferdam-protocol/src");
     println!("cargo::rerun-if-changed=Cargo.toml");
     println!("cargo::rerun-if-env-changed=COFFERDAM_GUEST_DIR");
-    let architecture = variable("CARGO_CFG_TARGET_ARCH");
-    let supplied = env::var_os("COFFERDAM_GUEST_DIR")
-        .map(|folder| Path::new(&folder).join(format!("cofferdam-guest-{architecture}")))
-        .filter(|path| path.exists());
-    let program = supplied.unwrap_or_else(|| build(&architecture, &out));
+    let program = supplied(&architecture).unwrap_or_else(|| build(&architecture, &out));
     fs::copy(program, embedded).expect("the guest was just built");
+}
+
+fn supplied(architecture: &str) -> Option<PathBuf> {
+    let path =
+        Path::new(&env::var_os("COFFERDAM_GUEST_DIR")?).join(format!("cofferdam-guest-{architecture}"));
+    path.exists().then(|| println!("cargo::rerun-if-changed={}", path.display())).map(|()| path)
 }
 
 fn build(architecture: &str, out: &Path) -> PathBuf {
@@ -83,8 +89,10 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
     }
     if !cargo.status().is_ok_and(|status| status.success()) {
         eprintln!(
-            "The guest could not be built for {target}. If that target is missing, run `rustup target add \
-             {target}`; or set COFFERDAM_GUEST_DIR to a folder that holds cofferdam-guest-{architecture}."
+            "\nCofferdam puts a small Linux program in each sandbox, and could not build it for {target}. Do one of these, \
+             and install again:\n\n  1. Run `rustup target add {target}`.\n  2. If your Rust is not from rustup, download \
+             cofferdam-guest-{architecture} from the release of version {}, and set COFFERDAM_GUEST_DIR to its folder.",
+            variable("CARGO_PKG_VERSION")
         );
         std::process::exit(1);
     }

@@ -124,6 +124,8 @@ class Receipt(Done):
     duration_ms: float
     left_running: int
     """How many of its processes live on in the background."""
+    stopped_because: str | None = None
+    """Of one that was lost because Cofferdam stopped its sandbox: why it did."""
     blocked: tuple[Endpoint, ...] = ()
     """The connections that the sandbox's gateway refused while it ran."""
     unreachable: tuple[Endpoint, ...] = ()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cofferdam import CofferdamError, InvalidArgumentError, Sandbox
-from support import wait_until
+from support import python, wait_until
 
 
 def names(**options):
@@ -172,3 +172,15 @@ def test_status_has_the_published_ports(docker):
         (port,) = status.ports
         assert (port.port, port.protocol, status.caveat) == (80, "tcp", None)
         assert docker("port", status.container, "80") == f"{port.host_address}:{port.host_port}"
+
+
+def test_many_sandboxes_work_in_a_process_that_starts_with_few_descriptors(transport):
+    source = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        from concurrent.futures import ThreadPoolExecutor
+        from cofferdam import Sandbox
+        boxes = list(ThreadPoolExecutor(16).map(lambda _: Sandbox.create(), range(32)))
+        print(sum(box.exec("true").exit_code == 0 for box in boxes))
+    """
+    assert python(source).communicate() == ("32\n", "")

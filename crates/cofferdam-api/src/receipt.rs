@@ -37,6 +37,9 @@ pub struct Receipt {
     pub generation: u64,
     /// What broke during this call, and what was done about it.
     pub repairs: Vec<Repair>,
+    /// Of one that was lost because Cofferdam stopped its sandbox: why it did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_because: Option<String>,
     /// The connections that the sandbox's gateway refused while it ran.
     #[serde(default)]
     pub blocked: Vec<Endpoint>,

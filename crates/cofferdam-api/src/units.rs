@@ -101,6 +101,12 @@ pub fn timestamp(ms: u64) -> String {
     format!("{:.3}", jiff::Timestamp::from_millisecond(ms as i64).unwrap_or_default())
 }
 
+/// For people to read.
+pub fn size_in_words(bytes: u64) -> String {
+    let (unit, name) = if bytes < 1 << 30 { (1 << 20, "MiB") } else { (1 << 30, "GiB") };
+    format!("{} {name}", (bytes as f64 * 10.0 / f64::from(unit)).round() / 10.0)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -47,6 +47,7 @@ impl From<Error> for Fault {
 
 impl Server {
     pub fn new(url: &str, token: &str) -> Result<Self> {
+        cofferdam_protocol::descriptors::raise_limit();
         // The URL is not shown, since it may hold a secret.
         let invalid = |why| {
             let hint = "Write http://HOST:PORT or https://HOST:PORT, as `cofferdam serve` prints it, and give the token by itself.";

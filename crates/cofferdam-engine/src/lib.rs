@@ -50,6 +50,8 @@ mod operations;
 #[cfg(test)]
 mod scripted;
 
+#[cfg(target_os = "linux")]
+pub use self::backend::install_apparmor_profile;
 pub use self::call::Sandbox;
 pub use self::gateway::{serve_if_asked as serve_as_gateway_if_asked, start_with as start_gateways_with};
 pub use self::operations::{Check, Collected, Execute};

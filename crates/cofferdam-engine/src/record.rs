@@ -56,6 +56,9 @@ pub struct Record {
     /// Whether a server stopped it for being idle, in its guest's stead.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub was_idle: bool,
+    /// Why a server lets nothing start it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub barred_because: Option<String>,
     /// A repair that was begun and is not yet in the transcript.
     pub pending_repair: Option<Repair>,
 
@@ -238,6 +241,12 @@ pub struct Layout {
     pub covers: Vec<String>,
     /// The image's user, where a writable mount has put root in its place.
     pub displaced_user: Option<String>,
+    /// Of `--project`: what else it is shown of this machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<ProjectLayout>,
+    /// The mounts that SELinux may keep it from.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unlabelled_mounts: Vec<String>,
     pub withheld_capabilities: u64,
     pub can_recreate: bool,
     pub root: Root,
@@ -248,6 +257,16 @@ pub struct Layout {
     pub default_idle_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service: Option<ServiceLayout>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProjectLayout {
+    /// Each path, with what it led to when the sandbox was made.
+    pub toolchains: BTreeMap<std::path::PathBuf, std::path::PathBuf>,
+    /// Of a worktree.
+    pub repository: Option<std::path::PathBuf>,
+    pub git_config: String,
 }
 
 /// What becomes of the files outside the workspace.

@@ -58,6 +58,7 @@ impl StateFolder {
         let path = make_private(&path.join("sandboxes"))
             .and_then(|()| path.canonicalize())
             .map_err(|error| Error::state(format_args!("make the state folder {}", path.display()), error))?;
+        cofferdam_protocol::descriptors::raise_limit();
         let journal = Journal::open(&path.join("journal.db"))?;
         let label = digest(format!("{}{}", journal.home_id()?, path.display()).as_bytes())[..16].into();
         Ok(Self {

@@ -44,6 +44,9 @@ mod workers;
 
 /// The guest as a static Linux program, for the architecture that this crate was built for.
 pub static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
+/// For another architecture, if the build was given one. Or else it is empty.
+pub static OTHER_PROGRAM: (&str, &[u8]) =
+    (env!("COFFERDAM_OTHER_ARCHITECTURE"), include_bytes!(concat!(env!("OUT_DIR"), "/other-guest")));
 
 #[cfg(target_os = "linux")]
 pub fn main() -> std::process::ExitCode {
@@ -71,6 +74,7 @@ pub fn main() -> std::process::ExitCode {
         ["hold", _] => fence::hold(),
         ["fence", way_out, ref peers @ ..] => fence::set(way_out, peers),
         ["local"] => local::launch(),
+        ["usage", folder, monitor] => local::usage::print(Path::new(folder), monitor),
         ["keeper"] => workers::keeper::serve(),
         _ => Err(std::io::Error::other("this program is started by cofferdam, not by hand")),
     };

@@ -15,7 +15,9 @@ use rustix::process::{Signal, pidfd_send_signal};
 
 use crate::namespaces::{Namespaces, Server};
 use crate::state_folder::StateFolder;
-use crate::{Engine, Image, Proxy, cache, cgroups, lock, missing_for_engine, programs, wait_until};
+use crate::{
+    Engine, Image, Proxy, Setting, cache, cgroups, lock, missing_for_engine, programs, skip, wait_until,
+};
 
 /// How long containers get to obey SIGTERM when the daemon stops them on its way down or up.
 /// Docker itself would wait ten seconds.
@@ -27,6 +29,8 @@ pub struct DockerOptions {
     pub live_restore: bool,
     /// Also listen on `tcp://127.0.0.1:2376`, inside the daemon's network, for clients with a certificate.
     pub tls: bool,
+    /// With `--userns-remap`.
+    pub remaps_users: bool,
 }
 
 /// A daemon with its own state, cgroups and namespaces, all removed on drop.
@@ -37,7 +41,8 @@ pub struct Docker {
     options: DockerOptions,
     imported: Mutex<HashSet<Image>>,
     // Dropped in this order: the processes must be gone before their folder and cgroups can go.
-    pub(crate) namespaces: Namespaces,
+    /// `None` for one of the lab's machine, which runs by itself.
+    namespaces: Option<Namespaces>,
     dockerd: Mutex<Option<Server>>,
     _containerd: Option<Server>,
     pub(crate) folder: StateFolder,
@@ -49,6 +54,18 @@ impl Docker {
         Self::start_engine(Engine::Docker, options)
     }
 
+    /// The engine that a [`Setting`] has.
+    pub fn of_the_machine(engine: Engine, socket: PathBuf) -> Self {
+        let folder = StateFolder::create();
+        std::os::unix::fs::symlink(socket, folder.join("docker.sock")).expect("link to the socket");
+        let (options, imported, namespaces, dockerd, _containerd) = Default::default();
+        Self { engine, options, imported, namespaces, dockerd, _containerd, folder }
+    }
+
+    pub(crate) fn namespaces(&self) -> &Namespaces {
+        self.namespaces.as_ref().unwrap_or_else(|| skip("it needs a private engine"))
+    }
+
     pub fn start_engine(engine: Engine, options: DockerOptions) -> Self {
         if let Some(cause) = missing_for_engine(engine) {
             panic!("{cause}");
@@ -56,9 +73,13 @@ impl Docker {
         let folder = StateFolder::create();
         fs::create_dir(folder.join("client")).expect("create the client's configuration folder");
         // gVisor cannot make its own network stack in these namespaces.
+        let runtimes = r#"{"runsc": {"path": "runsc", "runtimeArgs": ["--network=none"]}}"#;
+        let has_new_store = Setting::current().is_some() && !options.remaps_users;
         folder.write(
             "daemon.json",
-            r#"{"runtimes": {"runsc": {"path": "runsc", "runtimeArgs": ["--network=none"]}}}"#,
+            &format!(
+                r#"{{"runtimes": {runtimes}, "features": {{"containerd-snapshotter": {has_new_store}}}}}"#
+            ),
         );
         if options.tls {
             for name in ["tls", "foreign-tls"] {
@@ -68,6 +89,10 @@ impl Docker {
             }
         }
         let namespaces = Namespaces::create(folder.cgroup_parent());
+        if options.remaps_users {
+            let script = "for file in /etc/subuid /etc/subgid; do mount --bind \"$1\" $file; done";
+            programs::run(namespaces.shell(script).arg(folder.write("ranges", "daemon:200000:65536\n")));
+        }
         let is_podman = engine == Engine::Podman;
         if is_podman {
             cgroups::create(folder.cgroup_parent());
@@ -77,7 +102,7 @@ impl Docker {
             engine,
             options: DockerOptions { live_restore: options.live_restore || is_podman, ..options },
             imported: Mutex::default(),
-            namespaces,
+            namespaces: Some(namespaces),
             dockerd: Mutex::default(),
             _containerd,
             folder,
@@ -104,6 +129,7 @@ impl Docker {
 
     /// Podman's own command line, which works on the service's state and not through its socket.
     pub fn podman(&self) -> Command {
+        self.namespaces();
         let service = lock(&self.dockerd).as_ref().and_then(Server::pid).expect("the service is running");
         let mut command = programs::isolated("nsenter");
         command
@@ -142,16 +168,19 @@ impl Docker {
     /// Runs a host program in the daemon's network namespace, where published ports, registries and TLS are.
     /// Ending it is up to the caller.
     pub fn in_network(&self, program: impl AsRef<OsStr>) -> Command {
-        self.namespaces.in_network(program.as_ref())
+        self.namespaces
+            .as_ref()
+            .map_or_else(|| Command::new(&program), |own| own.in_network(program.as_ref()))
     }
 
     /// A way from this machine's loopback interface to the daemon's TLS port.
     pub fn tls_proxy(&self) -> Proxy {
-        Proxy::on_loopback(self.namespaces.dialer(2376))
+        Proxy::on_loopback(self.namespaces().dialer(2376))
     }
 
     /// Holds the `ca.pem`, `cert.pem` and `key.pem` that a client of this daemon needs.
     pub fn tls_folder(&self) -> PathBuf {
+        self.namespaces();
         assert!(self.options.tls, "this daemon was started without TLS");
         self.folder.join("tls")
     }
@@ -165,10 +194,15 @@ impl Docker {
     pub fn image(&self, image: Image) -> &'static str {
         let archive = image.archive();
         let mut imported = lock(&self.imported);
-        if !imported.contains(&image) {
+        // Loading is slow on the lab's machine, whose engines outlive a run.
+        let is_there = || {
+            self.namespaces.is_none()
+                && self.request("GET", &format!("/images/{}/json", image.name())).is_some()
+        };
+        if !imported.contains(&image) && !is_there() {
             programs::run(self.command().args(["load", "--input"]).arg(archive));
-            imported.insert(image);
         }
+        imported.insert(image);
         image.name()
     }
 
@@ -223,7 +257,7 @@ impl Docker {
         let _ = fs::remove_file(self.folder.join("dockerd.pid"));
         let mut hurry = self.hurry_containers();
         let mut dockerd =
-            serve(self.engine, &self.namespaces, self.daemon_argv(), self.folder.join("dockerd.log"));
+            serve(self.engine, self.namespaces(), self.daemon_argv(), self.folder.join("dockerd.log"));
         dockerd.wait_until_ready(|| {
             hurry();
             self.ping().is_ok_and(|reply| reply.ends_with("OK"))
@@ -278,6 +312,7 @@ impl Docker {
             // The host's systemd, if there is one, is out of reach.
             "--exec-opt=native.cgroupdriver=cgroupfs".into(),
         ];
+        args.extend(self.options.remaps_users.then(|| "--userns-remap=daemon".into()));
         if self.options.tls {
             args.extend([
                 "--host=tcp://127.0.0.1:2376".into(),

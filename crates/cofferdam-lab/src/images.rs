@@ -25,6 +25,8 @@ pub enum Image {
     Desktop,
     /// BusyBox that only sleeps, to hold a pod's namespaces.
     Pause,
+    /// BusyBox, for this machine's platform and, so it claims, for s390x.
+    Platforms,
 }
 
 impl Image {
@@ -36,6 +38,7 @@ impl Image {
             Self::Debian => "localhost/debian",
             Self::Desktop => "localhost/desktop",
             Self::Pause => "localhost/pause",
+            Self::Platforms => "localhost/platforms",
         }
     }
 
@@ -47,6 +50,12 @@ impl Image {
             Self::NoShell => busybox_root("no-shell"),
             Self::Desktop => desktop::root(&busybox_root("busybox")),
             Self::Debian => cache::debian_root(),
+            Self::Platforms => {
+                let (root, pack) = (busybox_root("busybox"), include_str!("shell/pack-platforms.sh"));
+                return cache::tar("Platforms", (pack, &root), |archive, _| {
+                    drop(programs::run(programs::shell(pack).arg(&root).arg(archive)))
+                });
+            }
         };
         cache::tar(&format!("{self:?}"), (PACK, &root, self.settings()), |archive, _| {
             programs::run(programs::shell(PACK).arg(&root).args([self.name(), self.settings()]).arg(archive));
@@ -60,7 +69,7 @@ impl Image {
                 r#""Env": ["PATH=/bin", "FROM_IMAGE=yes"], "User": "agent", "WorkingDir": "/app", "Volumes": {"/data": {}},
                    "Entrypoint": ["/bin/sh", "-c", "echo started > /tmp/entrypoint-ran; exec sleep 100000"]"#
             }
-            Self::NoShell => "",
+            Self::NoShell | Self::Platforms => "",
             Self::Desktop => r#""Env": ["PATH=/usr/bin:/bin"], "Entrypoint": ["/entrypoint"]"#,
             Self::Debian => {
                 r#""Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"], "Cmd": ["/bin/bash"]"#

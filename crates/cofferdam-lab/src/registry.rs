@@ -80,7 +80,7 @@ impl Docker {
 impl<'a> Registry<'a> {
     fn start(docker: &'a Docker, credentials: Option<(&str, &str)>) -> Self {
         let registry =
-            Self { docker, server: RegistryServer::start(&docker.namespaces, &docker.folder, credentials) };
+            Self { docker, server: RegistryServer::start(docker.namespaces(), &docker.folder, credentials) };
         if let Some((user, password)) = credentials {
             registry.as_publisher(&[
                 "login",

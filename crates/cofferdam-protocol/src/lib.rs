@@ -4,6 +4,8 @@
 //! Messages are CBOR with numbered fields. A later release may add optional fields and variants, and must
 //! never renumber or reuse one: a newer host will meet a guest that an older one started.
 
+#[cfg(feature = "host")]
+pub mod descriptors;
 mod desktop;
 mod failure;
 mod files;

@@ -8,9 +8,11 @@ use cofferdam_api::{Code, Description, Error, Result};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, DiscoverResult, Implementation,
     InitializeRequestParams, InitializeResult, ListToolsResult, PaginatedRequestParams,
-    ProgressNotificationParam, ServerCapabilities, ServerConfig, ToolAnnotations,
+    ProgressNotificationParam, ProtocolVersion, ServerCapabilities, ServerConfig, SubscriptionFilter,
+    ToolAnnotations,
 };
 use rmcp::service::RequestContext;
+use rmcp::service::SubscriptionContext;
 use rmcp::{ErrorData, Peer, RoleServer, ServerHandler};
 use serde_json::{Map, Value};
 use tokio::time::Instant;
@@ -134,6 +136,28 @@ impl<S: Source> ServerHandler for Server<S> {
         Ok(greeting)
     }
 
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        Some(requested.supported_by(&self.get_info().capabilities))
+    }
+
+    async fn listen(&self, subscription: SubscriptionContext) -> Result<(), ErrorData> {
+        let passing_on = async {
+            let session = self.source.session(subscription.request_context()).await.ok()?;
+            let mut changes = session.tool_changes.subscribe();
+            // It ends with the sandbox, which this must not hold.
+            drop(session);
+            while changes.changed().await.is_ok()
+                && subscription.sink().notify_tool_list_changed().await.is_ok()
+            {}
+            Some(())
+        };
+        tokio::select! {
+            _ = passing_on => {}
+            () = subscription.cancelled() => {}
+        }
+        Ok(())
+    }
+
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
@@ -178,16 +202,22 @@ impl<S: Source> ServerHandler for Server<S> {
             never = self.report(&context, progress.as_deref()) => never,
         };
         if let Some(session) = used.filter(|_| self.follows_display() && tool.effect == Effect::Anything) {
-            tokio::spawn(announce_display(session, context.peer));
+            let subscribes =
+                context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2026_07_28);
+            tokio::spawn(announce_display(session, Some(context.peer).filter(|_| !subscribes)));
         }
         Ok(result.map_or_else(|error| failed(&error.worded(self.source.door())), succeeded).into())
     }
 }
 
-/// A command may have started an X server.
-async fn announce_display(session: Arc<Session>, client: Peer<RoleServer>) {
-    if session.gains_display(|| !client.is_transport_closed()).await {
-        let _ = client.notify_tool_list_changed().await;
+/// A command may have started an X server. A `client` of an older revision is told unasked.
+async fn announce_display(session: Arc<Session>, client: Option<Peer<RoleServer>>) {
+    let is_wanted = || client.iter().any(|it| !it.is_transport_closed()) || !session.tool_changes.is_closed();
+    if session.gains_display(is_wanted).await {
+        session.tool_changes.send_replace(());
+        if let Some(client) = client {
+            let _ = client.notify_tool_list_changed().await;
+        }
     }
 }
 

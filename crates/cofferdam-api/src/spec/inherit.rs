@@ -51,6 +51,7 @@ const OF_EVERY_SERVICE: &[&str] = &[
     "storage_class",
     "storage_size",
     "node_selector",
+    "annotation",
     "pull_secret",
     "ssh_config",
     "registry",
@@ -122,7 +123,8 @@ impl Options {
     /// What a snapshot keeps of them. `workspace` and `user` are as the backend settled them.
     pub fn for_forks(&self, workspace: &str, user: &str) -> Self {
         let mut options = Self { snapshot: None, copy: None, inherited: false, ..self.clone() };
-        (options.tenant, options.operator_labels, options.others) = (None, None, Vec::new());
+        (options.tenant, options.operator_labels, options.operator_memory, options.others) =
+            Default::default();
         // A fork has a secret only if it is given it again.
         (options.secret, options.secret_values, options.operator_network) = Default::default();
         // A fork has the very image, and builds nothing.

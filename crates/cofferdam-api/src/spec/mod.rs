@@ -26,7 +26,7 @@ pub use self::env_file::variable;
 
 pub use self::image::ImageReference;
 pub use self::member::{Condition, GroupNetwork, Healthcheck, Member};
-pub use self::mount::{Mount, Source};
+pub use self::mount::{Mount, Relabel, Source};
 pub use self::names::{
     check_destination, check_name, check_name_or_member, check_snapshot_label, has_labels, image_name, label,
 };

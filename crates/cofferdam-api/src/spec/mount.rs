@@ -12,6 +12,18 @@ pub struct Mount {
     pub source: Source,
     pub target: String,
     pub read_only: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relabel: Option<Relabel>,
+}
+
+/// The SELinux label that an engine gives a mount's files.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Relabel {
+    /// `z`: for all containers.
+    Shared,
+    /// `Z`: for this one.
+    Private,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,14 +52,23 @@ impl Mount {
                 ));
             }
         };
-        let read_only =
-            choose("a mount mode", mode, &[("ro", true), ("rw", false)]).map_err(|error| error.at(text))?;
+        let (mut read_only, mut relabel) = (false, None);
+        for word in mode.split(',') {
+            match word.trim() {
+                "z" => relabel = Some(Relabel::Shared),
+                "Z" => relabel = Some(Relabel::Private),
+                word => {
+                    let modes = [("ro", true), ("rw", false), ("z", false), ("Z", false)];
+                    read_only |= choose("a mount mode", word, &modes).map_err(|error| error.at(text))?;
+                }
+            }
+        }
         let target = sandbox_path(target).map_err(|error| error.at(text))?;
         let source = match source.contains('/') || source.starts_with(['.', '~']) {
             true => Source::path(&base.join(host_path(source.as_ref())))?,
             false => Source::Volume(engine_name("volume", source)?),
         };
-        Ok(Self { source, target, read_only })
+        Ok(Self { source, target, read_only, relabel })
     }
 
     /// Docker would make a missing source, empty, and so hide a typing mistake.
@@ -69,7 +90,7 @@ impl Mount {
 }
 
 impl Source {
-    fn path(path: &Path) -> Result<Self> {
+    pub(super) fn path(path: &Path) -> Result<Self> {
         let absolute =
             std::path::absolute(path).ok().map(|path| path.components().collect::<std::path::PathBuf>());
         let text = absolute.and_then(|path| path.into_os_string().into_string().ok());

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::image::ImageReference;
 use super::member::Member;
 use super::mount::{Mount, Source};
-use super::names::{check_destination, engine_name, image_name};
+use super::names::{check_destination, engine_name, image_name, sandbox_path};
 use super::port::Port;
 use super::secret::SecretValues;
 use crate::error::{Code, Error, Result};
@@ -30,7 +30,7 @@ const PROCESS_LIMIT_OF_A_SERVICE: u64 = 32_768;
 pub const DEFAULT_SHM_SIZE: u64 = 64 << 20;
 pub const DEFAULT_STORAGE_SIZE: u64 = 10 << 30;
 const OF_A_POD: &[&str] =
-    &["context", "namespace", "storage-class", "storage-size", "node-selector", "pull-secret"];
+    &["context", "namespace", "storage-class", "storage-size", "node-selector", "annotation", "pull-secret"];
 const OF_A_BUILD: &[&str] = &["dockerfile", "target"];
 const OF_A_CONTAINER: &[&str] = &[
     "privileged",
@@ -47,8 +47,15 @@ const OF_A_CONTAINER: &[&str] = &[
     "dns",
 ];
 /// How a sandbox gets made is no part of what it is.
-const OF_THE_MAKING: &[&str] =
-    &["pull", "start-timeout", "operator-labels", "operator-network", "inherited", "tenant"];
+const OF_THE_MAKING: &[&str] = &[
+    "pull",
+    "start-timeout",
+    "operator-labels",
+    "operator-network",
+    "operator-memory",
+    "inherited",
+    "tenant",
+];
 /// These say where a sandbox is to be found.
 const POINTING: &[&str] = &["kubernetes", "context", "namespace"];
 
@@ -102,7 +109,10 @@ pub struct Options {
     pub storage_class: Option<String>,
     pub storage_size: Option<u64>,
     pub node_selector: BTreeMap<String, String>,
+    pub annotation: BTreeMap<String, String>,
     pub pull_secret: Vec<String>,
+    /// It is among the mounts too, unless this is a fork.
+    pub project: Option<PathBuf>,
     pub snapshot: Option<String>,
     pub track: bool,
     pub copy: Option<PathBuf>,
@@ -143,6 +153,9 @@ pub struct Options {
     pub operator_labels: Option<BTreeMap<String, String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator_network: Option<OperatorNetwork>,
+    /// Of a tenant's sandbox: its limit if it names none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator_memory: Option<u64>,
     /// Whether `network` is the user's word, and not the default.
     #[serde(skip)]
     pub names_network: bool,
@@ -299,6 +312,7 @@ impl Options {
             ("services", self.service.len()),
             ("capabilities", self.cap_add.len() + self.cap_drop.len()),
             ("node selectors", self.node_selector.len()),
+            ("annotations", self.annotation.len()),
             ("pull secrets", self.pull_secret.len()),
         ];
         counts.into_iter().try_for_each(|(what, count)| limits::count(what, count, MAX_VALUES))?;
@@ -371,6 +385,10 @@ impl Options {
                 format!("--{option} needs --kubernetes"),
                 "Add that, or leave it out.",
             ));
+        }
+        if self.project.is_some() && self.backend() != BackendKind::Local {
+            let hint = "Elsewhere your toolchains are not at hand. Use -v DIR:/workspace, or --copy DIR.";
+            return Err(Error::invalid("--project is for local sandboxes", hint));
         }
         if self.ssh_config.is_some() && self.backend() == BackendKind::Local {
             return Err(Error::invalid("--ssh-config needs --ssh", "Add that, or leave it out."));
@@ -484,6 +502,23 @@ impl Options {
         Some(
             self.platform.as_ref()?.split('/').nth(1)?.replace("x86_64", "amd64").replace("aarch64", "arm64"),
         )
+    }
+
+    pub fn memory_limit(&self) -> Option<u64> {
+        self.memory.or(self.operator_memory)
+    }
+
+    pub(super) fn set_project(&mut self, folder: &Path) -> Result<()> {
+        let real = folder.canonicalize().ok().filter(|real| real.is_dir()).ok_or_else(|| {
+            let hint = "Name a folder that exists. Put -- before a command, so that it is not taken for one.";
+            Error::invalid(format!("{} is no folder", folder.display()), hint)
+        })?;
+        let (source, target) = (Source::path(&real)?, sandbox_path(&real.to_string_lossy())?);
+        let earlier = self.project.replace(real);
+        self.volume.retain(|mount| Some(Path::new(&mount.target)) != earlier.as_deref());
+        self.workdir = Some(target.clone());
+        self.volume.push(Mount { source, target, read_only: false, relabel: None });
+        Ok(())
     }
 
     pub fn process_limit(&self) -> u64 {

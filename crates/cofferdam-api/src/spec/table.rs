@@ -22,6 +22,8 @@ pub enum Kind {
     /// With the name of its value.
     One(&'static str),
     Many(&'static str),
+    /// With the name of its value, and what that is if it is left out or `true`.
+    Optional(&'static str, &'static str),
 }
 
 pub struct SandboxOption {
@@ -45,7 +47,11 @@ impl SandboxOption {
             _ => limits::PATH,
         };
         limits::text("the value", value, most)?;
-        (self.set)(options, value, base)
+        match (self.kind, value) {
+            (Optional(..), "false") => Ok(()),
+            (Optional(_, usual), "true") => (self.set)(options, usual, base),
+            _ => (self.set)(options, value, base),
+        }
     }
 }
 
@@ -67,7 +73,7 @@ macro_rules! options {
     (@short $short:literal) => { Some($short) };
 }
 
-use Kind::{Many, One, Switch};
+use Kind::{Many, One, Optional, Switch};
 
 pub const OPTIONS: &[SandboxOption] = options! {
     "image", One("IMAGE"), "Make a new container of this image [default: a local sandbox]",
@@ -108,14 +114,18 @@ pub const OPTIONS: &[SandboxOption] = options! {
         |spec, value| spec.storage_size = Some(units::size(value)?.max(1 << 20));
     "node-selector", Many("KEY=VALUE"), "Put the pod on a node with this label",
         |spec, value| spec.node_selector.extend([engine_values::pair(value.trim())?]);
+    "annotation", Many("KEY=VALUE"), "Annotate the pod",
+        |spec, value| spec.annotation.extend([annotation(value.trim())?]);
     "pull-secret", Many("NAME"), "The cluster's secret for pulling the image",
         |spec, value| spec.pull_secret.push(engine_name("secret", value.trim())?);
     "workdir", One("DIR"), "The workspace, whose files outlive repairs [default: the image's WORKDIR, or /workspace]",
         |spec, value| spec.workdir = Some(sandbox_path(value)?);
     "no-persist", Switch, "Keep the workspace in the container, which then cannot be recreated",
         |spec, value| spec.no_persist = switch(value)?;
-    "volume" 'v', Many("SRC:DST[:ro]"), "Mount a host path, a named volume, or in a pod a claim",
+    "volume" 'v', Many("SRC:DST[:MODE]"), "Mount a host path, a named volume, or in a pod a claim; MODE is ro, and z or Z for SELinux",
         |spec, value, base| spec.volume.push(Mount::parse(value, base)?);
+    "project", Optional("DIR", "."), "Work on this folder at its own path, with your toolchains; local only [default: the current one]",
+        |spec, value, base| spec.set_project(&path(value, base)?)?;
     "copy", One("DIR"), "Start the workspace as a copy of this folder, which the sandbox cannot reach",
         |spec, value, base| spec.copy = Some(path(value, base)?);
     "snapshot", One("SNAPSHOT"), "Start from this snapshot, with its options unless others are given",
@@ -360,6 +370,15 @@ fn compose_files(path: PathBuf) -> Vec<PathBuf> {
     first("").map_or(vec![path.clone()], |file| [file].into_iter().chain(first(".override")).collect())
 }
 
+fn annotation(text: &str) -> Result<(String, String)> {
+    match engine_values::pair(text)? {
+        (key, _) if key.starts_with("cofferdam.") => {
+            Err(Error::invalid(format!("{key} is an annotation of Cofferdam's own"), "Choose another key."))
+        }
+        pair => Ok(pair),
+    }
+}
+
 fn path(value: &str, base: &Path) -> Result<PathBuf> {
     Ok(absolute(&base.join(host_path(not_empty(value)?.as_ref())))?.components().collect())
 }
@@ -380,6 +399,7 @@ pub fn schema(_: &mut SchemaGenerator) -> Schema {
             }
             (_, Switch) => json!({"type": "boolean"}),
             (_, One("N" | "SIZE" | "DURATION")) => json!({"type": ["string", "number"]}),
+            (_, Optional(..)) => json!({"type": ["string", "boolean"]}),
             (_, One(_)) => json!({"type": "string"}),
             (_, Many(_)) => json!({"type": "array", "items": {"type": "string"}}),
         };

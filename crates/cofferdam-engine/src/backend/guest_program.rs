@@ -14,14 +14,15 @@ pub fn for_architecture(architecture: &str) -> Result<Bytes> {
     };
     let name = format!("cofferdam-guest-{architecture}");
     let supplied = std::env::var_os("COFFERDAM_GUEST_DIR").map(|folder| Path::new(&folder).join(&name));
+    let embedded = [(std::env::consts::ARCH, cofferdam_guest::PROGRAM), cofferdam_guest::OTHER_PROGRAM]
+        .into_iter()
+        .find(|(own, program)| *own == architecture && !program.is_empty());
     match supplied.filter(|path| path.exists()) {
         Some(path) => std::fs::read(&path).map(Bytes::from).map_err(|error| {
             Error::new(Code::GuestUnavailable, format!("could not read {}", path.display())).with_cause(error)
         }),
-        None if architecture == std::env::consts::ARCH => Ok(Bytes::from_static(cofferdam_guest::PROGRAM)),
+        None if let Some((_, program)) = embedded => Ok(Bytes::from_static(program)),
         None => Err(Error::new(Code::Unsupported, format!("this build has no guest for {architecture}"))
-            .with_hint(format!(
-                "Set COFFERDAM_GUEST_DIR to a folder that holds {name}, or use another image."
-            ))),
+            .with_hint(format!("Install a release, which has the guests for x86_64 and aarch64. Or set COFFERDAM_GUEST_DIR to a folder that holds {name}."))),
     }
 }

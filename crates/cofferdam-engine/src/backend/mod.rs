@@ -27,7 +27,9 @@ use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::record::{Layout, Record};
 
-pub use self::docker::{clear_builds, hold_builds};
+pub use self::docker::{blame_labels, clear_builds, hold_builds};
+#[cfg(target_os = "linux")]
+pub use self::local::apparmor::install as install_apparmor_profile;
 pub use self::registry::diagnoses;
 
 /// The labels of what is made in an engine or a cluster. Ownership is a label, never a name alone.
@@ -222,6 +224,10 @@ pub trait Backend: Send + Sync {
     async fn ports(&self) -> Result<Vec<PublishedPort>> {
         Ok(Vec::new())
     }
+    /// The bytes on disk of each sandbox, by its id: this one, and any others that the same look shows.
+    async fn disk_usage(&self) -> Result<Vec<(String, u64)>> {
+        Ok(Vec::new())
+    }
     /// Opens a stream to the guest.
     async fn dial(&self) -> Result<Stream>;
     /// The last lines that the guest logged.
@@ -365,8 +371,15 @@ fn withheld_in_container(spec: &Options) -> u64 {
 /// The sizes of `/dev/shm` and of a read-only root's `/tmp`. Files in memory count against the limit and outlive
 /// their writer, so by default they must never be able to fill it.
 fn sizes_in_memory(spec: &Options) -> (u64, u64) {
-    let within_memory = |bytes: u64| spec.memory.map_or(bytes, |memory| bytes.min(memory / 4));
+    let within_memory = |bytes: u64| spec.memory_limit().map_or(bytes, |memory| bytes.min(memory / 4));
     (spec.shm_size.unwrap_or(within_memory(DEFAULT_SHM_SIZE)), within_memory(256 << 20))
+}
+
+/// For a tenant who asked for no limit, and would not know what to leave out.
+fn cannot_limit_tenant(cause: impl std::fmt::Display) -> Error {
+    Error::new(cofferdam_api::Code::Unsupported, "the server cannot limit this sandbox's memory, so it makes none")
+        .with_hint("The operator can run it as root or with `loginctl enable-linger`, or put memory = \"none\" under [maximum].")
+        .with_cause(cause)
 }
 
 fn capability_bit(name: &str) -> u64 {

@@ -245,6 +245,9 @@ impl<'a> Attempt<'a> {
         let duration = (!is_starter && ending.outcome != Outcome::Running).then_some(ending.duration_ms);
         let mut receipt =
             results::receipt(call.id(), self.sandbox.name(), ending, job_stream.output.finish());
+        if receipt.outcome == Outcome::Lost && repairs.is_empty() {
+            receipt.stopped_because = home.load(key).ok().and_then(|record| record.stopped_because);
+        }
         results::add_failed_connections(&mut receipt, home, &self.sandbox.record(), call, duration);
         let (replayed, redrawn) = (self.is_replay(), job_stream.output.take_redrawn());
         Receipt {

@@ -55,11 +55,7 @@ pub fn run(state_folder: &Path, key: i64) -> ! {
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::set_name(c"cofferdam-gate");
     cofferdam_protocol::memory::keep_freed();
-    let files = rustix::process::getrlimit(Resource::Nofile);
-    let _ = rustix::process::setrlimit(
-        Resource::Nofile,
-        Rlimit { current: files.maximum.or(Some(10_240)), ..files },
-    );
+
     // A core dump would have the secrets.
     let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     let serve = || {

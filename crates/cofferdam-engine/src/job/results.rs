@@ -52,6 +52,7 @@ pub fn receipt(id: &str, sandbox: &str, ending: EndingRecord, [stdout, stderr]: 
         left_running: ending.left_running,
         generation: 0,
         repairs: Vec::new(),
+        stopped_because: None,
         blocked: Vec::new(),
         unreachable: Vec::new(),
         shell_ended: ending.shell_ended,

@@ -26,7 +26,7 @@ impl<O: Execute> Perform<O> for Sandbox {
         request
             .execute(Call { sandbox: &sandbox, options, streams })
             .await
-            .map_err(|error| self.under_alias(error))
+            .map_err(|error| self.under_alias(crate::backend::blame_labels(error, &self.record().layout)))
     }
 }
 

@@ -98,6 +98,7 @@ impl StateFolder {
             set_up: false,
             has_completed: false,
             stopped_because: Some("`up` made it anew".into()),
+            barred_because: current.barred_because.clone(),
             updates: current.updates.next(None),
             has_pending_update: false,
             ..current.clone()

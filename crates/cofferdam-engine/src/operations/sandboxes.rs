@@ -1,5 +1,8 @@
 //! Looking at, changing, stopping and removing one sandbox.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use cofferdam_api::spec::destination;
 use cofferdam_api::{
     Empty, Error, GetStatus, Keep, Remove, Removed, RepairPolicy, Result, Status, Stop, Update, Wake,
@@ -12,9 +15,11 @@ use super::status::look;
 use crate::call::{Attempt, Sandbox};
 use crate::job::results::done;
 use crate::journal::Milestone;
-use crate::record::Life;
+use crate::record::{Life, Record};
 use crate::state_folder::StateFolder;
 use crate::support::patience::Patience;
+
+const MEASURING: Duration = Duration::from_secs(120);
 
 impl StateFolder {
     pub async fn stop(&self, key: i64) -> Result<Status> {
@@ -24,6 +29,20 @@ impl StateFolder {
         // `rm` does not wait for the lock.
         let record = self.load_live(key)?;
         if record.life == Life::Removing { Err(self.not_found(&record.name)) } else { stopped }
+    }
+
+    /// The bytes that each of these has on disk, by its id. One whose backend does not answer is left out.
+    pub async fn disk_usage(&self, records: &[Record]) -> BTreeMap<String, u64> {
+        let mut found = BTreeMap::new();
+        for record in records {
+            if !found.contains_key(&record.id)
+                && let Ok(backend) = self.backend(record)
+            {
+                let usage = tokio::time::timeout(MEASURING, backend.disk_usage()).await;
+                found.extend(usage.into_iter().flatten().flatten());
+            }
+        }
+        found
     }
 
     async fn stop_locked(&self, key: i64, patience: &mut Patience) -> Result<Status> {

@@ -359,6 +359,13 @@ impl<'a> Supervisor<'a> {
     }
 
     async fn act(&mut self, step: Step, symptom: Symptom, found: Option<&ObservedState>) -> Result<()> {
+        if let Some(cause) = self.record.barred_because.as_ref().filter(|_| step.loses_state()) {
+            return Err(Error::new(
+                Code::LimitExceeded,
+                format!("{} may not start: {cause}", self.record.name),
+            )
+            .with_hint("Remove it. To save its files first, ask the operator for a higher quota."));
+        }
         let mut repair = explain::repair(step, symptom, found, &self.record);
         if let Some(mut repair) = repair.take_if(|_| step.loses_state()) {
             self.involve_snapshots(step, found, &mut repair);

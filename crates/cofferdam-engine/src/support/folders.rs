@@ -34,3 +34,9 @@ pub async fn remove_tree(path: PathBuf) -> Result<()> {
     };
     tokio::task::spawn_blocking(remove).await.map_err(|error| Error::state("delete a folder", error))?
 }
+
+/// Where the user's own daemons listen. Some MCP clients keep the variable from the servers that they start.
+pub fn runtime_folder() -> std::path::PathBuf {
+    let named = std::env::var_os("XDG_RUNTIME_DIR").filter(|folder| !folder.is_empty());
+    named.unwrap_or_else(|| format!("/run/user/{}", rustix::process::geteuid().as_raw()).into()).into()
+}

@@ -41,6 +41,10 @@ pub fn run(mut config: ServerConfig) -> io::Result<i32> {
     let (lifetime, to_init) = SharedLifetime::new(&config.settings)?;
     let mut predecessor = None;
     loop {
+        // Anywhere else the cgroup is not the guest's own.
+        if getpid().is_init() {
+            system::outlive_commands();
+        }
         let began = system::clock_us();
         let mut serve = || server::run(&config, lifetime.for_server(&to_init)?, predecessor.take());
         let server = system::fork(|| system::exit_code(serve()))?;

@@ -1,10 +1,20 @@
-//! The kernel's count of out-of-memory kills in this cgroup, which tells one from any other SIGKILL.
+//! Kills for want of memory.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
 use cofferdam_protocol::Status;
 
+/// A cluster has the kernel kill all of a container when one process runs out of memory. That can be switched off where
+/// cgroups are writable. Elsewhere the lowest score, which needs `CAP_SYS_RESOURCE`, spares at least the guest.
+pub fn outlive_commands() {
+    const GROUP: &str = "/sys/fs/cgroup/memory.oom.group";
+    if fs::read(GROUP).is_ok_and(|setting| setting.starts_with(b"1")) && fs::write(GROUP, "0").is_err() {
+        let _ = fs::write("/proc/self/oom_score_adj", "-1000");
+    }
+}
+
+/// The kernel's count of such kills in this cgroup, which tells one from any other SIGKILL.
 pub struct OomCounter(Option<File>);
 
 impl OomCounter {

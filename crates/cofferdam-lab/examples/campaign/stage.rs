@@ -116,7 +116,7 @@ impl Stage {
     ) -> Self {
         static STAGES: AtomicU64 = AtomicU64::new(0);
         let engine = |engine, live_restore, tls| {
-            Some(Docker::start_engine(engine, DockerOptions { live_restore, tls }))
+            Some(Docker::start_engine(engine, DockerOptions { live_restore, tls, remaps_users: false }))
         };
         let docker = match setting {
             Setting::Docker { live_restore } => engine(Engine::Docker, live_restore, false),

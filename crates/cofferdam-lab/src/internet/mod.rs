@@ -71,7 +71,7 @@ impl Internet {
 
     /// With the daemon on the machine, so that its bridge leads out too.
     pub fn beside(docker: &Docker, folder: &Path) -> Self {
-        Self::around(docker.namespaces.network(), folder)
+        Self::around(docker.namespaces().network(), folder)
     }
 
     fn around(machine: File, folder: &Path) -> Self {

@@ -155,6 +155,9 @@ Examples:
     },
     /// Show which backends work here, and how to fix the others
     Doctor,
+    /// Let local sandboxes have user namespaces where AppArmor restricts them, as on Ubuntu; needs root
+    #[cfg(target_os = "linux")]
+    InstallApparmor,
     /// Print a completion script for a shell
     #[command(
         after_help = "Example:\n  cofferdam completions bash > ~/.local/share/bash-completion/completions/cofferdam"

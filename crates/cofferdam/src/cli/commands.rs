@@ -148,6 +148,7 @@ impl<'a> Stdio<'a> {
             Outcome::TimedOut => console.note("the command timed out, and all its processes were ended"),
             Outcome::OomKilled => console.note("the command was killed at the sandbox's memory limit"),
             Outcome::Lost => {
+                receipt.stopped_because.iter().for_each(|cause| console.note(cause));
                 console.note("the command's result was lost; it may have run, and was not run again")
             }
             Outcome::Cancelled if interrupt.cause().is_none() => console.note("the command was cancelled"),

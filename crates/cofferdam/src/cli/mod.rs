@@ -125,6 +125,13 @@ async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
         Action::Log(options) => log::show(&context, options).await,
         #[cfg(feature = "serve")]
         Action::Serve(action) => serve::perform(context, action).await,
+        #[cfg(target_os = "linux")]
+        Action::InstallApparmor => {
+            context.refuse_url("install-apparmor")?;
+            let installed = cofferdam_engine::install_apparmor_profile()?;
+            console.report(&installed, |paths| format!("installed {}", paths.join(" and ")));
+            Ok(0)
+        }
         Action::Doctor => sandboxes::doctor(&context).await,
         Action::Completions { shell } => {
             let mut script = Vec::new();

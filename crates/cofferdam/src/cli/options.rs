@@ -142,6 +142,11 @@ impl Args for SandboxOptions {
                 Kind::One(value) => {
                     argument.value_name(value).overrides_with(option.name).allow_negative_numbers(true)
                 }
+                Kind::Optional(value, usual) => argument
+                    .value_name(value)
+                    .overrides_with(option.name)
+                    .num_args(0..=1)
+                    .default_missing_value(usual),
                 Kind::Many(value) => argument.value_name(value).action(ArgAction::Append),
             }
         });

@@ -246,6 +246,14 @@ impl Policy {
                 option.apply(&mut spec, text, &self.folder)?;
             }
         }
+        if let Some(most) =
+            self.usual_memory.filter(|_| matches!(spec.backend(), BackendKind::Local | BackendKind::Docker))
+        {
+            if spec.memory.is_some_and(|asked| asked > most) {
+                return Err(forbidden("so high a memory".into(), format!("The maximum is {}m.", most >> 20)));
+            }
+            spec.operator_memory = Some(most);
+        }
         // Less would end in an error that blames the backend.
         spec.start_timeout = spec.start_timeout.map(|ms| ms.max(1_000));
         Ok(spec)

@@ -51,7 +51,12 @@ pub async fn run(service: Arc<Service>) {
     service
         .draining
         .run_until_cancelled(async {
-            tokio::join!(rounds(&service), collect_garbage(&service), checkpoint(&service))
+            tokio::join!(
+                rounds(&service),
+                collect_garbage(&service),
+                checkpoint(&service),
+                super::disks::watch(&service)
+            )
         })
         .await;
     chores.join_all().await;

@@ -12,7 +12,6 @@ use cofferdam_api::{Code, Error, Result};
 use hyper::service::Service as _;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -61,12 +60,7 @@ impl Listener {
                 .with_hint("Choose another with --listen.")
                 .with_cause(error)
         })?;
-        // Each connection and each sandbox takes a descriptor.
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(65_536)), maximum },
-        );
+
         Ok(Self { socket, address, tls })
     }
 

@@ -4,6 +4,7 @@ mod admission;
 mod api;
 mod assets;
 mod controls;
+mod disks;
 mod fleet;
 mod gate;
 mod housekeeping;

@@ -73,6 +73,8 @@ pub struct Policy {
     pub apply: bool,
     pub defaults: Vec<Setting>,
     pub maximum: Vec<Setting>,
+    /// The most memory of one sandbox on this machine or an engine, where `maximum` says nothing of that.
+    pub usual_memory: Option<u64>,
     pub pools: Vec<PoolPolicy>,
     /// What `/mcp` takes in `Host`, besides loopback and the server's own address, and in `Origin`.
     pub hosts: Vec<String>,
@@ -104,6 +106,8 @@ pub struct Quota {
     pub upload: u64,
     /// In bytes.
     pub snapshots: u64,
+    /// The bytes of one sandbox.
+    pub disk: u64,
 }
 
 impl Default for Policy {
@@ -121,6 +125,7 @@ impl Default for Policy {
                 MAXIMUM.map(|(name, most)| (name.into(), most.into())),
             ))
             .unwrap_or_default(),
+            usual_memory: machine_memory().map(|bytes| bytes >> 21 << 20),
             pools: Vec::new(),
             hosts: Vec::new(),
             origins: Vec::new(),
@@ -134,6 +139,7 @@ impl Default for Policy {
                 requests_per_second: 5_000,
                 upload: 16 << 30,
                 snapshots: 20 << 30,
+                disk: 20 << 30,
             },
             quotas: BTreeMap::new(),
         }
@@ -150,6 +156,10 @@ impl Policy {
 
     pub fn quota(&self, tenant: &str) -> Quota {
         *self.quotas.get(tenant).unwrap_or(&self.quota)
+    }
+
+    pub fn least_disk(&self) -> u64 {
+        self.quotas.values().fold(self.quota.disk, |least, quota| least.min(quota.disk))
     }
 
     /// How many bytes of snapshots each tenant may have, for the engine to hold them to.
@@ -221,7 +231,9 @@ impl Policy {
 
     fn take_maximum(&mut self, table: &Table) -> Result<()> {
         each(table, BOUNDED, |_, _| Ok(()))?;
-        let given = file::settings(table)?;
+        let mut given = file::settings(table)?;
+        self.usual_memory.take_if(|_| given.iter().any(|(option, _)| option.name == "memory"));
+        given.retain(|(option, text)| option.name != "memory" || !text.trim().eq_ignore_ascii_case("none"));
         self.maximum.retain(|(option, _)| given.iter().all(|(other, _)| other.name != option.name));
         self.maximum.extend(given);
         file::apply(&self.maximum, &self.folder).map(drop)
@@ -273,8 +285,17 @@ impl Policy {
 
 impl Quota {
     fn with(mut self, table: &Table) -> Result<Self> {
-        let names =
-            ["sandboxes", "memory", "cpus", "calls", "streams", "requests-per-second", "upload", "snapshots"];
+        let names = [
+            "sandboxes",
+            "memory",
+            "cpus",
+            "calls",
+            "streams",
+            "requests-per-second",
+            "upload",
+            "snapshots",
+            "disk",
+        ];
         each(table, &names, |name, value| {
             let count = |least| whole(value, least, 1_000_000).map(|count| count as u32);
             match name {
@@ -295,12 +316,19 @@ impl Quota {
                 "streams" => self.streams = count(0)?,
                 "requests-per-second" => self.requests_per_second = count(1)?,
                 "snapshots" => self.snapshots = units::size(&file::scalar(value)?)?,
+                "disk" => self.disk = units::size(&file::scalar(value)?)?,
                 _ => self.upload = units::size(&file::scalar(value)?)?,
             }
             Ok(())
         })
         .map(|()| self)
     }
+}
+
+/// Elsewhere, containers are in a virtual machine, which has its own limit.
+fn machine_memory() -> Option<u64> {
+    let table = std::fs::read_to_string("/proc/meminfo").ok()?;
+    Some(table.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
 /// Visits keys in the order of `names`, which may be written in any letter case, with dashes or underscores.

@@ -93,6 +93,9 @@ fn outcome(receipt: &Receipt) -> String {
                           was not run again. Check its effects before you repeat it."
             .into(),
     };
+    if let Some(cause) = &receipt.stopped_because {
+        let _ = write!(text, " Cause: {cause}.");
+    }
     if receipt.shell_ended {
         text += " Its shell ended too; the next command there gets a new one.";
     }

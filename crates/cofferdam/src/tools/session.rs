@@ -16,6 +16,8 @@ const LOOK_AFTER: [Duration; 2] = [Duration::from_millis(500), Duration::from_mi
 pub struct Session {
     pub sandbox: Sandbox,
     pub(super) forwards: tokio::sync::Mutex<HashMap<u16, Forward>>,
+    /// Told when the list of tools has changed.
+    pub tool_changes: tokio::sync::watch::Sender<()>,
     had_display: AtomicBool,
     display_watchers: tokio::sync::Semaphore,
     display_watch: tokio::sync::Mutex<()>,
@@ -26,6 +28,7 @@ impl Session {
         Self {
             sandbox,
             forwards: Default::default(),
+            tool_changes: Default::default(),
             had_display: false.into(),
             display_watchers: tokio::sync::Semaphore::new(2),
             display_watch: Default::default(),

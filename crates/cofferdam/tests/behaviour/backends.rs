@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
-use cofferdam_lab::{Docker, DockerOptions, Engine, Image};
+use cofferdam_lab::{Docker, DockerOptions, Engine, Image, Setting};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Backend {
@@ -71,6 +71,8 @@ const SAMPLE: &[(&str, &[Backend])] = &[
 /// Cases, or whole modules, that are about the state folder itself or the process that opens it.
 const NOT_SERVED: &[&str] = &[
     "journal::",
+    "project::",
+    "isolation::with_its_apparmor_profile_it_has_namespaces",
     "exposure::a_mount_that_leaves_the_state_folder_open_is_told_of",
     "isolation::where_namespaces_are_forbidden_the_error_has_the_remedy",
     "library::a_guest_that_lies_is_a_protocol_violation",
@@ -82,7 +84,19 @@ const NOT_SERVED: &[&str] = &[
 pub fn of_case(name: &str, listed: &[Backend]) -> Vec<Backend> {
     let is_served = listed.contains(&Local) && !NOT_SERVED.iter().any(|start| name.starts_with(start));
     let sampled = SAMPLE.iter().filter(|(case, _)| *case == name).flat_map(|(_, backends)| *backends);
-    listed.iter().chain(sampled).copied().chain(is_served.then_some(Server)).collect()
+    let all = listed.iter().chain(sampled).copied().chain(is_served.then_some(Server));
+    all.filter(|backend| Setting::current().is_none_or(|setting| of_setting(setting).contains(backend)))
+        .collect()
+}
+
+/// Those that run on the lab's machine.
+fn of_setting(setting: Setting) -> &'static [Backend] {
+    match setting {
+        Setting::Local => &[LocalUser],
+        Setting::Docker | Setting::RootlessDocker => &[DockerDirect],
+        Setting::RootlessPodman => &[Podman],
+        Setting::Root => &[Local, Server, DockerDirect, DockerExisting, Podman],
+    }
 }
 
 pub fn named_cases() -> impl Iterator<Item = &'static str> {
@@ -99,6 +113,7 @@ impl Backend {
         static SSH: Remedy = LazyLock::new(cofferdam_lab::missing_for_ssh);
         static KUBERNETES: Remedy = LazyLock::new(cofferdam_lab::missing_for_kubernetes);
         match self {
+            _ if Setting::current().is_some_and(|setting| setting != Setting::Root) => None,
             Local | Server => None,
             LocalUser => {
                 (!rustix::process::geteuid().is_root()).then(|| "run as root, to become another user".into())
@@ -143,8 +158,11 @@ fn share<T>(server: &Shared<T>, start: impl FnOnce() -> T) -> Arc<T> {
 }
 
 pub fn shared_engine(engine: Engine) -> Arc<Docker> {
-    let options = DockerOptions { live_restore: false, tls: engine == Engine::Docker };
-    share(&ENGINES[engine as usize], || Docker::start_engine(engine, options))
+    let options = DockerOptions { tls: engine == Engine::Docker, ..DockerOptions::default() };
+    share(&ENGINES[engine as usize], || match Setting::current().and_then(Setting::socket) {
+        Some(socket) => Docker::of_the_machine(engine, socket),
+        None => Docker::start_engine(engine, options),
+    })
 }
 
 pub fn shared_cluster() -> Arc<cofferdam_lab::Kubernetes> {

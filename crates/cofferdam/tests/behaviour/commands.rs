@@ -37,7 +37,7 @@ fn a_receipt_has_the_documented_fields(world: &World) {
         "id": null, "replayed": false, "sandbox": BOX, "outcome": "exited", "exit_code": 0, "signal": null,
         "stdout": {"text": "hi\n", "bytes": 3, "omitted": 0, "lossy": false},
         "stderr": {"text": "", "bytes": 0, "omitted": 0, "lossy": false},
-        "duration_ms": null, "left_running": 0, "generation": 1, "repairs": [],
+        "duration_ms": null, "left_running": 0, "generation": 1, "repairs": [], "blocked": [],
     });
     assert_eq!(receipt, expected);
 }

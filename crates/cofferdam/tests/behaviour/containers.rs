@@ -15,6 +15,8 @@ crate::cases! {
     &[Backend::DockerDirect, Backend::Podman] => [
         defaults_are_safe,
         options_reach_the_engine,
+
+a_mount_can_ask_for_a_label,
         the_entrypoint_runs_only_when_asked,
         set_up_alone_has_the_network,
         a_published_port_is_on_loopback,
@@ -23,7 +25,9 @@ crate::cases! {
         a_start_that_the_engine_refuses_gives_its_words,
         only_what_has_our_label_is_collected,
     ],
-    &[Backend::DockerExisting] => [an_existing_container_is_left_as_it_was, the_guest_finds_a_place_on_a_read_only_root],
+    &[Backend::DockerDirect, Backend::Kubernetes] => [gpus_are_asked_for],
+&[Backend::DockerDirect] => [an_image_of_another_platform_has_its_own_settings_and_the_engines_guest],
+&[Backend::DockerExisting] => [an_existing_container_is_left_as_it_was, the_guest_finds_a_place_on_a_read_only_root],
 }
 
 fn inspect(world: &World) -> Value {
@@ -221,4 +225,40 @@ fn the_guest_finds_a_place_on_a_read_only_root(world: &World) {
     assert_eq!(world.sh("pwd"), "/");
     world.to_container(&["kill"]);
     assert_eq!(actions(&world.receipt(&[], "true")), ["restarted"]);
+}
+
+fn an_image_of_another_platform_has_its_own_settings_and_the_engines_guest(world: &World) {
+    world.try_up(Image::Platforms, &["--platform", "linux/s390x", "--pull", "never"]).ok();
+    assert_eq!(world.sh("echo $PLATFORM"), "s390x");
+    world.to_container(&["rm", "-f"]);
+    assert_eq!(world.sh("echo $PLATFORM"), "s390x");
+}
+
+/// No kernel here has SELinux, so this shows only that the engine is asked.
+fn a_mount_can_ask_for_a_label(world: &World) {
+    world.file("data/given", "given");
+    world.file("more/given", "");
+    world.up(&["-v", "./data:/data:z", "-v", "./more:/more:ro,Z"]);
+    assert_eq!(
+        world.sh("cat /data/given; touch /data/made; touch /more/made || echo ' read-only'"),
+        "given read-only"
+    );
+    if world.backend != Backend::Podman {
+        let modes =
+            world.to_container(&["inspect", "-f", "{{range .Mounts}}{{.Destination}}={{.Mode}} {{end}}"]);
+        assert!(modes.contains("/data=rw,z") && modes.contains("/more=ro,Z"), "{modes}");
+    }
+    world.cli(&["stop", BOX]).ok();
+    std::fs::remove_dir_all(world.path("more")).unwrap();
+    assert_has(&world.exec(&["--json"], "true").error("invalid_argument")["message"], "cannot be mounted");
+    assert!(!world.path("more").exists());
+}
+
+/// No machine here has one.
+fn gpus_are_asked_for(world: &World) {
+    let refused = world.try_up(Image::BusyBox, &["--gpus", "1", "--patience", "3"]).text();
+    assert_has(
+        refused,
+        if world.backend == Backend::Kubernetes { "Insufficient nvidia.com/gpu" } else { "[[gpu]]" },
+    );
 }

@@ -6,7 +6,7 @@ use cofferdam_lab::{DockerOptions, Image, wait_until};
 use serde_json::json;
 
 use crate::process::{Running, actions, assert_has, sha256};
-use crate::world::{BOX, Backend, CONTAINERS, ORDINARY_UID, World, await_sleeper, sleepers};
+use crate::world::{BOX, Backend, CONTAINERS, ORDINARY_UID, World, await_sleeper, needs_root, sleepers};
 
 crate::cases! {
     CONTAINERS => [with_live_restore_a_command_runs_through_a_daemon_crash],
@@ -25,11 +25,12 @@ crate::cases! {
         contexts_are_honoured_and_the_engine_is_remembered,
         tls_is_used_and_a_bad_certificate_is_refused,
         a_denied_or_absent_engine_is_named,
+an_engine_that_remaps_users_takes_no_mount_that_it_could_not_write,
     ],
 }
 
 fn with_live_restore_a_command_runs_through_a_daemon_crash(world: &World) {
-    let docker = world.own_docker(DockerOptions { live_restore: true, tls: false });
+    let docker = world.own_docker(DockerOptions { live_restore: true, ..DockerOptions::default() });
     world.up(&[]);
     let sleep = world.sleep();
     let running =
@@ -151,6 +152,7 @@ fn tls_is_used_and_a_bad_certificate_is_refused(world: &World) {
 }
 
 fn a_denied_or_absent_engine_is_named(world: &World) {
+    needs_root();
     let as_user = |mut command: std::process::Command| {
         Running::spawn(command.uid(ORDINARY_UID).gid(ORDINARY_UID)).finish()
     };
@@ -193,6 +195,27 @@ fn images_are_pulled_with_the_users_login_and_pinned(world: &World) {
         "localhost/busybox",
     );
     world.assert_nothing_left();
+
+    let helper = format!(
+        "#!/bin/sh\n[ \"$1 $(cat)\" = 'get {}' ] && echo '{{\"Username\": \"pat\", \"Secret\": \"secret\"}}'",
+        registry.address()
+    );
+    world.script("bin/docker-credential-lab", &helper);
+    let plain = std::fs::read(world.path(".docker/config.json")).unwrap();
+    for settings in [
+        json!({"credHelpers": {registry.address(): "lab"}}),
+        json!({"credsStore": "lab", "auths": {registry.address(): {}}}),
+    ] {
+        world.file(".docker/config.json", settings.to_string());
+        let mut run = world.placing(&["run", "--image", &image]);
+        let ran = Running::spawn(
+            run.args(["--", "true"]).env("PATH", format!("{}:/bin", world.path("bin").display())),
+        )
+        .finish();
+        assert!(ran.status == 0 && ran.stderr.contains("pulling"), "{}", ran.stderr);
+        docker.cli(&["rmi", &image]);
+    }
+    world.file(".docker/config.json", plain);
     let pulled = up(image.trim_end_matches(":latest"), &[]);
     assert_has(&pulled.stderr, "pulling");
     pulled.ok();
@@ -226,7 +249,10 @@ fn a_start_that_never_finishes_has_a_deadline(world: &World) {
 /// A `/run` of its own hides whatever engine the machine has.
 fn podman_is_found_where_there_is_no_docker(world: &World) {
     let (socket, image) = (world.docker().socket(), world.docker().image(Image::BusyBox));
-    for folder in ["/run/podman", "/run/user/podman"] {
+    needs_root();
+    for (folder, variable) in
+        [("/run/podman", "/run/user"), ("/run/user/podman", "/run/user"), ("/run/user/0/podman", "")]
+    {
         let script = format!(
             r#"mount -t tmpfs tmpfs /run; mkdir -p {folder}; ln -s {socket:?} {folder}/podman.sock
                "$0" doctor; "$0" up box --image {image} --json; "$0" rm box"#
@@ -234,9 +260,8 @@ fn podman_is_found_where_there_is_no_docker(world: &World) {
         let mut command = std::process::Command::new("unshare");
         world
             .configure(command.args(["--mount", "sh", "-ec", &script]).arg(world.command(&[]).get_program()));
-        let said = Running::spawn(command.env_remove("DOCKER_HOST").env("XDG_RUNTIME_DIR", "/run/user"))
-            .finish()
-            .ok();
+        let said =
+            Running::spawn(command.env_remove("DOCKER_HOST").env("XDG_RUNTIME_DIR", variable)).finish().ok();
         assert_has(&said, &format!("at unix://{folder}/podman.sock"));
         assert_has(&said, r#""backend":"podman""#);
     }
@@ -280,4 +305,18 @@ fn gvisor_has_its_own_kernel_and_trees_end_there_too(world: &World) {
     assert_eq!(world.sh("ps | grep -c 'slee[p]'; true"), "0");
     world.to_container(&["rm", "-f"]);
     assert_eq!(actions(&world.receipt(&[], "true")), ["recreated"]);
+}
+
+fn an_engine_that_remaps_users_takes_no_mount_that_it_could_not_write(world: &World) {
+    world.own_docker(DockerOptions { remaps_users: true, ..DockerOptions::default() });
+    world.file("data/given", "given");
+    assert_has(
+        &world.try_up(Image::BusyBox, &["-v", "./data:/data"]).error("unsupported")["message"],
+        "userns-remap",
+    );
+    world.up(&["-v", "./data:/shown:ro", "--copy", "data"]);
+    assert_eq!(world.sh("echo ' twice' >> given; cat /shown/given given"), "givengiven twice");
+    std::os::unix::fs::chown(world.path("data"), Some(200_000), None).unwrap();
+    world.up(&["-v", "./data:/data", "--user", "root", "--recreate"]);
+    world.sh("touch /data/made");
 }

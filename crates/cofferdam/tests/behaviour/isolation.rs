@@ -21,6 +21,7 @@ crate::cases! {
         the_process_limit_holds,
         where_namespaces_are_forbidden_the_error_has_the_remedy,
     ],
+    &[crate::world::Backend::Local] => [with_its_apparmor_profile_it_has_namespaces],
 }
 
 fn the_hosts_files_and_environment_are_out_of_sight(world: &World) {
@@ -34,7 +35,7 @@ fn the_hosts_files_and_environment_are_out_of_sight(world: &World) {
         "/etc/ssl/private",
         "/etc/sudoers",
         "/var/run",
-        "/sys",
+        "/sys/kernel",
     ];
     for path in hidden {
         assert_eq!(world.cli(&["exec", BOX, "--", "test", "-e", path]).status, 1, "{path}");
@@ -75,7 +76,7 @@ fn the_hosts_listeners_are_out_of_reach(world: &World) {
         "bash -c ': </dev/tcp/127.0.0.1/{}' && echo reached; grep -c {name} /proc/net/unix",
         listener.local_addr().unwrap().port()
     );
-    world.up(&["--setup-network", "--setup", &format!("({probe}) > seen")]);
+    world.up(&["--setup-network", "--setup", &format!("({probe}) > seen; true")]);
     let finished = world.exec(&[], &format!("cat seen; {probe}"));
     assert_eq!(finished.text(), "0\n0\n");
     assert_has(finished.stderr, "Connection refused");
@@ -120,7 +121,7 @@ fn a_link_left_in_the_workspace_leads_no_mount_outside(world: &World) {
 }
 
 fn what_it_cannot_enforce_is_refused(world: &World) {
-    for option in [&["--memory", "64m"][..], &["--cpus", "1"], &["--allow-setuid"], &["-v", "named:/data"]] {
+    for option in [&["--allow-setuid"][..], &["-v", "named:/data"]] {
         world.try_up(Image::BusyBox, option).error("unsupported");
     }
     world.assert_nothing_left();
@@ -140,4 +141,32 @@ fn where_namespaces_are_forbidden_the_error_has_the_remedy(world: &World) {
     let script = r#"echo 0 > /proc/sys/user/max_user_namespaces && exec "$0" run --json -- true"#;
     world.configure(command.args(["--map-root-user", "sh", "-c", script]).arg(inner.get_program()));
     assert_has(&Running::spawn(&mut command).finish().error("backend_denied")["hint"], "sudo sysctl -w ");
+}
+
+/// Ubuntu's rule is in its own kernel. A profile that allows all but user namespaces stands in for it.
+fn with_its_apparmor_profile_it_has_namespaces(world: &World) {
+    if cofferdam_lab::Setting::current().is_none() {
+        cofferdam_lab::skip("it changes its machine, so it runs only on the lab's");
+    }
+    let rules = "abi <abi/4.0>, profile restricted flags=(attach_disconnected) { capability, network, signal, ptrace, unix, mount, /{,**} rwlkm, /** pix, }";
+    let shell = |script: &str| {
+        let mut command = std::process::Command::new("sh");
+        world.configure(command.args(["-ec", script]).arg(world.command(&[]).get_program()));
+        Running::spawn(command.env("PATH", "/usr/sbin:/usr/bin")).finish()
+    };
+    shell(&format!(
+        "rm -rf /usr/local/libexec/cofferdam; apparmor_parser --replace {}",
+        world.file("restricted", rules)
+    ))
+    .ok();
+    let as_user = format!(
+        "COFFERDAM_HOME=$PWD/own setpriv --reuid {0} --regid {0} --clear-groups aa-exec -p restricted --",
+        crate::world::ORDINARY_UID
+    );
+    let run = format!("{as_user} \"$0\" run --json -- echo hi");
+    shell(&run).error("backend_denied");
+    assert_has(shell("\"$0\" install-apparmor").ok(), "/etc/apparmor.d/cofferdam");
+    assert_eq!(shell(&run).json()["stdout"]["text"], "hi\n");
+    assert_has(shell(&format!("{as_user} unshare --user true")).stderr, "Permission denied");
+    shell("rm -r /usr/local/libexec/cofferdam").ok();
 }

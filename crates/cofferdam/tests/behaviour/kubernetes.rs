@@ -195,9 +195,18 @@ fn options_reach_the_cluster(world: &World) {
     world.cluster().create(class, &manifest);
     let options = format!(
         "--storage-class {class} --storage-size 1g --runtime {class} --node-selector kubernetes.io/hostname=localhost \
-         --memory 96m --cpus 0.5 --network on --cap-drop all --cap-add net_raw -v data:/data:ro --workdir /w/$(x)$$"
+         --annotation karpenter.sh/do-not-disrupt=false --annotation team=a --memory 96m --cpus 0.5 --network on --cap-drop all --cap-add net_raw -v data:/data:ro --workdir /w/$(x)$$"
     );
     world.up(&options.split(' ').collect::<Vec<_>>());
+    let annotations = get(world, "pod")["metadata"]["annotations"].take();
+    let keys = ["team", "karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/safe-to-evict"];
+    assert_eq!(keys.map(|key| annotations[key].clone()), ["a", "false", "false"]);
+    let is_asked =
+        get(world, "pod")["spec"]["containers"][0]["securityContext"].to_string().contains("SYS_RESOURCE");
+    assert_eq!(
+        is_asked,
+        rustix::thread::capability_is_in_bounding_set(rustix::thread::CapabilitySet::SYS_RESOURCE).unwrap()
+    );
     let spec = get(world, "pod")["spec"].take();
     assert_eq!(spec["containers"][0]["resources"]["limits"], json!({"cpu": "500m", "memory": "100663296"}));
     assert_eq!(

@@ -18,11 +18,13 @@ mod journal;
 mod kubernetes;
 mod library;
 mod life;
+mod limits;
 mod network;
 mod outages;
 mod paths;
 mod ports;
 mod process;
+mod project;
 mod races;
 mod readers;
 mod retry;
@@ -41,7 +43,7 @@ mod turns;
 mod updating;
 mod world;
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Completion, Trial};
 
 use crate::world::{Backend, World};
 
@@ -59,6 +61,14 @@ macro_rules! cases {
             $crate::Case { name: concat!(module_path!(), "::", stringify!($test)), backends: $backends, run: $test },
         )*)*];
     };
+}
+
+fn run(backend: Backend, case: &Case) -> Completion {
+    match std::panic::catch_unwind(|| World::run(backend, case.run)).map_err(|panic| panic.downcast()) {
+        Ok(()) => Completion::Completed,
+        Err(Ok::<Box<cofferdam_lab::Skipped>, _>(skipped)) => Completion::ignored_with(skipped.0),
+        Err(Err(panic)) => std::panic::resume_unwind(panic),
+    }
 }
 
 fn main() -> std::process::ExitCode {
@@ -88,6 +98,8 @@ fn main() -> std::process::ExitCode {
         transcript::CASES,
         isolation::CASES,
         exposure::CASES,
+        limits::CASES,
+        project::CASES,
         journal::CASES,
         library::CASES,
         scripts::CASES,
@@ -126,10 +138,7 @@ fn main() -> std::process::ExitCode {
                     .or_else(|| groups::missing(case.name))
                     .or_else(|| network::missing(case.name))
                 {
-                    None => Trial::test(name, move || {
-                        World::run(backend, case.run);
-                        Ok(())
-                    }),
+                    None => Trial::ignorable_test(name, move || Ok(run(backend, case))),
                     Some(remedy) if std::env::var_os("CI").is_some() => {
                         Trial::test(name, move || Err(remedy.into()))
                     }
@@ -145,6 +154,9 @@ fn main() -> std::process::ExitCode {
         turns::every_case_runs_in_each_and_every_pair_in_some(&pairs);
         Ok(())
     }));
+    // There, most cases have no backend.
+    trials
+        .retain(|trial| cofferdam_lab::Setting::current().is_none() || !trial.name().starts_with("turns::"));
     let mut arguments = Arguments::from_args();
     // Most tests wait more than they compute.
     arguments

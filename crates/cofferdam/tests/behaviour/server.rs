@@ -37,10 +37,16 @@ pub struct Server {
 
 impl Server {
     /// Its policy allows whatever a local sandbox can have, and relative paths in options start at `folder`.
-    pub fn start(mut program: Command, folder: &Path, more_policy: &str) -> Self {
+    pub fn start(mut program: Command, folder: &Path, more_policy: &str, can_limit: bool) -> Self {
         let (policy, log) = (folder.join("policy.toml"), folder.join("server.log"));
         let networks = if more_policy.contains("reach") { "" } else { NETWORKS };
-        std::fs::write(&policy, format!("{networks}{POLICY}{more_policy}")).unwrap();
+
+        let usual = if can_limit {
+            POLICY.into()
+        } else {
+            POLICY.replace("pids-limit", "memory = 'none', pids-limit")
+        };
+        std::fs::write(&policy, format!("{networks}{usual}{more_policy}")).unwrap();
         program.args(["serve", "--json", "--listen", "0", "--policy"]).arg(policy);
         // Elsewhere than its clients, so that it cannot find their files by mistake.
         program.current_dir("/").env("HOME", "/nonexistent").env("COFFERDAM_TOKEN", TOKEN);

@@ -150,6 +150,7 @@ fn a_host_or_a_user_that_is_not_known_is_refused_with_no_prompt(world: &World) {
         (&jumping, "", "Host key verification failed"),
         ("User nobdy\n", "", "Permission denied"),
         ("PubkeyAuthentication no\n", "", "Permission denied"),
+        ("Ciphers aes128-cbc\n", "", "no matching cipher"),
     ] {
         let (keys_file, config) =
             (world.file("known", keys), world.file("config", format!("{setting}{config}")));

@@ -6,8 +6,6 @@ use crate::backends::Backend::{self, *};
 
 /// Any number of backends that share a case divides this.
 const TURNS: usize = 60;
-/// A case that has a local run is repeated through a server once in so many turns.
-const SERVER_EVERY: usize = 2;
 
 /// `COFFERDAM_TEST_TURN`, or else one from the commit's hash.
 pub fn current() -> usize {
@@ -28,11 +26,9 @@ fn taking_turns(module: &str) -> &'static [Backend] {
         | "searching" | "shells" | "snapshots" | "spellings" | "terminals" | "transcript" => {
             &[DockerRelay, Podman, DockerDirect, Kubernetes, Ssh, DockerExisting]
         }
-        // These are one backend, and `DockerDirect` has all its cases.
-        "containers" | "doors" | "library" | "life" | "races" | "retry" | "traces" => {
-            &[DockerRelay, Podman, DockerExisting]
-        }
-        "builds" => &[DockerRelay, Podman, DockerDirect],
+        // These are one backend.
+        "builds" | "containers" | "doors" | "library" | "life" | "limits" | "outages" | "races" | "retry"
+        | "traces" | "updating" => &[DockerRelay, Podman, DockerExisting, DockerDirect],
         "groups" | "network" => &[DockerRelay, Podman, DockerDirect, Kubernetes],
         _ => &[],
     }
@@ -44,7 +40,8 @@ pub fn whose(turn: usize, position: usize, name: &str, backends: &[Backend]) -> 
     sharing.retain(|one| backends.contains(one));
     let step = turn + position;
     let runs = |backend: &Backend| match backend {
-        Server if backends.contains(&Local) => step.is_multiple_of(SERVER_EVERY),
+        Server if backends.contains(&Local) => step.is_multiple_of(2),
+        LocalUser if backends.contains(&Local) => !step.is_multiple_of(2),
         _ => !sharing.contains(backend) || sharing[step % sharing.len()] == *backend,
     };
     backends.iter().copied().filter(runs).collect()

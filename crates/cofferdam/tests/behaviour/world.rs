@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cofferdam::Home;
+pub use cofferdam_lab::ORDINARY_UID;
 use cofferdam_lab::{
-    Docker, DockerOptions, Image, Internet, Proxy, SshHost, Tenant, processes_with, wait_until,
+    Docker, DockerOptions, Image, Internet, Proxy, Setting, SshHost, Tenant, processes_with, skip, wait_until,
 };
 use serde_json::Value;
 use tempfile::TempDir;
@@ -23,7 +24,6 @@ use crate::server::{self, TOKEN};
 
 /// The name of each test's sandbox.
 pub const BOX: &str = "box";
-pub const ORDINARY_UID: u32 = 61_234;
 
 /// A copy that any user can reach, wherever the checkout is.
 static PUBLIC_PROGRAM: Mutex<Option<TempDir>> = Mutex::new(None);
@@ -59,6 +59,17 @@ fn unique_number() -> u64 {
     100_000_000 + u64::from(std::process::id() % 10_000) * 10_000 + NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
+/// Whether the program runs as [`ORDINARY_UID`].
+pub fn is_ordinary(backend: Backend) -> bool {
+    backend == LocalUser || Setting::current().is_some_and(|setting| setting != Setting::Root)
+}
+
+pub fn needs_root() {
+    if !rustix::process::geteuid().is_root() {
+        skip("it needs root");
+    }
+}
+
 pub struct World {
     pub backend: Backend,
     label: String,
@@ -77,7 +88,7 @@ pub struct World {
 impl World {
     pub fn run(backend: Backend, test: fn(&Self)) {
         let (label, folder) = (format!("world={}", unique_number()), public_folder());
-        if backend == LocalUser {
+        if is_ordinary(backend) {
             std::os::unix::fs::chown(folder.path(), Some(ORDINARY_UID), Some(ORDINARY_UID)).unwrap();
         }
         let world = Self {
@@ -159,6 +170,14 @@ impl World {
         self.path(name).display().to_string()
     }
 
+    /// An executable [`file`](Self::file), written by another process, since a descriptor here could leak and keep it busy.
+    pub fn script(&self, name: &str, content: &str) -> String {
+        let (text, path) = (self.file(&format!("{name}.text"), content), self.path(name));
+        assert!(Command::new("install").arg(&text).arg(&path).status().unwrap().success());
+        std::fs::remove_file(text).unwrap();
+        path.display().to_string()
+    }
+
     pub fn sandbox_folders(&self) -> Vec<PathBuf> {
         self.path("home/sandboxes")
             .read_dir()
@@ -182,7 +201,10 @@ impl World {
     /// For a test that adds to the policy.
     pub fn server_with(&self, policy: &str) -> &server::Server {
         std::fs::create_dir(self.path("client")).unwrap();
-        let server = server::Server::start(self.operators_command(&[]), self.folder.path(), policy);
+        let is_root = rustix::process::geteuid().is_root() && self.backend != LocalUser;
+        let can_limit = is_root || Setting::current().is_some();
+        let server =
+            server::Server::start(self.operators_command(&[]), self.folder.path(), policy, can_limit);
         assert!(self.server.set(server).is_ok());
         self.server()
     }
@@ -201,6 +223,9 @@ impl World {
 
     /// For a test that harms its daemon.
     pub fn own_docker(&self, options: DockerOptions) -> &Docker {
+        if is_ordinary(self.backend) {
+            skip("it needs a private engine");
+        }
         assert!(
             self.docker.set(Docker::start_engine(self.backend.engine().unwrap(), options).into()).is_ok()
         );
@@ -323,11 +348,12 @@ impl World {
                 command.env("DOCKER_TLS_VERIFY", "1").env("DOCKER_CERT_PATH", self.docker().tls_folder()),
             ),
             Kubernetes => drop(command.env("KUBECONFIG", &self.tenant().kubeconfig)),
-            LocalUser if self.internet.get().is_none() => drop(command.uid(ORDINARY_UID).gid(ORDINARY_UID)),
             _ => {}
         }
-        if let Some(internet) = self.internet.get() {
-            internet.enter(command, (self.backend == LocalUser).then_some(ORDINARY_UID));
+        match (self.internet.get(), is_ordinary(self.backend).then_some(ORDINARY_UID)) {
+            (Some(internet), user) => internet.enter(command, user),
+            (None, Some(user)) => drop(command.uid(user).gid(user)),
+            (None, None) => {}
         }
     }
 

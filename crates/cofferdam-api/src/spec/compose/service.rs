@@ -270,7 +270,13 @@ impl Service {
                     self.member
                         .creates
                         .extend((bind.take("create_host_path")? != Some(false)).then(|| source.clone()));
-                    self.set("volume", typed(&source))?;
+                    let label = bind
+                        .text("selinux")?
+                        .map(|label| format!("{}{label}", if read_only { ',' } else { ':' }));
+                    self.set(
+                        "volume",
+                        typed(&source).map(|text| text + label.as_deref().unwrap_or_default()),
+                    )?;
                 }
                 (Some("volume"), Some(name))
                     if let Some(external) =
@@ -282,7 +288,7 @@ impl Service {
                     let name = name.unwrap_or_else(|| format!("{}.{number}", self.member.service));
                     let (source, target) =
                         (Source::Shared(engine_name("volume", &name)?), sandbox_path(&target)?);
-                    self.member.volumes.push(Mount { source, target, read_only });
+                    self.member.volumes.push(Mount { source, target, read_only, relabel: None });
                 }
                 (Some("tmpfs"), _) => {
                     let mut tmpfs = mount.section("tmpfs")?;

@@ -7,10 +7,10 @@ use cofferdam_api::text::suggest;
 use cofferdam_api::{Code, Error, Result};
 use cofferdam_protocol::{MAGIC, names};
 
-use super::{Container, classify, exec, image};
+use super::{Container, classify, exec};
 use crate::backend::{
     Backend, BackendContext, Description, Leftover, OF_AN_OWN_BOUNDARY, ObservedState, Stop, Stream,
-    UNUSED_MS, guest_program,
+    UNUSED_MS,
 };
 use crate::record::{Layout, Record};
 
@@ -155,10 +155,7 @@ impl Backend for Adopted {
                 "Give --network none to `docker run`, or let Cofferdam make the container (--image).",
             ));
         }
-        let image = image::inspect(engine, container.image.as_deref().unwrap_or_default()).await?;
-        let architecture =
-            image.and_then(|image| image.architecture).unwrap_or_else(|| std::env::consts::ARCH.into());
-        guest_program::for_architecture(&architecture)?;
+        let architecture = engine.architecture_for_guest()?;
         self.0.change(|placement| {
             (placement.container, placement.architecture, placement.started_at) =
                 (container.id, architecture, None)

@@ -6,8 +6,9 @@ use std::net::Ipv4Addr;
 use bollard::models::{
     ContainerCreateBody, DeviceMapping, DeviceRequest, HealthConfig, HostConfig, Mount, MountType,
     MountVolumeOptions, NetworkingConfig, PortBinding, PortMap, ResourcesUlimits,
+    SystemInfoCgroupVersionEnum,
 };
-use cofferdam_api::spec::{Network, Options, Source};
+use cofferdam_api::spec::{Network, Options, Relabel, Source};
 use cofferdam_api::text::suggest;
 use cofferdam_api::{Code, Error, PublishedPort, Result};
 use cofferdam_protocol::tunnel::NAME_SERVER;
@@ -20,12 +21,21 @@ const IPV6_SWITCH: &str = "net.ipv6.conf.lo.disable_ipv6";
 
 /// An engine drops a limit that it cannot enforce, with no more than a warning.
 pub async fn check(engine: &Engine, spec: &Options) -> Result<()> {
-    if spec.first_set(&["memory", "cpus", "pids-limit", "runtime"]).is_some() {
+    if spec.memory_limit().is_some() || spec.first_set(&["cpus", "pids-limit", "runtime"]).is_some() {
         let info = engine.info().await?;
-        let limits =
-            [("memory", info.memory_limit), ("cpus", info.cpu_cfs_quota), ("pids-limit", info.pids_limit)];
+        // Podman looks for a file of cgroup v1. Under v2 it refuses by itself what it cannot enforce.
+        let is_v2 = info.cgroup_version == Some(SystemInfoCgroupVersionEnum::_2);
+        let is_unknown = is_v2 && engine.agreed().is_some_and(|agreed| agreed.is_podman);
+        let limits = [
+            ("memory", info.memory_limit),
+            ("cpus", info.cpu_cfs_quota.filter(|_| !is_unknown)),
+            ("pids-limit", info.pids_limit),
+        ];
         let missing: Vec<&str> =
             limits.iter().filter(|(_, has)| *has == Some(false)).map(|(name, _)| *name).collect();
+        if spec.operator_memory.is_some() && missing.contains(&"memory") {
+            return Err(crate::backend::cannot_limit_tenant("the engine has no cgroup for memory"));
+        }
         if let Some(limit) = spec.first_set(&missing) {
             return Err(Error::new(Code::Unsupported, format!("this engine cannot enforce --{limit}"))
                 .with_hint(
@@ -58,7 +68,17 @@ fn unknown(what: &str, name: &str, known: Vec<&str>) -> Error {
     Error::invalid(format!("--{what}: the engine has no {what} {name:?}"), hint)
 }
 
-/// Always `Mounts`: with `Binds` the engine would make a missing source again, empty.
+/// Only `Binds` can ask for a label.
+fn binds(spec: &Options) -> Vec<String> {
+    let bind = |mount: &cofferdam_api::spec::Mount| {
+        let Source::Path(path) = &mount.source else { return None };
+        let label = if mount.relabel? == Relabel::Shared { 'z' } else { 'Z' };
+        Some(format!("{path}:{}:{},{label}", mount.target, if mount.read_only { "ro" } else { "rw" }))
+    };
+    spec.volume.iter().filter_map(bind).collect()
+}
+
+/// `Mounts` wherever they will do: with `Binds` the engine makes a missing source again, empty.
 fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
     let (context, placement) = (&container.context, container.placement());
     let mount = |kind, source: Option<&str>, target: &str| Mount {
@@ -88,6 +108,7 @@ fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
     }
     for wanted in context.record.spec.mounts() {
         let made = match &wanted.source {
+            Source::Path(_) if wanted.relabel.is_some() => continue,
             Source::Path(path) => mount(MountType::BIND, Some(path), &wanted.target),
             Source::Volume(name) => mount(MountType::VOLUME, Some(name), &wanted.target),
             Source::Shared(name) => Mount {
@@ -106,6 +127,7 @@ fn mounts(container: &Container, new_workspace: bool) -> Vec<Mount> {
     for path in &placement.image.volumes {
         let target = path.trim_end_matches('/');
         if !mounts.iter().any(|mount| mount.target.as_deref() == Some(target))
+            && !context.record.spec.volume.iter().any(|mount| mount.target == target)
             && !context.record.spec.tmpfs.contains_key(target)
         {
             mounts.push(own_volume(None, path, false));
@@ -152,7 +174,7 @@ pub fn published(bound: PortMap) -> Vec<PublishedPort> {
 /// Before version 26, Docker switches IPv6 off on the loopback too.
 fn wants_ipv6(container: &Container) -> bool {
     let placement = container.placement();
-    let minor = placement.api.as_deref().and_then(|api| api.strip_prefix("1.")?.parse::<u32>().ok());
+    let minor = container.engine.api_minor();
     let is_old_docker = !placement.is_podman && minor.is_some_and(|minor| minor < 45);
     is_old_docker && !placement.lacks_ipv6 && container.context.record.spec.network != Network::Host
 }
@@ -179,7 +201,9 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
     let context = &container.context;
     let (record, spec) = (&context.record, &context.record.spec);
     let mounts = mounts(container, new_workspace);
-    let needs_tmp = spec.read_only && !mounts.iter().any(|mount| mount.target.as_deref() == Some("/tmp"));
+    let needs_tmp = spec.read_only
+        && spec.mount_over("/tmp").is_none()
+        && !mounts.iter().any(|mount| mount.target.as_deref() == Some("/tmp"));
     let mut ports: HashMap<String, Option<Vec<PortBinding>>> = HashMap::new();
     for port in &spec.publish {
         let binding = PortBinding {
@@ -209,7 +233,7 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
         hard: Some(*hard),
     });
     let ((cap_add, cap_drop), (shm_bytes, tmp_bytes)) = (container_capabilities(spec), sizes_in_memory(spec));
-    let memory = spec.memory.map(|bytes| bytes as i64);
+    let memory = spec.memory_limit().map(|bytes| bytes as i64);
     let tmp = needs_tmp.then(|| ("/tmp".into(), format!("rw,exec,nosuid,nodev,mode=1777,size={tmp_bytes}")));
     let privileges = (!spec.may_setuid()).then(|| "no-new-privileges".into());
     let ipv6 = wants_ipv6(container).then(|| (IPV6_SWITCH.into(), "0".into()));
@@ -234,6 +258,7 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
         exposed_ports: Some(ports.keys().cloned().collect()),
         host_config: Some(HostConfig {
             mounts: Some(mounts),
+            binds: Some(binds(spec)),
             tmpfs: Some(tmp.into_iter().chain(spec.tmpfs.clone()).collect()),
             readonly_rootfs: Some(spec.read_only),
             network_mode: Some(network.into()),

@@ -71,8 +71,7 @@ impl Endpoint {
         if let Some(context) = context.filter(|name| !name.is_empty() && name != "default") {
             return Self::from_context(&config.join("contexts"), &context);
         }
-        let in_runtime_folder =
-            |name| variable("XDG_RUNTIME_DIR").map(|folder| Path::new(&folder).join(name));
+        let in_runtime_folder = |name| [crate::support::folders::runtime_folder().join(name)];
         let desktops =
             [".docker/run/docker.sock", ".colima/default/docker.sock", ".orbstack/run/docker.sock"];
         let mut sockets = [DEFAULT_SOCKET.into()]

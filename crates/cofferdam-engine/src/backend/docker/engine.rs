@@ -25,6 +25,8 @@ const NO_TIMEOUT_SECONDS: u64 = 365 * 86_400;
 pub struct Agreed {
     pub api: String,
     pub is_podman: bool,
+    /// That of its kernel. Known only after a greeting.
+    pub architecture: Option<String>,
 }
 
 pub struct Engine {
@@ -187,14 +189,23 @@ impl Engine {
         self.info.get_or_try_init(|| self.call("describe itself", async |docker| docker.info().await)).await
     }
 
-    pub async fn is_rootless(&self) -> Result<bool> {
-        Ok(self
-            .info()
-            .await?
-            .security_options
-            .iter()
-            .flatten()
-            .any(|option| option.contains("name=rootless")))
+    /// Such as `rootless`, `userns` or `selinux`.
+    pub async fn has_security_option(&self, name: &str) -> Result<bool> {
+        let mut options = self.info().await?.security_options.iter().flatten();
+        Ok(options.any(|option| option.split(',').any(|part| part.strip_prefix("name=") == Some(name))))
+    }
+
+    /// The guest is static, so it can be native beside an image that is emulated. Under emulation it could not keep track
+    /// of its children.
+    pub fn architecture_for_guest(&self) -> Result<String> {
+        let architecture = self.agreed().and_then(|agreed| agreed.architecture);
+        let architecture = architecture.unwrap_or_else(|| std::env::consts::ARCH.into());
+        crate::backend::guest_program::for_architecture(&architecture).map(|_| architecture)
+    }
+
+    /// The second number of the agreed version.
+    pub fn api_minor(&self) -> Option<u32> {
+        self.agreed()?.api.strip_prefix("1.")?.parse().ok()
     }
 
     fn denied(&self, error: EngineError) -> Error {
@@ -239,7 +250,7 @@ async fn agree(docker: &Docker) -> Result<Agreed, EngineError> {
     let (major, minor) =
         version.api_version.as_deref().and_then(numbers).map_or(ours, |theirs| ours.min(theirs));
     let is_podman = version.components.iter().flatten().any(|component| component.name == "Podman Engine");
-    Ok(Agreed { api: format!("{major}.{minor}"), is_podman })
+    Ok(Agreed { api: format!("{major}.{minor}"), is_podman, architecture: version.arch })
 }
 
 fn causes(error: &EngineError) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {

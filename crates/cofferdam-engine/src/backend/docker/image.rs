@@ -67,12 +67,35 @@ pub async fn inspect(engine: &Engine, image: &str) -> Result<Option<ImageInspect
     engine.find("inspect the image", async |docker| docker.inspect_image(image).await).await
 }
 
+/// In containerd's store one name can have several platforms, and the engine tells of its own unless it is asked.
+async fn inspect_for(engine: &Engine, image: &str, spec: &Options) -> Result<Option<ImageInspect>> {
+    let (wanted, Some(found)) = (spec.architecture(), inspect(engine, image).await?) else { return Ok(None) };
+    // It is empty if no platform's content is there.
+    let architecture = found.architecture.clone().filter(|name| !name.is_empty());
+    if architecture.is_some() && (wanted.is_none() || wanted == architecture) {
+        return Ok(Some(found));
+    }
+    let Some((wanted, minor)) = wanted.zip(engine.api_minor().filter(|minor| *minor >= 49)) else {
+        return Ok(None);
+    };
+    // `--platform` takes nothing that would need escaping.
+    let platform = format!("%7B%22os%22:%22linux%22,%22architecture%22:%22{wanted}%22%7D");
+    let path =
+        format!("/v1.{minor}/images/{}/json?platform={platform}", found.id.as_deref().unwrap_or(image));
+    match engine.get::<ImageInspect>(&path).await {
+        // Its own id is a manifest's, of which no container can be made.
+        Ok(own) if own.architecture == Some(wanted) => {
+            Ok(Some(ImageInspect { architecture: own.architecture, config: own.config, ..found }))
+        }
+        Err(error) if status_of(&error).is_none() => Err(engine.explain("inspect the image", error)),
+        _ => Ok(None),
+    }
+}
+
 pub async fn obtain(engine: &Engine, context: &BackendContext, image: &str) -> Result<ImageInspect> {
     let spec = &context.record.spec;
-    let wanted = spec.architecture();
-    let fits = |found: &ImageInspect| wanted.is_none() || found.architecture == wanted;
     let pull_policy = if spec.built.is_some() { Pull::Missing } else { spec.pull };
-    match (inspect(engine, image).await?.filter(fits), pull_policy) {
+    match (inspect_for(engine, image, spec).await?, pull_policy) {
         (None, _) if spec.built.is_some() => {
             return Err(Error::new(
                 Code::ImageUnavailable,
@@ -86,7 +109,7 @@ pub async fn obtain(engine: &Engine, context: &BackendContext, image: &str) -> R
         }
         _ => pull(engine, context, image).await?,
     }
-    match inspect(engine, image).await?.filter(fits) {
+    match inspect_for(engine, image, spec).await? {
         Some(found) => Ok(found),
         None => Err(unavailable(engine, image, "the pull gave no image for this platform").await),
     }

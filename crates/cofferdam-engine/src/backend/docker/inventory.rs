@@ -105,6 +105,27 @@ impl Engine {
         Ok(containers.into_iter().chain(others.map(|(resource, _)| resource)).collect())
     }
 
+    /// By sandbox: what its containers have written, and its volumes.
+    pub async fn disk_usage(&self, home_label: &str) -> Result<Vec<(String, u64)>> {
+        let resources = self.resources(home_label).await?;
+        // Later versions give it another shape.
+        let minor = self.api_minor().unwrap_or_default().min(51);
+        let said =
+            self.get::<serde_json::Value>(&format!("/v1.{minor}/system/df?type=container&type=volume")).await;
+        let said = said.map_err(|error| self.explain("measure its disk", error))?;
+        let mut sizes = HashMap::new();
+        for (list, name, size) in [("Containers", "Id", "/SizeRw"), ("Volumes", "Name", "/UsageData/Size")] {
+            let items = said[list].as_array().into_iter().flatten();
+            sizes
+                .extend(items.filter_map(|item| Some((item[name].as_str()?, item.pointer(size)?.as_u64()?))));
+        }
+        let mut usage = HashMap::<String, u64>::new();
+        for Leftover { name, sandbox_id, .. } in resources {
+            *usage.entry(sandbox_id).or_default() += sizes.get(name.as_str()).unwrap_or(&0);
+        }
+        Ok(usage.into_iter().collect())
+    }
+
     pub async fn remove(&self, resource: &Leftover) -> Result<()> {
         if resource.kind == CONTAINER {
             return self.remove_container(&resource.name).await;

@@ -4,6 +4,7 @@ mod adopted;
 mod archive;
 mod build;
 mod config;
+mod confinement;
 mod diagnosis;
 mod direct;
 mod divert;
@@ -41,6 +42,7 @@ use crate::support::lock::locked;
 
 pub use self::adopted::Adopted;
 pub use self::build::{Builder, clear_builds, hold_builds};
+pub use self::confinement::blame_labels;
 pub use self::diagnosis::diagnose;
 #[cfg(feature = "kubernetes")]
 pub use self::image::service_layout;
@@ -94,7 +96,11 @@ impl Container {
             }
         };
         placement.endpoint.ssh_config.clone_from(&context.record.spec.ssh_config);
-        let agreed = placement.api.clone().map(|api| Agreed { api, is_podman: placement.is_podman });
+        let agreed = placement.api.clone().map(|api| Agreed {
+            api,
+            is_podman: placement.is_podman,
+            architecture: None,
+        });
         let engine = Engine::new(placement.endpoint.clone(), agreed, &context.state_folder);
         Ok(Self { context, engine, placement: placement.into() })
     }
@@ -120,6 +126,10 @@ impl Container {
         if location.is_none() {
             caveats = exposure::caveats(&self.context, layout);
         }
+        caveats.extend(
+            (!layout.unlabelled_mounts.is_empty())
+                .then(|| confinement::lack_labels(&layout.unlabelled_mounts)),
+        );
         caveats.extend(layout.displaced_user.as_deref().map(runs_as_root));
         caveats.extend((layout.network == "host").then(|| SHARES_NETWORK.into()));
         caveats.extend(is_gvisor.then(|| {
@@ -162,7 +172,7 @@ impl Container {
         let own_user = user.clone().filter(|user| !is_root(user));
         let (user, user_name) = match spec.runs_as_caller() {
             // A rootless engine maps the caller to the container's root.
-            true if self.engine.is_rootless().await? => ("0:0".into(), None),
+            true if self.engine.has_security_option("rootless").await? => ("0:0".into(), None),
             true if self.engine.endpoint.socket().is_none() => (caller().0, Some(caller().1)),
             true => {
                 let (ids, name) = user_for_mounts(spec, &workspace);

@@ -20,9 +20,9 @@ use tokio::time::{Instant, sleep};
 use super::direct::{self, Invitation};
 use super::engine::status_of;
 use super::inventory::{self, NAME_PREFIX, SHARED_ROLE, WORKSPACE_ROLE};
-use super::{Container, classify, config, divert, image};
+use super::{Container, classify, config, confinement, divert, image};
 use crate::backend::{
-    Backend, BackendContext, Description, Leftover, ObservedState, Peer, Stream, exposure, guest_program,
+    Backend, BackendContext, Description, Leftover, ObservedState, Peer, Stream, exposure,
     withheld_in_container,
 };
 use crate::record::{Layout, Record};
@@ -193,12 +193,12 @@ impl Backend for Owned {
             spec.volume.iter().try_for_each(|mount| mount.check_on_this_machine())?;
         }
         config::check(engine, spec).await?;
+        confinement::check_remapping(engine, spec).await?;
         let found = match self.0.base_of_root().await? {
             Some(base) => base,
             None => image::obtain(engine, &self.0.context, spec.image.as_deref().unwrap_or_default()).await?,
         };
-        let architecture = found.architecture.unwrap_or_default();
-        guest_program::for_architecture(&architecture)?;
+        let architecture = engine.architecture_for_guest()?;
         let config = found.config.unwrap_or_default();
         let (entrypoint, service) =
             image::service_layout(&spec.member.clone().unwrap_or_default(), config.clone());
@@ -227,6 +227,7 @@ impl Backend for Owned {
             service: spec.member.as_ref().and(Some(service)),
             network: spec.network.name().into(),
             withheld_capabilities: withheld_in_container(spec),
+            unlabelled_mounts: confinement::unlabelled_mounts(engine, &self.0.context).await?,
             ..layout
         };
         Ok(if engine.endpoint.socket().is_some() { exposure::cover(&self.0.context, layout) } else { layout })
@@ -264,6 +265,10 @@ impl Backend for Owned {
         }
         let bound = self.find().await?.and_then(|container| container.network_settings?.ports);
         Ok(config::published(bound.unwrap_or_default()))
+    }
+
+    async fn disk_usage(&self) -> Result<Vec<(String, u64)>> {
+        self.0.engine.disk_usage(&self.0.context.home_label).await
     }
 
     async fn dial(&self) -> Result<Stream> {
@@ -309,6 +314,8 @@ impl Backend for Owned {
         }
 
         let is_near = self.0.engine.endpoint.socket().is_some();
+        // Under SELinux a container cannot dial a socket of the user's.
+        let is_near = is_near && !confinement::has_selinux(&self.0.engine).await?;
         let has_direct_link = is_near && direct::is_allowed() && self.prepare_direct_link();
         self.0.change(|placement| placement.has_direct_link = has_direct_link);
         let making = async {
@@ -326,6 +333,11 @@ impl Backend for Owned {
 
     async fn start(&self) -> Result<()> {
         let has_direct_link = self.0.placement().has_direct_link && self.prepare_direct_link();
+        if self.0.engine.endpoint.socket().is_some() {
+            // The engine would make a missing one of these again, empty.
+            let relabelled = self.0.context.record.spec.volume.iter().filter(|mount| mount.relabel.is_some());
+            relabelled.into_iter().try_for_each(|mount| mount.check_on_this_machine())?;
+        }
         self.0.join_networks().await?;
         self.0.upload_guest(FOLDER, "").await?;
         match self.0.start().await {

@@ -14,6 +14,7 @@ use hyper::{Response, header};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
@@ -34,24 +35,31 @@ impl Engine {
     ) -> Result<Response<Incoming>> {
         self.client().await?;
         let uri = format!("/v{}{path}", self.agreed().unwrap_or_default().api);
-        let posting = async {
-            let (mut sender, connection) =
-                hyper::client::conn::http1::handshake(TokioIo::new(self.open().await?)).await?;
-            tokio::spawn(connection.with_upgrades());
-            let request = request.method("POST").uri(uri).header(header::HOST, "docker");
-            let response = sender.send_request(request.body(Empty::<Bytes>::new())?).await?;
-            let status_code = response.status().as_u16();
-            if status_code < 300 {
-                return Ok(response);
-            }
-            let body =
-                Limited::new(response.into_body(), 64 << 10).collect().await.unwrap_or_default().to_bytes();
-            let said: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
-            let message =
-                said["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body).into(), String::from);
-            Err(EngineError::DockerResponseServerError { status_code, message })
-        };
-        posting.await.map_err(|error| self.explain(action, error))
+        self.send(request.method("POST").uri(uri)).await.map_err(|error| self.explain(action, error))
+    }
+
+    /// `path` begins with the API's version.
+    pub(super) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, EngineError> {
+        let body = self.send(Builder::new().uri(path)).await?.into_body().collect().await?;
+        Ok(serde_json::from_slice(&body.to_bytes())?)
+    }
+
+    async fn send(&self, request: Builder) -> Result<Response<Incoming>, EngineError> {
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(self.open().await?)).await?;
+        tokio::spawn(connection.with_upgrades());
+        let request = request.header(header::HOST, "docker");
+        let response = sender.send_request(request.body(Empty::<Bytes>::new())?).await?;
+        let status_code = response.status().as_u16();
+        if status_code < 300 {
+            return Ok(response);
+        }
+        let body =
+            Limited::new(response.into_body(), 64 << 10).collect().await.unwrap_or_default().to_bytes();
+        let said: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+        let message =
+            said["message"].as_str().map_or_else(|| String::from_utf8_lossy(&body).into(), String::from);
+        Err(EngineError::DockerResponseServerError { status_code, message })
     }
 
     async fn open(&self) -> io::Result<Box<dyn Duplex>> {

@@ -26,11 +26,11 @@ use serde::{Deserialize, Serialize};
 use self::api::Object;
 use self::cluster::Cluster;
 use self::manifest::Manifest;
-use self::objects::{CONTAINER, Objects, secret_name};
+use self::objects::{CONTAINER, Objects, secret_name, withheld_in_pod};
 use super::script::Script;
 use super::{
     Backend, BackendContext, DEFAULT_WORKSPACE, Description, Leftover, ObservedState, Peer, Stop, Stream,
-    labels, withheld_in_container,
+    labels,
 };
 use crate::record::{Layout, Record, Root};
 use crate::support::lock::locked;
@@ -354,7 +354,7 @@ impl Backend for Sandbox {
             user: spec.user.clone().unwrap_or_default(),
             network: spec.network.name().into(),
             proves_isolation: spec.network == Network::None,
-            withheld_capabilities: withheld_in_container(spec),
+            withheld_capabilities: withheld_in_pod(spec),
             ..Layout::default()
         })
     }
@@ -442,9 +442,9 @@ impl Backend for Sandbox {
     async fn start(&self) -> Result<()> {
         let manifest = self.manifest();
         let objects = self.objects(&manifest);
-        if objects.can_confine() {
+        if objects.can_confine() || objects.can_outlive_commands() {
             match self.cluster.create(&objects.pod(true)?).await {
-                // Admission may refuse the second container. If it refuses the first too, that is said next.
+                // Admission may refuse the capabilities. If it refuses the rest too, that is said next.
                 Err(error) if !error.retryable() => {}
                 made => return made.map(drop),
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cofferdam_api::spec::{DEFAULT_STORAGE_SIZE, Network, Pull, Source};
+use cofferdam_api::spec::{DEFAULT_STORAGE_SIZE, Network, Options, Pull, Source};
 use cofferdam_api::text::digest;
 use cofferdam_api::{Error, Result};
 use cofferdam_protocol::tunnel::NAME_SERVER;
@@ -13,7 +13,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::manifest::{MANIFEST_KEY, Manifest};
-use crate::backend::{LOW_PORTS, container_capabilities, labels, sizes_in_memory};
+use crate::backend::{
+    LOW_PORTS, capability_bit, container_capabilities, labels, sizes_in_memory, withheld_in_container,
+};
 
 pub const CONTAINER: &str = "sandbox";
 /// The container that takes the pod's interfaces down, and ends.
@@ -29,6 +31,12 @@ pub const NO_SUCH_PROGRAM: &str = "/.cofferdam-has-no-such-program";
 pub const INSTALLED: &str = "cofferdam.guest";
 /// In the guest's folder: a part of the claim, where results wait for the next pod.
 pub const RESULTS: &str = "private/results-folder";
+
+/// Or an autoscaler would end the pod's commands to free its node.
+const NOT_TO_BE_MOVED: [(&str, &str); 2] =
+    [("karpenter.sh/do-not-disrupt", "true"), ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false")];
+/// With these the guest can outlive a command that runs out of memory, and keep commands from doing the same.
+const TO_OUTLIVE: [&str; 2] = ["SYS_RESOURCE", "SETPCAP"];
 
 /// The nearest that the cluster's names and labels come to a sandbox's name.
 fn plain(name: &str) -> String {
@@ -53,6 +61,13 @@ pub fn tmpfs_size(options: &str) -> Option<Option<u64>> {
     let mut given = options.split(',').filter(|option| !["", "rw", "exec", "mode=1777"].contains(option));
     let size = given.next().map(|option| cofferdam_api::units::size(option.strip_prefix("size=")?).ok());
     if given.next().is_some() { None } else { size.map_or(Some(None), |size| size.map(Some)) }
+}
+
+pub fn withheld_in_pod(spec: &Options) -> u64 {
+    let is_asked =
+        |name: &str| spec.privileged || spec.cap_add.iter().any(|added| added == name || added == "ALL");
+    let own = TO_OUTLIVE.into_iter().filter(|name| spec.memory.is_some() && !is_asked(name));
+    own.fold(withheld_in_container(spec), |bits, name| bits | capability_bit(name))
 }
 
 /// Makes the objects of one sandbox, for one state folder.
@@ -232,6 +247,12 @@ impl Objects<'_> {
         !has("NET_ADMIN") && (spec.network == Network::None || (self.has_networks() && !has("NET_RAW")))
     }
 
+    /// Not if it was planned by a release that would leave the capabilities to commands.
+    pub fn can_outlive_commands(&self) -> bool {
+        let Manifest { spec, layout, .. } = self.manifest;
+        spec.memory.is_some() && layout.withheld_capabilities == withheld_in_pod(spec)
+    }
+
     fn confiner(&self, name: &str, command: &[&str]) -> Value {
         let mounts = json!([{"name": "guest", "mountPath": FOLDER, "readOnly": true}]);
         let mut container = self.container(name, command, mounts);
@@ -258,7 +279,8 @@ impl Objects<'_> {
         )
     }
 
-    pub fn pod(&self, confines: bool) -> Result<Pod> {
+    /// With `has_rights`, it asks for capabilities that the baseline standard does not admit.
+    pub fn pod(&self, has_rights: bool) -> Result<Pod> {
         let (spec, workspace) = (&self.manifest.spec, &self.manifest.layout.workspace);
         let (volumes, mounts) = self.storage();
         let (program, tries) =
@@ -287,9 +309,15 @@ impl Objects<'_> {
             )
         });
         let mut containers = vec![self.container(CONTAINER, &wait("init"), mounts.into())];
+        if let Some(added) = containers[0]["securityContext"]["capabilities"]["add"].as_array_mut()
+            && has_rights
+            && self.can_outlive_commands()
+        {
+            added.extend(TO_OUTLIVE.map(Value::from));
+        }
         let unplug = if self.has_gateway() { "unplug-and-divert" } else { "unplug" };
         let (name, mode) = if self.has_networks() { (FENCE, "hold") } else { (UNPLUGGER, unplug) };
-        containers.extend(confines.then(|| self.confiner(name, &wait(mode))));
+        containers.extend((has_rights && self.can_confine()).then(|| self.confiner(name, &wait(mode))));
         let own = json!({"containers": containers, "initContainers": Vec::from_iter(seeders), "volumes": volumes, "affinity": affinity});
         self.pod_of(self.name(), own, labels)
     }
@@ -305,7 +333,10 @@ impl Objects<'_> {
         selector.entry("kubernetes.io/os".into()).or_insert_with(|| "linux".into());
         selector.extend(spec.architecture().map(|name| ("kubernetes.io/arch".into(), name)));
         let is_on_host = spec.network == Network::Host;
-        let mut body = json!({"metadata": {"labels": labels}, "spec": {
+        let mut annotations =
+            BTreeMap::from(NOT_TO_BE_MOVED.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        annotations.extend(spec.annotation.clone());
+        let mut body = json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": {
             // A restarted container has a fresh root too, and nobody would be told.
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 5,

@@ -17,13 +17,13 @@ use super::Sandbox;
 use super::objects::{INSTALLED, RESULTS};
 use super::state::{self, IMAGE_NEEDS};
 use crate::backend::script::{RECEIVE, Script, Survey, escaped};
-use crate::backend::{Backend, ObservedState, guest_program};
+use crate::backend::{Backend, ObservedState, guest_program, withheld_in_container};
 
 impl Sandbox {
     /// Ends well also if the pod has ended or gone, which the next look will show.
     pub(super) async fn bring_guest(&self, tolerance: Duration) -> Result<()> {
         let mut is_remade = false;
-        while let Some(pod) = self.await_pod(tolerance).await? {
+        while let Some(pod) = self.await_pod_with_what_the_node_has(tolerance).await? {
             let survey = self.survey().await?;
             let (architecture, is_root) = (survey.architecture.clone(), survey.is_root());
             if !self.manifest().is_surveyed {
@@ -47,6 +47,21 @@ impl Sandbox {
             self.start().await?;
         }
         Ok(())
+    }
+
+    /// A node that is itself in a container may lack a capability that admission has granted.
+    async fn await_pod_with_what_the_node_has(&self, tolerance: Duration) -> Result<Option<Pod>> {
+        let (found, mut manifest) = (self.await_pod(tolerance).await, self.manifest());
+        let lacks_one =
+            found.as_ref().is_err_and(|error| error.cause().is_some_and(|cause| cause.contains("caps")));
+        if !lacks_one || !self.objects(&manifest).can_outlive_commands() {
+            return found;
+        }
+        manifest.layout.withheld_capabilities = withheld_in_container(&manifest.spec);
+        self.publish(manifest).await?;
+        self.delete_pod(1).await?;
+        self.start().await?;
+        self.await_pod(tolerance).await
     }
 
     /// The pod, once it runs.

@@ -10,6 +10,22 @@ use crate::backend::{ObservedState, Stop};
 pub const IMAGE_NEEDS: &str =
     "In a pod the image needs `sh` and the basic commands, as BusyBox or coreutils has them.";
 
+/// In the words for a pull that failed, and that the kubelet's next try may finish.
+const PASSING: &[&str] = &[
+    "QPS exceeded",
+    "toomanyrequests",
+    "Too Many Requests",
+    "Bad Gateway",
+    "Service Unavailable",
+    "Gateway Timeout",
+    "i/o timeout",
+    "TLS handshake timeout",
+    "connection reset",
+    "unexpected EOF",
+    "context canceled",
+    "deadline exceeded",
+];
+
 fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
     pod.status
         .iter()
@@ -38,8 +54,8 @@ pub fn ending(pod: &Pod) -> Option<&ContainerStateTerminated> {
 }
 
 pub fn asks_for_root(pod: &Pod) -> bool {
-    pod.spec.as_ref().and_then(|spec| spec.containers.first()?.security_context.as_ref()?.run_as_user)
-        == Some(0)
+    let own = pod.spec.iter().flat_map(|spec| &spec.containers).find(|container| container.name == CONTAINER);
+    own.and_then(|container| container.security_context.as_ref()?.run_as_user) == Some(0)
 }
 
 pub fn runs(pod: &Pod) -> bool {
@@ -83,6 +99,9 @@ pub fn obstacle(pod: &Pod) -> Option<(Error, bool)> {
     {
         let cause = said(&waiting.reason, &waiting.message);
         match waiting.reason.as_deref().unwrap_or_default() {
+            "ErrImagePull" | "ImagePullBackOff" if PASSING.iter().any(|words| cause.contains(words)) => {}
+            // Before 1.32 it names no cause. The next try does.
+            "ImagePullBackOff" if !cause.contains("ErrImagePull") => {}
             "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
                 let error = Error::new(Code::ImageUnavailable, format!("the image {image} is not available"));
                 let hint = "Check the image's name and tag, and --pull-secret for a private registry.";
@@ -104,4 +123,39 @@ pub fn obstacle(pod: &Pod) -> Option<(Error, bool)> {
         .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False")?;
     let error = Error::new(Code::Unschedulable, "the cluster finds no place for the pod");
     Some((error.with_cause(said(&refusal.reason, &refusal.message)), true))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pull_is_given_up_only_if_another_try_cannot_help() {
+        for (reason, message, is_fatal) in [
+            ("ErrImagePull", "pull QPS exceeded", false),
+            ("ErrImagePull", "unexpected status: 429 Too Many Requests", false),
+            ("ImagePullBackOff", "Back-off pulling image \"a\"", false),
+            ("ImagePullBackOff", "Back-off pulling image \"a\": ErrImagePull: pull QPS exceeded", false),
+            ("ImagePullBackOff", "Back-off pulling image \"a\": ErrImagePull: a: not found", true),
+            ("ErrImagePull", "failed to resolve reference \"a\": a: not found", true),
+            ("InvalidImageName", "", true),
+        ] {
+            let status =
+                json!({"name": CONTAINER, "state": {"waiting": {"reason": reason, "message": message}}});
+            let pod = serde_json::from_value(json!({"status": {"containerStatuses": [status]}})).unwrap();
+            assert_eq!(obstacle(&pod).map(|(_, may_pass)| may_pass), is_fatal.then_some(false), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_sidecar_that_comes_first_is_not_taken_for_the_sandbox() {
+        let pod = serde_json::from_value(json!({
+            "spec": {"containers": [{"name": "istio-proxy"}, {"name": CONTAINER, "securityContext": {"runAsUser": 0}}]},
+            "status": {"containerStatuses": [{"name": "istio-proxy", "state": {"running": {}}}, {"name": CONTAINER}]},
+        }))
+        .unwrap();
+        assert!(asks_for_root(&pod) && !runs(&pod));
+    }
 }

@@ -1,11 +1,19 @@
 //! The local backend: Linux namespaces, built by a detached copy of the guest.
 
 #[cfg(target_os = "linux")]
+pub mod apparmor;
+#[cfg(target_os = "linux")]
+mod cgroup;
+#[cfg(target_os = "linux")]
 mod plan;
 #[cfg(target_os = "linux")]
 mod process;
 #[cfg(target_os = "linux")]
+mod project;
+#[cfg(target_os = "linux")]
 mod sandbox;
+#[cfg(target_os = "linux")]
+mod toolchains;
 
 use std::sync::Arc;
 

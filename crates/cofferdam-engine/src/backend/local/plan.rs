@@ -5,13 +5,15 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use cofferdam_api::spec::{DEFAULT_SHM_SIZE, Network, Pull, Source};
+use cofferdam_api::spec::{Network, Pull, Source};
 use cofferdam_api::{Code, Error, Result};
 use cofferdam_protocol::tunnel::RESOLV_CONF;
 use cofferdam_protocol::{Bind, FOLDER, LocalPlan, Origin};
 
+use super::{cgroup, project};
 use crate::backend::{
-    BackendContext, DEFAULT_WORKSPACE, caller, exposure, user_for_mounts, withheld_capabilities,
+    BackendContext, DEFAULT_WORKSPACE, caller, exposure, sizes_in_memory, user_for_mounts,
+    withheld_capabilities,
 };
 use crate::record::Layout;
 
@@ -69,7 +71,7 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 ];
 
 const NEEDS_A_CONTAINER: &[&str] =
-    &["memory", "cpus", "cap-add", "runtime", "platform", "publish", "allow-setuid", "image-entrypoint"];
+    &["cap-add", "runtime", "platform", "publish", "allow-setuid", "image-entrypoint"];
 
 pub fn layout(context: &BackendContext) -> Result<Layout> {
     let spec = &context.record.spec;
@@ -80,6 +82,7 @@ pub fn layout(context: &BackendContext) -> Result<Layout> {
             unsupported(format!("--{option}")).with_hint("Use a container (--image), or leave it out.")
         );
     }
+    cgroup::check(spec)?;
     let mut mount_sources = Vec::new();
     for mount in &spec.volume {
         mount.check_on_this_machine()?;
@@ -128,6 +131,13 @@ pub fn layout(context: &BackendContext) -> Result<Layout> {
         withheld_capabilities: withheld_capabilities(spec),
         can_recreate: true,
         ..Layout::default()
+    };
+    let layout = match &spec.project {
+        Some(folder) => project::plan(context, folder, PROGRAMS, layout)?,
+        None => {
+            project::warn_of_virtualenvs(context, &layout.mount_sources, PROGRAMS);
+            layout
+        }
     };
     Ok(exposure::cover(context, layout))
 }
@@ -186,7 +196,13 @@ fn identity_files(context: &BackendContext, share_network: bool) -> Vec<(String,
     let nsswitch = "passwd: files\ngroup: files\nhosts: files dns\n".to_owned();
     let files = [("passwd", passwd), ("group", group), ("hosts", hosts), ("nsswitch.conf", nsswitch)];
     let resolver = (!share_network).then(|| ("resolv.conf", RESOLV_CONF.into()));
-    files.into_iter().chain(resolver).map(|(name, content)| (format!("/etc/{name}"), content)).collect()
+    let git = layout.project.iter().map(|found| (project::GIT_CONFIG.into(), found.git_config.clone()));
+    files
+        .into_iter()
+        .chain(resolver)
+        .map(|(name, content)| (format!("/etc/{name}"), content))
+        .chain(git)
+        .collect()
 }
 
 pub fn build(context: &BackendContext) -> Result<LocalPlan> {
@@ -227,6 +243,7 @@ pub fn build(context: &BackendContext) -> Result<LocalPlan> {
     for cover in &record.layout.covers {
         bind(String::new(), cover, false, Origin::Own);
     }
+    binds.extend(project::binds(context)?);
     // A mount goes on after the one that it lies in.
     binds.sort_by_key(|bind| bind.target.matches('/').count());
     Ok(LocalPlan {
@@ -238,6 +255,6 @@ pub fn build(context: &BackendContext) -> Result<LocalPlan> {
         files: identity_files(context, share_network),
         share_network,
         process_limit: record.spec.process_limit(),
-        shm_bytes: record.spec.shm_size.unwrap_or(DEFAULT_SHM_SIZE),
+        shm_bytes: sizes_in_memory(&record.spec).0,
     })
 }

@@ -1,5 +1,6 @@
 //! The local sandbox's monitor process: starting it, finding it by its lock, and ending it.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
@@ -12,8 +13,11 @@ use cofferdam_protocol::{Failure, LocalPlan, MAGIC, Reason, local_names, names};
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::process::{Flock, FlockType, Pid, PidfdFlags, Signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::Child;
 
+use super::{apparmor, cgroup};
 use crate::backend::{Stop, guest_program};
+use crate::record::Record;
 
 /// Sealed, since a sandbox can open its guest's program and must not be able to change what the host runs next.
 fn in_sealed_memory(program: &[u8]) -> io::Result<File> {
@@ -29,29 +33,45 @@ fn in_sealed_memory(program: &[u8]) -> io::Result<File> {
     Ok(file)
 }
 
-pub async fn launch(plan: &LocalPlan) -> Result<()> {
+fn failed() -> Error {
+    Error::new(Code::GuestUnavailable, "the local sandbox could not be started").with_hint(USE_A_CONTAINER)
+}
+
+fn spawn_guest(arguments: &[&OsStr]) -> Result<Child> {
     let program = guest_program::for_architecture(std::env::consts::ARCH)?;
+    let spawn = |path: &Path| {
+        let mut command = tokio::process::Command::new(path);
+        command.arg0(names::PROGRAM).args(arguments).env_clear().kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
+    };
+    let spawned = match apparmor::installed(&program) {
+        Some(path) => spawn(&path),
+        None => in_sealed_memory(&program)
+            .and_then(|file| spawn(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())),
+    };
+    spawned.map_err(|error| failed().with_cause(error))
+}
+
+pub async fn disk_usage(folder: &Path) -> Result<u64> {
+    let pid = File::open(folder.join(local_names::STATUS)).ok().and_then(|status| monitor(&status)?);
+    let pid = pid.map_or(0, Pid::as_raw_pid).to_string();
+    let said = spawn_guest(&["usage".as_ref(), folder.as_ref(), pid.as_ref()])?.wait_with_output().await;
+    let bytes = said.ok().and_then(|said| String::from_utf8_lossy(&said.stdout).trim().parse().ok());
+    bytes.ok_or_else(|| Error::state("measure the sandbox", "its folder cannot be read"))
+}
+
+pub async fn launch(record: &Record, mut plan: LocalPlan) -> Result<()> {
+    let mut launcher = spawn_guest(&["local".as_ref()])?;
+    // It does nothing before it has the plan.
+    plan.binds.extend(cgroup::confine(record, launcher.id().ok_or_else(failed)?).await?);
     let converse = async {
-        let program = in_sealed_memory(&program)?;
-        let mut launcher = tokio::process::Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()))
-            .arg0(names::PROGRAM)
-            .arg("local")
-            .env_clear()
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()?;
         let (mut stdin, stdout) =
             launcher.stdin.take().zip(launcher.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        stdin.write_all(&cofferdam_protocol::to_bytes(plan)).await?;
+        stdin.write_all(&cofferdam_protocol::to_bytes(&plan)).await?;
         drop(stdin);
         let mut answer = Vec::new();
         stdout.take(64 << 10).read_to_end(&mut answer).await?;
         launcher.wait().await.map(|_| answer)
-    };
-    let failed = || {
-        Error::new(Code::GuestUnavailable, "the local sandbox could not be started")
-            .with_hint(USE_A_CONTAINER)
     };
     let answer = converse.await.map_err(|error| failed().with_cause(error))?;
     if answer == MAGIC {
@@ -80,8 +100,13 @@ pub async fn launch(plan: &LocalPlan) -> Result<()> {
 const USE_A_CONTAINER: &str = "A container (--image) is the alternative.";
 
 fn namespace_remedy(setting: impl Fn(&str) -> Option<String>) -> String {
+    if setting("kernel/apparmor_restrict_unprivileged_userns").is_some_and(|value| value.trim() == "1") {
+        return format!(
+            "AppArmor restricts user namespaces. Run `{}`, and again after an upgrade. {USE_A_CONTAINER}",
+            apparmor::COMMAND
+        );
+    }
     let switches = [
-        ("kernel/apparmor_restrict_unprivileged_userns", "1", "0", "AppArmor restricts user namespaces"),
         ("kernel/unprivileged_userns_clone", "0", "1", "User namespaces are for root only"),
         ("user/max_user_namespaces", "0", "15000", "User namespaces are switched off"),
     ];
@@ -195,9 +220,6 @@ mod tests {
     #[test]
     fn the_remedy_names_the_switch_that_is_off() {
         let ubuntu = super::namespace_remedy(|name| name.contains("apparmor").then(|| "1\n".into()));
-        assert!(
-            ubuntu.contains("`sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`"),
-            "{ubuntu}"
-        );
+        assert!(ubuntu.contains("install-apparmor"), "{ubuntu}");
     }
 }

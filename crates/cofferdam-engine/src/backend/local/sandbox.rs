@@ -8,7 +8,7 @@ use cofferdam_protocol::local_names::{LOG, SOCKET};
 use rustix::process::Signal;
 
 use super::plan::{self, ROOT, WORKSPACE};
-use super::process;
+use super::{cgroup, process};
 use crate::backend::{
     Backend, BackendContext, Description, ObservedState, SHARES_NETWORK, Stream, exposure, short_path,
 };
@@ -18,6 +18,11 @@ use crate::support::folders::remove_tree;
 pub struct Local(pub BackendContext);
 
 impl Local {
+    async fn end(&self, signal: Signal) {
+        process::end(&self.0.folder, signal).await;
+        cgroup::remove(&self.0.record);
+    }
+
     fn has_workspace(&self) -> bool {
         match self.0.record.spec.mount_over(&self.0.record.layout.workspace).map(|mount| &mount.source) {
             Some(Source::Path(path)) => fs::metadata(path).is_ok(),
@@ -49,6 +54,10 @@ impl Backend for Local {
         })
     }
 
+    async fn disk_usage(&self) -> Result<Vec<(String, u64)>> {
+        Ok(vec![(self.0.record.id.clone(), process::disk_usage(&self.0.folder).await?)])
+    }
+
     async fn dial(&self) -> Result<Stream> {
         let connect = async {
             let folder = File::open(&self.0.folder)?;
@@ -78,7 +87,7 @@ impl Backend for Local {
     async fn start(&self) -> Result<()> {
         let mut attempts = 1;
         loop {
-            match process::launch(&plan::build(&self.0)?).await {
+            match process::launch(&self.0.record, plan::build(&self.0)?).await {
                 // A file of the host was replaced between being opened and being mounted, as `ldconfig` does.
                 Err(error) if error.code() == Code::NotFound && attempts < 20 => attempts += 1,
                 result => return result,
@@ -97,7 +106,7 @@ impl Backend for Local {
     }
 
     async fn restart_guest(&self) -> Result<()> {
-        process::end(&self.0.folder, Signal::USR2).await;
+        self.end(Signal::USR2).await;
         self.start().await
     }
 
@@ -106,7 +115,7 @@ impl Backend for Local {
     }
 
     async fn stop(&self) -> Result<()> {
-        process::end(&self.0.folder, Signal::TERM).await;
+        self.end(Signal::TERM).await;
         Ok(())
     }
 
@@ -119,13 +128,13 @@ impl Backend for Local {
     }
 
     async fn discard(&self) -> Result<()> {
-        process::end(&self.0.folder, Signal::USR2).await;
+        self.end(Signal::USR2).await;
         remove_tree(self.0.folder.join(ROOT)).await
     }
 
     /// Its files go with the sandbox's folder.
     async fn destroy(&self) -> Result<()> {
-        process::end(&self.0.folder, Signal::USR2).await;
+        self.end(Signal::USR2).await;
         Ok(())
     }
 }

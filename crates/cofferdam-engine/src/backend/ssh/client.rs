@@ -31,7 +31,8 @@ const SETTINGS: &[&str] = &[
     "RequestTTY=no",
     "RemoteCommand=none",
     "PermitLocalCommand=no",
-    "LogLevel=ERROR",
+    // Below this, ssh does not say that it could agree on no cipher.
+    "LogLevel=INFO",
     // A shared connection that has died would hold up every new session.
     "ServerAliveInterval=2",
     "ServerAliveCountMax=3",

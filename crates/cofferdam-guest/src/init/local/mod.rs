@@ -7,6 +7,7 @@ mod identity;
 mod inheritance;
 mod mounts;
 mod seccomp;
+pub mod usage;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};

@@ -2,11 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use cofferdam_protocol::{Failure, Reason, hints};
+
+const MOUNT_IT: &str =
+    "Install that, or mount it with -v. In a local sandbox, --project mounts your toolchains.";
 
 /// Arguments for `execve`, made before the fork so that the child touches little memory.
 pub struct Exec {
@@ -85,6 +90,17 @@ impl Exec {
     }
 
     fn explain(&self, obstacle: Option<(PathBuf, io::Error)>) -> Failure {
+        let dangling = || self.candidates().find(|path| path.is_symlink() && !path.exists());
+        if obstacle.as_ref().is_none_or(|(path, _)| !path.exists())
+            && let Some(link) = dangling()
+        {
+            let message = format!(
+                "{} is a link to {}, which the sandbox cannot see",
+                link.display(),
+                end_of(&link).display()
+            );
+            return Failure::new(Reason::ProgramNotFound, message).hint(MOUNT_IT);
+        }
         let Some((path, error)) = obstacle else {
             let names = self.search_path.split(':').flat_map(|folder| names_in(Path::new(folder)));
             let names = names.filter(|name| name.len().abs_diff(self.program.len()) <= 4);
@@ -104,9 +120,21 @@ impl Exec {
             Some(libc::ENOENT | libc::ENOTDIR) if !path.exists() => {
                 Failure::new(Reason::ProgramNotFound, format!("there is no program {shown}"))
             }
-            Some(libc::ENOENT) => {
-                not_executable("Its interpreter or loader is missing. Check its #! line, also for CRLF.")
-            }
+            Some(libc::ENOENT) => match interpreter(&path).filter(|interpreter| !interpreter.exists()) {
+                Some(interpreter) if interpreter.as_os_str().as_encoded_bytes().ends_with(b"\r") => {
+                    not_executable("Its #! line ends in CRLF. Save it with Unix line ends.")
+                }
+                Some(interpreter) => {
+                    let message = format!(
+                        "{shown} needs the interpreter {}, which the sandbox cannot see",
+                        end_of(&interpreter).display()
+                    );
+                    Failure::new(Reason::NotExecutable, message).hint(MOUNT_IT)
+                }
+                None => not_executable(
+                    "Its loader is missing. It may be built for another C library or architecture.",
+                ),
+            },
             Some(libc::ENOEXEC) => {
                 not_executable("It lacks a #! line, or is built for another architecture.")
             }
@@ -119,6 +147,21 @@ impl Exec {
         }
         .cause(error)
     }
+}
+
+/// Where a chain of links breaks off.
+fn end_of(path: &Path) -> PathBuf {
+    let next = |path: &PathBuf| Some(path.parent()?.join(fs::read_link(path).ok()?));
+    std::iter::successors(Some(path.into()), next).take(40).last().unwrap_or_default()
+}
+
+/// What a script's `#!` line names.
+fn interpreter(script: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    fs::File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
+    let line = start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
+    let word = line.split(|byte| b" \t".contains(byte)).find(|word| !word.is_empty())?;
+    Some(OsStr::from_bytes(word).into())
 }
 
 pub fn c_path(path: &Path) -> Option<CString> {

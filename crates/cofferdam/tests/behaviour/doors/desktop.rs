@@ -31,7 +31,7 @@ crate::cases! {
         a_neighbours_display_is_used_only_if_named,
     ],
     &[Local] => [
-        mcp_lists_the_tools_once_there_is_a_display,
+        mcp_lists_the_tools_once_there_is_a_display, mcp_tells_a_subscriber_of_the_new_tools,
         a_new_server_demands_a_look,
         the_transcript_keeps_the_last_screenshots,
     ],
@@ -484,6 +484,29 @@ fn mcp_lists_the_tools_once_there_is_a_display(world: &World) {
     assert_eq!([&image["type"], &image["mimeType"]], ["image", "image/png"]);
     assert_eq!(Pixels::of(&STANDARD.decode(image["data"].as_str().unwrap()).unwrap()).size, (640, 400));
     assert_eq!((&structured["width"], structured.get("image")), (&json!(640), None));
+}
+
+fn mcp_tells_a_subscriber_of_the_new_tools(world: &World) {
+    world.up(&[]);
+    let mut server = Agent(world.spawn(&["mcp", BOX]));
+    let mut ask = |id: u32, method: &str, mut parameters: Value| {
+        parameters["_meta"] = json!({
+            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+            "io.modelcontextprotocol/clientInfo": {"name": "test", "version": "1"},
+            "io.modelcontextprotocol/clientCapabilities": {},
+        });
+        server.send(json!({"jsonrpc": "2.0", "id": id, "method": method, "params": parameters}));
+        server.receive()
+    };
+    assert_eq!(ask(1, "tools/list", json!({}))["id"], 1);
+    let acknowledged = ask(2, "subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
+    assert_eq!(acknowledged["params"]["notifications"], json!({"toolsListChanged": true}));
+    let start =
+        format!("({SERVER}) & until xwininfo -root -display :7; do sleep 0.05; done").replace("$$", "");
+    assert_eq!(ask(3, "tools/call", json!({"name": "exec", "arguments": {"command": start}}))["id"], 3);
+    let note = server.receive();
+    assert_eq!(note["method"], "notifications/tools/list_changed");
+    assert_eq!(note["params"]["_meta"]["io.modelcontextprotocol/subscriptionId"], 2);
 }
 
 fn a_new_server_demands_a_look(world: &World) {
