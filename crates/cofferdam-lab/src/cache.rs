@@ -38,10 +38,6 @@ pub(crate) fn tar(name: &str, recipe: impl Hash, build: impl FnOnce(&Path, &Path
 
 /// It takes a minute to build.
 pub(crate) fn debian_root() -> PathBuf {
-    // The lab's machine can download nothing, and is given its host's.
-    if let Some(given) = std::env::var_os("COFFERDAM_TEST_DEBIAN_ROOT") {
-        return given.into();
-    }
     tar("debian-root", (DEBIAN_ROOT, fs::read("/etc/os-release").ok()), |tar, root| {
         // The namespaces keep debootstrap's mounts and processes off the host.
         // The environment is inherited, since it may name a proxy.

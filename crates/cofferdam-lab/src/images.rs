@@ -44,6 +44,11 @@ impl Image {
 
     /// As `docker save` would give it. It is built once, and kept in `target/lab`.
     pub fn archive(self) -> PathBuf {
+        // Making them takes root and a network, so the lab's machine is given its host's.
+        if let Ok(given) = std::env::var("COFFERDAM_TEST_IMAGES") {
+            let own = given.lines().find(|path| path.contains(&format!("/{self:?}-")));
+            return own.unwrap_or_else(|| crate::skip("this machine lacks its image")).into();
+        }
         let root = match self {
             Self::BusyBox | Self::Pause => busybox_root("busybox"),
             Self::NonRoot => busybox_root("non-root"),

@@ -17,7 +17,8 @@ DEBIAN_FRONTEND=noninteractive chroot "$root" sh -ec '
     docker.io docker-cli rootlesskit slirp4netns uidmap podman crun netavark aardvark-dns passt catatonit \
     apache2-utils busybox-static curl docker-registry git iproute2 iptables libcap2-bin nftables openssl procps python3 python3-venv tini
   apt-get clean
-  useradd --uid 61234 --user-group --groups docker --create-home --shell /bin/bash dev
+  groupadd --gid 61234 dev
+  useradd --uid 61234 --gid dev --groups docker --create-home --shell /bin/bash dev
   systemctl enable systemd-networkd
   systemctl disable docker-registry docker.service containerd.service
   systemctl mask apt-daily.timer apt-daily-upgrade.timer tmp.mount
