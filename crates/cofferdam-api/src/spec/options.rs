@@ -111,7 +111,7 @@ pub struct Options {
     pub node_selector: BTreeMap<String, String>,
     pub annotation: BTreeMap<String, String>,
     pub pull_secret: Vec<String>,
-    /// It is among the mounts too, unless this is a fork.
+    /// It is among the mounts too, unless this is a fork or a copy.
     pub project: Option<PathBuf>,
     pub snapshot: Option<String>,
     pub track: bool,
@@ -516,9 +516,21 @@ impl Options {
         let (source, target) = (Source::path(&real)?, sandbox_path(&real.to_string_lossy())?);
         let earlier = self.project.replace(real);
         self.volume.retain(|mount| Some(Path::new(&mount.target)) != earlier.as_deref());
-        self.workdir = Some(target.clone());
-        self.volume.push(Mount { source, target, read_only: false, relabel: None });
+        self.workdir.take_if(|workdir| Some(Path::new(workdir)) == earlier.as_deref());
+        self.workdir.get_or_insert(target.clone());
+        self.volume.extend(self.copy.is_none().then_some(Mount {
+            source,
+            target,
+            read_only: false,
+            relabel: None,
+        }));
         Ok(())
+    }
+
+    /// The copy takes the place of a project's mount.
+    pub(super) fn set_copy(&mut self, folder: PathBuf) {
+        self.copy = Some(folder);
+        self.volume.retain(|mount| Some(Path::new(&mount.target)) != self.project.as_deref());
     }
 
     pub fn process_limit(&self) -> u64 {

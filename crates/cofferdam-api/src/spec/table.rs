@@ -127,7 +127,7 @@ pub const OPTIONS: &[SandboxOption] = options! {
     "project", Optional("DIR", "."), "Work on this folder at its own path, with your toolchains; local only [default: the current one]",
         |spec, value, base| spec.set_project(&path(value, base)?)?;
     "copy", One("DIR"), "Start the workspace as a copy of this folder, which the sandbox cannot reach",
-        |spec, value, base| spec.copy = Some(path(value, base)?);
+        |spec, value, base| spec.set_copy(path(value, base)?);
     "snapshot", One("SNAPSHOT"), "Start from this snapshot, with its options unless others are given",
         |spec, value| spec.snapshot = Some(not_empty(value.trim())?);
     "track", Switch, "Take a snapshot after each call: results name the files that changed, and undo goes back",

@@ -206,7 +206,7 @@ impl<'a> Supervisor<'a> {
                     acted
                 }
             };
-            last_error = acted.err();
+            last_error = acted.err().map(|error| self.patience.more_telling(last_error, error));
             if let Some(error) =
                 last_error.take_if(|error| !error.retryable() || self.patience.left().is_zero())
             {

@@ -80,7 +80,14 @@ impl Patience {
     /// An attempt that the deadline cut short knows less about the cause than a whole one did.
     pub fn more_telling(&self, earlier: Option<Error>, latest: Error) -> Error {
         let was_cut_short = self.left().is_zero() && latest.cause().is_none();
-        earlier.filter(|earlier| was_cut_short && earlier.code() == latest.code()).unwrap_or(latest)
+        // A slow engine that has been refusing the work is not out of reach.
+        let is_about_it = |earlier: &Error| {
+            earlier.code() == latest.code()
+                || (earlier.code() == Code::GuestUnavailable
+                    && earlier.cause().is_some()
+                    && latest.code() == Code::BackendUnreachable)
+        };
+        earlier.filter(|earlier| was_cut_short && is_about_it(earlier)).unwrap_or(latest)
     }
 }
 

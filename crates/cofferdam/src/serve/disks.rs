@@ -20,6 +20,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// For an engine on another machine, unless that would take more than a hundredth of the time.
 const MEASURE_EVERY: Duration = Duration::from_secs(10);
 const PART_OF_A_QUOTA: u64 = 8;
+/// How many stops in a row leave a sandbox free to start again, however large it is.
+const CHANCES: u32 = 2;
 
 /// The state folder, and a place on each of this machine's own disks, one of which has the engine's files.
 fn places(state_folder: PathBuf) -> Vec<PathBuf> {
@@ -45,6 +47,7 @@ pub async fn watch(service: &Service) {
     loop {
         let (mut least, began) = (Vec::from_iter(places.iter().map(used)), Instant::now());
         measure(service, &mut stopped_at).await;
+        let first = Vec::from_iter(places.iter().map(used));
         let due = Instant::now() + MEASURE_EVERY.max(began.elapsed() * 100);
         while Instant::now() < due {
             tokio::time::sleep(LOOK_EVERY).await;
@@ -52,15 +55,20 @@ pub async fn watch(service: &Service) {
                 *least = now.min(*least);
                 now - *least
             });
-            if grown.max() > Some(step) {
+            // One that was stopped may have deleted files, and is then to start with a clean slate.
+            let has_shrunk =
+                || places.iter().map(used).zip(&first).any(|(now, first)| first.saturating_sub(now) > step);
+            if grown.max() > Some(step) || (!stopped_at.is_empty() && has_shrunk()) {
                 break;
             }
         }
     }
 }
 
-/// `stopped_at` has the bytes of those that have been stopped for their size.
-async fn measure(service: &Service, stopped_at: &mut HashMap<String, u64>) {
+/// Of each that is over its quota: how often it has been stopped, and its bytes after the last time.
+type Stops = HashMap<String, (u32, u64)>;
+
+async fn measure(service: &Service, stopped_at: &mut Stops) {
     let (fleet, living) = (&service.fleet, service.fleet.store.living(None).unwrap_or_default());
     let find = |claim: Claim| Some((fleet.home.journal.find(&claim.place).ok()??, claim));
     let (records, claims): (Vec<_>, Vec<_>) =
@@ -80,13 +88,13 @@ async fn measure(service: &Service, stopped_at: &mut HashMap<String, u64>) {
     }
 }
 
-/// One that is over may run, so that it can delete files, but not grow. If it goes on to twice its quota, it may not run.
+/// One that is over may run, so that it can delete files, but not grow. If it goes on and on, it may not run.
 async fn judge(
     service: &Service,
     record: &Record,
     claim: &Claim,
     bytes: u64,
-    stopped_at: &mut HashMap<String, u64>,
+    stopped_at: &mut Stops,
 ) -> Result<()> {
     let (home, quota) = (&service.fleet.home, service.policy.quota(&claim.tenant).disk);
     if record.barred_because.is_some() && bytes / 2 <= quota {
@@ -96,22 +104,24 @@ async fn judge(
     if bytes <= quota {
         stopped_at.remove(&record.id);
     }
-    if bytes <= before.map_or(quota, |before| before.saturating_add(quota / PART_OF_A_QUOTA)) {
+    if bytes <= before.map_or(quota, |(_, before)| before.saturating_add(quota / PART_OF_A_QUOTA)) {
         return Ok(());
     }
     let size = if bytes == u64::MAX { "folders too deep to measure".into() } else { size_in_words(bytes) };
     let cause = format!("the sandbox had {size} on disk, and its quota is {}", size_in_words(quota));
+    let stops = before.map_or(1, |(stops, _)| stops + 1);
+    let is_barred = stops > CHANCES && bytes / 2 > quota;
     let marking = home.amend(record.key, |record| {
-        record.stopped_because = Some(format!("{cause}, so it was stopped; delete some files"));
-        if before.is_some() && bytes / 2 > quota {
-            record.barred_because = Some(cause.clone());
-        }
+        let remedy = if is_barred { "" } else { "; delete some files" };
+        record.stopped_because = Some(format!("{cause}, so it was stopped{remedy}"));
+        record.barred_because = is_barred.then(|| cause.clone());
     });
     marking.await?;
     home.stop(record.key).await?;
     service.log.write("disk_quota", json!({"tenant": claim.tenant, "sandbox": claim.name, "bytes": bytes}));
     // It has gone on writing since it was measured.
     let now = home.disk_usage(std::slice::from_ref(record)).await.remove(&record.id);
-    stopped_at.insert(record.id.clone(), now.filter(|now| *now < u64::MAX).unwrap_or(quota).max(quota));
+    stopped_at
+        .insert(record.id.clone(), (stops, now.filter(|now| *now < u64::MAX).unwrap_or(quota).max(quota)));
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 
-use cofferdam_lab::{Image, wait_until};
+use cofferdam_lab::{Image, Setting, wait_until};
 use serde_json::{Value, json};
 
 use crate::process::{Running, actions, assert_has};
@@ -144,7 +144,8 @@ fn files_in_a_writable_mount_belong_to_the_caller(world: &World) {
         &["-v", "./project:/workspace", "-v", "./project:/ro:ro", "-c", script],
     );
     let finished = Running::spawn(run.uid(ORDINARY_UID).gid(ORDINARY_UID).env("USER", "pat")).finish();
-    assert_eq!(finished.ok(), "given\npat\nread-only\n");
+    let is_rootless = matches!(Setting::current(), Some(Setting::RootlessDocker | Setting::RootlessPodman));
+    assert_eq!(finished.ok(), format!("given\n{}\nread-only\n", if is_rootless { "root" } else { "pat" }));
     assert_eq!(world.path("project/made").metadata().unwrap().uid(), ORDINARY_UID);
 }
 

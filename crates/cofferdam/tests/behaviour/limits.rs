@@ -105,7 +105,7 @@ fn a_tenant_that_passes_its_disk_quota_is_stopped_and_told(world: &World) {
     assert_has(&receipt["repairs"], "delete some files");
 
     while !exec(&format!("{} >>more; {sleep}", write(30))).text().contains("may not start") {
-        assert!(stops() < 6);
+        assert!(stops() < 8);
     }
     through(world.command(&["rm", BOX])).ok();
 }

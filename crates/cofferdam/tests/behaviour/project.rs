@@ -57,7 +57,8 @@ fn toolchains_come_along_and_logins_do_not(world: &World) {
         &format!("pwd; python; .venv/bin/pytest; tool; cargo; mine; touch made; {}", search(world)),
     );
     assert_eq!(ran.ok(), format!("{}\n3.99\n3.99\ntool\ncargo\nmine\n", world.path("app").display()));
-    assert_has(&ran.stderr, &format!("mounted read-only {}", world.path(".cargo/bin").display()));
+    assert_has(&ran.stderr, &format!(" {} ", world.path(".cargo/bin").display()));
+    assert_eq!(ran.stderr.lines().count(), 2, "{}", ran.stderr);
     assert!(world.path("app/made").exists());
     assert_has(in_project(world, "app", "touch $(command -v cargo)").stderr, "Read-only");
     assert_has(in_project(world, ".", "true").stderr, "holds your home folder");
@@ -69,6 +70,8 @@ fn toolchains_come_along_and_logins_do_not(world: &World) {
     )
     .ok();
     assert_eq!(world.sh_in("copy", ".venv/bin/pytest; rm made"), "3.99");
+    let copied = on_the_host(world, "cd app; \"$0\" run --copy . --project -c '.venv/bin/pytest; rm made'");
+    assert_eq!(copied.ok(), "3.99\n");
     assert!(world.path("app/made").exists());
 }
 
@@ -77,18 +80,22 @@ fn a_worktree_can_commit_as_its_owner(world: &World) {
         git config --global user.name 'A "Quoted" Name'; git config --global user.email a@example.test
         git config --global github.token hunter2
         git init -q main; cd main; git commit -q --allow-empty -m first; git worktree add -q ../branch
-        git remote add origin https://me:hunter2@example.test/a.git"#;
+        git worktree add -q ../other; git remote add origin https://me@example.test/a.git"#;
     on_the_host(world, script).ok();
-    let script =
-        format!("git commit -q --allow-empty -m second; git remote get-url origin; {}", search(world));
+    let script = format!("git commit -q --allow-empty -m second; git worktree prune; {}", search(world));
     for folder in ["branch", "main"] {
-        assert_eq!(in_project(world, folder, &script).ok(), "https://example.test/a.git\n");
+        assert_eq!(in_project(world, folder, &script).ok(), "");
     }
     let said =
-        on_the_host(world, "cd main; git log -1 --format='%s %an %ae' branch; git remote get-url origin")
-            .ok();
-    assert_eq!(said, "second A \"Quoted\" Name a@example.test\nhttps://me:hunter2@example.test/a.git\n");
+        on_the_host(world, "cd other; git status --short; git log -1 --format='%s %an %ae' branch").ok();
+    assert_eq!(said, "second A \"Quoted\" Name a@example.test\n");
     assert_has(in_project(world, "branch", "touch ../main/.git/hooks/pre-commit").stderr, "Read-only");
+
+    on_the_host(world, "git -C main remote set-url origin https://me:hunter2@example.test/a.git; mkdir code; cp -r main code").ok();
+    for folder in ["branch", "main", "code"] {
+        let refused = in_project(world, folder, &search(world));
+        assert!(refused.status == 2 && refused.stderr.contains("config holds a login"), "{}", refused.stderr);
+    }
 }
 
 fn what_a_sandbox_left_in_the_folder_opens_nothing(world: &World) {

@@ -243,7 +243,7 @@ pub fn build(context: &BackendContext) -> Result<LocalPlan> {
     for cover in &record.layout.covers {
         bind(String::new(), cover, false, Origin::Own);
     }
-    binds.extend(project::binds(context)?);
+    binds.extend(project::binds(context));
     // A mount goes on after the one that it lies in.
     binds.sort_by_key(|bind| bind.target.matches('/').count());
     Ok(LocalPlan {

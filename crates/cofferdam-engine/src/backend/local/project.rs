@@ -3,15 +3,16 @@
 //! An earlier sandbox may have written the folder. So nothing in it is believed unless it leads to a Python, or to a
 //! repository that names it back.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use cofferdam_api::text::clip;
-use cofferdam_api::{Code, Error, Result};
+use cofferdam_api::{Error, Result};
 use cofferdam_protocol::{Bind, Origin};
 
-use super::toolchains::{Toolchains, hops};
+use super::toolchains::{Toolchains, children, hops};
 use crate::backend::BackendContext;
 use crate::record::{Layout, ProjectLayout};
 
@@ -31,8 +32,8 @@ const VARIABLES: &[&str] = &[
 
 /// The links to Python of the virtualenvs at the top of a folder.
 fn pythons_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let inside = fs::read_dir(folder).into_iter().flatten().flatten().take(10_000).map(|entry| entry.path());
-    let pythons = inside.filter(|path| path.join("pyvenv.cfg").is_file()).map(|path| path.join("bin/python"));
+    let pythons =
+        children(folder).filter(|path| path.join("pyvenv.cfg").is_file()).map(|path| path.join("bin/python"));
     let is_python = |path: PathBuf| {
         path.file_name()
             .is_some_and(|name| ["python", "pypy"].iter().any(|it| name.to_string_lossy().starts_with(it)))
@@ -57,11 +58,13 @@ pub fn warn_of_virtualenvs(context: &BackendContext, sources: &[PathBuf], system
     }
 }
 
+/// The path that one of git's small files holds.
+fn follow(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let text = fs::read_to_string(Some(file).filter(|file| file.is_file())?).ok()?;
+    file.parent()?.join(text.strip_prefix(prefix)?.trim()).canonicalize().ok()
+}
+
 fn repository_of_worktree(project: &Path) -> Option<PathBuf> {
-    let follow = |file: &Path, prefix| {
-        let text = fs::read_to_string(Some(file).filter(|file| file.is_file())?).ok()?;
-        file.parent()?.join(text.strip_prefix(prefix)?.trim()).canonicalize().ok()
-    };
     let own = follow(&project.join(".git"), "gitdir:").filter(|own| !own.starts_with(project))?;
     let names_it_back = follow(&own.join("gitdir"), "") == Some(project.join(".git"));
     follow(&own.join("commondir"), "")
@@ -125,54 +128,89 @@ pub fn plan(context: &BackendContext, project: &Path, system: &[&str], mut layou
         repository: repository_of_worktree(project),
         git_config: git_identity(project),
     };
-    tell(context, project, &found, layout.owns_workspace);
+    refuse_logins(project, &found)?;
+    tell(context, project, &found);
     Ok(Layout { project: Some(found), ..layout })
 }
 
-fn tell(context: &BackendContext, project: &Path, found: &ProjectLayout, is_fork: bool) {
-    let writable =
-        [project].into_iter().chain(found.repository.as_deref()).map(|path| path.display().to_string());
-    if !is_fork {
-        context.notifier.say(format!("mounted {}", Vec::from_iter(writable).join(" and ")));
+/// Or else the sandbox has a copy.
+fn is_mounted(context: &BackendContext, project: &Path) -> bool {
+    context.record.spec.volume.iter().any(|mount| Path::new(&mount.target) == project)
+}
+
+fn tell(context: &BackendContext, project: &Path, found: &ProjectLayout) {
+    let repository = found.repository.iter().map(|path| path.display().to_string());
+    let mut read_only = Vec::new();
+    if is_mounted(context, project) {
+        let writable = Vec::from_iter([project.display().to_string()].into_iter().chain(repository));
+        context.notifier.say(format!("mounted {}", writable.join(" and ")));
+    } else {
+        read_only.extend(repository);
     }
-    let mut by_parent = std::collections::BTreeMap::<_, Vec<_>>::new();
+    let parents = BTreeSet::from_iter(found.toolchains.keys().filter_map(|path| path.parent()));
+    let home = dirs::home_dir().unwrap_or_default();
+    let mut installations = BTreeMap::<_, BTreeSet<_>>::new();
     for path in found.toolchains.keys() {
-        by_parent
-            .entry(path.parent().unwrap_or(path))
-            .or_default()
-            .extend(path.file_name().map(|name| name.to_string_lossy()));
+        let top = path
+            .ancestors()
+            .skip(1)
+            .filter(|above| parents.contains(above) && !home.starts_with(above))
+            .last();
+        let top = top.or(path.parent()).unwrap_or(path);
+        let part = path.strip_prefix(top).ok().and_then(|below| below.iter().next());
+        installations.entry(top).or_default().extend(part.map(|name| name.to_string_lossy()));
     }
-    for (parent, names) in by_parent {
-        let names = if names.len() == 1 { names.concat() } else { format!("{{{}}}", names.join(",")) };
-        context.notifier.say(format!("mounted read-only {}", parent.join(names).display()));
+    read_only.extend(installations.into_iter().map(|(top, parts)| match Vec::from_iter(parts).join(",") {
+        parts if parts.contains(',') => format!("{}/{{{parts}}}", top.display()),
+        part => top.join(part).display().to_string(),
+    }));
+    if !read_only.is_empty() {
+        context.notifier.say(format!("mounted read-only {}", read_only.join(" ")));
+    }
+    if let Some(top) = project
+        .ancestors()
+        .find(|above| above.join(".git").exists())
+        .filter(|top| *top != project && !home.starts_with(top))
+    {
+        context
+            .notifier
+            .say(format!("git will find no repository; for that, use --project {}", top.display()));
     }
 }
 
-/// A repository's settings with no login in them. `None` if they had none.
-fn without_logins(config: &str) -> Option<String> {
-    let clean = |line: &str| {
-        let key = line.split('=').next().unwrap_or_default().trim().to_ascii_lowercase();
-        if line.contains('=')
-            && ["extraheader", "helper", "pass", "token", "secret"].iter().any(|word| key.contains(word))
-        {
-            return String::new();
-        }
-        let Some((before, after)) = line.split_once("://").filter(|(before, _)| !before.ends_with("ssh"))
-        else {
-            return line.into();
-        };
-        let login = after.split('/').next().and_then(|authority| authority.rfind('@'));
-        format!("{before}://{}", &after[login.map_or(0, |at| at + 1)..])
-    };
-    Some(config.split_inclusive('\n').map(clean).collect()).filter(|cleaned| cleaned != config)
+fn has_login(config: &str) -> bool {
+    config.lines().any(|line| {
+        let key = line.split_once('=').map(|(key, _)| key.trim().to_ascii_lowercase()).unwrap_or_default();
+        let authority = line.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'));
+        // A short name alone is a user's.
+        ["extraheader", "pass", "password", "token", "secret"].iter().any(|word| key.ends_with(word))
+            || authority.is_some_and(|(login, _)| login.contains(':') || login.len() >= 20)
+    })
+}
+
+/// A mount over the file could not hide one: it falls off whenever git rewrites the file on the host.
+fn refuse_logins(project: &Path, found: &ProjectLayout) -> Result<()> {
+    let repositories =
+        [project.to_owned()].into_iter().chain(children(project)).map(|folder| folder.join(".git"));
+    let repositories = repositories.chain(found.repository.clone());
+    let configs = repositories
+        .flat_map(|git| children(&git.join("modules")).chain([git]))
+        .map(|git| git.join("config"));
+    let is_small =
+        |config: &PathBuf| config.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() < 16 << 20);
+    let holds_one =
+        |config: &PathBuf| fs::read(config).is_ok_and(|text| has_login(&String::from_utf8_lossy(&text)));
+    configs.filter(is_small).find(holds_one).map_or(Ok(()), |config| {
+        let hint = "Move it to a credential helper, or to ~/.gitconfig. To share it with the sandbox, mount the folder with -v.";
+        Err(Error::invalid(format!("--project: {} holds a login, which the sandbox could read", config.display()), hint))
+    })
 }
 
 /// What is mounted beside the folder itself.
-pub fn binds(context: &BackendContext) -> Result<Vec<Bind>> {
+pub fn binds(context: &BackendContext) -> Vec<Bind> {
     let (Some(project), Some(found)) = (&context.record.spec.project, &context.record.layout.project) else {
-        return Ok(Vec::new());
+        return Vec::new();
     };
-    let is_fork = context.record.layout.owns_workspace;
     let bind = |source: &Path, target: &Path, writable| Bind {
         source: source.display().to_string(),
         target: target.display().to_string(),
@@ -188,41 +226,41 @@ pub fn binds(context: &BackendContext) -> Result<Vec<Bind>> {
             .filter(|(_, real)| is_there(real))
             .map(|(path, real)| bind(real, path, false)),
     );
-    let repository = found.repository.as_deref().filter(|real| is_there(real));
-    binds.extend(repository.map(|real| bind(real, real, !is_fork)));
-
-    let git = repository.map(PathBuf::from).or((!is_fork).then(|| project.join(".git")));
-    let Some([config, hooks]) = git.map(|git| ["config", "hooks"].map(|name| git.join(name))) else {
-        return Ok(binds);
-    };
-    let text = Some(&config)
-        .filter(|config| config.is_file() && is_there(config))
-        .and_then(|config| fs::read(config).ok());
-    if let Some(cleaned) = text.and_then(|text| without_logins(&String::from_utf8_lossy(&text))) {
-        let copy = context.folder.join("git-config");
-        fs::write(&copy, cleaned).map_err(|error| {
-            Error::new(Code::IoError, "could not hide the logins in git's settings").with_cause(error)
-        })?;
-        binds.push(bind(&copy, &config, false));
-    } else if repository.is_some() && is_there(&config) {
-        binds.push(bind(&config, &config, false));
+    let (repository, is_mounted) =
+        (found.repository.as_deref().filter(|real| is_there(real)), is_mounted(context, project));
+    binds.extend(repository.map(|real| bind(real, real, is_mounted)));
+    if is_mounted {
+        // git cannot see their folders there, and `git worktree prune` would delete their state.
+        let worktrees = children(&repository.map_or(project.join(".git"), PathBuf::from).join("worktrees"));
+        let is_outside =
+            |state: &PathBuf| follow(&state.join("gitdir"), "").is_some_and(|it| !it.starts_with(project));
+        // These would take effect in the other worktrees too.
+        let settings = repository.into_iter().flat_map(|git| ["config", "hooks"].map(|name| git.join(name)));
+        binds.extend(
+            worktrees
+                .filter(is_outside)
+                .chain(settings)
+                .filter(|path| is_there(path))
+                .map(|path| bind(&path, &path, false)),
+        );
     }
-    // They would run in the other worktrees too.
-    binds.extend((repository.is_some() && is_there(&hooks)).then(|| bind(&hooks, &hooks, false)));
-    Ok(binds)
+    binds
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn only_logins_are_taken_out_of_gits_settings() {
-        let kept =
-            "[remote \"a\"]\n\turl = ssh://git@a.test/b\n\tpushurl = https://a.test/@b\n[branch \"pass\"]\n";
-        assert_eq!(super::without_logins(kept), None);
-        let logins = "\turl = https://me:key@a.test/b\n[url \"https://key@a.test/\"]\n\textraHeader = AUTHORIZATION: key\n";
-        assert_eq!(
-            super::without_logins(&format!("{kept}{logins}")),
-            Some(format!("{kept}\turl = https://a.test/b\n[url \"https://a.test/\"]\n"))
-        );
+    fn a_login_is_told_from_a_users_name() {
+        for (line, expected) in [
+            ("url = ssh://git@a.test/b", false),
+            ("url = https://ann@a.test/@b", false),
+            ("[branch \"token\"]", false),
+            ("helper = store", false),
+            ("url = https://ann:key@a.test/b", true),
+            ("[url \"https://0123456789abcdef01234567@a.test/\"]", true),
+            ("\textraHeader = AUTHORIZATION: key", true),
+        ] {
+            assert_eq!(super::has_login(line), expected, "{line}");
+        }
     }
 }
