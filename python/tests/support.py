@@ -1,3 +1,4 @@
+import glob
 import os
 import shutil
 import subprocess
@@ -23,6 +24,11 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
+
+
+def setup_has_begun(home):
+    """`Path.glob` fails when a folder goes while it is being searched, and `glob.glob` does not."""
+    return glob.glob("sandboxes/*/**/started", root_dir=home, recursive=True)
 
 
 def has_started(name):

@@ -6,7 +6,7 @@ import pytest
 
 import cofferdam
 from cofferdam import AsyncSandbox, Sandbox
-from support import LONG, has_started, sleepers, wait_until
+from support import LONG, has_started, setup_has_begun, sleepers, wait_until
 
 pytestmark = pytest.mark.anyio
 
@@ -70,7 +70,7 @@ async def test_a_cancelled_wait_leaves_the_job(async_box):
 
 async def test_a_cancelled_create_leaves_nothing(home):
     task = asyncio.create_task(AsyncSandbox.create(setup="touch /workspace/started; sleep 7001"))
-    await asyncio.to_thread(wait_until, lambda: list(home.glob("sandboxes/*/**/started")))
+    await asyncio.to_thread(wait_until, lambda: setup_has_begun(home))
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task

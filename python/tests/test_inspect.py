@@ -15,7 +15,7 @@ from inspect_ai.util._sandbox.limits import override_max_exec_output_size
 
 from cofferdam import CofferdamError, Sandbox
 from cofferdam.inspect_ai import CofferdamConfig, CofferdamSandboxEnvironment
-from support import python, wait_until
+from support import python, setup_has_begun, wait_until
 
 
 def obedient(messages, tools, tool_choice, config):
@@ -190,7 +190,7 @@ async def test_a_sandbox_that_was_half_made_goes_with_its_task(home):
     config = CofferdamConfig(setup="touch /workspace/started; sleep 7001")
     async with anyio.create_task_group() as group:
         group.start_soon(CofferdamSandboxEnvironment.sample_init, "task", config, {})
-        await anyio.to_thread.run_sync(wait_until, lambda: list(home.glob("sandboxes/*/**/started")))
+        await anyio.to_thread.run_sync(wait_until, lambda: setup_has_begun(home))
         group.cancel_scope.cancel()
     await CofferdamSandboxEnvironment.task_cleanup("task", config, True)
     assert list(home.glob("sandboxes/*")) == []

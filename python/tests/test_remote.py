@@ -14,7 +14,7 @@ import pytest
 from cofferdam import AsyncSandbox, CofferdamError, InvalidArgumentError, Sandbox
 from peers import Relay, Tunnel, listening
 from serving import TOKEN
-from support import LONG, python, wait_until
+from support import LONG, python, setup_has_begun, wait_until
 
 GATED = "echo x >> runs; echo one; touch started; until test -e go; do sleep 0.02; done; echo two"
 
@@ -167,7 +167,7 @@ def test_a_cancelled_create_is_removed_once_it_has_started(server, home):
     async def cancel():
         setup = "cd /workspace; touch started; sleep 1000000"
         task = asyncio.create_task(AsyncSandbox.create(url=server.url, setup=setup))
-        await asyncio.to_thread(wait_until, lambda: list(home.glob("sandboxes/*/**/started")))
+        await asyncio.to_thread(wait_until, lambda: setup_has_begun(home))
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task

@@ -5,6 +5,7 @@
 mod control;
 mod launch;
 mod process;
+mod rotation;
 pub mod secrets;
 
 pub use self::control::{attach, end, is_needed, is_running};

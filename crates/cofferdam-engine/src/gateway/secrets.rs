@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::{fs, io};
 
-use cofferdam_api::spec::{Options, placeholder};
+use cofferdam_api::spec::Options;
 use cofferdam_api::text::random_id;
 use cofferdam_api::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
@@ -37,7 +37,7 @@ impl StateFolder {
         self.folder(&record.id).join("secrets")
     }
 
-    fn read_secrets(&self, record: &Record) -> Option<Stored> {
+    pub(super) fn read_secrets(&self, record: &Record) -> Option<Stored> {
         serde_json::from_slice(&fs::read(self.secrets_path(record)).ok()?).ok()
     }
 
@@ -83,32 +83,7 @@ impl StateFolder {
         Ok(())
     }
 
-    /// Gives the operator's secrets the values and hosts that `defaults` has today, and revokes those that it lacks.
-    pub async fn renew_secrets(&self, record: &Record, defaults: &Options) -> Result<()> {
-        let Some(mut stored) = self.read_secrets(record) else { return Ok(()) };
-        let (before, mut hosts) = (stored.secrets.clone(), record.spec.secret.clone());
-        for (name, secret) in stored.secrets.iter_mut().filter(|(_, secret)| secret.is_operators) {
-            secret.value = defaults.secret_values.0.get(name).cloned().unwrap_or_default();
-            secret.hosts = defaults.secret.get(name).cloned().unwrap_or_default();
-            hosts.insert(name.clone(), secret.hosts.clone());
-        }
-        if stored.secrets != before {
-            self.write_secrets(record, &stored).map_err(|error| Error::state("store the secrets", error))?;
-            super::control::reload(self, record).await;
-        }
-        hosts.retain(|_, hosts| !hosts.is_empty());
-        if hosts != record.spec.secret {
-            let amending = self.amend(record.key, |Record { spec, .. }| {
-                spec.env.retain(|name, _| hosts.contains_key(name) || !spec.secret.contains_key(name));
-                spec.env.extend(hosts.keys().map(|name| (name.clone(), placeholder(name))));
-                spec.secret = hosts;
-            });
-            super::control::reload(self, &amending.await?).await;
-        }
-        Ok(())
-    }
-
-    fn write_secrets(&self, record: &Record, stored: &Stored) -> io::Result<()> {
+    pub(super) fn write_secrets(&self, record: &Record, stored: &Stored) -> io::Result<()> {
         let draft = self.secrets_path(record).with_extension(random_id());
         let mut file = fs::File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
         let written = file.write_all(&serde_json::to_vec(stored)?).and_then(|()| file.sync_all());

@@ -72,7 +72,9 @@ fn heredocs_and_cache_mounts_work(world: &World) {
 }
 
 fn a_failure_names_the_step_and_its_output(world: &World) {
-    dockerfile(world, "RUN echo first\nRUN seq 5000; echo the $((6 * 7))nd try >&2; exit 3");
+    // Podman sends the two streams as one, in no order, so only Docker keeps the end of each.
+    let stream = if world.backend == Podman { 1 } else { 2 };
+    dockerfile(world, &format!("RUN echo first\nRUN seq 5000; echo the $((6 * 7))nd try >&{stream}; exit 3"));
     let error = build(world, BOX, &[]).error("build_failed");
     let (message, cause) = (error["message"].as_str().unwrap(), error["cause"].as_str().unwrap());
     assert!(

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use cofferdam::{Code, EntryKind, Part};
-use cofferdam_lab::{Image, memory_kib, wait_until};
+use cofferdam_lab::{Image, wait_until};
 use rustix::process::{Pid, Signal, WaitOptions};
 use serde_json::{Value, json};
 
@@ -275,13 +275,13 @@ fn a_large_transfer_resumes_in_flat_memory(world: &World) {
         writer.write(&period);
         assert!(index % 30 != 15 || writer.cut_link());
     }
-    assert!(memory_kib(writer.child.id(), "VmHWM").unwrap() < 72 << 10);
+    assert!(writer.peak_memory_kib() < 32 << 10);
     writer.finish().ok();
     let (mut reader, mut buffer) = (world.spawn(&["read", BOX, "f"]), vec![0; period.len()]);
     for index in 0..100 {
         reader.stdout.as_mut().unwrap().read_exact(&mut buffer).unwrap();
         assert!(buffer == period && (index % 30 != 15 || reader.cut_link()));
-        assert!(index != 85 || memory_kib(reader.child.id(), "VmHWM").unwrap() < 72 << 10);
+        assert!(index != 85 || reader.peak_memory_kib() < 32 << 10);
     }
     assert_eq!(reader.finish().ok(), "");
 }

@@ -155,12 +155,12 @@ fn with_its_apparmor_profile_it_has_namespaces(world: &World) {
         Running::spawn(command.env("PATH", "/usr/sbin:/usr/bin")).finish()
     };
     shell(&format!(
-        "rm -rf /usr/local/libexec/cofferdam; apparmor_parser --replace {}",
+        "mkdir -m 777 own; rm -rf /usr/local/libexec/cofferdam; apparmor_parser --replace {}",
         world.file("restricted", rules)
     ))
     .ok();
     let as_user = format!(
-        "COFFERDAM_HOME=$PWD/own setpriv --reuid {0} --regid {0} --clear-groups aa-exec -p restricted --",
+        "COFFERDAM_HOME=$PWD/own/home setpriv --reuid {0} --regid {0} --clear-groups aa-exec -p restricted --",
         crate::world::ORDINARY_UID
     );
     let run = format!("{as_user} \"$0\" run --json -- echo hi");

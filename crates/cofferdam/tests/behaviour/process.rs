@@ -76,6 +76,13 @@ impl Running {
         cut_links(&self.child)
     }
 
+    /// Without the program's own pages, which in a debug build outweigh all else.
+    pub fn peak_memory_kib(&self) -> u64 {
+        let [peak, mapped] =
+            ["VmHWM", "RssFile"].map(|field| cofferdam_lab::memory_kib(self.child.id(), field).unwrap());
+        peak.saturating_sub(mapped)
+    }
+
     pub fn finish(self) -> Finished {
         self.finish_with(&[])
     }

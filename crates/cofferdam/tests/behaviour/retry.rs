@@ -149,11 +149,11 @@ fn a_flood_arrives_once_in_flat_memory(world: &World) {
         assert!(buffer == period, "period {index} differs");
         assert!(index != megabytes / 2 || running.cut_link());
         if index == megabytes - 10 {
-            host_peak = memory_kib(running.child.id(), "VmHWM").unwrap();
+            host_peak = running.peak_memory_kib();
         }
     }
     assert_eq!(running.finish().ok(), "");
-    assert!(host_peak < 72 << 10, "the host took {host_peak} KiB");
+    assert!(host_peak < 32 << 10, "the host took {host_peak} KiB");
     assert!(memory_kib(guest, "VmHWM").unwrap() < 16 << 10);
 }
 

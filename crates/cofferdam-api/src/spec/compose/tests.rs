@@ -15,14 +15,14 @@ fn read_group(model: Value, given: &Options) -> Result<Options> {
 fn every_key_that_is_left_is_named() {
     let model = json!({
         "services": {"a": {"image": "a", "x-note": 1, "network_mode": "service:b", "healthcheck": {"newer": 1},
-                           "volumes": [{"type": "bind", "source": "/a", "target": "/a", "bind": {"selinux": "z"}}]}},
+                           "volumes": [{"type": "bind", "source": "/a", "target": "/a", "bind": {"propagation": "shared"}}]}},
         "networks": {"n": {"driver": "overlay"}},
         "volumes": {"v": {"name": "shared"}},
         "include": ["/etc/passwd"],
     });
     let error = read_group(model, &Options::default()).unwrap_err();
     let keys = "networks.n.driver, volumes.v.name, services.a.healthcheck.newer, services.a.network_mode, \
-                services.a.volumes.bind.selinux, include";
+                services.a.volumes.bind.propagation, include";
     assert_eq!(error.message(), format!("a group cannot honour {keys}"));
 }
 
