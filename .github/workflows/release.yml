@@ -120,10 +120,12 @@ jobs:
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v5
       - uses: actions/download-artifact@v7
         with:
           merge-multiple: true
           path: dist
+      - run: scripts/release npm dist
       - name: Make the release
         working-directory: dist
         env:

@@ -205,6 +205,7 @@ class Sandbox(BaseSandbox):
     undo = _method(requests.undo)
     diff = _method(requests.diff)
     apply = _method(requests.apply)
+    preview_url = _method(requests.preview_url)
     platform = _method(requests.platform)
     screenshot = _method(requests.screenshot)
     desktop = _method(requests.desktop)

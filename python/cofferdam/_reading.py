@@ -116,6 +116,10 @@ def removed(message: Message) -> bool:
     return bool(message.value["removed"])
 
 
+def url(message: Message) -> str:
+    return str(message.value["url"])
+
+
 def image(message: Message) -> bytes:
     return binascii.a2b_base64(message.value["image"])
 

@@ -81,6 +81,11 @@ def forward(port: int, local_port: int) -> Request[None]:
     return Request("forward", {"port": port, "local_port": local_port}, read.nothing)
 
 
+def preview_url(port: int, *, ttl: Seconds | str | None = None) -> Request[str]:
+    """A URL by which a browser reaches `port`, until `ttl` has passed: an hour by default. It needs no token."""
+    return Request("preview", {"port": port, "ttl": ttl}, read.url)
+
+
 def status() -> Request[Status]:
     """Looks at the sandbox, and repairs nothing."""
     return Request("status", {}, read.one(Status))

@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shutil
 import subprocess
 import sysconfig
 import tempfile
@@ -7,10 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from cofferdam import AsyncSandbox, Sandbox
 from serving import TOKEN, Server
 from support import Docker, unavailable
+
+# On import, the frameworks would fetch a price list, and write to the home folder.
+os.environ |= {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "MSWEA_GLOBAL_CONFIG_DIR": tempfile.gettempdir()}
 
 
 def remove_all():
@@ -147,3 +153,24 @@ def api(server):
     with server.client() as api:
         api.up()
         yield api
+
+
+@pytest.fixture
+def page():
+    program = shutil.which("chromium") or unavailable(
+        "chromium is not on PATH: run scripts/install-test-tools"
+    )
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program, args=["--disable-quic", "--no-proxy-server"]
+        )
+        page, errors = browser.new_page(viewport={"width": 1240, "height": 720}), []
+        page.on("pageerror", errors.append)
+        page.on(
+            "console",
+            lambda message: errors.append(message.text) if "Content Security" in message.text else None,
+        )
+        is_ours = re.compile(r"(blob:)?http://(127\.0\.0\.1|\w+\.localhost):").match
+        page.on("request", lambda request: is_ours(request.url) or errors.append(request.url))
+        yield page
+        assert errors == [] and page.evaluate("window.ran") is None

@@ -1,4 +1,5 @@
 import glob
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -13,6 +14,8 @@ from cofferdam import Sandbox
 
 # Its tree has a process that has left its session, and it says when all of that stands.
 LONG = "setsid sleep 7001 & sleep 7001 & echo started; touch started; wait"
+# It leaves a line for each time that it has run, and lasts until it is let go.
+PUSH = "echo push >> pushes; until test -e go; do sleep 0.05; done; echo pushed"
 
 
 def unavailable(why):
@@ -49,6 +52,19 @@ def python(source, **options):
         stderr=subprocess.PIPE,
         **options,
     )
+
+
+def killed_while_pushing(box, agent):
+    """Runs an agent in a process of its own, kills that in the middle of `PUSH`, and lets the command end."""
+    process = multiprocessing.get_context("fork").Process(target=agent)
+    process.start()
+    try:
+        box = box() if callable(box) else box
+        box.exec("until test -e pushes; do sleep 0.05; done", timeout=60).check()
+    finally:
+        process.kill()
+        process.join()
+    box.write_file("go", "")
 
 
 def write_files(folder, files):

@@ -4,36 +4,13 @@ import os
 import shutil
 from pathlib import Path
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from serving import ok
 from support import unavailable, wait_until
 
 HOSTILE = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>'
 expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def page():
-    program = shutil.which("chromium") or unavailable(
-        "chromium is not on PATH: run scripts/install-test-tools"
-    )
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program, args=["--disable-quic", "--no-proxy-server"]
-        )
-        page, errors = browser.new_page(viewport={"width": 1240, "height": 720}), []
-        page.on("pageerror", errors.append)
-        page.on(
-            "console",
-            lambda message: errors.append(message.text) if "Content Security" in message.text else None,
-        )
-        page.on(
-            "request", lambda request: None if "//127.0.0.1:" in request.url else errors.append(request.url)
-        )
-        yield page
-        assert errors == [] and page.evaluate("window.ran") is None
 
 
 def sign_in(page, server, token=None):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from support import unavailable
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 EXPECTED_LINES = {
     "agent_loop.py": {"The first tool is exec.", "Created answer.sh with 15 bytes.", "Exit 0.", "42"},
@@ -19,6 +21,10 @@ EXPECTED_LINES = {
         for name in ["halve-ratio", "raise-cutoff", "fewer-matches", "tabs-are-not-junk", "forget-colon"]
     },
     "serve_a_page.py": {"hello from the sandbox", "cancelled"},
+    "with_deepagents.py": {"The agent was killed.", "Resumed, it read: pushed", "It is pushed.", "Pushes: 1"},
+    "with_mini_swe_agent.py": {"Submitted heron"},
+    "with_openai_agents.py": {"2", "There are two."},
+    "with_pydantic_ai.py": {"The shell says 42"},
 }
 
 
@@ -50,3 +56,17 @@ def test_the_examples_of_the_manual_print_what_it_shows(cofferdam_command):
         [check], env=os.environ | {"PATH": path}, capture_output=True, text=True, check=False
     )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.timeout(300)
+def test_the_wheel_works_on_the_newest_python(tmp_path):
+    newest = Path(os.environ.get("COFFERDAM_LAB", ""), "python-newest/bin/python")
+    if not newest.exists():
+        unavailable("the newest Python is not installed: run scripts/install-test-tools")
+    [wheel] = Path(os.environ["COFFERDAM_WHEELS"]).glob("*.whl")
+    install = [newest, "-m", "pip", "install", "--quiet", "--no-index", "--target", tmp_path / "lib", wheel]
+    subprocess.run(install, check=True)
+    for name in ["many_at_once.py", "run_a_program.py", "serve_a_page.py"]:
+        command, environment = [newest, "-W", "error", EXAMPLES / name], os.environ | {"PYTHONPATH": "lib"}
+        output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+        assert set(output.splitlines()) - {""} == EXPECTED_LINES[name]

@@ -22,6 +22,7 @@ mod operations;
 #[allow(missing_docs)]
 pub mod parse;
 mod platform;
+mod previews;
 mod receipt;
 mod repair;
 mod sandboxes;
@@ -48,6 +49,7 @@ pub use self::json::Data;
 pub use self::network::*;
 pub use self::operation::*;
 pub use self::platform::*;
+pub use self::previews::*;
 pub use self::receipt::*;
 pub use self::repair::*;
 pub use self::sandboxes::*;

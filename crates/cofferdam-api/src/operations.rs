@@ -1,4 +1,4 @@
-//! The list of operations. The server's routes, its OpenAPI document, the client and Python all follow from it.
+//! The list of operations. The server's routes, its OpenAPI document, the client and the packages all follow from it.
 
 use crate::builds::{BuildContext, FindContext, UploadContext};
 use crate::command::Command;
@@ -12,6 +12,7 @@ use crate::jobs::{DescribeJob, GetScreen, Input, JobList, Kill, ListJobs, Screen
 use crate::operation::Flow::{self, Cancel, Job, Plain};
 use crate::operation::{Kind, Operation, Route};
 use crate::platform::{Describe, Description, GetPlatform, Platform};
+use crate::previews::{CreatePreview, Preview};
 use crate::receipt::Receipt;
 use crate::repair::{Done, Empty};
 use crate::sandboxes::{
@@ -81,6 +82,7 @@ operations! { "/v1/sandboxes/{name}" as sandbox_operations:
     Input => Done<Sent>, Input, Plain, "send" "POST" "/job/send" "Give a job input, at most once";
     GetScreen => Done<Screen>, Query, Plain, "screen" "GET" "/job/screen" "Show a job's terminal";
     Kill => Receipt, Control, Plain, "kill" "POST" "/job/kill" "End a job's processes, or signal them";
+    CreatePreview => Preview, Control, Plain, "preview" "POST" "/previews" "Make a URL that leads to a port, and expires";
 
     ReadFile => Done<FileSize>, Read, Flow::Download(BYTES), "download_file" "GET" "/files" "Read a file, of any size";
     WriteFile => Done<Written>, Change, Flow::Upload(BYTES), "upload_file" "PUT" "/files" "Replace a file, whole or not at all";

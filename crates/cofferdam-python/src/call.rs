@@ -1,95 +1,40 @@
-//! A call under way: its task on the runtime, and Python's handle on it.
+//! Python's handle on a call under way.
 
 use std::io;
 use std::sync::Mutex;
 use std::task::{Context, Poll};
 
-use cofferdam::{CancellationToken, Notice};
+use cofferdam::api::Door;
+use cofferdam::bindings::{self, Event};
+use cofferdam::{CancellationToken, Error};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use tokio::sync::mpsc;
 
-use crate::event::{Event, Outcome};
-use crate::runtime::{self, Duty, ProcessBound, lock};
+use crate::runtime::{self, ProcessBound, lock};
 use crate::wakeup::WakeupFd;
-
-const QUEUED_EVENTS: usize = 16;
-
-tokio::task_local! {
-    static EVENTS: mpsc::Sender<Event>;
-}
-
-/// Hands a notice to the call in whose task it arose.
-pub fn pass_on(notice: Notice) {
-    if !notice.is_progress {
-        let _ = EVENTS.try_with(|events| events.try_send(Event::new("notice", notice.text)).is_ok());
-    }
-}
-
-/// An operation's side of its call.
-pub struct Caller {
-    pub events: mpsc::Sender<Event>,
-    pub cancel: CancellationToken,
-}
-
-impl Caller {
-    /// Drops `work` if the call is cancelled.
-    pub async fn unless_cancelled(&self, work: impl Future<Output = Outcome>) -> Outcome {
-        self.cancel.run_until_cancelled(work).await.unwrap_or_else(|| Err(Event::cancelled()))
-    }
-}
 
 /// Dropping it cancels the call.
 #[pyclass(frozen, module = "cofferdam._native")]
-pub struct Call(ProcessBound<Ends>);
-
-struct Ends {
-    events: Mutex<mpsc::Receiver<Event>>,
-    cancel: CancellationToken,
-}
-
-impl Drop for Ends {
-    fn drop(&mut self) {
-        self.cancel.cancel();
-    }
-}
+pub struct Call(ProcessBound<Mutex<bindings::Call>>);
 
 impl Call {
-    pub fn start<F>(operation: impl FnOnce(Caller) -> F + Send + 'static) -> io::Result<Self>
-    where
-        F: Future<Output = Outcome> + Send,
-    {
-        let mut duty = Duty::new();
-        Self::spawn(|caller| async move {
-            let cancel = caller.cancel.clone();
-            let mut work = Box::pin(EVENTS.scope(caller.events.clone(), operation(caller)));
-            tokio::select! {
-                outcome = &mut work => return outcome,
-                () = duty.exit_begins() => cancel.cancel(),
-            }
-            work.await
-        })
+    pub fn spawn(call: bindings::Call, work: impl Future<Output = ()> + Send + 'static) -> io::Result<Self> {
+        runtime::handle()?.spawn(work);
+        Ok(Self(ProcessBound::new(call.into())))
     }
 
-    pub fn wind_down() -> io::Result<Self> {
-        Self::spawn(|_| async {
-            runtime::finish_duties().await;
-            Ok(Event::result(()))
-        })
+    /// One that has no event but its last.
+    pub fn ending_in(last: impl Future<Output = Event> + Send + 'static) -> io::Result<Self> {
+        let (sender, events) = mpsc::channel(1);
+        let call = bindings::Call { events, cancel: CancellationToken::new() };
+        Self::spawn(call, async move { drop(sender.send(last.await).await) })
     }
+}
 
-    fn spawn<F>(operation: impl FnOnce(Caller) -> F) -> io::Result<Self>
-    where
-        F: Future<Output = Outcome> + Send + 'static,
-    {
-        let ((sender, receiver), cancel) = (mpsc::channel(QUEUED_EVENTS), CancellationToken::new());
-        let work = Box::pin(operation(Caller { events: sender.clone(), cancel: cancel.clone() }));
-        runtime::handle()?.spawn(async move {
-            let (Ok(last) | Err(last)) = work.await;
-            let _ = sender.send(last).await;
-        });
-        Ok(Self(ProcessBound::new(Ends { events: receiver.into(), cancel })))
-    }
+pub fn inherited() -> Event {
+    let message = "this belongs to the process that forked this one";
+    Event::error(Error::invalid(message, "Make the call again in this process."), Door::Python)
 }
 
 type PythonEvent<'py> = (&'static str, String, Vec<Bound<'py, PyBytes>>);
@@ -99,8 +44,8 @@ impl Call {
     /// The next event. If there is none yet, `wakeup` will wake `waiter` when there is.
     fn poll<'py>(&self, python: Python<'py>, wakeup: &WakeupFd, waiter: u64) -> Option<PythonEvent<'py>> {
         let polled = self.0.get().map_or_else(
-            || Poll::Ready(Some(Event::inherited())),
-            |ends| lock(&ends.events).poll_recv(&mut Context::from_waker(&wakeup.waker(waiter))),
+            || Poll::Ready(Some(inherited())),
+            |call| lock(call).events.poll_recv(&mut Context::from_waker(&wakeup.waker(waiter))),
         );
         let Poll::Ready(event) = polled else { return None };
         let Event { kind, json, payloads } = event.unwrap_or_else(Event::vanished);
@@ -109,8 +54,8 @@ impl Call {
 
     /// Asks the call to end. Its last event still comes, once it has.
     fn cancel(&self) {
-        if let Some(ends) = self.0.get() {
-            ends.cancel.cancel();
+        if let Some(call) = self.0.get() {
+            lock(call).cancel.cancel();
         }
     }
 }

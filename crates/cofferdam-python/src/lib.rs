@@ -4,9 +4,6 @@
 //! descriptor until it has an event. So Python itself releases the GIL, handles Ctrl-C and ends its threads.
 
 mod call;
-mod event;
-mod handles;
-mod operations;
 mod runtime;
 mod session;
 mod wakeup;
@@ -38,6 +35,9 @@ mod _native {
     /// Cancels every call and removes every owned sandbox. The call given back ends when that is done.
     #[pyfunction]
     fn wind_down() -> PyResult<Call> {
-        Ok(Call::wind_down()?)
+        Ok(Call::ending_in(async {
+            cofferdam::bindings::wind_down().await;
+            cofferdam::bindings::Event::result(())
+        })?)
     }
 }

@@ -1,16 +1,14 @@
 //! The one thread that runs every call, and keeps links alive between calls.
 
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, mem, process, thread};
 
 use tokio::runtime::{Builder, Handle};
-use tokio::sync::watch;
 
 /// The futures of an unoptimized build are large, and are moved about on the stack.
 const STACK: usize = 16 << 20;
 
 static RUNTIME: Mutex<Option<Handle>> = Mutex::new(None);
-static EXIT: LazyLock<Mutex<watch::Sender<()>>> = LazyLock::new(Mutex::default);
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -27,26 +25,6 @@ pub fn handle() -> io::Result<Handle> {
     let serve = move || runtime.block_on(std::future::pending::<()>());
     thread::Builder::new().name("cofferdam".into()).stack_size(STACK).spawn(serve)?;
     Ok(slot.insert(handle).clone())
-}
-
-/// Work that is told of the interpreter's exit. The exit waits until this is dropped.
-pub struct Duty(watch::Receiver<()>);
-
-impl Duty {
-    pub fn new() -> Self {
-        Self(lock(&EXIT).subscribe())
-    }
-
-    pub async fn exit_begins(&mut self) {
-        let _ = self.0.changed().await;
-    }
-}
-
-/// Waits only for the duties that there are now, since daemon threads may go on adding some for ever.
-pub async fn finish_duties() {
-    let exit = mem::take(&mut *lock(&EXIT));
-    exit.send_replace(());
-    exit.closed().await;
 }
 
 /// A value that a forked child neither uses nor drops: its locks, links and database are the parent's.

@@ -22,6 +22,9 @@
 #![warn(missing_docs)]
 
 #[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod bindings;
+#[cfg(feature = "cli")]
 mod builder;
 #[cfg(feature = "cli")]
 pub mod cli;
@@ -40,9 +43,10 @@ pub use cofferdam_api::{
     Action, Allowed, Applied, Apply, Button, CallKind, Called, Change, Changed, Code, Command, Contact,
     Copied, Cover, Detail, Diff, Difference, Display, Done, Edit, Ended, Endpoint, Entry, EntryKind, Error,
     Event, FileChange, Gesture, Grep, Happening, Input, JobStatus, Listing, Loss, Match, Matches, Membership,
-    Notice, Outcome, Output, Part, Platform, Point, PublishedPort, Ran, Receipt, Region, RemovedSnapshot,
-    Repair, RepairPolicy, Restored, Result, Screen, Screenshot, Search, Shot, Snapshot, SnapshotReason, Spec,
-    State, Status, Streams, TakeSnapshot, Tracked, Transfer, Update, Wait, Window, Written,
+    Notice, Outcome, Output, Part, Platform, Point, Preview, PublishedPort, Ran, Receipt, Region,
+    RemovedSnapshot, Repair, RepairPolicy, Restored, Result, Screen, Screenshot, Search, Shot, Snapshot,
+    SnapshotReason, Spec, State, Status, Streams, TakeSnapshot, Tracked, Transfer, Update, Wait, Window,
+    Written,
 };
 #[doc(hidden)]
 pub use cofferdam_engine::start_gateways_with;

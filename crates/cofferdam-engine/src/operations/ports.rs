@@ -1,8 +1,9 @@
 //! TCP to the sandbox's loopback, over the link. Each connection is a job, so it outlives a broken link.
 
-use cofferdam_api::{Error, Receipt, Result, Streams};
+use cofferdam_api::{Code, CreatePreview, Error, Preview, Receipt, Result, Streams};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::execute::{Call, Execute};
 use crate::call::{self, Sandbox};
 use crate::job::Request;
 
@@ -19,5 +20,13 @@ impl Sandbox {
         let repairs = result.as_ref().map_or_else(Error::repairs, |receipt| &receipt.repairs);
         repairs.iter().for_each(|repair| self.home().notifier.say(repair.to_string()));
         result
+    }
+}
+
+impl Execute for CreatePreview {
+    async fn execute(self, _: Call<'_>) -> Result<Preview> {
+        let error =
+            Error::new(Code::Unsupported, "a preview's URL is a server's, and this sandbox is on no server");
+        Err(error.with_hint("`cofferdam forward` leads a port of this machine to the sandbox's."))
     }
 }

@@ -16,6 +16,7 @@ mod local;
 mod machine;
 mod mcp;
 mod network;
+mod node;
 mod page;
 mod podman;
 mod python;
@@ -51,6 +52,7 @@ const GROUPS: &[Group] = &[
     ("network", network::run),
     ("desktop", desktop::run),
     ("python", python::run),
+    ("node", node::run),
     ("mcp", mcp::run),
     ("server", server::run),
     ("local", local::run),

@@ -158,6 +158,9 @@ Examples:
     /// Let local sandboxes have user namespaces where AppArmor restricts them, as on Ubuntu; needs root
     #[cfg(target_os = "linux")]
     InstallApparmor,
+    /// Serve the TypeScript package, which starts this
+    #[command(hide = true)]
+    Bindings,
     /// Print a completion script for a shell
     #[command(
         after_help = "Example:\n  cofferdam completions bash > ~/.local/share/bash-completion/completions/cofferdam"

@@ -108,6 +108,17 @@ Examples:
         #[arg(value_name = "[LOCAL:]PORT")]
         ports: String,
     },
+    /// Print a URL by which a browser reaches a port in a server's sandbox
+    #[command(after_help = "Example:\n  cofferdam preview dev 3000 --ttl 2h")]
+    Preview {
+        /// The sandbox's name
+        name: String,
+        /// Where its HTTP server listens
+        port: u16,
+        /// How long the URL works [default: 1h]
+        #[arg(long, value_name = "DURATION")]
+        ttl: Option<String>,
+    },
 }
 
 #[derive(Args)]
@@ -262,6 +273,11 @@ pub async fn perform(context: &Context, action: JobAction) -> Result<u8> {
             context.report(&screen, &screen.repairs, || {
                 console.print(printable(&screen.value.text));
             });
+        }
+        JobAction::Preview { name, port, ttl } => {
+            let ttl = value("ttl", ttl.as_deref(), units::duration)?;
+            let preview = context.home()?.sandbox(&name)?.preview(port, ttl).await?;
+            console.report(&preview, |preview| printable(&preview.url));
         }
         JobAction::Forward { name, ports } => {
             let (local, port) = ports.split_once(':').unwrap_or((&ports, &ports));

@@ -132,6 +132,14 @@ async fn perform(arguments: Arguments, console: Console) -> Result<u8> {
             console.report(&installed, |paths| format!("installed {}", paths.join(" and ")));
             Ok(0)
         }
+        Action::Bindings => {
+            context.interrupt.catch_signals();
+            let served = crate::bindings::pipe::serve(&context.interrupt.token).await;
+            served.map(|()| 0).map_err(|error| {
+                Error::invalid("stdin and stdout are not sockets", "Only the TypeScript package runs this.")
+                    .with_cause(error)
+            })
+        }
         Action::Doctor => sandboxes::doctor(&context).await,
         Action::Completions { shell } => {
             let mut script = Vec::new();

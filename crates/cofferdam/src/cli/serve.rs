@@ -10,7 +10,7 @@ use serde_json::json;
 use super::console::table;
 use super::context::Context;
 use crate::builder::apply;
-use crate::serve::{DEFAULT_TENANT, Listener, Policy, Service, Store, Token, issue_token};
+use crate::serve::{DEFAULT_TENANT, Listener, Policy, PreviewHosts, Service, Store, Token, issue_token};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -37,7 +37,15 @@ COFFERDAM_TOKEN sets the token of the tenant `default`. With no token at all, on
         /// After SIGTERM, how long calls may take before they return and their commands go on as jobs
         #[arg(long, value_name = "DURATION", default_value = "20s")]
         drain: String,
+        /// A wildcard name that leads to this server, such as 'https://*.preview.example.com', for previews
+        #[arg(long, value_name = "URL", conflicts_with = "preview_listen")]
+        preview_url: Option<String>,
+        /// Without one, where previews are served [default: any free port, opened at the first preview]
+        #[arg(long, value_name = "ADDR")]
+        preview_listen: Option<String>,
     },
+    /// Print the HTTP API's OpenAPI document
+    Openapi,
     /// Make, list and revoke the server's tokens, while it runs or not
     #[command(subcommand)]
     Token(TokenAction),
@@ -68,15 +76,21 @@ pub async fn perform(context: Context, action: ServeAction) -> Result<u8> {
         (ServeAction::Serve { .. }, Some((_, false))) => console
             .note("`cofferdam serve` acts on this machine's state folder, whatever COFFERDAM_URL names"),
         (ServeAction::Serve { .. }, _) => context.refuse_url("serve")?,
+        (ServeAction::Openapi, _) => {
+            console.print_json(crate::serve::description());
+            return Ok(0);
+        }
         (ServeAction::Token(_), _) => context.refuse_url("token")?,
     }
     let home = apply(StateFolder::open()?, context.patience, StateFolder::with_patience);
     match action {
-        ServeAction::Serve { listen, policy, tls_cert, tls_key, drain } => {
+        ServeAction::Serve { listen, policy, tls_cert, tls_key, drain, preview_url, preview_listen } => {
+            let previews = PreviewHosts::new(preview_url.as_deref(), preview_listen.as_deref())?;
             let drain = units::duration(&drain).map_err(|error| error.at("--drain"))?;
             let policy = policy.as_deref().map(Policy::read).transpose()?.unwrap_or_default();
             let listener = Listener::bind(&listen, tls_cert.as_deref().zip(tls_key.as_deref())).await?;
-            let (service, token) = Service::open(home, policy, &listener)?;
+            let (service, token) = Service::open(home, policy, &listener, previews)?;
+            crate::serve::reopen_previews(&service).await?;
             context.interrupt.catch_signals();
             if listener.shows_tokens_to_the_network() {
                 console
@@ -89,6 +103,7 @@ pub async fn perform(context: Context, action: ServeAction) -> Result<u8> {
             });
             crate::serve::run(service, listener, &context.interrupt.token, drain).await;
         }
+        ServeAction::Openapi => {}
         ServeAction::Token(TokenAction::New { tenant }) => {
             let (id, token) = issue_token(&Store::open(&home)?, &tenant)?;
             console.report(&json!({"id": id, "tenant": tenant, "token": token}), |_| token.clone());

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use cofferdam_api::{Code, Error, Result, Wake};
+use cofferdam_api::{Code, CreatePreview, Error, Preview, Result, Wake};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -43,9 +43,7 @@ impl Sandbox {
     /// Listens on `local_port` of this machine's loopback, or on a free port if that is 0, and carries each
     /// connection to `port` on the sandbox's. The sandbox needs no network.
     pub async fn forward(&self, local_port: u16, port: u16) -> Result<Forward> {
-        if port == 0 {
-            return Err(Error::invalid("0 is not a port", "Give one from 1 to 65535."));
-        }
+        checked(port)?;
         let bound = TcpListener::bind((Ipv4Addr::LOCALHOST, local_port))
             .await
             .and_then(|listener| Ok((listener.local_addr()?, listener)));
@@ -57,6 +55,15 @@ impl Sandbox {
         self.call(Wake {}).await?.repairs.iter().for_each(|repair| self.notifier().say(repair.to_string()));
         Ok(Forward { address, task: tokio::spawn(serve(self.clone(), listener, port)) })
     }
+
+    /// A URL that leads to `port` in a server's sandbox until `ttl` has passed, by default an hour. It needs no token.
+    pub async fn preview(&self, port: u16, ttl: impl Into<Option<Duration>>) -> Result<Preview> {
+        self.call(CreatePreview { port: checked(port)?, ttl: ttl.into().map(Some) }).await
+    }
+}
+
+fn checked(port: u16) -> Result<std::num::NonZeroU16> {
+    port.try_into().map_err(|_| Error::invalid("0 is not a port", "Give one from 1 to 65535."))
 }
 
 async fn serve(sandbox: Sandbox, listener: TcpListener, port: u16) -> Error {

@@ -35,41 +35,59 @@ const MAX_STRANGERS: usize = 1_024;
 #[derive(Clone, Default)]
 pub struct Known(pub Arc<AtomicBool>);
 
-pub struct Listener {
-    socket: TcpListener,
+/// A bare port is on loopback.
+pub fn address(option: &str, address: &str) -> Result<SocketAddr> {
+    let on_loopback =
+        address.trim_start_matches(':').parse().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    on_loopback.or_else(|| address.to_socket_addrs().ok()?.next()).ok_or_else(|| {
+        Error::invalid(
+            format!("{option}: {address:?} is not an address"),
+            "Write PORT, or IP:PORT such as 0.0.0.0:7411.",
+        )
+    })
+}
+
+#[derive(Clone)]
+pub struct Endpoint {
     pub address: SocketAddr,
     tls: Option<TlsAcceptor>,
 }
 
-impl Listener {
-    /// A bare port is on loopback.
-    pub async fn bind(address: &str, tls: Option<(&Path, &Path)>) -> Result<Self> {
-        let on_loopback =
-            address.trim_start_matches(':').parse().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into());
-        let wanted: SocketAddr =
-            on_loopback.or_else(|| address.to_socket_addrs().ok()?.next()).ok_or_else(|| {
-                Error::invalid(
-                    format!("--listen: {address:?} is not an address"),
-                    "Write PORT, or IP:PORT such as 0.0.0.0:7411.",
-                )
-            })?;
-        let tls = tls.map(|(certificate, key)| acceptor(certificate, key)).transpose()?;
+impl Endpoint {
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    /// With the same certificate.
+    pub async fn listen_at(&self, wanted: SocketAddr, option: &str) -> Result<Listener> {
         let bound = TcpListener::bind(wanted).await.and_then(|socket| Ok((socket.local_addr()?, socket)));
         let (address, socket) = bound.map_err(|error| {
             Error::new(Code::IoError, format!("could not listen on {wanted}"))
-                .with_hint("Choose another with --listen.")
+                .with_hint(format!("Choose another with {option}."))
                 .with_cause(error)
         })?;
+        Ok(Listener { socket, endpoint: Self { address, tls: self.tls.clone() } })
+    }
+}
 
-        Ok(Self { socket, address, tls })
+pub struct Listener {
+    socket: TcpListener,
+    pub endpoint: Endpoint,
+}
+
+impl Listener {
+    pub async fn bind(wanted: &str, tls: Option<(&Path, &Path)>) -> Result<Self> {
+        let address = address("--listen", wanted)?;
+        let tls = tls.map(|(certificate, key)| acceptor(certificate, key)).transpose()?;
+        Endpoint { address, tls }.listen_at(address, "--listen").await
     }
 
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+        format!("{}://{}", self.endpoint.scheme(), self.endpoint.address)
     }
 
     pub fn shows_tokens_to_the_network(&self) -> bool {
-        self.tls.is_none() && !self.address.ip().is_loopback()
+        self.endpoint.tls.is_none() && !self.endpoint.address.ip().is_loopback()
     }
 
     pub async fn accept(&self, router: Router, tasks: &TaskTracker, draining: &CancellationToken) {
@@ -87,7 +105,7 @@ impl Listener {
             let _ = stream.set_nodelay(true);
             #[cfg(target_os = "linux")]
             let _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, UNREAD_FOR.as_millis() as u32);
-            let (known, tls) = (Known::default(), self.tls.clone());
+            let (known, tls) = (Known::default(), self.endpoint.tls.clone());
             let connection =
                 Connection { router: router.clone(), known: known.clone(), draining: draining.clone() };
             let task = tasks.spawn(async move {

@@ -16,6 +16,8 @@ mod network;
 mod openapi;
 mod policy;
 mod pool;
+mod preview_hosts;
+mod previews;
 mod query;
 mod reply;
 mod route;
@@ -27,6 +29,9 @@ mod tenants;
 
 pub use self::listener::Listener;
 pub use self::policy::{DEFAULT_TENANT, Policy};
+pub use self::preview_hosts::PreviewHosts;
+pub use self::previews::reopen as reopen_previews;
+pub use self::routes::description;
 pub use self::run::run;
 pub use self::service::Service;
 pub use self::store::{Store, Token};

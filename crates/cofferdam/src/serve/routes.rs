@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use axum::routing::{MethodFilter, get, on};
 use cofferdam_api::http::{CALL_PATH, Control, InputPiece, InputTaken};
 use cofferdam_api::{
-    Apply, Code, Error, FindContext, Flow, Leases, ListAllSnapshots, ListSandboxes, Operation,
+    Apply, Code, CreatePreview, Error, FindContext, Flow, Leases, ListAllSnapshots, ListSandboxes, Operation,
     ReadTranscript, Remove, RemoveSnapshot, Up, Update, UploadContext, sandbox_operations,
 };
 use cofferdam_engine::Execute;
@@ -16,7 +16,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::Value;
 
 use super::api::events::EVENTS;
-use super::api::{builds, calls, mcp, ports, sandboxes, snapshots, tools, transcript, typed};
+use super::api::{builds, calls, mcp, ports, previews, sandboxes, snapshots, tools, transcript, typed};
 use super::gate::{self, Handler, RequestContext};
 use super::reply::{self, Refusal, Reply};
 use super::route::{Content, Describe, Route};
@@ -77,6 +77,7 @@ fn all() -> Vec<Route> {
         Up => sandboxes::up,
         Update => sandboxes::update,
         Remove => sandboxes::remove,
+        CreatePreview => previews::create,
         Leases => sandboxes::renew,
         ReadTranscript => transcript::read,
         ListAllSnapshots => snapshots::list,
@@ -108,14 +109,18 @@ fn all() -> Vec<Route> {
         "GET" "/metrics", "metrics" "Prometheus metrics",
             Nothing => Other(METRICS), metrics;
         "GET" "/openapi.json", "openapi" "This description",
-            Nothing => json::<Value>(), description;
+            Nothing => json::<Value>(), describe;
     });
     all
 }
 
-async fn description(_: RequestContext) -> Reply {
+pub fn description() -> &'static Value {
     static DOCUMENT: LazyLock<Value> = LazyLock::new(|| openapi::document(all()));
-    Ok(reply::json(&*DOCUMENT))
+    &DOCUMENT
+}
+
+async fn describe(_: RequestContext) -> Reply {
+    Ok(reply::json(description()))
 }
 
 async fn metrics(context: RequestContext) -> Reply {
@@ -147,7 +152,14 @@ pub fn router(service: Arc<Service>) -> Router {
         router = router
             .route(route.path, on(method.unwrap_or(MethodFilter::GET), gated(route.path, route.handler)));
     }
-    router
+    let router = router
         .method_not_allowed_fallback(gated("other", |_| Box::pin(refuse(StatusCode::METHOD_NOT_ALLOWED))))
-        .fallback(gated("other", |_| Box::pin(refuse(StatusCode::NOT_FOUND))))
+        .fallback(gated("other", |_| Box::pin(refuse(StatusCode::NOT_FOUND))));
+    match service.previews.wildcard {
+        // Around the router and not in it, so that no route is matched first.
+        Some(_) => Router::new()
+            .fallback_service(router)
+            .layer(axum::middleware::from_fn_with_state(service.clone(), super::previews::divert)),
+        None => router,
+    }
 }

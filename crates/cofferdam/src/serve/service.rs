@@ -8,10 +8,11 @@ use cofferdam_engine::lock::Lock;
 use tokio_util::task::TaskTracker;
 
 use super::fleet::Fleet;
-use super::listener::Listener;
+use super::listener::{Endpoint, Listener};
 use super::log::Log;
 use super::metrics::Metrics;
 use super::policy::Policy;
+use super::preview_hosts::PreviewHosts;
 use super::store::Store;
 use super::tenants::{self, Endings, Tenants};
 use crate::CancellationToken;
@@ -28,7 +29,8 @@ pub struct Service {
     pub(super) draining: CancellationToken,
     /// Calls return, and their commands go on as jobs.
     pub(super) leaving: CancellationToken,
-    pub(super) address: std::net::SocketAddr,
+    pub(super) endpoint: Endpoint,
+    pub(super) previews: PreviewHosts,
     _only_server: Lock,
 }
 
@@ -38,6 +40,7 @@ impl Service {
         home: StateFolder,
         policy: Policy,
         listener: &Listener,
+        previews: PreviewHosts,
     ) -> Result<(Arc<Self>, Option<String>)> {
         cofferdam_engine::offload::IS_SERVER.store(true, std::sync::atomic::Ordering::Relaxed);
         let only_server = Lock::try_take(&home.path.join("serve.lock"))
@@ -70,7 +73,8 @@ impl Service {
             tasks: TaskTracker::new(),
             draining,
             leaving,
-            address: listener.address,
+            endpoint: listener.endpoint.clone(),
+            previews,
             _only_server: only_server,
         };
         Ok((service.into(), first_token))

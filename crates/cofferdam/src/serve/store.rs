@@ -1,4 +1,4 @@
-//! The server's own SQLite file: tokens, and whose each sandbox is. All else is in the journal.
+//! The server's own SQLite file: tokens, previews, and whose each sandbox is. All else is in the journal.
 
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
@@ -26,6 +26,15 @@ CREATE TABLE sandboxes (
 CREATE INDEX sandboxes_by_name ON sandboxes (tenant, name);
 CREATE UNIQUE INDEX living_sandboxes ON sandboxes (tenant, name) WHERE live;
 ";
+/// An earlier program passes this table over, so it needs no new version. `listener` is the second port, if the URL has it.
+const PREVIEWS: &str = "
+CREATE TABLE IF NOT EXISTS previews (
+    hash TEXT PRIMARY KEY, place TEXT NOT NULL, port INTEGER NOT NULL, token_id TEXT NOT NULL, expires_ms INTEGER NOT NULL,
+    listener INTEGER
+) STRICT;
+CREATE INDEX IF NOT EXISTS previews_by_place ON previews (place);
+CREATE INDEX IF NOT EXISTS previews_by_expiry ON previews (expires_ms);
+";
 
 pub struct Store {
     path: PathBuf,
@@ -46,6 +55,15 @@ pub struct Claim {
     pub place: String,
     pub tenant: String,
     pub name: String,
+}
+
+/// What a preview's URL leads to.
+pub struct Grant {
+    pub place: String,
+    pub port: u16,
+    /// It ends with the token that made it.
+    pub token_id: String,
+    pub expires_ms: u64,
 }
 
 /// What sandboxes count against a quota.
@@ -80,6 +98,9 @@ impl Store {
             if version == 0 {
                 transaction.execute_batch(SCHEMA)?;
                 transaction.pragma_update(None, "user_version", VERSION)?;
+            }
+            if version <= VERSION {
+                transaction.execute_batch(PREVIEWS)?;
             }
             transaction.commit()?;
             if version <= VERSION {
@@ -160,6 +181,38 @@ impl Store {
     pub fn token_by_hash(&self, hash: &str) -> Result<Option<(String, String)>> {
         let query = "SELECT id, tenant FROM tokens WHERE hash = ? AND revoked_ms IS NULL";
         Ok(self.select(query, [hash], |row| row.try_into())?.pop())
+    }
+
+    /// False if the sandbox has `most` already.
+    pub fn add_preview(&self, hash: &str, grant: &Grant, listener: Option<u16>, most: u32) -> Result<bool> {
+        self.change("DELETE FROM previews WHERE expires_ms <= ?", [now_ms() as i64])?;
+        self.change(
+            "INSERT INTO previews SELECT ?1, ?2, ?3, ?4, ?5, ?6 WHERE (SELECT count(*) FROM previews WHERE place = ?2) < ?7",
+            params![hash, grant.place, grant.port, grant.token_id, grant.expires_ms as i64, listener, most],
+        )
+    }
+
+    /// Unless it has expired, its token is revoked or its sandbox removed.
+    pub fn preview(&self, hash: &str) -> Result<Option<(Grant, Claim)>> {
+        let query = "SELECT place, port, token_id, expires_ms, sandboxes.tenant, name
+            FROM previews JOIN sandboxes USING (place) LEFT JOIN tokens ON id = token_id
+            WHERE previews.hash = ? AND expires_ms > ? AND live AND revoked_ms IS NULL";
+        let found = self.select(query, params![hash, now_ms() as i64], |row| {
+            let (place, port, token_id, expires_ms, tenant, name): (String, _, _, i64, _, _) =
+                row.try_into()?;
+            Ok((
+                Grant { place: place.clone(), port, token_id, expires_ms: expires_ms as u64 },
+                Claim { place, tenant, name },
+            ))
+        });
+        Ok(found?.pop())
+    }
+
+    /// The port in the latest URL that has one, and still works.
+    pub fn preview_listener(&self) -> Result<Option<u16>> {
+        let query =
+            "SELECT listener FROM previews WHERE expires_ms > ? AND listener ORDER BY rowid DESC LIMIT 1";
+        Ok(self.select(query, [now_ms() as i64], |row| row.get(0))?.pop())
     }
 
     pub fn living(&self, tenant: Option<&str>) -> Result<Vec<Claim>> {

@@ -23,17 +23,25 @@ const SHORTEST_SAFE_TOKEN: usize = 20;
 /// Bytes of JSON that one tenant's requests may hold at once.
 const BODIES: usize = 128 << 20;
 const LARGE_RESULTS: usize = 32;
+/// Requests to one tenant's previews at once. They have a quota apart, since anyone with a URL can make them.
+const VISITS: usize = 256;
 
 /// Gives the token's id, and the token. Only its hash is kept, which is enough for 256 random bits.
 pub fn issue_token(store: &Store, tenant: &str) -> Result<(String, String)> {
     cofferdam_api::spec::check_name(tenant)
         .map_err(|error| Error::invalid(format!("{tenant:?} cannot be a tenant's name"), error.hint()))?;
+    let (id, token) =
+        (cofferdam_api::text::random_id()[..8].to_owned(), format!("cofferdam_{}", random_secret()?));
+    store.add_token(&id, tenant, &digest(token.as_bytes())).map(|()| (id, token))
+}
+
+/// 256 random bits, in hexadecimal.
+pub fn random_secret() -> Result<String> {
     let mut random = [0; 32];
     let drawn = super::listener::cryptography().secure_random.fill(&mut random);
-    drawn.map_err(|_| Error::new(Code::IoError, "the system gave no random numbers"))?;
-    let (id, token) =
-        (cofferdam_api::text::random_id()[..8].to_owned(), format!("cofferdam_{}", digest(&random)));
-    store.add_token(&id, tenant, &digest(token.as_bytes())).map(|()| (id, token))
+    drawn
+        .map(|()| digest(&random))
+        .map_err(|_| Error::new(Code::IoError, "the system gave no random numbers"))
 }
 
 fn environment_token() -> Option<String> {
@@ -61,6 +69,7 @@ pub struct Tenant {
     pub name: String,
     pub quota: Quota,
     pub large_results: Arc<Semaphore>,
+    pub visits: Arc<Semaphore>,
     pub controls: Arc<Controls>,
     rate: DefaultDirectRateLimiter,
     calls: Arc<Semaphore>,
@@ -96,21 +105,30 @@ impl Tenants {
         Ok((tenants, first.map(|(_, token)| token)))
     }
 
-    /// Hashes are compared, so the time that it takes tells nothing of a token.
     pub fn identify(&self, authorization: Option<&str>, policy: &Policy) -> Result<Caller> {
+        self.find(authorization).map(|(token_id, tenant)| self.caller(token_id, tenant, policy))
+    }
+
+    /// True also if that cannot be told.
+    pub fn is_token(&self, authorization: Option<&str>) -> bool {
+        !self.find(authorization).is_err_and(|error| error.code() == Code::Unauthorized)
+    }
+
+    /// The token's id and tenant. Hashes are compared, so the time that it takes tells nothing of a token.
+    fn find(&self, authorization: Option<&str>) -> Result<(String, String)> {
         let unknown = |why| Error::new(Code::Unauthorized, why);
         let (_, token) = authorization
             .and_then(|header| header.trim().split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .ok_or_else(|| unknown("the request has no token"))?;
         let hash = digest(token.trim().as_bytes());
-        let (token_id, name) = match self.environment_hash.as_ref() == Some(&hash) {
-            true => (FROM_ENVIRONMENT.into(), DEFAULT_TENANT.into()),
-            false => self
-                .store
-                .token_by_hash(&hash)?
-                .ok_or_else(|| unknown("the token is unknown, or was revoked"))?,
-        };
+        if self.environment_hash.as_ref() == Some(&hash) {
+            return Ok((FROM_ENVIRONMENT.into(), DEFAULT_TENANT.into()));
+        }
+        self.store.token_by_hash(&hash)?.ok_or_else(|| unknown("the token is unknown, or was revoked"))
+    }
+
+    pub fn caller(&self, token_id: String, name: String, policy: &Policy) -> Caller {
         let tenant = locked(&self.tenants)
             .entry(name)
             .or_insert_with_key(|name| Tenant::new(name, policy).into())
@@ -118,7 +136,7 @@ impl Tenants {
         let Endings { watching, waiting } = &self.endings;
         let own = || Endings { watching: watching.child_token(), waiting: waiting.child_token() };
         let endings = locked(&self.by_token).entry(token_id.clone()).or_insert_with(own).clone();
-        Ok(Caller { tenant, token_id, endings })
+        Caller { tenant, token_id, endings }
     }
 
     pub fn end_revoked_work(&self) -> Result<()> {
@@ -135,8 +153,8 @@ impl Tenant {
     fn new(name: &str, policy: &Policy) -> Self {
         let quota = policy.quota(name);
         let rate = NonZeroU32::new(quota.requests_per_second).unwrap_or(NonZeroU32::MIN);
-        let [calls, streams, bodies, large_results] =
-            [quota.calls as usize, quota.streams as usize, BODIES, LARGE_RESULTS]
+        let [calls, streams, bodies, large_results, visits] =
+            [quota.calls as usize, quota.streams as usize, BODIES, LARGE_RESULTS, VISITS]
                 .map(|permits| Semaphore::new(permits).into());
         Self {
             name: name.into(),
@@ -146,6 +164,7 @@ impl Tenant {
             streams,
             bodies,
             large_results,
+            visits,
             controls: Arc::default(),
         }
     }

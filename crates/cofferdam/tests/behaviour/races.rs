@@ -85,6 +85,7 @@ fn the_loopback_has_ipv6(world: &World) {
 }
 
 fn root_runs_commands_as_a_mounts_owner(world: &World) {
+    crate::world::needs_root();
     world.file("repo/f", "");
     std::os::unix::fs::chown(world.path("repo"), Some(1_234), Some(1_235)).unwrap();
     world.up(&["-v", "./repo:/workspace"]);

@@ -281,6 +281,11 @@ pub fn body(container: &Container, new_workspace: bool) -> ContainerCreateBody {
             shm_size: Some(shm_bytes as i64),
             runtime: spec.runtime.clone(),
             init: Some(false),
+            // Podman's default is the system's journal, which its user may not be able to read.
+            log_config: container.placement().is_podman.then(|| bollard::models::HostConfigLogConfig {
+                typ: Some("k8s-file".into()),
+                config: Some([("max-size".into(), "1mb".into())].into()),
+            }),
             sysctls: Some(ipv6.into_iter().chain(low_ports).chain(spec.sysctl.clone()).collect()),
             ..HostConfig::default()
         }),

@@ -44,7 +44,8 @@ pub async fn serve(mut context: RequestContext) -> Reply {
         })
     });
     let (sets, service) = (sets.collect::<Result<Vec<_>>>()?, context.service.clone());
-    let own = ["localhost".into(), "127.0.0.1".into(), "::1".into(), service.address.ip().to_string()];
+    let own =
+        ["localhost".into(), "127.0.0.1".into(), "::1".into(), service.endpoint.address.ip().to_string()];
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)

@@ -6,6 +6,7 @@ pub mod calls;
 pub mod events;
 pub mod mcp;
 pub mod ports;
+pub mod previews;
 pub mod sandboxes;
 pub mod snapshots;
 pub mod tools;

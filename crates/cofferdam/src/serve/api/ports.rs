@@ -19,7 +19,7 @@ pub async fn connect(mut context: RequestContext) -> Reply {
             status: StatusCode::UPGRADE_REQUIRED,
             error: Error::invalid(
                 "this route takes over the connection",
-                "Send `Connection: upgrade` and `Upgrade: tcp`.",
+                "Send `Connection: upgrade` and `Upgrade: tcp`. For a browser or plain HTTP, a POST to the sandbox's /previews gives a URL.",
             ),
         })?;
     context.become_stream()?;

@@ -1,4 +1,4 @@
-//! Passes Python's requests through. Only what makes or ends a handle is written here.
+//! Passes a package's requests through. Only what makes or ends a handle is written here.
 
 use std::any::Any;
 use std::ffi::OsString;
@@ -7,29 +7,29 @@ use std::path::PathBuf;
 use std::pin::Pin;
 use std::time::{Duration, SystemTime};
 
-use cofferdam::api::spec::{self, Kind};
-use cofferdam::api::{
-    CallOptions, Download, Flow, Operation, Perform, ReadTranscript, Upload, sandbox_operations, typed,
+use cofferdam_api::spec::{self, Kind};
+use cofferdam_api::{
+    CallOptions, CreatePreview, Download, Flow, Operation, Perform, Preview, ReadTranscript, Upload,
+    sandbox_operations, typed,
 };
-use cofferdam::{Error, Execute, Home, Receipt, Result, Sandbox, Spec, Streams, Transcript};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::call::Caller;
-use crate::event::{Event, Outcome, Sink};
-use crate::handles::Handles;
+use super::event::{Caller, Event, Sink};
+use super::handles::Handles;
+use crate::tools::{self, Audience, Rights, ToolCall};
+use crate::{Error, Execute, Home, Receipt, Result, Sandbox, Spec, Transcript};
 
 type Fields = Map<String, Value>;
+type Outcome = Result<Event>;
 
-/// A call from Python.
-pub struct Request {
+pub struct Arguments {
     pub fields: Fields,
-    /// A command's input, a file's content or a path of this machine.
     pub payload: Option<Vec<u8>>,
     pub caller: Caller,
 }
 
-type Handler = fn(Sandbox, Request) -> Pin<Box<dyn Future<Output = Outcome> + Send>>;
+type Handler = fn(Sandbox, Arguments) -> Pin<Box<dyn Future<Output = Outcome> + Send>>;
 
 const fn handler<O: Execute>() -> (&'static str, Handler) {
     (O::ROUTE.name, |sandbox, request| Box::pin(pass_on::<O>(sandbox, request)))
@@ -41,7 +41,7 @@ fn take<T: serde::de::DeserializeOwned>(fields: &mut Fields, names: &[&str]) -> 
     typed(names.iter().filter_map(|name| fields.remove_entry(*name)).collect())
 }
 
-pub async fn perform(operation: &str, handles: &Handles, mut request: Request) -> Outcome {
+pub async fn perform(operation: &str, handles: &Handles, mut request: Arguments) -> Outcome {
     #[derive(Deserialize)]
     struct Named {
         sandbox: Option<String>,
@@ -51,6 +51,10 @@ pub async fn perform(operation: &str, handles: &Handles, mut request: Request) -
         // A cancel does not stop it, since it is how a cancelled block cleans up.
         Some(("remove", _)) => {
             Ok(Event::result(Box::pin(with_options(handles.sandbox(&name)?, &mut request)?.remove()).await?))
+        }
+        Some(("preview", _)) if handles.home()?.folder().is_some() => {
+            Box::pin(preview_here(handles, with_options(handles.sandbox(&name)?, &mut request)?, request))
+                .await
         }
         Some((_, handler)) => {
             let result = handler(handles.sandbox(&name)?, request).await?;
@@ -64,14 +68,17 @@ pub async fn perform(operation: &str, handles: &Handles, mut request: Request) -
     }
 }
 
-fn with_options(sandbox: Sandbox, request: &mut Request) -> Result<Sandbox> {
+fn with_options(sandbox: Sandbox, request: &mut Arguments) -> Result<Sandbox> {
     let CallOptions { patience, repair, .. } = take(&mut request.fields, &["patience", "repair"])?;
     Ok(repair
         .into_iter()
         .fold(patience.into_iter().fold(sandbox, Sandbox::with_patience), Sandbox::with_repair))
 }
 
-async fn pass_on<O: Execute>(sandbox: Sandbox, Request { mut fields, payload, caller }: Request) -> Outcome {
+async fn pass_on<O: Execute>(
+    sandbox: Sandbox,
+    Arguments { mut fields, payload, caller }: Arguments,
+) -> Outcome {
     let is_streamed = fields.remove("stream").is_some();
     let exclude = if O::ROUTE.name == Upload::ROUTE.name { fields.remove("exclude") } else { None };
     let (mut request, options) = O::from_json(fields)?;
@@ -89,7 +96,7 @@ async fn pass_on<O: Execute>(sandbox: Sandbox, Request { mut fields, payload, ca
         }
     }
     let (mut content, sink) = (Vec::new(), |kind| Sink::new(kind, caller.events.clone()));
-    let streams = Streams::new().cancel_on(caller.cancel.clone());
+    let streams = caller.streams();
     let streams = match O::ROUTE.flow {
         Flow::Download(_) => streams.stdout(&mut content),
         _ if is_streamed => streams.stdout(sink("stdout")).stderr(sink("stderr")),
@@ -103,11 +110,13 @@ async fn pass_on<O: Execute>(sandbox: Sandbox, Request { mut fields, payload, ca
     Ok(Event::result(output).with(payloads))
 }
 
-async fn in_home(operation: &str, handles: &Handles, name: &str, mut request: Request) -> Outcome {
-    if operation == "forward" {
-        return forward(with_options(handles.sandbox(name)?, &mut request)?, request).await;
+async fn in_home(operation: &str, handles: &Handles, name: &str, mut request: Arguments) -> Outcome {
+    match operation {
+        "forward" => return forward(with_options(handles.sandbox(name)?, &mut request)?, request).await,
+        "tool" => return tool(handles, with_options(handles.sandbox(name)?, &mut request)?, request).await,
+        _ => {}
     }
-    let Request { mut fields, caller, .. } = request;
+    let Arguments { mut fields, caller, .. } = request;
     let CallOptions { patience, .. } = take(&mut fields, &["patience", "repair"])?;
     let home = patience.into_iter().fold(handles.home()?, Home::with_patience);
     let work = async {
@@ -125,17 +134,17 @@ async fn in_home(operation: &str, handles: &Handles, name: &str, mut request: Re
             "up" => named(handles.keep(typed::<Making>(fields)?.up(&home, name).await?), true).await?,
             "plan" => Event::result(home.plan(&typed::<Making>(fields)?.spec()?).await?),
             "list" => {
-                let labels = typed::<cofferdam::api::ListSandboxes>(fields)?.label;
+                let labels = typed::<cofferdam_api::ListSandboxes>(fields)?.label;
                 Event::result(home.list(&Vec::from_iter(labels.iter().map(String::as_str))).await?)
             }
             "all_snapshots" => Event::result(home.snapshots().await?),
             "remove_snapshot" => Event::result(
-                home.remove_snapshot(&typed::<cofferdam::api::RemoveSnapshot>(fields)?.snapshot).await?,
+                home.remove_snapshot(&typed::<cofferdam_api::RemoveSnapshot>(fields)?.snapshot).await?,
             ),
             "transcript" => Event::result(read_all(home.transcript(name)?, typed(fields)?).await?),
             _ => {
                 let message = format!("there is no operation {operation:?}");
-                return Err(Error::invalid(message, "Install the package again: its parts differ.").into());
+                return Err(Error::invalid(message, "Install the package again: its parts differ."));
             }
         })
     };
@@ -188,7 +197,7 @@ impl Making {
     }
 }
 
-async fn read_all(transcript: Transcript, wanted: ReadTranscript) -> Result<Vec<cofferdam::Event>> {
+async fn read_all(transcript: Transcript, wanted: ReadTranscript) -> Result<Vec<crate::Event>> {
     let since = SystemTime::UNIX_EPOCH + Duration::from_millis((wanted.since * 1e3) as u64);
     let transcript =
         wanted.tail.into_iter().fold(transcript.after(wanted.after).since(since), Transcript::tail);
@@ -205,7 +214,7 @@ async fn read_all(transcript: Transcript, wanted: ReadTranscript) -> Result<Vec<
 }
 
 /// Tells the port in a `listening` event, and then lasts as long as the forward does.
-async fn forward(sandbox: Sandbox, Request { fields, caller, .. }: Request) -> Outcome {
+async fn forward(sandbox: Sandbox, Arguments { fields, caller, .. }: Arguments) -> Outcome {
     #[derive(Deserialize)]
     struct Ports {
         local_port: u16,
@@ -215,10 +224,37 @@ async fn forward(sandbox: Sandbox, Request { fields, caller, .. }: Request) -> O
     let serve = async {
         let forward = sandbox.forward(local_port, port).await?;
         let _ = caller.events.send(Event::new("listening", forward.address().port())).await;
-        Err(forward.ended().await.into())
+        Err(forward.ended().await)
     };
     let outcome = caller.unless_cancelled(serve).await;
     // The listener's task has been aborted, and closes the port at its next turn.
     tokio::task::yield_now().await;
     outcome
+}
+
+/// With no server, a preview is a forward that ends by itself.
+async fn preview_here(handles: &Handles, sandbox: Sandbox, request: Arguments) -> Outcome {
+    let wanted: CreatePreview = typed(request.fields)?;
+    let (ttl, dropped) = (wanted.lifetime()?, handles.dropped.clone());
+    let forward = sandbox.forward(0, wanted.port.get()).await?;
+    let preview = Preview::new(format!("http://{}/", forward.address()), ttl);
+    tokio::spawn(
+        async move { dropped.run_until_cancelled(tokio::time::timeout(ttl, forward.ended())).await },
+    );
+    Ok(Event::result(preview))
+}
+
+/// A model's call. Its failure is a result too, with words for the model.
+async fn tool(handles: &Handles, sandbox: Sandbox, Arguments { fields, caller, .. }: Arguments) -> Outcome {
+    #[derive(Deserialize)]
+    struct Called {
+        tool: String,
+        args: Value,
+        id: Option<String>,
+    }
+    let Called { tool, args, id } = typed(fields)?;
+    let rights = Rights { audience: Audience::Model, any_user: false, forward: true, max_output: u64::MAX };
+    let call = ToolCall { key: id, streams: caller.streams().into(), ..ToolCall::new(rights, caller.cancel) };
+    let result = tools::find(&tool)?.call(async { Ok(handles.tools(sandbox)) }, args, &call).await;
+    Ok(Event::result(result.unwrap_or_else(|error| tools::failure(&error))))
 }
