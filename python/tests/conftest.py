@@ -164,7 +164,7 @@ def page():
         browser = playwright.chromium.launch(
             executable_path=program, args=["--disable-quic", "--no-proxy-server"]
         )
-        page, errors = browser.new_page(viewport={"width": 1240, "height": 720}), []
+        page, errors = browser.new_context(viewport={"width": 1240, "height": 720}).new_page(), []
         page.on("pageerror", errors.append)
         page.on(
             "console",

@@ -22,7 +22,7 @@ def operations(api):
                 for part in operation.get("parameters", [])
                 if part.get("required") and part["in"] == "query"
             }
-            yield method.upper(), path.format(name="dev", id="j", port=80, call=1), query
+            yield method.upper(), path.format(name="dev", id="j", port=80, call=1, seq=2), query
 
 
 def test_no_route_answers_without_a_token_or_to_another_tenant(server, api):
@@ -39,10 +39,14 @@ def test_no_route_answers_without_a_token_or_to_another_tenant(server, api):
         if "/dev" in path and (method, path) != ("PUT", "/v1/sandboxes/dev"):
             refused(other.request(method, path, params=query), 404, "sandbox_not_found")
     assert ok(other.get("/v1/sandboxes")) == [] and "dev" not in other.get("/v1/sandboxes/dew").text
+    assert ok(other.get("/v1/overview", params={"removed": True})) == []
     assert not re.search("dev|default|other\\.", other.get("/metrics").text)
     other.up()
     assert other.sh("ls") == "" and "private" not in str(other.log())
     refused(other.tool("job", action="output", id="j"), 404, "job_not_found")
+    theirs = ok(api.get("/v1/sandboxes/dev/history"))["items"][-1]["seq"]
+    refused(other.get(f"/v1/sandboxes/dev/history/{theirs}"), 404, "job_not_found")
+    assert ok(other.get("/v1/sandboxes/dev/history", params={"search": "private"}))["items"] == []
     ok(other.delete("/v1/sandboxes/dev"))
     assert api.log() == before and api.sh("cat a") == "private"
 

@@ -11,6 +11,7 @@ mod desktop;
 mod error;
 mod files;
 mod hint;
+pub mod history;
 pub mod http;
 mod jobs;
 mod json;

@@ -125,8 +125,9 @@ impl Kind {
     /// The names of the [`CallOptions`] that it takes.
     pub fn options(self) -> &'static [&'static str] {
         match self {
-            Self::Query | Self::Control => &["patience", "repair"],
-            Self::Read => &["user", "label", "message", "patience", "repair"],
+            Self::Query => &["patience", "repair", "passive"],
+            Self::Control => &["patience", "repair"],
+            Self::Read => &["user", "label", "message", "patience", "repair", "passive"],
             Self::Change => &["id", "user", "label", "message", "patience", "repair"],
             Self::Input => &["id", "patience", "repair"],
         }
@@ -178,6 +179,9 @@ pub struct CallOptions {
     pub patience: Option<Duration>,
     /// Which repairs this call may make, in place of the sandbox's own policy.
     pub repair: Option<RepairPolicy>,
+    /// Only watch: do not wake or repair the sandbox, keep it from being idle, or put the call in its transcript.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub passive: bool,
     /// Whether the id is only a client's means to retry the call, which no user will repeat.
     #[serde(skip)]
     pub id_is_for_retries: bool,

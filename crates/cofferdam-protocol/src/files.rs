@@ -18,6 +18,9 @@ pub enum FileCall {
         range: Range,
         #[n(2)]
         max_bytes: Option<u64>,
+        /// Takes the place of a path that is not UTF-8.
+        #[n(3)]
+        exact: Option<ByteVec>,
     },
     /// Takes one file's content.
     #[n(1)]
@@ -146,6 +149,9 @@ pub struct Search {
     pub depth: Option<u32>,
     #[n(4)]
     pub limit: u64,
+    /// Takes the place of a path that is not UTF-8.
+    #[n(5)]
+    pub exact: Option<ByteVec>,
 }
 
 /// A content is `Data…, EndOfData`. A tree is an `Entry` followed by its content if it is a file, or by

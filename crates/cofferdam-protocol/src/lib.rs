@@ -27,6 +27,7 @@ pub use files::*;
 pub use frame::{Decoder, MAGIC, MAX_HEADER, MAX_PAYLOAD, encode, encode_head};
 pub use items::Violation;
 pub use messages::*;
+pub use minicbor::bytes::ByteVec;
 pub use settings::*;
 
 /// Rises only with a change that the other side could not ignore.

@@ -124,6 +124,9 @@ pub struct Open {
     /// The caller's input is all there, and it will not stay while the job reads. The guest sets it aside.
     #[n(10)]
     pub input_ahead: Option<bool>,
+    /// The caller only watches, and keeps the sandbox from no idle stop.
+    #[n(11)]
+    pub is_passive: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Encode, Decode)]

@@ -158,7 +158,7 @@ impl Grep {
     }
 
     /// The request to look for it in these files.
-    pub fn within(self, ListFiles { path, glob, no_ignore, depth, limit }: ListFiles) -> GrepFiles {
+    pub fn within(self, ListFiles { path, glob, no_ignore, depth, limit, .. }: ListFiles) -> GrepFiles {
         GrepFiles { path, glob, no_ignore, depth, limit, ..self.0 }
     }
 }

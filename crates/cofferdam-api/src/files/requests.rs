@@ -27,6 +27,9 @@ pub struct ReadFile {
     /// Give the text in UTF-8 with no BOM, and count its lines. The range is of that text.
     #[serde(default)]
     pub as_text: bool,
+    /// `path` has `%XX` for some of its bytes, as one that is not UTF-8 must.
+    #[serde(default)]
+    pub percent_encoded: bool,
 }
 
 /// Replaces a file's content, whole or not at all.
@@ -126,6 +129,9 @@ pub struct ListFiles {
     pub depth: Option<u32>,
     /// At most this many results: by default 10,000 entries or 1,000 matches, and never over 100,000.
     pub limit: Option<u64>,
+    /// `path` has `%XX` for some of its bytes, as one that is not UTF-8 must.
+    #[serde(default)]
+    pub percent_encoded: bool,
 }
 
 /// Finds lines in the text files below a path.

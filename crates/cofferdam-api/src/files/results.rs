@@ -144,7 +144,7 @@ pub enum EntryKind {
 
 impl Entry {
     /// The guest's account of something below the path that was asked for.
-    pub fn new(asked: &str, entry: cofferdam_protocol::Entry) -> Self {
+    pub fn new(asked: impl AsRef<Path>, entry: cofferdam_protocol::Entry) -> Self {
         let kind = match entry.kind {
             Kind::File => EntryKind::File,
             Kind::Folder => EntryKind::Directory,
@@ -169,11 +169,11 @@ impl Entry {
 }
 
 /// A name that the guest found, as a path that starts as the one asked for does.
-pub fn below(asked: &str, name: &[u8]) -> PathBuf {
-    match (asked, OsStr::from_bytes(name)) {
-        (_, name) if name.is_empty() => asked.into(),
-        ("." | "./", name) => name.into(),
-        (_, name) => Path::new(asked).join(name),
+pub fn below(asked: impl AsRef<Path>, name: &[u8]) -> PathBuf {
+    match (asked.as_ref(), OsStr::from_bytes(name)) {
+        (asked, name) if name.is_empty() => asked.into(),
+        (asked, name) if asked == Path::new(".") => name.into(),
+        (asked, name) => asked.join(name),
     }
 }
 

@@ -29,6 +29,7 @@ pub async fn run(sandbox: &Sandbox, request: &Request, streams: Streams<'_>) -> 
     };
     job_stream.stdin =
         StdinWriter::new(streams.stdin, FIRST_CALLER, !request.keeps_stdin).starting_at(streams.resume.input);
+    job_stream.open.is_passive = sandbox.is_passive().then_some(true);
     job_stream.open.input_ahead = request.input_ahead.then_some(true);
     if request.is_connection {
         (job_stream.open.until, job_stream.passes_end_on) = (Until::AllEnd, true);

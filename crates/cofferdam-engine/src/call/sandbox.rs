@@ -28,6 +28,8 @@ pub struct Sandbox {
     alias: Option<Arc<Alias>>,
     /// Whether its calls leave the rest of its group as they find it.
     is_alone: bool,
+    /// Whether its calls only watch.
+    is_passive: bool,
     shared: Arc<Shared>,
 }
 
@@ -144,12 +146,28 @@ impl Sandbox {
             tending: tokio::sync::Mutex::new(()),
             _ownership: ownership,
         };
-        Self { home: home.clone(), repair: None, alias: None, is_alone: false, shared: shared.into() }
+        Self {
+            home: home.clone(),
+            repair: None,
+            alias: None,
+            is_alone: false,
+            is_passive: false,
+            shared: shared.into(),
+        }
     }
 
     #[must_use]
     pub fn alone(self) -> Self {
         Self { is_alone: true, ..self }
+    }
+
+    #[must_use]
+    pub(crate) fn passive(self) -> Self {
+        Self { is_passive: true, ..self.alone() }
+    }
+
+    pub(crate) fn is_passive(&self) -> bool {
+        self.is_passive
     }
 
     /// Handles on its group's members as they are now, itself included, each of which acts alone.
@@ -265,6 +283,12 @@ impl Sandbox {
         repairs: &mut Vec<Repair>,
         is_resuming: bool,
     ) -> Result<Connection> {
+        if self.is_passive {
+            return match self.current() {
+                Ok(connection) => Ok(connection),
+                Err(_) => Box::pin(self.reach(Intent::Look, patience, repairs, false)).await,
+            };
+        }
         loop {
             let connection = self.link_alone(patience, repairs, is_resuming).await?;
             match self.tend_gateway(&connection, patience, repairs).await {
@@ -446,7 +470,7 @@ fn keep_linked(
         // A call under way reconnects by itself, and reports it.
         tokio::time::sleep(CALLS_FIRST).await;
         let Some(shared) = shared.upgrade() else { return };
-        let sandbox = Sandbox { home, repair: None, alias: None, is_alone: true, shared };
+        let sandbox = Sandbox { home, repair: None, alias: None, is_alone: true, is_passive: false, shared };
         if let Err(Some(_)) = sandbox.current() {
             let _ = sandbox
                 .reach(Intent::Look, &mut Patience::new(sandbox.patience()), &mut Vec::new(), false)

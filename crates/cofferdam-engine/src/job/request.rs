@@ -146,7 +146,7 @@ impl Request {
             input_ahead: false,
             leaves_for_input: false,
             is_connection: false,
-            is_recorded: true,
+            is_recorded: !options.passive,
             hold: None,
             observed_generation: None,
             restart: None,

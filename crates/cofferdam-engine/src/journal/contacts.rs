@@ -10,7 +10,7 @@ use super::{Journal, from_json};
 /// Between two calls: of the allowed, and of the blocked, so that neither crowds the other out.
 const MAX_CONTACTS: usize = 100;
 /// Between a call's entry and its command's start.
-const SLACK_MS: f64 = 2_000.0;
+pub(super) const SLACK_MS: f64 = 2_000.0;
 
 /// What one gateway has written since the sandbox's last call.
 #[derive(Default)]

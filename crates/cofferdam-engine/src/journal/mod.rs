@@ -2,6 +2,8 @@
 //!
 //! Statements take microseconds, so they run on the caller's thread. A server hands that over before it waits.
 
+#[cfg(feature = "serve")]
+mod browsing;
 mod calls;
 mod contacts;
 mod entries;

@@ -38,7 +38,7 @@ fn ended(call: Called, conclusion: Conclusion) -> Happening {
     }))
 }
 
-fn event(row: &Row) -> rusqlite::Result<Event> {
+pub(super) fn event(row: &Row) -> rusqlite::Result<Event> {
     let happening = match row.get_ref(2)?.as_str()? {
         "call" => Happening::Call(from_json::<CallRecord>(row, 4)?.called),
         "result" => ended(from_json::<CallRecord>(row, 3)?.called, conclusion(row, 4)?),

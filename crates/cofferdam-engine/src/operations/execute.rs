@@ -1,6 +1,6 @@
 //! How the engine carries a request.
 
-use cofferdam_api::{CallOptions, Error, Operation, Perform, Result, Streams};
+use cofferdam_api::{CallOptions, Error, Kind, Operation, Perform, Result, Streams};
 
 use crate::call::Sandbox;
 
@@ -21,6 +21,7 @@ pub struct Call<'a> {
 impl<O: Execute> Perform<O> for Sandbox {
     async fn perform(&self, request: O, mut options: CallOptions, streams: Streams<'_>) -> Result<O::Output> {
         options.id.take_if(|_| !O::ROUTE.kind.is_keyed());
+        options.passive &= matches!(O::ROUTE.kind, Kind::Query | Kind::Read);
         options.check()?;
         let sandbox = self.clone().with_options(&options);
         request
@@ -34,7 +35,8 @@ impl Sandbox {
     /// With a call's patience and policy.
     #[must_use]
     pub fn with_options(self, options: &CallOptions) -> Self {
-        let sandbox = options.patience.into_iter().fold(self, Self::with_patience);
+        let sandbox = if options.passive { self.passive() } else { self };
+        let sandbox = options.patience.into_iter().fold(sandbox, Self::with_patience);
         options.repair.into_iter().fold(sandbox, Self::with_repair)
     }
 

@@ -6,6 +6,8 @@ mod execute;
 mod files;
 mod gc;
 mod groups;
+#[cfg(feature = "serve")]
+mod history;
 mod jobs;
 mod lifecycle;
 mod planning;

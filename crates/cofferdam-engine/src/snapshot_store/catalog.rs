@@ -187,6 +187,15 @@ impl Store {
         Ok(self.snapshots("sandbox = ? AND reason IN ('asked', 'fork') AND call = ?", [sandbox, call])?.pop())
     }
 
+    /// The last that was taken after a call or, if it ended with no caller there, the next one after `before`.
+    #[cfg(feature = "serve")]
+    pub fn left_by(&self, sandbox: &str, call: &str, before: &str) -> Result<Option<Saved>> {
+        let condition =
+            "sandbox = ?1 AND reason = 'track' AND seq > (SELECT seq FROM snapshots WHERE id = ?3)
+            ORDER BY iif(call = ?2, -seq, seq) LIMIT 1";
+        Ok(self.snapshots(condition, [sandbox, call, before])?.pop())
+    }
+
     pub fn used_as(&self, sandbox: &str, role: Role) -> Result<Option<Saved>> {
         let condition = "id = (SELECT snapshot FROM uses WHERE sandbox = ? AND role = ?)";
         Ok(self.snapshots(condition, [sandbox, &name_of(role)])?.pop())

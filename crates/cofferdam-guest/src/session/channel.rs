@@ -139,7 +139,7 @@ impl Channel {
             }
         };
         job.update(|state| state.followers -= 1);
-        self.server.note_use();
+        self.open.is_passive.is_none().then(|| self.server.note_use());
         self.change_hold(|hold| {
             if hold.presence == Presence::Here {
                 hold.presence = Presence::Away;

@@ -61,14 +61,14 @@ impl Server {
             return Ok(known);
         }
         let job = self.jobs.create(open, &start);
-        let (server, started) = (self.clone(), job.clone());
+        let (server, started, is_a_use) = (self.clone(), job.clone(), open.is_passive.is_none());
         tokio::task::spawn_local(async move {
             let result = match server.jobs.check_limit() {
                 Ok(()) => runner::run(&server.resources, &server.shells, &started, start).await,
                 refused => refused,
             };
             server.jobs.finish(&started, result);
-            server.note_use();
+            is_a_use.then(|| server.note_use());
         });
         Ok(job)
     }

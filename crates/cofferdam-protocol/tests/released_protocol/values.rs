@@ -71,6 +71,7 @@ fn full_open() -> Open {
         is_person: false,
         signal: Some(Signalling::Only(10)),
         input_ahead: None,
+        is_passive: None,
     }
 }
 
@@ -287,13 +288,19 @@ pub fn to_host(samples: &mut Samples) {
 
 pub fn of_files(samples: &mut Samples) {
     let (path, name) = (|| text("/a"), || b"b\xff".to_vec().into());
-    let search =
-        Search { path: path(), globs: vec![text("*.rs")], with_ignored: true, depth: Some(1), limit: 2 };
+    let search = Search {
+        path: path(),
+        globs: vec![text("*.rs")],
+        with_ignored: true,
+        depth: Some(1),
+        limit: 2,
+        exact: None,
+    };
     let range = Range { of_text: Some(true), ..Range::default() };
     samples.add(
         "Range.of_text",
         Frame,
-        running(Program::File(FileCall::Read { path: path(), range, max_bytes: None })),
+        running(Program::File(FileCall::Read { path: path(), range, max_bytes: None, exact: None })),
     );
     let grep = FileCall::Grep {
         search: search.clone(),
@@ -316,6 +323,7 @@ pub fn of_files(samples: &mut Samples) {
                 path: path(),
                 range: Range { lines: true, skip: 1, take: Some(2), of_text: None },
                 max_bytes: Some(3),
+                exact: None,
             },
             FileCall::Write { path: path() },
             FileCall::Patch { path: path() },

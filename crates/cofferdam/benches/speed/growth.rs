@@ -60,10 +60,7 @@ impl<'a> Grown<'a> {
         cli(rig, &home, &["up", NAME]);
         cli(rig, &home, &["stop", NAME]);
         cli(rig, &home, &["exec", NAME, "-c", "true"]);
-        let journal = Connection::open(home.join("journal.db")).expect("open the journal");
-        journal.pragma_update(None, "cache_size", -500_000).expect("enlarge the cache");
-        assert_eq!(journal.execute(MULTIPLY, [calls]).expect("fill the journal"), 2 * calls as usize);
-        journal.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").expect("empty the log");
+        multiply_last_call(&home, calls);
         Self { rig, sandbox: opened.sandbox(NAME).expect("open the sandbox"), home }
     }
 
@@ -74,6 +71,13 @@ impl<'a> Grown<'a> {
     fn cli(&self, arguments: &[&str]) {
         cli(self.rig, &self.home, arguments);
     }
+}
+
+pub fn multiply_last_call(home: &Path, calls: u32) {
+    let journal = Connection::open(home.join("journal.db")).expect("open the journal");
+    journal.pragma_update(None, "cache_size", -500_000).expect("enlarge the cache");
+    assert_eq!(journal.execute(MULTIPLY, [calls]).expect("fill the journal"), 2 * calls as usize);
+    journal.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").expect("empty the log");
 }
 
 fn cli(rig: &Rig, home: &Path, arguments: &[&str]) {

@@ -3,6 +3,7 @@
 //! To add a group, write a file with a `run` function and list it in `GROUPS`.
 
 mod calls;
+mod console;
 mod copies;
 mod desktop;
 mod files;
@@ -24,6 +25,7 @@ mod remote;
 mod repair;
 mod rig;
 mod server;
+mod serving;
 mod snapshots;
 mod ssh;
 mod swe_rex;
@@ -55,6 +57,7 @@ const GROUPS: &[Group] = &[
     ("node", node::run),
     ("mcp", mcp::run),
     ("server", server::run),
+    ("console", console::run),
     ("local", local::run),
     ("footprint", footprint::run),
     ("repair", repair::run),

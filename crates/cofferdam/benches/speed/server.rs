@@ -1,17 +1,13 @@
 //! `cofferdam serve`: one call, sixteen at once, a sandbox from a pool, and its memory with many open.
 
 use std::cell::Cell;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
-use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use cofferdam::Command;
 use cofferdam_lab::{memory_kib, wait_until};
-use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
 
 use crate::rig::{Link, Rig, succeed};
+use crate::serving::Server;
 use crate::swe_rex;
 use crate::table::{Row, megabytes, milliseconds};
 use crate::timing::{medians, time, turn};
@@ -21,69 +17,6 @@ const ROUNDS: usize = 100;
 const CONNECTIONS: u32 = 16;
 const CALLS_EACH: u32 = 50;
 const OPEN: usize = 200;
-
-struct Server {
-    process: Child,
-    address: String,
-}
-
-impl Server {
-    fn start(rig: &Rig, policy: &str) -> Self {
-        let file = rig.scratch();
-        std::fs::write(&file, policy).expect("write the policy");
-        let mut serve = rig.cofferdam(&["serve", "--json", "--listen", "0", "--policy"]);
-        serve.arg(file).env("COFFERDAM_TOKEN", "speed").env("DOCKER_HOST", rig.docker().host());
-        let log = std::fs::File::create(rig.scratch()).expect("make its log");
-        let mut process = serve.stdout(Stdio::piped()).stderr(log).spawn().expect("start the server");
-        let line = BufReader::new(process.stdout.take().expect("its output is piped")).lines().next();
-        let greeting: Value =
-            serde_json::from_str(&line.expect("a greeting").expect("a line")).expect("JSON");
-        Self { process, address: greeting["url"].as_str().expect("a URL").replace("http://", "") }
-    }
-
-    fn connect(&self) -> Connection {
-        let stream = TcpStream::connect(&self.address).expect("connect");
-        stream.set_nodelay(true).expect("set an option");
-        Connection(stream)
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = kill_process(Pid::from_child(&self.process), Signal::TERM);
-        let _ = self.process.wait();
-    }
-}
-
-/// As little of HTTP as will do, so that the client's own cost stays out of the figures.
-struct Connection(TcpStream);
-
-impl Connection {
-    fn ask(&self, method: &str, path: &str, body: &str) -> String {
-        let head =
-            format!("Host: localhost\r\nAuthorization: Bearer speed\r\nContent-Length: {}", body.len());
-        (&self.0)
-            .write_all(format!("{method} {path} HTTP/1.1\r\n{head}\r\n\r\n{body}").as_bytes())
-            .expect("send");
-        let mut reader = BufReader::new(&self.0);
-        let head: Vec<String> =
-            (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        let mut body = String::new();
-        reader.take(length.expect("a length")).read_to_string(&mut body).expect("a body");
-        assert!(head[0].starts_with("HTTP/1.1 2"), "{body}");
-        body
-    }
-
-    fn sandbox(&self, method: &str, name: &str, body: &str) -> String {
-        self.ask(method, &format!("/v1/sandboxes/{name}"), body)
-    }
-
-    fn exec(&self, name: &str) {
-        let receipt = self.sandbox("POST", &format!("{name}/tools/exec"), r#"{"command": "true"}"#);
-        assert!(receipt.contains(r#""exit_code":0"#), "{receipt}");
-    }
-}
 
 pub fn run(rig: &Rig) -> Vec<Row> {
     let mut rows = calls(rig);

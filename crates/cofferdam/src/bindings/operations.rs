@@ -117,7 +117,7 @@ async fn in_home(operation: &str, handles: &Handles, name: &str, mut request: Ar
         _ => {}
     }
     let Arguments { mut fields, caller, .. } = request;
-    let CallOptions { patience, .. } = take(&mut fields, &["patience", "repair"])?;
+    let CallOptions { patience, .. } = take(&mut fields, &["patience", "repair", "passive"])?;
     let home = patience.into_iter().fold(handles.home()?, Home::with_patience);
     let work = async {
         Ok(match operation {

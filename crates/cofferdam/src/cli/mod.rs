@@ -53,7 +53,9 @@ fn run(arguments: Vec<OsString>) -> u8 {
     let console = Console { json: parsed.json };
     let mut builder = match parsed.action {
         #[cfg(feature = "serve")]
-        Action::Serve(serve::ServeAction::Serve { .. }) => tokio::runtime::Builder::new_multi_thread(),
+        Action::Serve(serve::ServeAction::Serve { .. } | serve::ServeAction::Console { .. }) => {
+            tokio::runtime::Builder::new_multi_thread()
+        }
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     let result = builder.thread_stack_size(STACK).enable_all().build().map(|runtime| {

@@ -1,6 +1,7 @@
 //! `serve` and `token`.
 
 use std::path::PathBuf;
+use std::process::Stdio;
 
 use clap::Subcommand;
 use cofferdam_api::{Error, Result, units};
@@ -10,7 +11,9 @@ use serde_json::json;
 use super::console::table;
 use super::context::Context;
 use crate::builder::apply;
-use crate::serve::{DEFAULT_TENANT, Listener, Policy, PreviewHosts, Service, Store, Token, issue_token};
+use crate::serve::{
+    DEFAULT_TENANT, Listener, Policy, PreviewHosts, Service, Store, Token, issue_token, own_console,
+};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
@@ -43,6 +46,15 @@ COFFERDAM_TOKEN sets the token of the tenant `default`. With no token at all, on
         /// Without one, where previews are served [default: any free port, opened at the first preview]
         #[arg(long, value_name = "ADDR")]
         preview_listen: Option<String>,
+    },
+    /// Watch this machine's sandboxes in a browser
+    Console {
+        /// A port on loopback; 0 is any free one
+        #[arg(long, default_value = "0")]
+        port: u16,
+        /// Only print the link
+        #[arg(long)]
+        no_open: bool,
     },
     /// Print the HTTP API's OpenAPI document
     Openapi,
@@ -80,6 +92,7 @@ pub async fn perform(context: Context, action: ServeAction) -> Result<u8> {
             console.print_json(crate::serve::description());
             return Ok(0);
         }
+        (ServeAction::Console { .. }, _) => context.refuse_url("console")?,
         (ServeAction::Token(_), _) => context.refuse_url("token")?,
     }
     let home = apply(StateFolder::open()?, context.patience, StateFolder::with_patience);
@@ -103,6 +116,17 @@ pub async fn perform(context: Context, action: ServeAction) -> Result<u8> {
             });
             crate::serve::run(service, listener, &context.interrupt.token, drain).await;
         }
+        ServeAction::Console { port, no_open } => {
+            let listener = Listener::on_loopback(port).await?;
+            let ((service, token), ticket) = (Service::open_own(home, &listener)?, own_console::ticket()?);
+            context.interrupt.catch_signals();
+            let link = format!("{}/#token={token}", listener.url());
+            console.report(&json!({"url": link}), |_| format!("The console is at {link}\nCtrl-C closes it."));
+            if !no_open && !console.json {
+                open_in_browser(&format!("{}/#ticket={ticket}", listener.url()));
+            }
+            own_console::run(service, listener, token, ticket, &context.interrupt.token).await;
+        }
         ServeAction::Openapi => {}
         ServeAction::Token(TokenAction::New { tenant }) => {
             let (id, token) = issue_token(&Store::open(&home)?, &tenant)?;
@@ -122,4 +146,17 @@ pub async fn perform(context: Context, action: ServeAction) -> Result<u8> {
         }
     }
     Ok(0)
+}
+
+/// If that fails, the link has been printed. In a group of its own, the browser outlives Ctrl-C.
+fn open_in_browser(url: &str) {
+    let mut opener =
+        tokio::process::Command::new(if cfg!(target_os = "macos") { "open" } else { "xdg-open" });
+    let _ = opener
+        .arg(url)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0)
+        .spawn();
 }

@@ -21,7 +21,8 @@ pub fn router() -> Router {
         "text/css; charset=utf-8": "style.css";
         "image/svg+xml": "icon.svg";
         "text/javascript; charset=utf-8":
-            "ansi.js" "api.js" "desktop.js" "dom.js" "files.js" "jobs.js" "main.js" "repairs.js" "sandbox.js" "transcript.js";
+            "actions.js" "ansi.js" "api.js" "desktop.js" "details.js" "dom.js" "entry.js" "files.js" "fleet.js" "jobs.js" "main.js"
+            "repairs.js" "route.js" "sandbox.js" "snapshots.js" "summary.js" "transcript.js";
     };
     let page = ("/", "text/html; charset=utf-8", include_str!("console/index.html"));
     files.into_iter().chain([page]).fold(Router::new(), |router, (path, media_type, text)| {

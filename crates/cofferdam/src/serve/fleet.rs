@@ -31,6 +31,8 @@ pub struct Fleet {
     pub pools: Vec<Pool>,
     /// Left in pools by a server that was killed.
     pub strays: Vec<String>,
+    /// Whether the sandboxes are the folder's own, under their own names, and no tenant's. Others make and remove them.
+    pub is_own: bool,
     /// By place.
     entries: Mutex<HashMap<String, Arc<SandboxEntry>>>,
     /// By tenant and name.
@@ -104,7 +106,15 @@ impl Claim {
 impl Fleet {
     pub fn open(home: StateFolder, store: Arc<Store>, policy: &Policy) -> Result<Self> {
         let (pools, strays) = (policy.pools.iter().cloned().map(Pool::new).collect(), store.pooled()?);
-        Ok(Self { home, store, pools, strays, entries: Mutex::default(), turns: Mutex::default() })
+        Ok(Self {
+            home,
+            store,
+            pools,
+            strays,
+            is_own: false,
+            entries: Mutex::default(),
+            turns: Mutex::default(),
+        })
     }
 
     pub fn not_found(&self, tenant: &str, name: &str) -> Error {
@@ -119,14 +129,30 @@ impl Fleet {
     }
 
     pub fn find(&self, tenant: &str, name: &str) -> Result<Arc<SandboxEntry>> {
-        let claim = self.store.find(tenant, name)?.ok_or_else(|| self.not_found(tenant, name))?;
+        let own = || Some(Claim { place: name.into(), tenant: tenant.into(), name: name.into() });
+        let claim = if self.is_own { own() } else { self.store.find(tenant, name)? };
+        let claim = claim.ok_or_else(|| self.not_found(tenant, name))?;
         self.hold(claim)?.ok_or_else(|| self.not_found(tenant, name))
+    }
+
+    /// Every place that has had this name, oldest first.
+    pub fn places(&self, tenant: &str, name: &str) -> Result<Vec<String>> {
+        if self.is_own { Ok(vec![name.into()]) } else { self.store.history(tenant, name) }
+    }
+
+    /// Gives the tenant's name for a place, if that is or was the tenant's.
+    pub fn names(&self, tenant: &str) -> Result<impl Fn(&str) -> Option<String> + use<>> {
+        let (names, is_own) = (self.store.names(tenant)?, self.is_own);
+        Ok(move |place: &str| if is_own { Some(place.into()) } else { names.get(place).cloned() })
     }
 
     /// `None` if the journal has no such sandbox, yet or any more.
     pub fn hold(&self, claim: Claim) -> Result<Option<Arc<SandboxEntry>>> {
-        if let Some(entry) = locked(&self.entries).get(&claim.place) {
-            return Ok(Some(entry.clone()));
+        let held = locked(&self.entries).get(&claim.place).cloned();
+        if let Some(entry) =
+            held.filter(|entry| !self.is_own || self.home.load_live(entry.sandbox.key()).is_ok())
+        {
+            return Ok(Some(entry));
         }
         match self.home.sandbox(&claim.place) {
             Err(error) if error.code() == Code::SandboxNotFound => Ok(None),
@@ -135,10 +161,8 @@ impl Fleet {
     }
 
     fn keep(&self, claim: Claim, sandbox: Sandbox) -> Arc<SandboxEntry> {
-        let sandbox = sandbox
-            .with_alias(&claim.tenant, &claim.name)
-            .with_notifier(self.home.notifier.clone())
-            .with_patience(self.home.patience);
+        let sandbox = if self.is_own { sandbox } else { sandbox.with_alias(&claim.tenant, &claim.name) };
+        let sandbox = sandbox.with_notifier(self.home.notifier.clone()).with_patience(self.home.patience);
         let (session, last_used) =
             (Session::new(crate::Sandbox::local(sandbox.clone())).into(), Some(Instant::now()).into());
         let mut all = locked(&self.entries);

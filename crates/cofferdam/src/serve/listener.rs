@@ -82,6 +82,11 @@ impl Listener {
         Endpoint { address, tls }.listen_at(address, "--listen").await
     }
 
+    pub async fn on_loopback(port: u16) -> Result<Self> {
+        let address = (Ipv4Addr::LOCALHOST, port).into();
+        Endpoint { address, tls: None }.listen_at(address, "--port").await
+    }
+
     pub fn url(&self) -> String {
         format!("{}://{}", self.endpoint.scheme(), self.endpoint.address)
     }

@@ -34,6 +34,10 @@ impl Log {
         Self { lines, dropped: Arc::default() }
     }
 
+    pub fn silent() -> Self {
+        Self { lines: mpsc::channel(1).0, dropped: Arc::default() }
+    }
+
     pub fn write(&self, event: &str, fields: Value) {
         let mut line = json!({"time": timestamp(now_ms()), "event": event});
         if let (Value::Object(line), Value::Object(fields)) = (&mut line, fields) {

@@ -14,6 +14,8 @@ mod log;
 mod metrics;
 mod network;
 mod openapi;
+mod overview;
+pub mod own_console;
 mod policy;
 mod pool;
 mod preview_hosts;

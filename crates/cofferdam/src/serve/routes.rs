@@ -6,6 +6,7 @@ use axum::Router;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::routing::{MethodFilter, get, on};
+use cofferdam_api::history::{Browse, CallDetails, History, Summary};
 use cofferdam_api::http::{CALL_PATH, Control, InputPiece, InputTaken};
 use cofferdam_api::{
     Apply, Code, CreatePreview, Error, FindContext, Flow, Leases, ListAllSnapshots, ListSandboxes, Operation,
@@ -16,7 +17,9 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::Value;
 
 use super::api::events::EVENTS;
-use super::api::{builds, calls, mcp, ports, previews, sandboxes, snapshots, tools, transcript, typed};
+use super::api::{
+    builds, calls, history, mcp, ports, previews, sandboxes, snapshots, tools, transcript, typed,
+};
 use super::gate::{self, Handler, RequestContext};
 use super::reply::{self, Refusal, Reply};
 use super::route::{Content, Describe, Route};
@@ -98,6 +101,12 @@ fn all() -> Vec<Route> {
             Nothing => Other(EVENTS), tools::output;
         "GET" "/v1/sandboxes/{name}/log", "log" "Follow the transcript" ? transcript::Selection,
             Nothing => Other(EVENTS), transcript::follow;
+        "GET" "/v1/overview", "overview" "Your sandboxes at a glance, with their failures and repairs" ? history::Wanted,
+            Nothing => json::<Vec<Summary>>(), history::overview;
+        "GET" "/v1/sandboxes/{name}/history", "history" "Browse or search a transcript, by the call" ? Browse,
+            Nothing => json::<History>(), history::browse;
+        "GET" "/v1/sandboxes/{name}/history/{seq}", "call_details" "One call, with its hosts and its diff",
+            Nothing => json::<CallDetails>(), history::call;
         "GET" "/v1/sandboxes/{name}/ports/{port}", "connect" "With `Upgrade: tcp`, become a connection to a port in the sandbox",
             Nothing => Nothing, ports::connect;
         "POST" CALL_PATH, "steer" "Cancel, leave or resize a call that has an attachment",
@@ -140,13 +149,18 @@ async fn refuse(status: StatusCode) -> Reply {
 }
 
 pub fn router(service: Arc<Service>) -> Router {
+    router_of(service, |_| true)
+}
+
+/// With only the routes whose ids are wanted.
+pub fn router_of(service: Arc<Service>, is_wanted: impl Fn(&str) -> bool) -> Router {
     let gated = |path: &'static str, handler: Handler| {
         let service = service.clone();
         move |request: Request| gate::pass(service, path, handler, request)
     };
     let healthy = async || reply::json(&serde_json::json!({"ok": true}));
     let mut router = assets::router().route("/healthz", get(healthy));
-    for route in all() {
+    for route in all().into_iter().filter(|route| is_wanted(route.id)) {
         let method =
             route.method.parse::<axum::http::Method>().ok().and_then(|method| method.try_into().ok());
         router = router

@@ -11,7 +11,8 @@ use super::fleet::Fleet;
 use super::listener::{Endpoint, Listener};
 use super::log::Log;
 use super::metrics::Metrics;
-use super::policy::Policy;
+use super::overview::Overview;
+use super::policy::{DEFAULT_TENANT, Policy};
 use super::preview_hosts::PreviewHosts;
 use super::store::Store;
 use super::tenants::{self, Endings, Tenants};
@@ -31,7 +32,8 @@ pub struct Service {
     pub(super) leaving: CancellationToken,
     pub(super) endpoint: Endpoint,
     pub(super) previews: PreviewHosts,
-    _only_server: Lock,
+    pub(super) overview: Overview,
+    _only_server: Option<Lock>,
 }
 
 impl Service {
@@ -42,15 +44,13 @@ impl Service {
         listener: &Listener,
         previews: PreviewHosts,
     ) -> Result<(Arc<Self>, Option<String>)> {
-        cofferdam_engine::offload::IS_SERVER.store(true, std::sync::atomic::Ordering::Relaxed);
         let only_server = Lock::try_take(&home.path.join("serve.lock"))
             .map_err(|error| Error::state("lock the state folder", error))?
             .ok_or_else(|| {
                 Error::new(Code::JournalUnavailable, format!("another server uses {}", home.path.display()))
                     .with_hint("Stop it, or point COFFERDAM_HOME at another folder.")
             })?;
-        let (store, log, draining) =
-            (Arc::new(Store::open(&home)?), Log::to_stderr(), CancellationToken::new());
+        let (store, log) = (Store::open(&home)?, Log::to_stderr());
         let notices = log.clone();
         let mut home = home.with_notifier(Notifier::new(move |notice| {
             if !notice.is_progress {
@@ -61,22 +61,51 @@ impl Service {
         if let Some(warning) = tenants::token_warning() {
             home.notifier.say(warning);
         }
-        let leaving = CancellationToken::new();
-        let endings = Endings { watching: draining.clone(), waiting: leaving.clone() };
-        let (tenants, first_token) = Tenants::open(store.clone(), endings)?;
+        let set = tenants::environment_token();
+        let is_first_start = set.is_none() && store.tokens()?.is_empty();
+        let first = is_first_start.then(|| tenants::issue_token(&store, DEFAULT_TENANT)).transpose()?;
         let service = Self {
+            log,
+            previews,
+            _only_server: Some(only_server),
+            ..Self::new(home, store, policy, listener, set)?
+        };
+        Ok((service.into(), first.map(|(_, token)| token)))
+    }
+
+    /// For the folder's own sandboxes, beside whatever else uses them. Also gives its one token.
+    pub fn open_own(home: StateFolder, listener: &Listener) -> Result<(Arc<Self>, String)> {
+        let token = tenants::random_secret()?;
+        let mut service =
+            Self::new(home, Store::in_memory()?, Policy::default(), listener, Some(token.clone()))?;
+        service.fleet.is_own = true;
+        Ok((service.into(), token))
+    }
+
+    fn new(
+        home: StateFolder,
+        store: Store,
+        policy: Policy,
+        listener: &Listener,
+        token: Option<String>,
+    ) -> Result<Self> {
+        cofferdam_engine::offload::IS_SERVER.store(true, std::sync::atomic::Ordering::Relaxed);
+        let (store, draining, leaving) =
+            (Arc::new(store), CancellationToken::new(), CancellationToken::new());
+        let endings = Endings { watching: draining.clone(), waiting: leaving.clone() };
+        Ok(Self {
+            tenants: Tenants::new(store.clone(), endings, token),
             metrics: Metrics::new(&home)?,
             fleet: Fleet::open(home, store, &policy)?,
             policy,
-            tenants,
-            log,
+            log: Log::silent(),
             tasks: TaskTracker::new(),
             draining,
             leaving,
             endpoint: listener.endpoint.clone(),
-            previews,
-            _only_server: only_server,
-        };
-        Ok((service.into(), first_token))
+            previews: PreviewHosts::default(),
+            overview: Overview::default(),
+            _only_server: None,
+        })
     }
 }

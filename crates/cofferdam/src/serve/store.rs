@@ -88,6 +88,15 @@ impl Store {
     pub fn open(home: &StateFolder) -> Result<Self> {
         let path = home.path.join("serve.db");
         let _ = std::fs::File::options().create_new(true).append(true).mode(0o600).open(&path);
+        Self::at(path)
+    }
+
+    /// One that is forgotten with this process.
+    pub fn in_memory() -> Result<Self> {
+        Self::at(":memory:".into())
+    }
+
+    fn at(path: PathBuf) -> Result<Self> {
         let connection = Connection::open(&path)
             .map_err(|error| Error::state(format_args!("open {}", path.display()), error))?;
         let store = Self { path, connection: connection.into() };

@@ -44,7 +44,7 @@ pub fn random_secret() -> Result<String> {
         .map_err(|_| Error::new(Code::IoError, "the system gave no random numbers"))
 }
 
-fn environment_token() -> Option<String> {
+pub fn environment_token() -> Option<String> {
     Some(std::env::var("COFFERDAM_TOKEN").ok()?.trim().to_owned()).filter(|token| !token.is_empty())
 }
 
@@ -94,15 +94,10 @@ pub struct Endings {
 }
 
 impl Tenants {
-    /// Also gives a first token, if none was ever made and none is set.
-    pub fn open(store: Arc<Store>, endings: Endings) -> Result<(Self, Option<String>)> {
-        let set = environment_token();
-        let is_first_start = set.is_none() && store.tokens()?.is_empty();
-        let first = is_first_start.then(|| issue_token(&store, DEFAULT_TENANT)).transpose()?;
-        let environment_hash = set.map(|token| digest(token.as_bytes()));
-        let tenants =
-            Self { store, environment_hash, endings, tenants: Mutex::default(), by_token: Mutex::default() };
-        Ok((tenants, first.map(|(_, token)| token)))
+    /// `token` is the default tenant's, beside those in the store.
+    pub fn new(store: Arc<Store>, endings: Endings, token: Option<String>) -> Self {
+        let environment_hash = token.map(|token| digest(token.as_bytes()));
+        Self { store, environment_hash, endings, tenants: Mutex::default(), by_token: Mutex::default() }
     }
 
     pub fn identify(&self, authorization: Option<&str>, policy: &Policy) -> Result<Caller> {

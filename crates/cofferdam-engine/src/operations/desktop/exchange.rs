@@ -100,7 +100,7 @@ impl<'a> Desktop<'a> {
     ) -> Result<(String, Done<T>)> {
         let attempt = async || {
             let mut request = self.request(task.clone())?;
-            request.is_recorded = is_recorded;
+            request.is_recorded &= is_recorded;
             self.run(&request).await.map_err(|error| error.for_call(request.id(), Ran::No))
         };
         let mut receipt = attempt().await?;

@@ -22,7 +22,8 @@ impl Execute for ReadFile {
             }
         };
         let range = Range { lines, skip, take, of_text: self.as_text.then_some(true) };
-        let call = FileCall::Read { path: files.locate(&self.path)?, range, max_bytes: self.max_bytes };
+        let (_, path, exact) = files.locate_encoded(&self.path, self.percent_encoded)?;
+        let call = FileCall::Read { path, range, max_bytes: self.max_bytes, exact };
         let [sink, _] = streams.sinks;
         let mut sink = sink.unwrap_or_else(|| Box::new(tokio::io::sink()));
         let receive = |stream| async move {

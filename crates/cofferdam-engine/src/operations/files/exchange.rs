@@ -1,13 +1,18 @@
 //! Runs a file call as a job, with pieces going in and coming out.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
 use bytes::Bytes;
 use cofferdam_api::{CallOptions, Code, Done, Error, Outcome, Ran, Receipt, Result, Streams, Written};
 use cofferdam_protocol::transfer::unpack::Fault;
 use cofferdam_protocol::transfer::{Tally, cut_short, unexpected};
 use cofferdam_protocol::wire::Inbox;
 use cofferdam_protocol::{
-    Decoder, Failure, FileCall, MAX_PAYLOAD, Piece, Reason, Summary, encode, encode_head,
+    ByteVec, Decoder, Failure, FileCall, MAX_PAYLOAD, Piece, Reason, Summary, encode, encode_head,
 };
+use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 
 use crate::call::{self, Sandbox};
@@ -110,7 +115,7 @@ impl Files<'_> {
     /// For a call that takes a name away. As with `rm` and `mv`, a folder must be called by its own name.
     pub fn locate_name(&self, path: &str) -> Result<String> {
         let full = self.locate(path)?;
-        let is_workspace = std::path::Path::new(&self.sandbox.record().layout.workspace).starts_with(&full);
+        let is_workspace = Path::new(&self.sandbox.record().layout.workspace).starts_with(&full);
         let last = path.rsplit('/').find(|name| !name.is_empty());
         if is_workspace || matches!(last, None | Some("." | "..")) {
             let what = if is_workspace { "is the workspace, or holds it" } else { "is no folder's own name" };
@@ -132,6 +137,18 @@ impl Files<'_> {
         let full = self.sandbox.record().path(path);
         let names_a_folder = (path.ends_with('/') || path.ends_with("/.")) && !full.ends_with('/');
         Ok(if names_a_folder { full + "/" } else { full })
+    }
+
+    /// The path that was asked for, and in full both as text and, if that cannot hold it, exactly.
+    pub fn locate_encoded(&self, path: &str, is_encoded: bool) -> Result<(PathBuf, String, Option<ByteVec>)> {
+        let bytes: Vec<u8> = if is_encoded { percent_decode_str(path).collect() } else { path.into() };
+        let text = self.locate(&String::from_utf8_lossy(&bytes))?;
+        let asked = PathBuf::from(OsString::from_vec(bytes));
+        let exact = || {
+            Path::new(&self.sandbox.record().layout.workspace).join(&asked).into_os_string().into_vec().into()
+        };
+        let exact = asked.to_str().is_none().then(exact);
+        Ok((asked, text, exact))
     }
 
     /// `contents` tells a keyed call's input from another's, where the input is known beforehand.

@@ -21,9 +21,8 @@ const TEXT_PER_RESULT: usize = 1 << 10;
 impl Execute for ListFiles {
     async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
-        let path = &self.path.clone().unwrap_or(".".into());
-        let search = files.place(self, path, 10_000)?;
-        let found = files.gather(search.limit, 1, FileCall::List(search), |piece, _| match piece {
+        let (path, search) = &files.place(self, 10_000)?;
+        let found = files.gather(search.limit, 1, FileCall::List(search.clone()), |piece, _| match piece {
             Piece::Entry(entry) => Ok(Entry::new(path, entry)),
             other => Err(other.into()),
         });
@@ -51,8 +50,7 @@ impl Execute for GrepFiles {
             depth,
             limit,
         } = self;
-        let (path, search) =
-            (&path.unwrap_or(".".into()), ListFiles { path: None, glob, no_ignore, depth, limit });
+        let search = ListFiles { path, glob, no_ignore, depth, limit, percent_encoded: false };
         cofferdam_api::limits::count("lines of context", before.max(after) as usize, MAX_CONTEXT as usize)?;
         let context = (before + after > 0).then_some((before, after));
         let doubt = doubt_about(&pattern, literal);
@@ -60,7 +58,7 @@ impl Execute for GrepFiles {
             return Err(Error::new(Code::LimitExceeded, "the pattern is larger than 64 KiB")
                 .with_hint("Search for a part of it."));
         }
-        let search = files.place(search, path, 1_000)?;
+        let (path, search) = files.place(search, 1_000)?;
         let found = files.gather(
             search.limit,
             u64::from(1 + before + after),
@@ -68,7 +66,7 @@ impl Execute for GrepFiles {
             |piece, text| match piece {
                 Piece::Match { path: name, line, clipped, is_context } => Ok(Match {
                     is_context: is_context == Some(true),
-                    path: below(path, &name),
+                    path: below(&path, &name),
                     line,
                     text: String::from_utf8_lossy(&text).into(),
                     clipped,
@@ -88,8 +86,14 @@ impl Execute for GrepFiles {
 
 impl Files<'_> {
     /// A glob starts at the path. One that repeats the path, in full or from the workspace, is read that way too.
-    fn place(&self, search: ListFiles, path: &str, default_limit: u64) -> Result<cofferdam_protocol::Search> {
-        let (full, record) = (self.locate(path)?, self.sandbox.record());
+    fn place(
+        &self,
+        search: ListFiles,
+        default_limit: u64,
+    ) -> Result<(std::path::PathBuf, cofferdam_protocol::Search)> {
+        let (asked, full, exact) =
+            self.locate_encoded(search.path.as_deref().unwrap_or("."), search.percent_encoded)?;
+        let record = self.sandbox.record();
         let folder = full.trim_end_matches('/');
         let below = folder.strip_prefix(&record.layout.workspace).and_then(|rest| rest.strip_prefix('/'));
         let shortened = |glob: &str| {
@@ -108,13 +112,8 @@ impl Files<'_> {
             )
             .with_hint("Search a part at a time."));
         }
-        Ok(cofferdam_protocol::Search {
-            path: full,
-            globs,
-            with_ignored: search.no_ignore,
-            depth: search.depth,
-            limit,
-        })
+        let (with_ignored, depth) = (search.no_ignore, search.depth);
+        Ok((asked, cofferdam_protocol::Search { path: full, globs, with_ignored, depth, limit, exact }))
     }
 
     /// `convert` gives back a piece that is no result.

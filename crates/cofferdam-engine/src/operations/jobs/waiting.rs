@@ -74,6 +74,7 @@ async fn follow(
     let open = &mut job_stream.open;
     open.caller = streams.resume.writer.unwrap_or(open.caller);
     (open.until, open.port, open.signal) = (until, wait.port, signal);
+    open.is_passive = sandbox.is_passive().then_some(true);
     open.for_input = until == Until::MainEnds && call.called.tty && streams.stdin.is_none();
     job_stream.may_return = streams.resume.writer.is_some() && job_stream.output.has_sinks();
     job_stream.stdin = StdinWriter::new(streams.stdin, open.caller, false).starting_at(streams.resume.input);
@@ -82,8 +83,10 @@ async fn follow(
     job_stream.must_move = until == Until::Now;
 
     let mut attempt = Attempt::new(sandbox);
-    attempt.records =
-        wait.since == [0, 0] && max_output >= call.max_output.min(DEFAULT_MAX_OUTPUT) && until != Until::Now;
+    attempt.records = wait.since == [0, 0]
+        && max_output >= call.max_output.min(DEFAULT_MAX_OUTPUT)
+        && until != Until::Now
+        && !sandbox.is_passive();
     let result = async {
         // A job that is wholly in the journal is no reason to wake the sandbox.
         match sandbox.home().journal.conclusion(sandbox.key(), &wait.job)? {
@@ -104,7 +107,11 @@ async fn follow(
         attempt.follow(&call, connection, &mut job_stream).await
     };
     let mut receipt = result.await.map_err(|error| attempt.failed(&wait.job, error))?;
-    if sandbox.record().spec.track && receipt.outcome != Outcome::Running && !wait.job.starts_with('@') {
+    if sandbox.record().spec.track
+        && receipt.outcome != Outcome::Running
+        && !sandbox.is_passive()
+        && !wait.job.starts_with('@')
+    {
         receipt.tracked = Box::pin(sandbox.end_tracking(&wait.job, false, true, &mut receipt.repairs)).await;
     }
     Ok(receipt)

@@ -1,8 +1,12 @@
 //! What every file call has: its two streams, the lock, and some wording.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
+use cofferdam_protocol::ByteVec;
 use cofferdam_protocol::transfer::{Receiver, Sender};
 
 pub type Input = Receiver<File>;
@@ -29,4 +33,8 @@ impl WriteLock {
 
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn path_of<'a>(text: &'a str, exact: &'a Option<ByteVec>) -> &'a Path {
+    exact.as_ref().map_or(Path::new(text), |bytes| Path::new(OsStr::from_bytes(bytes)))
 }

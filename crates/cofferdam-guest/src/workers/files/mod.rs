@@ -46,8 +46,8 @@ fn perform(
 ) -> Result<(Summary, String), Failure> {
     let plain = |()| (Summary::default(), "done".into());
     match call {
-        FileCall::Read { path, range, max_bytes } => {
-            reading::read(Path::new(path), *range, *max_bytes, output)
+        FileCall::Read { path, range, max_bytes, exact } => {
+            reading::read(call::path_of(path, exact), *range, *max_bytes, output)
                 .map(|done| told(done, |done| format!("read {} bytes", done.bytes)))
         }
         FileCall::Write { path } => {

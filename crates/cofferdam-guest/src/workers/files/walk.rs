@@ -37,7 +37,7 @@ pub struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(search: &'a Search) -> Result<Self, Failure> {
-        let root = Path::new(&search.path);
+        let root = super::call::path_of(&search.path, &search.exact);
         let unreadable = |error| Failure::file("read", root, error);
         let invalid = |error| {
             Failure::invalid("a glob is not valid").hint("Write it as '*.py' or 'src/**/*.rs'.").cause(error)

@@ -4,6 +4,7 @@ mod answer;
 pub mod builds;
 pub mod calls;
 pub mod events;
+pub mod history;
 pub mod mcp;
 pub mod ports;
 pub mod previews;

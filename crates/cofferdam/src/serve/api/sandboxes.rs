@@ -35,6 +35,9 @@ pub async fn list(TenantCall { context, request, .. }: TenantCall<ListSandboxes>
 
 /// A `stop` or an `rm` that overtakes it counts as having come first.
 pub async fn up(mut call: TenantCall<Up>) -> Answered<Up> {
+    if call.context.service.fleet.is_own {
+        return fork_own(call).await;
+    }
     let mut repairs = Vec::new();
     for _ in 0..2 {
         match up_once(
@@ -66,6 +69,21 @@ pub async fn up(mut call: TenantCall<Up>) -> Answered<Up> {
     )
     .await?;
     Ok((code, Started { status: status?, repairs }))
+}
+
+/// No policy judges options there, so all that can be asked for is a fork.
+async fn fork_own(TenantCall { context, request, .. }: TenantCall<Up>) -> Answered<Up> {
+    let (home, name) = (&context.service.fleet.home, context.parameter("name"));
+    let snapshot =
+        request.options.get("snapshot").and_then(|it| it.as_str()).filter(|_| request.options.len() == 1);
+    let refusal =
+        || Error::new(Code::Forbidden, "the console makes only forks").with_hint("Use `cofferdam up`.");
+    let spec = crate::Spec::local().with("snapshot", snapshot.ok_or_else(refusal)?)?;
+    if home.sandbox(name).is_ok() {
+        return Err(Error::name_taken(name).into());
+    }
+    let status = Box::pin(home.up(name, spec.options().clone())).await?.status().await?;
+    Ok((StatusCode::CREATED, Started { status, repairs: Vec::new() }))
 }
 
 /// Gives what a look just afterwards has found.

@@ -1,7 +1,7 @@
 //! A tenant's transcript, page by page or as events.
 
 use axum::http::StatusCode;
-use cofferdam_api::{Code, Door, Error, Happening, Page, ReadTranscript, Result};
+use cofferdam_api::{Code, Door, Error, Event, Happening, Page, ReadTranscript, Result};
 use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -30,10 +30,10 @@ pub struct Selection {
 }
 
 /// Every place that has had the name, and still has a transcript.
-fn places(context: &RequestContext) -> Result<Vec<String>> {
+pub fn places(context: &RequestContext) -> Result<Vec<String>> {
     let (fleet, tenant, name) =
         (&context.service.fleet, &context.caller.tenant.name, context.parameter("name"));
-    let mut places = fleet.store.history(tenant, name)?;
+    let mut places = fleet.places(tenant, name)?;
     places.retain(|place| matches!(fleet.home.journal.find(place), Ok(Some(_))));
     if places.is_empty() { Err(fleet.not_found(tenant, name)) } else { Ok(places) }
 }
@@ -41,17 +41,15 @@ fn places(context: &RequestContext) -> Result<Vec<String>> {
 async fn page(context: &RequestContext, request: ReadTranscript) -> Result<Page> {
     let places = places(context)?;
     let mut page = context.service.fleet.home.read_transcript(&places, request).await?;
-    for event in &mut page.events {
-        if let Happening::Result(ended) = &mut event.happening {
-            let renamed = |error| {
-                places
-                    .iter()
-                    .fold(error, |error: Error, place| error.renaming(place, context.parameter("name")))
-            };
-            ended.error = ended.error.take().map(renamed);
-        }
-    }
+    page.events.iter_mut().for_each(|event| rename_places(event, &places, context.parameter("name")));
     Ok(page)
+}
+
+pub fn rename_places(event: &mut Event, places: &[String], name: &str) {
+    if let Happening::Result(ended) = &mut event.happening {
+        let renamed = |error| places.iter().fold(error, |error: Error, place| error.renaming(place, name));
+        ended.error = ended.error.take().map(renamed);
+    }
 }
 
 pub async fn read(

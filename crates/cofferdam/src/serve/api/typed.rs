@@ -96,7 +96,8 @@ async fn read(
 pub async fn pass_on<O: Execute>(call: TenantCall<O>) -> Answered<O> {
     let (entry, began) = (call.context.sandbox()?, Instant::now());
     // These do not keep a sandbox from being idle.
-    let is_a_use = !matches!(O::ROUTE.name, "status" | "describe" | "stop" | "keep" | "update");
+    let is_a_use =
+        !call.options.passive && !matches!(O::ROUTE.name, "status" | "describe" | "stop" | "keep" | "update");
     let _use = if is_a_use { Some(entry.begin_use().await) } else { None };
     let sandbox = Sandbox::local(entry.sandbox.clone().with_notifier(call.notifier));
     let result = sandbox.perform(call.request, call.options, call.streams).await;

@@ -1,3 +1,5 @@
+// Requests to the server. All are short, since a browser has only six connections to it for all its tabs.
+
 export const session = {
   get token() {
     return sessionStorage.getItem("token");
@@ -5,49 +7,67 @@ export const session = {
   onRefused() {},
 };
 
+const LOOKING_MS = 30_000;
+/** Looking at a sandbox must not wake it, repair it or keep it from being idle. */
+export const PASSIVELY = { passive: true, patience: 2 };
+
 export const at = (name, rest = "") => `v1/sandboxes/${encodeURIComponent(name)}${rest}`;
+
+export function query(fields) {
+  const given = Object.entries(fields).filter(([, value]) => (value ?? "") !== "");
+  return given.length ? `?${new URLSearchParams(given)}` : "";
+}
 
 export async function request(path, options = {}) {
   let response;
   try {
     response = await fetch(path, { ...options, headers: { Authorization: `Bearer ${session.token}` } });
   } catch {
-    throw Object.assign(new Error("The server does not answer."), { hint: "The console keeps trying." });
+    throw Object.assign(new Error("The server does not answer."), { retryable: true });
   }
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
   if (response.status === 401) session.onRefused();
-  throw Object.assign(new Error(`The server answered ${response.status}.`), error);
+  const fallback = { retryable: response.status >= 500 };
+  throw Object.assign(new Error(`The server answered ${response.status}.`), error ?? fallback);
 }
 
-/** Looking at a sandbox must not wake or repair it. The label keeps these calls out of the console's transcript. */
-export const QUIETLY = { repair: "none", patience: 5, label: "via=console" };
+export const soon = () => ({ signal: AbortSignal.timeout(LOOKING_MS) });
 
-export async function tool(name, toolName, args) {
-  const body = JSON.stringify({ ...QUIETLY, ...args });
-  return (await request(at(name, `/tools/${toolName}`), { method: "POST", body })).json();
+export async function get(path, fields = {}) {
+  return (await request(path + query(fields), soon())).json();
 }
 
-export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
-
-/** Runs `work` again and again until `signal`, but not while the tab is hidden. */
-export async function poll(signal, milliseconds, work) {
-  while (!signal.aborted) {
-    if (!document.hidden) await work();
-    await pause(milliseconds);
-  }
+/** For a question that has a body. */
+export async function look(path, fields) {
+  const body = JSON.stringify({ ...PASSIVELY, ...fields });
+  return (await request(path, { method: "POST", body, ...soon() })).json();
 }
 
-/** Server-sent events, a batch at a time. EventSource cannot send a token. */
-export async function* events(path, signal) {
-  const reader = (await request(path, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
-  let rest = "";
-  for (let read = await reader.read(); !read.done; read = await reader.read()) {
-    const blocks = (rest + read.value).split("\n\n");
-    rest = blocks.pop();
-    const field = (block, name) => block.split("\n").find((line) => line.startsWith(`${name}:`))?.slice(name.length + 1).trim();
-    yield blocks
-      .filter((block) => field(block, "data"))
-      .map((block) => ({ name: field(block, "event"), data: JSON.parse(field(block, "data")) }));
-  }
+/** For something that changes the sandbox, and may take its time. */
+export async function act(method, path, fields) {
+  return (await request(path, { method, body: fields && JSON.stringify(fields) })).json();
+}
+
+/** Runs `work` again and again until `signal`, but not while the tab is hidden. Gives a way to run it at once. */
+export function poll(signal, milliseconds, work) {
+  let [wake, isDue] = [() => {}, false];
+  const now = () => {
+    isDue = true;
+    wake();
+  };
+  document.addEventListener("visibilitychange", now, { signal });
+  (async () => {
+    await null;
+    for (let isFirst = true; !signal.aborted; isFirst = false) {
+      isDue = false;
+      if (isFirst || !document.hidden) await work().catch(reportError);
+      if (isDue) continue;
+      await new Promise((resolve) => {
+        wake = resolve;
+        setTimeout(resolve, milliseconds);
+      });
+    }
+  })();
+  return now;
 }

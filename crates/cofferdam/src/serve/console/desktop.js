@@ -1,17 +1,18 @@
 // A live view of the sandbox's display.
 
-import { poll, tool } from "./api.js";
-import { element, empty, problem, redraw } from "./dom.js";
+import { at, look, poll } from "./api.js";
+import { element, empty, redraw, showTrouble } from "./dom.js";
 
-export function desktopView(name, signal) {
-  const [place, picture] = [element("div", {}, empty("Loading…")), element("img", { class: "desktop", alt: `The screen of ${name}` })];
+export function desktopView({ name }, signal) {
+  const place = element("div", { class: "view" }, empty("Loading…"));
+  const picture = element("img", { class: "desktop", alt: `The screen of ${name}` });
   poll(signal, 500, async () => {
     try {
-      picture.src = `data:image/png;base64,${(await tool(name, "screenshot", { unrecorded: true })).image}`;
+      picture.src = `data:image/png;base64,${(await look(at(name, "/screenshot"), { unrecorded: true })).image}`;
       redraw(place, null, () => picture);
     } catch (error) {
-      redraw(place, error.message, () => problem(error));
+      showTrouble(place, error);
     }
   });
-  return place;
+  return { nodes: place };
 }

@@ -19,22 +19,72 @@ export function redraw(node, data, draw) {
   shown.set(node, json);
   const key = node.contains(document.activeElement) && document.activeElement.dataset.key;
   node.replaceChildren(...[draw()].flat().filter(Boolean));
-  if (key) node.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus();
+  if (key) node.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
+}
+
+/** Gives `parent` these children, and keeps the keyboard where it was. */
+export function arrange(parent, nodes) {
+  const [focused, wanted] = [document.activeElement, new Set(nodes)];
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
+  let next = parent.firstElementChild;
+  for (const node of nodes) {
+    if (node === next) next = next.nextElementSibling;
+    else parent.insertBefore(node, next);
+  }
+  if (focused !== document.activeElement && focused.isConnected) focused.focus({ preventScroll: true });
 }
 
 export const words = (name) => name.replaceAll("_", " ");
+export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 export const empty = (...text) => element("p", { class: "empty" }, ...text);
-export const badge = (state, text = words(state)) => element("span", { class: "state", "data-state": state }, text);
+export const cell = (kind, ...children) => element("td", { class: kind }, ...children);
+export const button = (text, click, more = {}) =>
+  element("button", { type: "button", "data-key": text, click, ...more }, text);
+export const badge = (state, text = words(state)) =>
+  element("span", { class: "state", "data-state": state }, text);
 
-export const problem = (error) =>
-  element("div", { class: "problem", role: "alert" }, element("p", {}, error.message), element("p", { class: "faint" }, error.hint));
+export function problem({ message, hint }, more) {
+  const advice = [hint, more].filter(Boolean).join(" ");
+  const lines = [element("p", {}, plain(message)), element("p", { class: "faint" }, plain(advice))];
+  return element("div", { class: "problem", role: "alert" }, lines);
+}
 
-export const clock = (time) =>
-  element("time", { datetime: time, title: time }, new Date(time).toLocaleTimeString([], { hourCycle: "h23" }));
+/** For what is polled. */
+export function showTrouble(node, error) {
+  redraw(node, error?.message ?? null, () => error && problem(error, "The console keeps trying."));
+}
 
-export function table(headings, rows) {
-  const head = element("tr", {}, headings.map((heading) => element("th", { scope: "col" }, heading)));
-  return element("table", {}, element("thead", {}, head), element("tbody", {}, rows));
+/** In the reader's own time zone, in the order that Swedish shares with ISO 8601. */
+const MOMENT = new Intl.DateTimeFormat("sv-SE", { dateStyle: "short", timeStyle: "medium" });
+
+export function clock(time) {
+  const date = new Date(time);
+  return element("time", { datetime: date.toISOString() }, MOMENT.format(date));
+}
+
+export function table(headings, body) {
+  const head = headings.map((heading) => element("th", { scope: "col" }, heading));
+  return element("table", {}, element("thead", {}, element("tr", {}, head)), body);
+}
+
+export function select(label, choices, change) {
+  const options = Object.entries(choices).map(([value, text]) => new Option(text, value));
+  return element("select", { "aria-label": label, change: (event) => change(event.target.value) }, options);
+}
+
+/** `change` comes once the typing pauses. */
+export function searchBox(label, change) {
+  let timer;
+  const input = ({ target }) => {
+    clearTimeout(timer);
+    timer = setTimeout(() => target.isConnected && change(target.value), 200);
+  };
+  return element("input", { type: "search", "aria-label": label, placeholder: label, input });
+}
+
+/** What is being typed is ahead of the address. */
+export function fill(input, value) {
+  if (input !== document.activeElement || input.tagName === "SELECT") input.value = value ?? "";
 }
 
 export function verdict({ outcome, exit_code, signal }) {
@@ -44,4 +94,6 @@ export function verdict({ outcome, exit_code, signal }) {
 
 /** Control characters, and those that reorder text, could make a command look like another. */
 export const plain = (text) =>
-  text.replace(/[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, (found) => `\\u{${found.codePointAt(0).toString(16)}}`);
+  text.replace(/(?![\t\n])[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu, (found) => {
+    return `\\u{${found.codePointAt(0).toString(16)}}`;
+  });

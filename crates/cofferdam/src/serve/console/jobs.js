@@ -1,68 +1,148 @@
 // Jobs, with the screen or the output of the chosen one.
+//
+// A row never moves by itself, so Kill always lies beside the job that it lay beside when the click began.
 
 import { streams } from "./ansi.js";
-import { poll, tool } from "./api.js";
-import { badge, element, empty, plain, problem, redraw, table, verdict } from "./dom.js";
+import { act, at, get, look, PASSIVELY, poll } from "./api.js";
+import {
+  badge,
+  button,
+  cell,
+  element,
+  empty,
+  plain,
+  problem,
+  redraw,
+  showTrouble,
+  table,
+  verdict,
+} from "./dom.js";
+import { amend } from "./route.js";
 
-const LISTED = 100;
+export function jobsView({ name }, signal) {
+  const [trouble, notice, body] = [element("div"), element("div", {}, empty("Loading…")), element("tbody")];
+  const [list, detail] = [
+    table(["Command", "State", "Processes", "Action"], body),
+    element("section", { "aria-label": "The chosen job" }),
+  ];
+  /** By id, in the order in which they were first seen. */
+  const rows = new Map();
+  let wanted;
+  const chosen = () =>
+    rows.get(wanted) ??
+    [...rows.values()].findLast(({ job }) => job.processes > 0) ??
+    [...rows.values()].at(-1);
+  list.className = "jobs";
+  list.hidden = true;
 
-export function jobsView(name, signal) {
-  const [trouble, list, detail] = [element("div"), element("div", {}, empty("Loading…")), element("section", { "aria-label": "The chosen job" })];
-  let chosen = null;
-
-  async function kill(event, { id }) {
-    event.target.disabled = true;
-    trouble.replaceChildren();
-    await tool(name, "job", { action: "kill", id, max_output: 0 }).catch((error) => trouble.append(problem(error)));
-    event.target.disabled = false;
-    await refresh();
+  async function kill(row) {
+    if (row.isKilled) return;
+    row.isKilled = true;
+    draw();
+    try {
+      row.job = {
+        ...row.job,
+        ...(await act("POST", at(name, "/job/kill"), { job: row.job.id, max_output: 0 })),
+        processes: 0,
+      };
+    } catch (error) {
+      row.isKilled = false;
+      notice.replaceChildren(problem(error));
+    }
+    draw();
   }
 
-  function row(job) {
-    const choose = () => {
-      chosen = job.id;
-      refresh();
-    };
+  function cells(row) {
+    const { job, isKilled } = row;
     const command = plain(job.command.slice(0, 200));
-    const killer = { class: "danger", "data-key": `kill ${job.id}`, "aria-label": `Kill ${command}`, click: (event) => kill(event, job) };
-    return element(
-      "tr",
-      { class: job.id === chosen && "chosen" },
-      element("td", {}, element("button", { class: "link mono", "data-key": job.id, click: choose }, command)),
-      element("td", { class: "narrow" }, badge(job.outcome, verdict(job))),
-      element("td", { class: "narrow" }, `${job.processes}`),
-      element("td", { class: "narrow" }, job.processes > 0 && element("button", killer, "Kill")),
+    const isSpent = isKilled || job.processes === 0;
+    const killer = { class: "danger", "aria-label": `Kill ${command}`, "aria-disabled": isSpent && "true" };
+    return [
+      cell(
+        "",
+        button(command, () => amend({ job: job.id }), { class: "link mono" }),
+      ),
+      cell("", badge(job.outcome, verdict(job))),
+      cell("number", `${job.processes}`),
+      cell(
+        "",
+        button("Kill", () => isSpent || kill(row), killer),
+      ),
+    ];
+  }
+
+  function draw() {
+    const shown = chosen();
+    for (const row of rows.values()) {
+      const { outcome, processes } = row.job;
+      redraw(row.node, [outcome, processes, row.isKilled], () => cells(row));
+      row.node.classList.toggle("chosen", row === shown);
+    }
+    list.hidden = rows.size === 0;
+    redraw(
+      notice,
+      rows.size > 0,
+      () => rows.size === 0 && empty("No jobs. Commands are listed here while they run."),
     );
   }
 
-  async function showJob(job) {
-    const asked = job.tty ? { action: "screen" } : { action: "output", max_output: 32768 };
-    const { screen, stdout, stderr, message } = await tool(name, "job", { ...asked, id: job.id }).catch((error) => error);
-    if (job.id !== chosen) return;
-    redraw(detail, [job.id, screen, stdout, stderr, message], () => {
-      const heading = element("div", { class: "bar faint" }, `${job.tty ? "Screen" : "Output"} of ${plain(job.id)}`);
-      if (message) return [heading, empty(message)];
-      const content = job.tty ? [element("pre", { class: "screen", tabindex: "0" }, plain(screen))] : streams({ stdout, stderr });
-      return [heading, content.length ? element("div", { class: "terminal" }, content) : empty("It has printed nothing.")];
+  function clear() {
+    for (const [id, { job, node }] of rows) if (job.processes === 0 && rows.delete(id)) node.remove();
+    cleared = new Set(listed.map(({ id }) => id));
+    refresh();
+  }
+
+  async function showOutput({ id, tty }) {
+    const asking = tty
+      ? get(at(name, "/job/screen"), { ...PASSIVELY, job: id })
+      : look(at(name, "/job/wait"), { job: id, until: "now", max_output: 32768 });
+    const { text, stdout, stderr, failure } = await asking.catch((error) => ({ failure: error.message }));
+    redraw(detail, [id, text, stdout, stderr, failure], () => {
+      const heading = element("div", { class: "bar faint" }, `${tty ? "Screen" : "Output"} of ${plain(id)}`);
+      if (failure) return [heading, empty(plain(failure))];
+      const content = tty
+        ? [element("pre", { class: "screen", tabindex: "0" }, plain(text))]
+        : streams({ stdout, stderr });
+      return [
+        heading,
+        content.length ? element("div", { class: "terminal" }, content) : empty("It has printed nothing."),
+      ];
     });
   }
 
-  async function refresh() {
+  let [listed, cleared] = [[], new Set()];
+  const refresh = poll(signal, 1000, async () => {
     try {
-      const { jobs } = await tool(name, "job", { action: "list" });
-      const shown = jobs.reverse().sort((one, other) => Math.sign(other.processes) - Math.sign(one.processes)).slice(0, LISTED);
-      const job = shown.find(({ id }) => id === chosen) ?? shown[0];
-      chosen = job?.id;
-      redraw(list, [chosen, shown.map(({ id, outcome, processes }) => [id, outcome, processes])], () =>
-        job ? table(["Command", "State", "Processes", "Action"], shown.map(row)) : empty("No jobs. Commands are listed here while they run."),
-      );
-      if (job) await showJob(job);
-      else redraw(detail, null, () => []);
+      ({ jobs: listed } = await get(at(name, "/jobs"), PASSIVELY));
+      showTrouble(trouble, null);
     } catch (error) {
-      redraw(list, error.message, () => problem(error));
+      return showTrouble(trouble, error);
     }
-  }
+    const now = new Map(listed.map((job) => [job.id, job]));
+    for (const [id, row] of rows) {
+      const outcome = row.job.outcome === "running" ? "ended" : row.job.outcome;
+      row.job = now.get(id) ?? { ...row.job, outcome, processes: 0 };
+    }
+    const fresh = listed.filter(({ id, processes }) => !rows.has(id) && (processes > 0 || !cleared.has(id)));
+    for (const job of fresh.sort((one, other) => Math.sign(other.processes) - Math.sign(one.processes))) {
+      rows.set(job.id, { job, node: body.appendChild(element("tr")), isKilled: false });
+    }
+    draw();
+    if (chosen()) await showOutput(chosen().job);
+    else redraw(detail, null, () => []);
+  });
 
-  poll(signal, 1000, refresh);
-  return [trouble, list, detail];
+  const bar = element(
+    "div",
+    { class: "bar" },
+    button("Clear those that have ended", clear, { class: "end" }),
+  );
+  return {
+    // What comes and goes lies below the rows.
+    nodes: [bar, element("div", { class: "view" }, list, notice, trouble, detail)],
+    show({ job }) {
+      if (job !== wanted) refresh();
+      wanted = job;
+    },
+  };
 }

@@ -1,14 +1,20 @@
-// Signing in, the theme, the list of sandboxes, and which one is shown.
+// Signing in, the theme, whether the server answers, and which page is shown.
 
 import { poll, request, session } from "./api.js";
-import { badge, element, empty, redraw } from "./dom.js";
-import { SandboxPage } from "./sandbox.js";
+import { clock } from "./dom.js";
+import { fleetPage } from "./fleet.js";
+import { route } from "./route.js";
+import { sandboxPage } from "./sandbox.js";
 
+const ANSWER_WITHIN_MS = 4000;
 const byId = (id) => document.getElementById(id);
-let [statuses, page, signedIn] = [null, null, null];
+/** A new tab has no token, and asks the others. */
+const tabs = new BroadcastChannel("cofferdam");
+let page = null;
 
 function showTheme() {
-  const theme = localStorage.getItem("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const theme = localStorage.getItem("theme") ?? preferred;
   const other = theme === "dark" ? "light" : "dark";
   document.documentElement.dataset.theme = theme;
   byId("theme").textContent = other === "dark" ? "Dark theme" : "Light theme";
@@ -18,70 +24,87 @@ function showTheme() {
   };
 }
 
-function showConsole(isShown) {
-  byId("sign-in").hidden = isShown;
-  byId("console").hidden = byId("sign-out").hidden = !isShown;
-  if (!isShown) byId("token").focus();
+function show() {
+  const place = session.token && route();
+  byId("sign-in").hidden = Boolean(place);
+  byId("main").hidden = byId("sign-out").hidden = !place;
+  if (page?.name !== place?.name) {
+    page?.closed.abort();
+    const [closed, hadPage] = [new AbortController(), Boolean(page)];
+    page = place && {
+      name: place.name,
+      closed,
+      ...(place.name ? sandboxPage : fleetPage)(closed.signal, place.name),
+    };
+    byId("main").replaceChildren(...(page?.nodes ?? []));
+    if (hadPage) byId("main").focus();
+  }
+  document.title = place?.name ? `${place.name} · Cofferdam` : "Cofferdam";
+  if (page) page.show(place);
+  else byId("token").focus();
+}
+
+function signIn(token) {
+  sessionStorage.setItem("token", token);
+  byId("refusal").textContent = byId("token").value = "";
+  show();
 }
 
 function signOut(why) {
   sessionStorage.removeItem("token");
-  signedIn?.abort();
-  statuses = null;
-  show();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   byId("refusal").textContent = why;
-  byId("trouble").textContent = "";
-  showConsole(false);
+  show();
 }
 
-function signIn() {
-  signedIn?.abort();
-  const { signal } = (signedIn = new AbortController());
-  poll(signal, 2000, async () => {
-    try {
-      statuses = await (await request("v1/sandboxes", { signal })).json();
-      byId("trouble").textContent = byId("token").value = "";
-      showConsole(true);
-      show();
-    } catch (error) {
-      if (!signal.aborted) byId("trouble").textContent = `${error.message} ${error.hint ?? ""}`;
-    }
+/** `cofferdam console` gives a link that signs in. */
+async function follow() {
+  const [, kind, value] = location.hash.match(/^#(token|ticket)=(\w+)$/) ?? [];
+  if (kind) history.replaceState(null, "", "#/");
+  if (kind === "token") return signIn(value);
+  if (kind !== "ticket") return show();
+  const redeemed = await request("console/ticket", { method: "POST", body: value }).catch(() => null);
+  return redeemed
+    ? signIn(await redeemed.text())
+    : signOut("That link works once. Use the one that was printed.");
+}
+
+function watchServer() {
+  let heard = Date.now();
+  poll(new AbortController().signal, 1500, async () => {
+    const asking = fetch("healthz", { signal: AbortSignal.timeout(ANSWER_WITHIN_MS) });
+    const answers = await asking
+      .then((response) => response.json())
+      .then(
+        ({ ok }) => ok,
+        () => false,
+      );
+    if (answers) heard = Date.now();
+    if (document.body.classList.contains("stale") !== answers) return;
+    document.body.classList.toggle("stale", !answers);
+    const warning = ["The server does not answer. What you see is from ", clock(heard), "."];
+    byId("trouble").replaceChildren(...(answers ? [] : warning));
+    page?.show(route());
   });
 }
 
-function item(status, isChosen) {
-  const attributes = { href: `#/${status.name}`, "data-key": status.name, "aria-current": isChosen && "page" };
-  const kind = element("small", {}, status.image ?? status.backend);
-  return element("li", {}, element("a", attributes, element("b", {}, status.name), badge(status.state), kind));
-}
-
-function show() {
-  const [, named, tab] = location.hash.split("/");
-  const name = statuses && (named || page?.name || statuses[0]?.name);
-  const listed = statuses ?? [];
-  redraw(byId("sandboxes"), [listed, name], () =>
-    listed.length ? listed.map((status) => item(status, status.name === name)) : element("li", { class: "empty" }, "None yet."),
-  );
-  if (page?.name !== name) {
-    page?.close();
-    page = name ? new SandboxPage(name) : null;
-  }
-  document.title = name ? `${name} · Cofferdam` : "Cofferdam";
-  const example = element("code", {}, `curl -X PUT -H "Authorization: Bearer $TOKEN" ${new URL("v1/sandboxes/dev", location)}`);
-  redraw(byId("main"), name ?? null, () => page?.node ?? empty("You have no sandboxes. This makes one:", element("br"), example));
-  page?.show(listed.find((status) => status.name === name), tab);
-}
-
+tabs.onmessage = ({ data }) => {
+  if (data.wanted && session.token) tabs.postMessage({ token: session.token });
+  if (data.token && !session.token) signIn(data.token);
+  if (data.signedOut) signOut("");
+};
 session.onRefused = () => signOut("The server does not know that token. It may have been revoked.");
-byId("sign-out").onclick = () => signOut("");
+byId("sign-out").onclick = () => {
+  tabs.postMessage({ signedOut: true });
+  signOut("");
+};
 byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
   const token = byId("token").value.trim();
-  if (!/^[ -~]+$/.test(token)) return session.onRefused();
-  sessionStorage.setItem("token", token);
-  signIn();
+  return /^[ -~]+$/.test(token) ? signIn(token) : session.onRefused();
 };
-addEventListener("hashchange", show);
+addEventListener("hashchange", follow);
 showTheme();
-if (session.token) signIn();
-else showConsole(false);
+watchServer();
+await follow();
+if (!session.token) tabs.postMessage({ wanted: true });

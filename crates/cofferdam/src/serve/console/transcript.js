@@ -1,112 +1,167 @@
-// The transcript as a terminal would show it, with the output of running commands as it comes.
+// A window onto the transcript. The server searches it, and only some hundreds of entries are here at a time.
 
-import { streams } from "./ansi.js";
-import { at, events, pause, poll, tool } from "./api.js";
-import { clock, element, empty, plain, problem, verdict, words } from "./dom.js";
+import { at, get, poll } from "./api.js";
+import { arrange, button, element, empty, fill, redraw, searchBox, select, showTrouble } from "./dom.js";
+import { Entry } from "./entry.js";
+import { amend } from "./route.js";
 
-const FIRST_SHOWN = 1000;
-const KEPT = 1000;
-/** How many running commands are watched, newest first, and how much of each. */
-const WATCHED = 3;
-const LIVE_BYTES = 16384;
+const KEPT = 400;
+const SORTS = { "": "Everything", failures: "Failures", repairs: "Repairs", blocked: "Blocked hosts" };
+/** Of the running commands that are out of sight, this many have their output fetched in each round. */
+const UNSEEN_PER_ROUND = 4;
 
-export class Transcript {
-  #entries = element("div", { class: "terminal" });
-  #notice = element("div", {}, empty("Loading…"));
-  /** Calls with no result yet, by id. */
-  #open = new Map();
-  #isAtEnd = true;
-  node = element("div", { class: "view", role: "log", "aria-label": "Transcript", tabindex: "0" }, this.#entries, this.#notice);
+export function transcriptView(sandbox, signal) {
+  /** `wanted` is where to go at the next round: "earlier", "later", or a place to begin anew. */
+  let [entries, fields, wanted, last] = [[], null, null, 0];
+  let [hasEarlier, hasLater, isFollowing] = [false, false, true];
+  const go = (where) => () => {
+    wanted = where;
+    refresh();
+  };
+  const [earlier, later] = [button("Earlier", go("earlier")), button("Later", go("later"))];
+  const [list, notice, trouble] = [
+    element("div", { class: "terminal" }),
+    element("div", {}, empty("Loading…")),
+    element("div"),
+  ];
+  const attributes = {
+    class: "view log",
+    role: "log",
+    "aria-label": "Transcript",
+    "aria-live": "off",
+    tabindex: "0",
+  };
+  const log = element("div", attributes, earlier, list, later, notice);
+  earlier.hidden = later.hidden = true;
+  const controls = {
+    search: searchBox("Search commands and output", (search) => amend({ search, at: "" })),
+    only: select("Show", SORTS, (only) => amend({ only, at: "" })),
+  };
+  const ends = element(
+    "span",
+    { class: "buttons end" },
+    button("First", go({ after: 0 })),
+    button("Latest", go({})),
+  );
 
-  constructor(page, signal, onRepair) {
-    this.onRepair = onRepair;
-    this.node.addEventListener("scroll", () => {
-      this.#isAtEnd = this.node.scrollHeight - this.node.scrollTop - this.node.clientHeight < 40;
+  log.addEventListener("scroll", () => {
+    const below = log.scrollHeight - log.scrollTop - log.clientHeight;
+    isFollowing = below < 40 && !hasLater;
+    if (wanted) return;
+    if (log.scrollTop < 200 && hasEarlier) go("earlier")();
+    else if (below < 200 && hasLater) go("later")();
+  });
+
+  function ask(place) {
+    const only = Object.hasOwn(SORTS, fields.only) ? fields.only : "";
+    return get(at(sandbox.name, "/history"), { search: fields.search, only, ...place });
+  }
+
+  /** Makes a change that leaves what is in sight where it is, or else stays at the end. */
+  function inPlace(change) {
+    const anchor = entries.find(
+      (entry) => entry.node.offsetTop + entry.node.offsetHeight > log.scrollTop,
+    )?.node;
+    const top = anchor?.offsetTop;
+    change();
+    if (isFollowing) log.scrollTop = log.scrollHeight;
+    else if (anchor?.isConnected && anchor.offsetTop !== top) log.scrollTop += anchor.offsetTop - top;
+  }
+
+  function merge(items, dropsEarlier) {
+    const bySeq = new Map(entries.map((entry) => [entry.item.seq, entry]));
+    for (const item of items) {
+      if (bySeq.has(item.seq)) bySeq.get(item.seq).item = item;
+      else bySeq.set(item.seq, new Entry(sandbox, item, () => (isFollowing = false)));
+    }
+    entries = [...bySeq.values()].sort((one, other) => one.item.seq - other.item.seq);
+    if (entries.length > KEPT) {
+      entries = dropsEarlier ? entries.slice(-KEPT) : entries.slice(0, KEPT);
+      if (dropsEarlier) hasEarlier = true;
+      else hasLater = true;
+    }
+    for (const entry of entries) entry.draw(entry.item.seq === Number(fields.at));
+    arrange(
+      list,
+      entries.map((entry) => entry.node),
+    );
+    [earlier.hidden, later.hidden] = [!hasEarlier, !hasLater];
+    const nothing =
+      fields.search || fields.only
+        ? "Nothing in the transcript matches."
+        : "No commands yet. They appear here as they run.";
+    const isBare = !hasEarlier && !hasLater && entries.every(({ item }) => item.event === "up");
+    redraw(notice, isBare && nothing, () => isBare && empty(nothing));
+  }
+
+  /** `around` is an entry's number. */
+  async function begin({ around, after }) {
+    const page = await ask(around ? { before: around + 1, limit: 50 } : { after });
+    const rest = around
+      ? await ask({ after: around, limit: 50 })
+      : { items: [], more: after === 0 && page.more };
+    entries = entries.filter(({ item }) =>
+      [...page.items, ...rest.items].some(({ seq }) => seq === item.seq),
+    );
+    [last, hasEarlier, hasLater] = [page.last, after !== 0 && page.more, rest.more];
+    isFollowing = !around && after !== 0;
+    merge([...page.items, ...rest.items]);
+    log.scrollTop = isFollowing ? log.scrollHeight : 0;
+    entries.find(({ item }) => item.seq === around)?.reveal();
+  }
+
+  async function extend(isBack) {
+    const page = await ask(isBack ? { before: entries[0].item.seq } : { after: entries.at(-1).item.seq });
+    if (isBack) hasEarlier = page.more;
+    else hasLater = page.more;
+    inPlace(() => {
+      isFollowing = false;
+      merge(page.items, !isBack);
     });
-    this.#follow(page.name, signal);
-    poll(signal, 700, () => page.isRunning && !this.node.hidden && this.#watch(page.name));
   }
 
-  setShown(isShown) {
-    if (this.node.hidden !== isShown) return;
-    this.node.hidden = !isShown;
-    this.#keepAtEnd();
+  async function catchUp() {
+    const page = await ask({ changed_since: last, limit: KEPT });
+    if (page.more && isFollowing) return begin({});
+    hasLater ||= page.more;
+    last = page.last;
+    const [first, final] = [entries[0]?.item.seq, entries.at(-1)?.item.seq];
+    const fits = ({ seq }) => !(hasEarlier && seq < first) && !(hasLater && seq > final);
+    inPlace(() => merge(page.items.filter(fits), isFollowing));
   }
 
-  #keepAtEnd() {
-    if (this.#isAtEnd) this.node.scrollTop = this.node.scrollHeight;
-  }
-
-  async #follow(name, signal) {
-    let start = `tail=${FIRST_SHOWN}`;
-    while (!signal.aborted) {
-      try {
-        for await (const batch of events(at(name, `/log?${start}`), signal)) {
-          for (const { data } of batch.filter((event) => event.name === "message")) {
-            start = `after=${data.seq}`;
-            this.#add(data);
-          }
-          this.#notice.replaceChildren(this.#entries.querySelector(".prompt") ? "" : empty("No commands yet. They appear here as they run."));
-          this.#keepAtEnd();
-        }
-      } catch (error) {
-        this.#notice.replaceChildren(problem(error));
-      }
-      await pause(2000);
+  const refresh = poll(signal, 700, async () => {
+    const now = wanted;
+    try {
+      if (typeof now === "string") await extend(now === "earlier");
+      else await (now ? begin(now) : catchUp());
+      if (wanted === now) wanted = null;
+      showTrouble(trouble, null);
+    } catch (error) {
+      showTrouble(trouble, error);
     }
-  }
+  });
 
-  #add(entry) {
-    const line = (kind, text) => element("pre", { class: `entry ${kind}` }, `— ${text} at `, clock(entry.time));
-    if (entry.labels?.via === "console" && entry.kind === "file") return;
-    if (entry.event === "call") {
-      this.#open.set(entry.id, { entry, body: this.#prompt(entry), since: performance.now() });
-    } else if (entry.event === "result") {
-      (this.#open.get(entry.id)?.body ?? this.#prompt(entry)).replaceChildren(...result(entry));
-      this.#open.delete(entry.id);
-    } else if (entry.event === "repair") {
-      this.#entries.append(line("wary", `${words(entry.action)}: ${plain(entry.cause)},`));
-      this.onRepair(entry);
-    } else if (entry.event === "network") {
-      const contact = `${entry.allowed ? "allowed" : "blocked"} ${plain(entry.host)}:${entry.port}`;
-      this.#entries.append(line(entry.allowed ? "faint" : "wary", entry.cause ? `${contact}: ${plain(entry.cause)},` : contact));
-    } else {
-      this.#entries.append(line("faint", words(entry.event)));
+  poll(signal, 700, async () => {
+    const running = entries.filter((entry) => sandbox.isRunning && entry.isRunning);
+    const isSeen = ({ node }) =>
+      node.offsetTop < log.scrollTop + log.clientHeight && node.offsetTop + node.offsetHeight > log.scrollTop;
+    const unseen = running
+      .filter((entry) => !isSeen(entry))
+      .sort((one, other) => one.watchedAt - other.watchedAt);
+    for (const entry of [...running.filter(isSeen), ...unseen.slice(0, UNSEEN_PER_ROUND)]) {
+      await entry.watch();
+      inPlace(() => entry.draw(entry.item.seq === Number(fields.at)));
     }
-    while (this.#entries.childElementCount > KEPT) this.#entries.firstChild.remove();
-  }
+  });
 
-  /** Gives the place for its output. */
-  #prompt({ message, shell, cwd, kind, command, time }) {
-    const place = element("span", { class: "place" }, plain(shell ? `(${shell})` : cwd));
-    const typed = element("pre", {}, place, kind === "command" ? " $ " : " % ", element("b", {}, plain(command.trimEnd())));
-    const [remark, body] = [message && element("pre", { class: "faint" }, `# ${plain(message)}`), element("div", {}, running())];
-    this.#entries.append(element("div", { class: "entry" }, remark, element("div", { class: "prompt" }, typed, clock(time)), body));
-    return body;
-  }
-
-  async #watch(name) {
-    const isSlow = ({ entry, since }) => entry.kind === "command" && performance.now() - since > 300;
-    for (const call of [...this.#open.values()].filter(isSlow).slice(-WATCHED)) {
-      const [since, since_stderr] = (call.ends ?? [0, 0]).map((end) => Math.max(0, end - LIVE_BYTES / 2));
-      const asked = { action: "output", id: call.entry.id, since, since_stderr, max_output: LIVE_BYTES };
-      const receipt = await tool(name, "job", asked).catch(() => null);
-      const ends = receipt && [since + receipt.stdout.bytes, since_stderr + receipt.stderr.bytes];
-      if (!receipt || !this.#open.has(call.entry.id) || String(ends) === String(call.ends)) continue;
-      call.ends = ends;
-      call.body.replaceChildren(...streams(receipt), running());
-      this.#keepAtEnd();
-    }
-  }
-}
-
-const running = () => element("pre", { class: "wary" }, "[running]");
-
-function result(entry) {
-  if (entry.error) return [element("pre", { class: "bad" }, plain(`[${entry.error.code}: ${entry.error.message}]`))];
-  const failure = entry.exit_code === 0 ? [] : [element("pre", { class: "bad" }, `[${verdict(entry)}]`)];
-  // A file call's stderr says what it did.
-  const isCommand = entry.kind === "command";
-  const summary = element("pre", { class: "faint" }, plain(entry.stderr.text));
-  return [...(isCommand ? streams(entry) : [summary]), ...failure];
+  return {
+    nodes: [element("div", { class: "bar" }, Object.values(controls), ends), trouble, log],
+    show(now) {
+      if (JSON.stringify(now) === JSON.stringify(fields)) return;
+      fields = now;
+      for (const [name, control] of Object.entries(controls)) fill(control, fields[name]);
+      go({ around: /^\d{1,15}$/.test(fields.at) ? Number(fields.at) : undefined })();
+    },
+  };
 }
