@@ -22,6 +22,8 @@ _ids: ContextVar[Iterator[str] | None] = ContextVar("cofferdam_call_ids", defaul
 
 def twin(kind: type[S], sandbox: BaseSandbox) -> S:
     """The same handle, with blocking methods or with awaited ones."""
+    if not isinstance(sandbox, BaseSandbox):
+        raise TypeError(f"{sandbox!r} is not a sandbox: give Sandbox.up(NAME), or options such as image=")
     other = kind.__new__(kind)
     vars(other).update(vars(sandbox), _others={})
     return other

@@ -70,8 +70,15 @@ def _attempt(work: Callable[[], T], failure: Callable[[CofferdamError], T]) -> T
         return failure(error)
 
 
+def _for_model(error: CofferdamError) -> str:
+    """Other hints name methods, which the model does not have."""
+    if error.code in _EDIT_ERRORS:
+        return f"{_EDIT_ERRORS[error.code]}{error}"
+    return f"{error.code}: {error.message}"
+
+
 def _told(result: Callable[..., T], work: Callable[[], T]) -> T:
-    return _attempt(work, lambda error: result(error=f"{_EDIT_ERRORS.get(error.code, '')}{error}"))
+    return _attempt(work, lambda error: result(error=_for_model(error)))
 
 
 def _info(entry: Entry) -> FileInfo:

@@ -239,7 +239,7 @@ class CofferdamWorkspace(AbstractCapability[Any]):
         if sandbox is not None and options:
             raise TypeError("give a sandbox or its options, and not both")
         super().__init__()
-        self._sandbox, self._options = sandbox, options
+        self._sandbox, self._options = None if sandbox is None else twin(AsyncSandbox, sandbox), options
 
     def get_workspace(self, ctx: RunContext[Any], *, ref: WorkspaceRef | None) -> WorkspaceBackend | None:
         if ref is not None:

@@ -112,3 +112,8 @@ async def test_a_cancelled_agent_ends_its_command():
         await asyncio.to_thread(wait_until, lambda: has_started(backend.id))
         task.cancel()
         await asyncio.to_thread(wait_until, lambda: sleepers(backend.id) == 0)
+
+
+def test_a_name_is_not_taken_for_a_sandbox():
+    with pytest.raises(TypeError, match=r"Sandbox\.up"):
+        CofferdamBackend("task-42")

@@ -78,6 +78,7 @@ def test_options_are_written_as_python_would(tmp_path, monkeypatch):
     ("options", "words"),
     [
         ({"imgae": "x"}, 'Did you mean "image"'),
+        ({"starttimeout": 5}, 'Did you mean "start_timeout"'),
         ({"memory": "lots"}, "memory"),
         ({"setup": ["one", "two"]}, "setup takes one value"),
         ({"workdir": object()}, "workdir cannot be of type object"),

@@ -1,6 +1,7 @@
 /** The sandbox's tools, for the Vercel AI SDK. */
 
 import { type JSONSchema7, jsonSchema, type Tool, tool } from "ai";
+import { invalid } from "./errors.js";
 import { TOOLS } from "./generated/tools.js";
 import type { Sandbox } from "./sandbox.js";
 import type { ErrorFields } from "./types.js";
@@ -27,6 +28,9 @@ export function sandboxTools(
   sandbox: Sandbox,
   { sets = ["standard"] }: { sets?: readonly ToolSet[] } = {},
 ): Record<string, Tool<unknown, ToolResult>> {
+  const unknown = sets.find((set) => !Object.hasOwn(TOOLS, set));
+  if (unknown !== undefined)
+    throw invalid(`there is no set of tools "${unknown}"`, `The sets are ${Object.keys(TOOLS).join(", ")}.`);
   const tools = sets.flatMap<{ name: string; description: string; input_schema: unknown }>(
     (set) => TOOLS[set],
   );

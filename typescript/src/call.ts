@@ -1,5 +1,6 @@
 import { debuglog } from "node:util";
 import { CofferdamError, invalid } from "./errors.js";
+import { checkNames, NO_CALLBACKS } from "./options.js";
 import type { Cancellable, Content, ErrorFields, Repair, Where } from "./types.js";
 import { type Message, Worker } from "./worker.js";
 
@@ -107,9 +108,13 @@ export class Handle {
     if (payload !== undefined && typeof payload !== "string" && !(payload instanceof Uint8Array)) {
       throw invalid("the content is neither text nor bytes", "Give a string, a Buffer or a Uint8Array.");
     }
+    if (signal !== undefined && typeof signal.throwIfAborted !== "function") {
+      throw invalid("signal is not an AbortSignal", "Of an AbortController, give its signal.");
+    }
+    checkNames(fields);
     const parts = [
       JSON.stringify({ operation, ...this.#place }),
-      JSON.stringify({ ...this.fields, ...fields }, finite),
+      JSON.stringify({ ...this.fields, ...fields }, whole),
     ];
     return new Call(this.#worker, payload === undefined ? parts : [...parts, payload], signal);
   }
@@ -123,8 +128,12 @@ export class Handle {
   }
 }
 
-/** JSON would make it null, which lifts a limit. */
-function finite(key: string, value: unknown): unknown {
+/** Refuses what JSON would drop or change. NaN would become null, which lifts a limit. */
+function whole(key: string, value: unknown): unknown {
   if (Number.isNaN(value)) throw invalid(`${key} is NaN`, "Give a number.");
+  if (value instanceof RegExp) throw invalid(`${key} is a RegExp`, "Give its source, as text.");
+  if (typeof value === "function" || typeof value === "symbol") {
+    throw invalid(`${key} is a ${typeof value}`, NO_CALLBACKS);
+  }
   return value;
 }

@@ -4,6 +4,29 @@ import { isAbsolute } from "node:path";
 import { invalid } from "./errors.js";
 import type { Endpoint, Labels, SandboxOptions, Since } from "./types.js";
 
+export const NO_CALLBACKS = "No option takes one. For output as it comes, use Sandbox.stream.";
+
+/** Tells of the slips that are particular to JavaScript. The library knows which options there are. */
+export function checkNames(options: object): void {
+  for (const [name, value] of Object.entries(options)) {
+    if (name === "0") {
+      throw invalid(
+        "text or an array stands where the options go",
+        'They are an object, as in create({ image: "node:22" }) or exec(["ls", "-l"], { cwd: "src" }).',
+      );
+    }
+    if (value !== undefined && /[a-z][A-Z]/.test(name)) {
+      const hint = "Options are in snake case, as max_output is, and times are in seconds.";
+      throw invalid(`${name} is not an option`, typeof value === "function" ? NO_CALLBACKS : hint);
+    }
+  }
+}
+
+export function named<T extends string | undefined>(what: string, name: T): T {
+  if (typeof name !== "object") return name;
+  throw invalid(`the ${what} is an object`, "Give it first, as text, and then the options.");
+}
+
 export function list<T>(one: string | readonly T[] | undefined): readonly (string | T)[] {
   return typeof one === "string" ? [one] : (one ?? []);
 }
@@ -29,8 +52,9 @@ export function hostPath(path: string): string {
   return path === "" || isAbsolute(path) ? path : `${process.cwd()}/${path}`;
 }
 
-/** Each option as it would be typed on the command line. The library knows which there are. */
+/** Each option as it would be typed on the command line. */
 export function spec({ file, ...options }: SandboxOptions): { file: string | undefined; options: unknown[] } {
+  checkNames(options);
   const given = Object.entries(options).filter(([, value]) => value !== undefined && value !== null);
   // As on the command line, `env` wins over `env_file`.
   given.sort(([one], [other]) => Number(one === "env") - Number(other === "env"));

@@ -1,7 +1,7 @@
 import { type Call, Handle } from "./call.js";
 import { Forward } from "./forward.js";
 import { Job } from "./job.js";
-import { hostPath, hosts, idOf, labels, list, spec } from "./options.js";
+import { hostPath, hosts, idOf, labels, list, named, spec } from "./options.js";
 import { receipt } from "./receipt.js";
 import { Stream } from "./stream.js";
 import type * as T from "./types.js";
@@ -63,14 +63,14 @@ export class Sandbox implements AsyncDisposable {
   static async up(name: string, options: T.UpOptions = {}): Promise<Sandbox> {
     const { url, token, patience, recreate, signal, ...rest } = options;
     const handle = Handle.at({ url, token });
-    handle.fields = { sandbox: name, patience };
+    handle.fields = { sandbox: named("name", name), patience };
     return new Sandbox(handle, await handle.ask("up", { ...spec(rest), recreate, signal }));
   }
 
   /** A sandbox that exists. It is not contacted until the first call. */
   static async open(name: string, { url, token, signal, ...options }: T.OpenOptions = {}): Promise<Sandbox> {
     const handle = Handle.at({ url, token });
-    handle.fields = { sandbox: name, ...options };
+    handle.fields = { sandbox: named("name", name), ...options };
     return new Sandbox(handle, [name, (await handle.ask<T.Description>("describe", { signal })).group ?? {}]);
   }
 
@@ -218,8 +218,8 @@ export class Sandbox implements AsyncDisposable {
   }
 
   /** Takes a snapshot of the files. Processes go on, and are not in it. With a label it outlives the sandbox. */
-  snapshot(label?: string, options: T.SnapshotOptions = {}): Promise<T.Snapshot> {
-    return this.#handle.ask("snapshot", { ...options, as: label });
+  async snapshot(label?: string, options: T.SnapshotOptions = {}): Promise<T.Snapshot> {
+    return this.#handle.ask("snapshot", { ...options, as: named("label", label) });
   }
 
   /** Its snapshots and the one that it was made from, oldest first. */

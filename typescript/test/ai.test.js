@@ -50,6 +50,11 @@ test("the model reads text, sees images, hears of errors, and a reused id replay
   assert.deepEqual([absent.type, /not_found/.test(absent.value)], ["error-text", true]);
 });
 
+test("a wrong set of tools is named", async (t) => {
+  const box = await sandbox(t);
+  assert.throws(() => sandboxTools(box, { sets: ["snapshot"] }), /The sets are .*snapshots/);
+});
+
 test("an abort ends the model's command", async (t) => {
   const [box, abort] = [await sandbox(t), new AbortController()];
   const model = scripted(["exec", { command: LONG }, ID]);

@@ -34,6 +34,15 @@ test("bad input is refused with a remedy, and nothing is lost", async (t) => {
   await box.writeFile("kept", "old");
   await assert.rejects(box.exec("true", { cwd: "absent" }), { code: "cwd_not_found", hint: /mkdir: true/ });
   await assert.rejects(box.exec("true", { timeoutMs: 1 }), /timeoutMs/);
+  await assert.rejects(box.exec("true", { onStdout() {} }), /Sandbox.stream/);
+  await assert.rejects(box.exec("true", { callback() {} }), /callback is a function/);
+  await assert.rejects(box.exec("echo", ["a"]), /where the options go/);
+  await assert.rejects(Sandbox.create("template"), /where the options go/);
+  await assert.rejects(Sandbox.create({ startTimeout: 5 }), /snake case/);
+  await assert.rejects(Sandbox.up({ ttl: 5 }), /name is an object/);
+  await assert.rejects(box.snapshot({ label: "one" }), /label is an object/);
+  await assert.rejects(box.job("j").wait({ pattern: /ready/ }), /RegExp/);
+  await assert.rejects(box.exec("true", { signal: new AbortController() }), /not an AbortSignal/);
   await assert.rejects(box.exec("true", { timeout: Number.NaN }), /NaN/);
   await assert.rejects(box.exec("echo \ud800"), { code: "invalid_argument" });
   for (const content of [undefined, null, 5, {}])

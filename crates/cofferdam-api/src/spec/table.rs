@@ -269,7 +269,11 @@ pub const CAPABILITIES: &[&str] = &[
 pub fn find(name: &str) -> Result<&'static SandboxOption> {
     let plain = name.trim().to_lowercase().replace('_', "-");
     OPTIONS.iter().find(|option| option.name == plain).ok_or_else(|| {
-        let hint = suggest(&plain, OPTIONS.iter().map(|option| option.name), Hint::ListOptions.text());
+        // A keyword in a program cannot have a dash.
+        let joint = if name.contains('-') { "-" } else { "_" };
+        let known = Vec::from_iter(OPTIONS.iter().map(|option| option.name.replace('-', joint)));
+        let hint =
+            suggest(&plain.replace('-', joint), known.iter().map(String::as_str), Hint::ListOptions.text());
         Error::invalid(format!("{name:?} is not a sandbox option"), hint)
     })
 }
