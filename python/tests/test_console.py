@@ -155,10 +155,14 @@ def test_the_console_opens_on_one_s_own_state_folder(page, cofferdam_command, tm
             ticket_link = opened.read_text().strip()
             assert token not in ticket_link
             page.goto(ticket_link)
+            failing = box.start("until test -e /tmp/go; do sleep 0.05; done; exit 9")
+            box.write_file("/tmp/go", "")
+            expect(page.locator("[data-key=failures]")).to_have_text("1")
+            assert failing.wait().returncode == 9
             link(page, "mine").click()
             box.exec("echo from-python$((1 + 1)) | tee made")
             expect(page.get_by_role("log")).to_contain_text("from-python2")
-            page.get_by_role("button", name="Details").click()
+            page.get_by_role("button", name="Details").last.click()
             page.get_by_role("button", name="Fork the moment before").click()
             confirm(page, "Fork")
             assert Sandbox.open("mine-fork").exec("ls").stdout.text == ""

@@ -77,3 +77,16 @@ def test_a_group_stands_and_goes_together(page, compose, server):
     expect(page.get_by_role("dialog")).to_contain_text("every member of a group")
     confirm(page, "Remove")
     expect(names(page)).to_have_text(["shop-2"])
+
+
+def test_a_confirmation_is_not_for_a_later_sandbox_of_that_name(page, server, api):
+    sign_in(page, server)
+    link(page, "dev").click()
+    page.get_by_role("button", name="Remove").click()
+    ok(api.delete("/v1/sandboxes/dev"))
+    api.up()
+    page.get_by_role("dialog").get_by_role("button", name="Remove").click()
+    expect(page.get_by_role("dialog")).to_contain_text("now another sandbox")
+    assert api.status()["state"] == "running"
+    page.go_back()
+    expect(page.get_by_role("dialog")).to_be_hidden()

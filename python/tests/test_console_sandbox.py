@@ -78,7 +78,6 @@ def test_snapshots_and_hosts_are_on_the_timeline(page, server):
     expect(call).to_contain_text("was refused other.test:80")
     expect(call).to_contain_text("--track")
     press(page, page.get_by_role("log").get_by_role("button", name="Fork first"))
-    page.keyboard.press("Control+a")
     page.keyboard.type("dev\n")
     expect(page.get_by_role("dialog")).to_contain_text("exists")
     page.get_by_role("dialog").get_by_label("Name").fill("again")

@@ -64,3 +64,13 @@ def test_a_passive_call_neither_wakes_nor_changes(api):
     refused(
         api.post("/v1/sandboxes/dev/exec", json={"command": "true", "passive": True}), 400, "invalid_argument"
     )
+
+
+def test_a_file_s_name_finds_the_call_that_changed_it(server):
+    api = server.client()
+    api.up(track=True)
+    for command in ["touch Conf.txt", "true", "echo broken | tee *.txt"]:
+        api.exec(command)
+    api.exec("sleep 1000", timeout=0.1)
+    assert commands(api, search="conf.txt") == ["touch Conf.txt", "echo broken | tee *.txt"]
+    assert commands(api, search="timed out") == ["sleep 1000"]

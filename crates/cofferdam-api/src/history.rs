@@ -20,7 +20,7 @@ pub struct Browse {
     pub after: Option<u64>,
     /// Those that have begun or ended since an earlier answer's `last`.
     pub changed_since: Option<u64>,
-    /// Only those that have this text in their command, id, labels, message or kept output. ASCII letters match in either case.
+    /// Only those that have this text in their command, id, labels, message, outcome, kept output or changed paths. ASCII letters match in either case.
     pub search: String,
     /// Only those of one sort.
     pub only: Option<Sort>,
@@ -105,6 +105,8 @@ pub struct Tally {
 pub struct Summary {
     /// Its name.
     pub name: String,
+    /// A later sandbox of the same name has another.
+    pub id: String,
     /// As of a few seconds ago. `None` if it is removed, or its backend has not answered yet.
     pub state: Option<State>,
     /// Whether only its transcript is left.

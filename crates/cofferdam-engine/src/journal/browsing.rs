@@ -23,7 +23,9 @@ const FAILED: &str = "(r.kind = 'result' AND r.body ->> '$.ending.exit_code' IS 
     AND r.body ->> '$.ending.outcome' IS NOT 'cancelled' AND NOT (r.lost AND coalesce(r.call, '@') LIKE '@%'))";
 const HAS_TEXT: &str = "(e.kind = 'call' AND instr(lower(concat_ws(char(10), e.body ->> 'command', e.body ->> 'id', e.body ->> 'message',
         (SELECT group_concat(key || '=' || value, char(10)) FROM json_each(e.body, '$.labels')), r.body ->> '$.error.code',
-        r.body ->> '$.error.message', iif(e.body ->> 'kind' = 'command', CAST(r.stdout AS TEXT), ''), CAST(r.stderr AS TEXT))), :text)
+        replace(r.body ->> '$.ending.outcome', '_', ' '), r.body ->> '$.error.message',
+        iif(e.body ->> 'kind' = 'command', CAST(r.stdout AS TEXT), ''), CAST(r.stderr AS TEXT))), :text)
+    OR e.call IN (SELECT value FROM json_each(:matched))
     OR e.kind <> 'call' AND instr(lower(concat_ws(char(10), e.body ->> 'action', e.body ->> 'cause', e.body ->> 'host')), :text))";
 const MAX_HOSTS: usize = 400;
 
@@ -50,8 +52,14 @@ impl Journal {
     }
 
     /// Up to `limit` entries of the sandboxes of these names, each with its sandbox's key. They run from the place that
-    /// was asked for, so backwards unless that is `after` or `changed_since`.
-    pub fn browse(&self, names: &[String], request: &Browse, limit: usize) -> Result<Vec<(i64, Event)>> {
+    /// was asked for, so backwards unless that is `after` or `changed_since`. The calls in `matched` pass the search as they are.
+    pub fn browse(
+        &self,
+        names: &[String],
+        request: &Browse,
+        matched: &[String],
+        limit: usize,
+    ) -> Result<Vec<(i64, Event)>> {
         let sort = match request.only {
             None => "e.kind IN ('call', 'repair', 'milestone', 'network')",
             Some(Sort::Failures) => FAILED,
@@ -73,7 +81,8 @@ impl Journal {
             "SELECT {COLUMNS} FROM {WITH_RESULTS} WHERE e.sandbox = :sandbox AND e.seq {range} AND {sort}
              AND e.kind NOT IN ('result', 'superseded') AND (:text = '' OR {HAS_TEXT}) ORDER BY e.seq {order} LIMIT :limit"
         );
-        let (from, text) = (clamped(from), request.search.to_ascii_lowercase());
+        let (from, text, matched) =
+            (clamped(from), request.search.to_ascii_lowercase(), serde_json::json!(matched).to_string());
         self.read(|connection| {
             let (mut keys, mut found) = (keys(connection, names)?, Vec::new());
             if order == "DESC" {
@@ -82,7 +91,7 @@ impl Journal {
             let mut statement = connection.prepare_cached(&query)?;
             for key in keys {
                 let left = (limit - found.len()) as i64;
-                let values = named_params! {":sandbox": key, ":from": from, ":text": text, ":limit": left};
+                let values = named_params! {":sandbox": key, ":from": from, ":text": text, ":matched": matched, ":limit": left};
                 for row in statement.query_map(values, event)? {
                     found.push((key, row?));
                 }

@@ -32,12 +32,19 @@ impl StateFolder {
             (self.journal.apart()?, request.limit.unwrap_or(USUAL_ITEMS).min(MAX_ITEMS) as usize);
         // Taken first, so that what comes meanwhile is told twice and not missed.
         let last = journal.last_seq()?;
-        let mut found = journal.browse(names, request, limit + 1)?;
+        let tracked = names.last().map(|name| journal.find(name)).transpose()?.flatten().filter(has_steps);
+        let store = tracked.as_ref().map(|record| (record, self.store(record)));
+        let text = request.search.to_ascii_lowercase();
+        let matched = match &store {
+            Some((record, store)) if !text.is_empty() => {
+                store.with(|store| store.calls_that_changed(&record.id, &text))?
+            }
+            _ => Vec::new(),
+        };
+        let mut found = journal.browse(names, request, &matched, limit + 1)?;
         let more = found.len() > limit;
         found.truncate(limit);
         found.sort_by_key(|(_, event)| event.seq);
-        let tracked = names.last().map(|name| journal.find(name)).transpose()?.flatten().filter(has_steps);
-        let store = tracked.as_ref().map(|record| (record, self.store(record)));
         let item = |(key, mut event): (i64, Event)| {
             let step = store.as_ref().filter(|(record, _)| record.key == key).zip(id_of(&event));
             let step =
@@ -95,7 +102,7 @@ fn changes_of(
             CallChanges { before: before.as_ref().map(|saved| saved.id.clone()), ..CallChanges::default() };
         let Some(files) = step.tracked.and_then(|tracked| tracked.changed) else {
             return Ok(Some(CallChanges {
-                unknown_because: Some("They are known once a caller has had its result.".into()),
+                unknown_because: Some("A job's are known only once it has ended and been waited for. `cofferdam diff` shows all changes so far.".into()),
                 ..changes
             }));
         };

@@ -62,6 +62,14 @@ impl Store {
         Ok(self.steps("sandbox = ? AND call = ?", [sandbox, call])?.pop())
     }
 
+    /// The calls that changed a path with this text in it, which is in lower case.
+    #[cfg(feature = "serve")]
+    pub fn calls_that_changed(&self, sandbox: &str, text: &str) -> Result<Vec<String>> {
+        let query = "SELECT call FROM steps WHERE sandbox = ? AND EXISTS (
+            SELECT 1 FROM json_each(details, '$.tracked.changed') WHERE instr(lower(value ->> 'path'), ?))";
+        self.column(query, [sandbox, text])
+    }
+
     /// The step that `undo` takes by default.
     pub fn last_change(&self, sandbox: &str) -> Result<Option<Step>> {
         Ok(self.steps("seq = (SELECT last_change FROM histories WHERE sandbox = ?)", [sandbox])?.pop())

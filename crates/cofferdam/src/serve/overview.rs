@@ -130,6 +130,7 @@ impl Overview {
                 kind: record.spec.image.clone().unwrap_or_else(|| backend_name(record.spec.backend()).into()),
                 labels: record.spec.label.clone(),
                 name: name.clone(),
+                id: record.id.clone(),
                 state: None,
                 removed,
                 tally,
@@ -181,6 +182,10 @@ impl Overview {
             let _place = places.acquire().await;
             let state = Some(entry.status().await.map_or(State::Unreachable, |status| status.state));
             locked(&looks).insert(key, Look { state, as_of: Some((revision, Instant::now())) });
+            // Otherwise nobody would hear of a job that has failed by itself.
+            if state == Some(State::Running) {
+                entry.sandbox.collect().await;
+            }
         })
     }
 }

@@ -24,7 +24,9 @@ function diff(patch) {
     const kind = KINDS.slice(isInHunk ? 2 : 0).find(([pattern]) => pattern.test(text))?.[1];
     return element("span", { class: kind }, `${plain(text.replace(/\r$/, ""))}\n`);
   };
-  const rest = lines.length > SHOWN_LINES && `… ${(lines.length - SHOWN_LINES).toLocaleString()} more lines`;
+  const rest =
+    lines.length > SHOWN_LINES &&
+    `… ${(lines.length - SHOWN_LINES).toLocaleString()} more lines; \`cofferdam diff\` gives all`;
   return element("pre", { class: "diff" }, lines.slice(0, SHOWN_LINES).map(one), rest);
 }
 
@@ -34,7 +36,7 @@ function host({ host, port, allowed, cause }) {
   return element("li", { class: (!allowed || cause) && "wary" }, plain(text));
 }
 
-export function details(name, { call, hosts, changes: { files, patch, before, unknown_because } }) {
+export function details(summary, { call, hosts, changes: { files, patch, before, unknown_because } }) {
   const facts = [`id ${call.id}`, call.user && `user ${call.user}`, ...pairs(call.labels)];
   if (call.duration_ms) facts.push(`${(call.duration_ms / 1000).toFixed(3)} s`);
   const listed = files.map(({ change, path }) => element("li", {}, plain(`${words(change)} ${path}`)));
@@ -53,7 +55,7 @@ export function details(name, { call, hosts, changes: { files, patch, before, un
         "p",
         { class: "snapshot" },
         "The files before this call",
-        snapshotButtons(name, before, "the moment before this call"),
+        snapshotButtons(summary, before, `the moment before “${plain(call.command.slice(0, 80))}”`),
       ),
   );
 }

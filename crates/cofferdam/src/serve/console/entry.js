@@ -107,7 +107,7 @@ export class Entry {
         this.item.message && line("faint", `# ${this.item.message}`),
         element("div", { class: "prompt" }, id ? this.#prompt() : this.#happening(), side),
         ...(id ? this.#outcome() : []),
-        ...snapshots.map((snapshot) => snapshotLine(this.#sandbox.name, snapshot)),
+        ...snapshots.map((snapshot) => snapshotLine(this.#sandbox.summary, snapshot)),
       ];
     });
   }
@@ -132,7 +132,7 @@ export class Entry {
     const { call, error } = (this.#isOpen && this.#details) || {};
     const opened = error
       ? problem(error, "Open it again to retry.")
-      : call && details(this.#sandbox.name, this.#details);
+      : call && details(this.#sandbox.summary, this.#details);
     if (this.item.event === "call") return [...this.#soFar(), opened];
     const result = call?.event === "result" ? call : this.item;
     if (result.error) return [line("bad", `[${result.error.code}: ${result.error.message}]`), opened];

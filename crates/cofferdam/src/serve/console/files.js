@@ -117,6 +117,8 @@ export function filesView({ name }, signal) {
     const nodes = await load(fields).catch((error) => {
       const isPassing = error.retryable || !error.code || error.code === "guest_unavailable";
       isDue ||= isPassing;
+      // Its hint is for a program.
+      if (error.code === "not_found") return [empty(plain(error.message))];
       return [problem(error, isPassing && "The console keeps trying.")];
     });
     content.replaceChildren(...nodes.filter(Boolean));

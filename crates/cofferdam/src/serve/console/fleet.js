@@ -22,7 +22,7 @@ import { BROKEN, labelLinks, pairs, stateBadge, stateOf, tallyLink } from "./sum
 const PAGE = 100;
 const FILTERS = {
   "": ["Any state", () => true],
-  running: ["Running", ({ state }) => state === "running"],
+  running: ["Running", (summary) => stateOf(summary) === "running"],
   stopped: ["Stopped", ({ state }) => state === "stopped"],
   broken: ["Broken", ({ state }) => BROKEN.includes(state)],
   failures: ["With failures", ({ failures }) => failures > 0],
@@ -67,7 +67,7 @@ export function fleetPage(signal) {
     change: () => filter("removed")(removed.checked || ""),
   });
   const choose = (summaries, isChosen) => {
-    for (const { name, removed } of summaries) isChosen && !removed ? chosen.add(name) : chosen.delete(name);
+    for (const { id, removed } of summaries) isChosen && !removed ? chosen.add(id) : chosen.delete(id);
     draw();
   };
   const everyone = element("input", {
@@ -76,7 +76,7 @@ export function fleetPage(signal) {
     change: () => choose(matching, everyone.checked),
   });
   const onChosen = (action) => async () => {
-    await action(matching.filter(({ name }) => chosen.has(name)));
+    await action(matching.filter(({ id }) => chosen.has(id)));
     wasRearranged = true;
     refresh();
   };
@@ -126,8 +126,8 @@ export function fleetPage(signal) {
   function draw() {
     if (!all) return;
     matching = found(all, fields);
-    const choosable = new Set(matching.filter((summary) => !summary.removed).map(({ name }) => name));
-    for (const name of chosen) if (!choosable.has(name)) chosen.delete(name);
+    const choosable = new Set(matching.filter((summary) => !summary.removed).map(({ id }) => id));
+    for (const id of chosen) if (!choosable.has(id)) chosen.delete(id);
     const pages = Math.ceil(matching.length / PAGE);
     const page = Math.max(1, Math.min(Math.floor(fields.page) || 1, pages));
     const shown = inPlace(matching.slice((page - 1) * PAGE, page * PAGE));
@@ -140,7 +140,7 @@ export function fleetPage(signal) {
     wasRearranged = false;
     for (const { summary, node } of rows.values()) {
       redraw(node, [summary, stateOf(summary)], () => cells(summary));
-      node.querySelector("input").checked = chosen.has(summary.name);
+      node.querySelector("input").checked = chosen.has(summary.id);
     }
     arrange(
       body,

@@ -18,6 +18,7 @@ import {
   verdict,
 } from "./dom.js";
 import { amend } from "./route.js";
+import { isStale } from "./summary.js";
 
 export function jobsView({ name }, signal) {
   const [trouble, notice, body] = [element("div"), element("div", {}, empty("Loading…")), element("tbody")];
@@ -61,8 +62,9 @@ export function jobsView({ name }, signal) {
       cell(
         "",
         button(command, () => amend({ job: job.id }), { class: "link mono" }),
+        element("small", {}, plain(job.id.slice(0, 40))),
       ),
-      cell("", badge(job.outcome, verdict(job))),
+      cell("", job.outcome === "running" && isStale() ? badge("unknown") : badge(job.outcome, verdict(job))),
       cell("number", `${job.processes}`),
       cell(
         "",
@@ -75,7 +77,7 @@ export function jobsView({ name }, signal) {
     const shown = chosen();
     for (const row of rows.values()) {
       const { outcome, processes } = row.job;
-      redraw(row.node, [outcome, processes, row.isKilled], () => cells(row));
+      redraw(row.node, [outcome, processes, row.isKilled, isStale()], () => cells(row));
       row.node.classList.toggle("chosen", row === shown);
     }
     list.hidden = rows.size === 0;
@@ -143,6 +145,7 @@ export function jobsView({ name }, signal) {
     show({ job }) {
       if (job !== wanted) refresh();
       wanted = job;
+      if (rows.size > 0) draw();
     },
   };
 }

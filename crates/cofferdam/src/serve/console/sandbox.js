@@ -80,7 +80,7 @@ export function sandboxPage(signal, name) {
           )
         : button(
             "Start",
-            then(() => start(name)),
+            then(() => start(summary)),
           ),
       button(
         "Remove",

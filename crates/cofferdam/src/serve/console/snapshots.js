@@ -2,6 +2,7 @@
 
 import { snapshotButtons } from "./actions.js";
 import { cell, clock, count, element, empty, plain, redraw, table } from "./dom.js";
+import { link } from "./route.js";
 
 const REASONS = {
   asked: "asked for",
@@ -16,22 +17,23 @@ const REASONS = {
 const title = ({ id, label }) => plain(label ?? id);
 const reason = (snapshot) => REASONS[snapshot.reason] ?? snapshot.reason;
 
-export function snapshotLine(name, snapshot) {
+export function snapshotLine(summary, snapshot) {
   const text = `◆ Snapshot ${title(snapshot)}, ${reason(snapshot)}`;
-  return element("p", { class: "snapshot" }, text, snapshotButtons(name, snapshot.id, title(snapshot)));
+  return element("p", { class: "snapshot" }, text, snapshotButtons(summary, snapshot.id, title(snapshot)));
 }
 
 export function snapshotsView(sandbox) {
   const view = element("div", { class: "view" });
+  const callOf = ({ call }) => link(sandbox.name, "transcript", { search: call });
   const row = (snapshot) =>
     element(
       "tr",
       {},
       cell("mono", title(snapshot)),
-      cell("", reason(snapshot)),
+      cell("", snapshot.call ? element("a", { href: callOf(snapshot) }, reason(snapshot)) : reason(snapshot)),
       cell("", `${snapshot.covers.join(" and ")}, ${count(snapshot.paths, "path")}`),
       cell("narrow faint", clock(snapshot.created)),
-      cell("narrow", snapshotButtons(sandbox.name, snapshot.id, title(snapshot))),
+      cell("narrow", snapshotButtons(sandbox.summary, snapshot.id, title(snapshot))),
     );
   const draw = () =>
     sandbox.snapshots.length

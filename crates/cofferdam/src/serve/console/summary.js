@@ -6,9 +6,11 @@ import { link } from "./route.js";
 export const BROKEN = ["gone", "workspace_lost", "unreachable"];
 
 /** While the server is silent, nothing is known to run. */
+export const isStale = () => document.body.classList.contains("stale");
+
 export function stateOf({ removed, state }) {
   if (removed) return "removed";
-  return document.body.classList.contains("stale") ? "unknown" : (state ?? "unknown");
+  return isStale() ? "unknown" : (state ?? "unknown");
 }
 
 export const stateBadge = (summary) => badge(stateOf(summary));

@@ -46,7 +46,7 @@ export function transcriptView(sandbox, signal) {
 
   log.addEventListener("scroll", () => {
     const below = log.scrollHeight - log.scrollTop - log.clientHeight;
-    isFollowing = below < 40 && !hasLater;
+    isFollowing = below < 4 && !hasLater;
     if (wanted) return;
     if (log.scrollTop < 200 && hasEarlier) go("earlier")();
     else if (below < 200 && hasLater) go("later")();

@@ -40,7 +40,8 @@ fn forks_have_the_files_and_the_options_and_share_nothing(world: &World) {
 }
 
 fn a_workspace_moves_between_backends(world: &World) {
-    world.cli(&["up", "here", "--label", world.label(), "--user", "1000:1000"]).ok();
+    let user: &[&str] = if rustix::process::geteuid().is_root() { &["--user", "1000:1000"] } else { &[] };
+    world.cli(&[&["up", "here", "--label", world.label()], user].concat()).ok();
     sh(world, "here", PLANT);
     world.cli(&["snapshot", "here", "--as", "base"]).ok();
     let content = |name| {
