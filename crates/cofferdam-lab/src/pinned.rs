@@ -30,6 +30,26 @@ impl Pinned {
         pidfd_send_signal(&self.handle, signal).is_ok()
     }
 
+    /// Stops a caller at a moment when it is not writing to a journal, which would hold up every other.
+    pub fn freeze(&self) {
+        let has_any = |folder: &str, file: &str, is_wanted: fn(&str) -> bool| {
+            let entries =
+                fs::read_dir(format!("/proc/{}/{folder}", self.pid)).into_iter().flatten().flatten();
+            let mut texts = entries
+                .filter_map(|entry| fs::read_to_string(format!("{}{file}", entry.path().display())).ok());
+            texts.any(|text| text.lines().any(is_wanted))
+        };
+        crate::wait_until("a caller that has stopped between writes", || {
+            self.signal(Signal::STOP);
+            if has_any("task", "/status", |line| line.starts_with("State:") && !line.contains(['T', 'Z'])) {
+                return false;
+            }
+            // SQLite's writer locks byte 120 of the log's index.
+            let is_writing = has_any("fdinfo", "", |line| line.contains(" WRITE ") && line.contains(" 120 "));
+            !(is_writing && self.signal(Signal::CONT))
+        });
+    }
+
     /// Shuts down its connections that were made through a socket file, and tells how many there were.
     pub fn cut_connections(&self) -> usize {
         let has_path = |address: SocketAddr| address.as_pathname().is_some();

@@ -61,7 +61,11 @@ fn large_output(stage: &Stage, target: &Target, random: &mut Rng) -> Result<(), 
     let mut output = BufReader::new(caller.stdout.take().expect("its output is piped"));
     output.read_line(&mut String::new()).expect("read its first line");
     let reader = Pinned::open(caller.id()).expect("pin the caller");
-    reader.signal(if is_killed { Signal::KILL } else { Signal::STOP });
+    if is_killed {
+        reader.signal(Signal::KILL);
+    } else {
+        reader.freeze();
+    }
     fs::write(target.workspace.join(format!("go{id}")), "").expect("let the output go");
     let receipt = ask(target, &["wait", &target.name, &id, "--max-output", "10"]);
     reader.signal(Signal::CONT);

@@ -78,7 +78,7 @@ fn an_edit_is_made_once_across_cuts_and_repeats(world: &World) {
     world.sh("seq 50000 > numbers");
     let mut reader = world.spawn(&["read", BOX, "numbers"]);
     assert_eq!(reader.line(), "1\n");
-    reader.signal(rustix::process::Signal::STOP);
+    reader.freeze();
     proxy.cut();
     world.sh("true");
     reader.signal(rustix::process::Signal::CONT);

@@ -1,5 +1,7 @@
 //! What is peculiar to a pod.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 
 use cofferdam_lab::{Direction, Image, wait_until};
@@ -25,6 +27,7 @@ crate::cases! {
         a_private_image_is_pulled_with_a_secret_and_pinned,
         another_machine_opens_it_by_name,
         the_cluster_is_found_as_kubectl_finds_it,
+        a_credential_plugin_and_a_proxy_are_used,
         an_open_link_makes_no_request,
         only_what_has_our_label_is_collected,
     ],
@@ -352,6 +355,42 @@ fn the_cluster_is_found_as_kubectl_finds_it(world: &World) {
         .env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
         .env("KUBERNETES_SERVICE_PORT", tenant.proxy.port().to_string());
     assert_eq!(Running::spawn(&mut in_pod).finish().ok(), "box\n");
+}
+
+/// A proxy that leads every `CONNECT` to this port of loopback. Gives its own port.
+fn tunnel_to(port: u16) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let own = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().map_while(Result::ok) {
+            BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+            let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { return };
+            let _ = client.write_all(b"HTTP/1.1 200 OK\r\n\r\n");
+            for (from, to) in [(&client, &server), (&server, &client)] {
+                let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                std::thread::spawn(move || (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Write)));
+            }
+        }
+    });
+    own
+}
+
+fn a_credential_plugin_and_a_proxy_are_used(world: &World) {
+    let (tenant, version) = (world.tenant(), "client.authentication.k8s.io/v1");
+    let answer = json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": tenant.token}});
+    world.file("credential", answer.to_string());
+    let plugin = json!({"apiVersion": version, "command": "cat", "args": [world.path("credential")], "interactiveMode": "Never"});
+    let port = tenant.proxy.port();
+    // Only the proxy leads to the server from there.
+    let address = format!("127.0.0.1:9', proxy-url: 'http://127.0.0.1:{}", tunnel_to(port));
+    let kubeconfig = std::fs::read_to_string(&tenant.kubeconfig)
+        .unwrap()
+        .replace(&format!("token: {}", tenant.token), &format!("exec: {plugin}"))
+        .replace(&format!("127.0.0.1:{port}"), &address);
+    assert!(kubeconfig.contains("proxy-url") && !kubeconfig.contains(&tenant.token));
+    world.file("kubeconfig", kubeconfig);
+    let mut run = world.making(&["run"], Image::BusyBox, &["-c", "echo hi"]);
+    assert_eq!(Running::spawn(run.env("KUBECONFIG", world.path("kubeconfig"))).finish().ok(), "hi\n");
 }
 
 fn an_open_link_makes_no_request(world: &World) {

@@ -72,6 +72,10 @@ impl Running {
         rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    pub fn freeze(&self) {
+        cofferdam_lab::Pinned::open(self.child.id()).unwrap().freeze();
+    }
+
     pub fn cut_link(&self) -> bool {
         cut_links(&self.child)
     }

@@ -4,7 +4,6 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use cofferdam_lab::{Image, wait_until};
-use rustix::process::Signal;
 use serde_json::json;
 
 use crate::process::{Running, assert_has};
@@ -69,7 +68,7 @@ fn rm_names_a_frozen_repairer(world: &World) {
     proxy.swallow("/start");
     let repairer = world.spawn_exec(&["--patience", "5m"], "true");
     wait_until("the request to stall", || proxy.stalled() > 0);
-    repairer.signal(Signal::STOP);
+    repairer.freeze();
     // As the engine does while the frozen process's request has the container.
     proxy.swallow("DELETE ");
     let error = world.cli(&["rm", BOX, "--json", "--patience", "1"]).error("unresponsive");

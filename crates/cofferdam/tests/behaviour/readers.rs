@@ -36,7 +36,7 @@ fn a_frozen_caller_has_all_or_is_told_of_the_gap(world: &World) {
         let mut caller =
             world.spawn_exec(&["--id", id, "--timeout", "3m", "--patience", "10m"], &flood(mebibytes));
         assert_eq!(caller.line(), "begun\n");
-        caller.signal(Signal::STOP);
+        caller.freeze();
         assert_ends_well(world, id);
         caller.signal(Signal::CONT);
         let finished = caller.finish();
