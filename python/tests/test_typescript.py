@@ -53,7 +53,7 @@ def test_its_methods(project, node, transport):
 
 
 def test_its_tools_for_the_ai_sdk(project, node_22, transport):
-    assert "# pass 3" in run(project, node_22, "--test-reporter=tap", "test/ai.test.js")
+    assert "# pass 4" in run(project, node_22, "--test-reporter=tap", "test/ai.test.js")
 
 
 def test_its_groups(project, node, compose, tmp_path, monkeypatch):
