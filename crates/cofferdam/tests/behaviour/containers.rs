@@ -257,9 +257,11 @@ fn a_mount_can_ask_for_a_label(world: &World) {
 
 /// No machine here has one.
 fn gpus_are_asked_for(world: &World) {
-    let refused = world.try_up(Image::BusyBox, &["--gpus", "1", "--patience", "3"]).text();
-    assert_has(
-        refused,
-        if world.backend == Backend::Kubernetes { "Insufficient nvidia.com/gpu" } else { "[[gpu]]" },
-    );
+    // A pod waits for one until the patience is spent.
+    let (patience, words) = if world.backend == Backend::Kubernetes {
+        ("3", "Insufficient nvidia.com/gpu")
+    } else {
+        ("60", "[[gpu]]")
+    };
+    assert_has(world.try_up(Image::BusyBox, &["--gpus", "1", "--patience", patience]).text(), words);
 }

@@ -101,7 +101,8 @@ fn contexts_are_honoured_and_the_engine_is_remembered(world: &World) {
     assert!(create.env("DOCKER_CONFIG", world.path(".docker")).output().unwrap().status.success());
     write_context(world, "dead", &format!("unix://{}", world.path("nothing").display()));
     let up = |context: Option<&str>| {
-        let mut command = world.making(&["up", BOX, "--json", "--patience", "5"], Image::BusyBox, &[]);
+        let patience = if context.is_none() { "1" } else { "60" };
+        let mut command = world.making(&["up", BOX, "--json", "--patience", patience], Image::BusyBox, &[]);
         Running::spawn(command.env_remove("DOCKER_HOST").envs(context.map(|name| ("DOCKER_CONTEXT", name))))
             .finish()
     };

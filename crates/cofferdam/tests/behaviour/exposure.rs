@@ -73,6 +73,7 @@ fn a_pull_with_no_image_is_told_of(world: &World) {
 }
 
 fn root_in_place_of_the_images_user_is_told_of(world: &World) {
+    crate::world::needs_root();
     world.file("project/given", "");
     let made = world.try_up(Image::NonRoot, &["-v", "./project:/project"]);
     assert_has(&made.stderr, "commands run as root");
