@@ -148,7 +148,7 @@ fn with_its_apparmor_profile_it_has_namespaces(world: &World) {
     if cofferdam_lab::Setting::current().is_none() {
         cofferdam_lab::skip("it changes its machine, so it runs only on the lab's");
     }
-    let rules = "abi <abi/4.0>, profile restricted flags=(attach_disconnected) { capability, network, signal, ptrace, unix, mount, /{,**} rwlkm, /** pix, }";
+    let rules = "abi <abi/4.0>, profile restricted flags=(attach_disconnected) { capability, network, signal, ptrace, unix, mount, /{,**} rwlkm, /{,**} pix, }";
     let shell = |script: &str| {
         let mut command = std::process::Command::new("sh");
         world.configure(command.args(["-ec", script]).arg(world.command(&[]).get_program()));
