@@ -75,10 +75,10 @@ jobs:
         run: |
           export COFFERDAM_GUEST_DIR=$PWD/guests
           cp guests/LICENSE-NOTICES .
-          cargo build --release --locked
-          scripts/release pack target/release/cofferdam dist
+          cargo build --profile dist --locked
+          scripts/release pack target/dist/cofferdam dist
           python3 -m pip install --constraint python/requirements-test.txt maturin
-          python3 -m maturin build --release --out dist
+          python3 -m maturin build --profile dist --out dist
       - uses: actions/upload-artifact@v6
         with:
           name: dist-${{ matrix.runner }}

@@ -21,6 +21,12 @@ fn main() {
     println!("cargo::rustc-env=COFFERDAM_OTHER_ARCHITECTURE={other}");
     let other = supplied(other).map_or(Ok(Vec::new()), fs::read).expect("the supplied guest is readable");
     fs::write(out.join("other-guest"), other).expect("OUT_DIR is writable");
+    // The host embeds the program, and has no use for its code.
+    if variable("CARGO_CFG_TARGET_OS") == "linux"
+        && [NESTED, "CLIPPY_ARGS", "CARGO_CFG_FUZZING"].iter().any(|name| env::var_os(name).is_some())
+    {
+        println!("cargo::rustc-cfg=program");
+    }
     // Clippy and docs.rs never run what they compile.
     if [NESTED, "CLIPPY_ARGS", "DOCS_RS"].iter().any(|name| env::var_os(name).is_some()) {
         println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use cofferdam_api::text::{digest, suggest};
@@ -37,6 +38,8 @@ pub struct StateFolder {
     pub label: Arc<str>,
     pub notifier: Notifier,
     pub patience: Duration,
+    /// How many more sandboxes may be made before the next sweep.
+    pub(crate) until_sweep: Arc<AtomicUsize>,
 }
 
 impl fmt::Debug for StateFolder {
@@ -68,6 +71,7 @@ impl StateFolder {
             label,
             notifier: Notifier::default(),
             patience: DEFAULT_PATIENCE,
+            until_sweep: Arc::default(),
         })
     }
 

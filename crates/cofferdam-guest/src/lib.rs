@@ -19,27 +19,27 @@
 //! 8. `server`: accepts links
 //! 9. `init`: sets the sandbox up, and keeps a server alive
 
-#[cfg(target_os = "linux")]
+#[cfg(any(program, test))]
 mod edit;
-#[cfg(all(target_os = "linux", any(test, fuzzing)))]
+#[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-#[cfg(target_os = "linux")]
+#[cfg(any(program, test))]
 mod init;
-#[cfg(target_os = "linux")]
+#[cfg(any(program, test))]
 mod jobs;
-#[cfg(target_os = "linux")]
+#[cfg(any(program, test))]
 mod ledger;
-#[cfg(target_os = "linux")]
+#[cfg(any(program, test))]
 mod lifetime;
-#[cfg(target_os = "linux")]
+#[cfg(any(program, test))]
 mod network;
-#[cfg(target_os = "linux")]
+#[cfg(any(program, test))]
 mod server;
-#[cfg(target_os = "linux")]
+#[cfg(any(program, test))]
 mod session;
-#[cfg(target_os = "linux")]
+#[cfg(any(program, test))]
 mod system;
-#[cfg(target_os = "linux")]
+#[cfg(any(program, test))]
 mod workers;
 
 /// The guest as a static Linux program, for the architecture that this crate was built for.
@@ -48,7 +48,7 @@ pub static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
 pub static OTHER_PROGRAM: (&str, &[u8]) =
     (env!("COFFERDAM_OTHER_ARCHITECTURE"), include_bytes!(concat!(env!("OUT_DIR"), "/other-guest")));
 
-#[cfg(target_os = "linux")]
+#[cfg(any(program, test))]
 pub fn main() -> std::process::ExitCode {
     use init::{detached, divert, fence, local, network, relay};
     use std::path::Path;

@@ -429,9 +429,9 @@ impl Sandbox {
         let at_most = self.patience().min(Duration::from_secs(2));
         let connection = match self.current() {
             Ok(connection) => connection,
-            Err(_) => {
-                self.reach(Intent::Look, &mut Patience::new(at_most), &mut Vec::new(), false).await.ok()?
-            }
+            Err(_) => Box::pin(self.reach(Intent::Look, &mut Patience::new(at_most), &mut Vec::new(), false))
+                .await
+                .ok()?,
         };
         Some((self.client(&connection), at_most))
     }
@@ -439,7 +439,7 @@ impl Sandbox {
     /// Brings finished jobs' results into the journal.
     pub async fn collect(&self) {
         if let Some((client, at_most)) = self.look_in().await {
-            client.collect(at_most).await;
+            Box::pin(client.collect(at_most)).await;
         }
     }
 

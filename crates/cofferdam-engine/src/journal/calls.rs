@@ -195,7 +195,9 @@ impl Journal {
 
     pub fn has_open_calls(&self, sandbox: i64) -> Result<bool> {
         self.read(|connection| {
-            connection.prepare("SELECT 1 FROM open_calls WHERE sandbox = ? AND NOT ended")?.exists([sandbox])
+            connection
+                .prepare_cached("SELECT 1 FROM open_calls WHERE sandbox = ? AND NOT ended")?
+                .exists([sandbox])
         })
     }
 

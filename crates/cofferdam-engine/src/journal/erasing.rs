@@ -18,7 +18,7 @@ pub fn has_secrets(record: &Record) -> bool {
     !(spec.env.is_empty()
         && spec.build_arg.is_empty()
         && spec.member.is_none()
-        && record.layout.env.is_empty())
+        && record.layout.env.iter().all(|(name, _)| name == "LANG"))
 }
 
 pub fn stored(record: &Record) -> rusqlite::Result<String> {

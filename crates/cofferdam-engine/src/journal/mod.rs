@@ -31,7 +31,6 @@ use rusqlite::{Connection, ErrorCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::support::lock::locked;
 use crate::support::offload;
 
 pub use self::contacts::Contacts;
@@ -121,9 +120,7 @@ impl Journal {
     }
 
     fn read<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let mut connection =
-            self.connection.try_lock().unwrap_or_else(|_| offload::blocking(|| locked(&self.connection)));
-        work(&mut connection).map_err(|error| unusable(&self.path, error))
+        work(&mut offload::lock(&self.connection)).map_err(|error| unusable(&self.path, error))
     }
 
     fn write<T>(&self, synced: Synced, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
@@ -178,6 +175,7 @@ fn identify(connection: &mut Connection) -> rusqlite::Result<(i64, i64, i64)> {
     // A checkpoint at each exit would cost a short-lived process two syncs.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")?;
+    connection.set_prepared_statement_cache_capacity(64);
     wal::begin(connection)?;
     let snapshot = connection.transaction()?;
     let number = |query| snapshot.query_row(query, [], |row| row.get(0));

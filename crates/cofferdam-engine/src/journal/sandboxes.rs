@@ -133,7 +133,7 @@ impl Journal {
     /// The newest sandbox of this name, even if it was removed.
     pub fn find(&self, name: &str) -> Result<Option<Record>> {
         let query = format!("{SELECT} WHERE name = ? ORDER BY key DESC LIMIT 1");
-        self.read(|connection| connection.query_row(&query, [name], record).optional())
+        self.read(|connection| connection.prepare_cached(&query)?.query_row([name], record).optional())
     }
 
     /// Every sandbox that is not wholly removed, by name.

@@ -1,12 +1,15 @@
 //! How the engine carries a request.
 
+use async_trait::async_trait;
 use cofferdam_api::{CallOptions, Error, Kind, Operation, Perform, Result, Streams};
 
 use crate::call::Sandbox;
 
 /// An operation that the engine performs on one sandbox.
+// Its future is boxed, so that it is compiled here and not again in each program that calls it.
+#[async_trait]
 pub trait Execute: Operation {
-    fn execute(self, call: Call<'_>) -> impl Future<Output = Result<Self::Output>> + Send;
+    async fn execute(self, call: Call<'_>) -> Result<Self::Output>;
 }
 
 /// What comes with a request.

@@ -1,6 +1,7 @@
 //! Removing what nobody wants any more. With no daemon, later commands do it.
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cofferdam_api::Result;
@@ -15,6 +16,9 @@ use crate::support::patience::Patience;
 
 /// What a command spends on other sandboxes' remains. `gc` has the whole patience.
 const IN_PASSING: Duration = Duration::from_secs(3);
+
+/// The records that making one sandbox may have to read, on average.
+const SWEPT_FOR_EACH: usize = 32;
 
 const RETENTION: Duration = Duration::from_secs(30 * 86_400);
 
@@ -85,7 +89,14 @@ impl StateFolder {
         Ok(collected)
     }
 
-    /// What every command that makes or lists sandboxes does first.
+    /// A sweep reads every record, so a process that makes many sandboxes shares one among several.
+    pub(super) async fn sweep_if_due(&self) {
+        if self.until_sweep.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err() {
+            self.sweep().await;
+        }
+    }
+
+    /// What commands that make or list sandboxes do first.
     pub async fn sweep(&self) {
         let hasty = self.clone().with_patience(IN_PASSING).with_notifier(Default::default());
         let unwanted = self.unwanted().unwrap_or_default();
@@ -110,6 +121,7 @@ impl StateFolder {
                 && !matches!(Lock::try_take(&ownership), Ok(None))
         };
         let mut records = self.journal.in_use()?;
+        self.until_sweep.store(records.len() / SWEPT_FOR_EACH, Relaxed);
         records.retain(|record| record.is_due_for_removal() || is_abandoned(record));
         Ok(records)
     }

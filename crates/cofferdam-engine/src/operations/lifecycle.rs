@@ -26,7 +26,7 @@ impl StateFolder {
     pub async fn create_named(&self, name: &str, spec: Options) -> Result<Sandbox> {
         check_name(name)?;
         let (spec, id) = (self.resolve(spec).await?, random_id());
-        self.sweep().await;
+        self.sweep_if_due().await;
         let (builds, folder) = (self.hold_builds(&spec).await?, self.folder(&id));
         let mut records = self.plan_all(drafts(name, id, spec.clone())).await?;
         records.iter_mut().for_each(|record| record.abandoned_ms = Some(millis(self.patience)));
@@ -120,7 +120,7 @@ impl StateFolder {
     ) -> Result<T> {
         check_name_or_member(name)?;
         spec = self.resolve(spec).await?;
-        self.sweep().await;
+        self.sweep_if_due().await;
         for round in 1..=MAX_ROUNDS {
             let mut was_there = false;
             let sandbox = match self.up_once(name, spec.clone(), recreate, repairs, &mut was_there).await {

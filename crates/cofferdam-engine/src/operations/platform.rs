@@ -1,5 +1,6 @@
 //! What a sandbox is like, as it was made and as its commands find it.
 
+use async_trait::async_trait;
 use cofferdam_api::text::clip;
 use cofferdam_api::{Allowed, Describe, Description, GetPlatform, Platform, Result};
 use cofferdam_protocol::{Answer, Question};
@@ -8,6 +9,7 @@ use super::desktop::displays;
 use super::execute::{Call, Execute};
 use crate::link::violation;
 
+#[async_trait]
 impl Execute for GetPlatform {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let mut done = sandbox.ask(Question::Platform).await?;
@@ -38,6 +40,7 @@ impl Execute for GetPlatform {
     }
 }
 
+#[async_trait]
 impl Execute for Describe {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let record = sandbox.home().load_live(sandbox.key())?;

@@ -1,5 +1,6 @@
 //! TCP to the sandbox's loopback, over the link. Each connection is a job, so it outlives a broken link.
 
+use async_trait::async_trait;
 use cofferdam_api::{Code, CreatePreview, Error, Preview, Receipt, Result, Streams};
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -23,6 +24,7 @@ impl Sandbox {
     }
 }
 
+#[async_trait]
 impl Execute for CreatePreview {
     async fn execute(self, _: Call<'_>) -> Result<Preview> {
         let error =

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use cofferdam_api::spec::destination;
 use cofferdam_api::{
     Empty, Error, GetStatus, Keep, Remove, Removed, RepairPolicy, Result, Status, Stop, Update, Wake,
@@ -116,24 +117,28 @@ impl Sandbox {
     }
 }
 
+#[async_trait]
 impl Execute for GetStatus {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         sandbox.status().await
     }
 }
 
+#[async_trait]
 impl Execute for Stop {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         sandbox.stop().await
     }
 }
 
+#[async_trait]
 impl Execute for Remove {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         Ok(Removed { name: sandbox.name().into(), removed: sandbox.remove().await? })
     }
 }
 
+#[async_trait]
 impl Execute for Wake {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let mut attempt = Attempt::new(sandbox);
@@ -144,6 +149,7 @@ impl Execute for Wake {
     }
 }
 
+#[async_trait]
 impl Execute for Keep {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         for member in sandbox.members()? {
@@ -162,6 +168,7 @@ impl Execute for Keep {
     }
 }
 
+#[async_trait]
 impl Execute for Update {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let record = sandbox.home().load_live(sandbox.key())?;

@@ -14,6 +14,9 @@ pub fn make_private(folder: &Path) -> std::io::Result<()> {
 
 /// Deletes a tree that a sandbox wrote, where folders may have been made unwritable. It follows no link.
 pub async fn remove_tree(path: PathBuf) -> Result<()> {
+    if path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        return Ok(());
+    }
     let remove = move || {
         let mut attempts = 0;
         loop {

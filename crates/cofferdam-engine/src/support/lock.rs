@@ -18,7 +18,7 @@ pub struct Lock(File);
 impl Lock {
     /// `None` if someone holds it, in this process or another.
     pub fn try_take(path: &Path) -> io::Result<Option<Self>> {
-        let file = File::options().create(true).append(true).mode(0o600).open(path)?;
+        let file = File::options().create(true).write(true).truncate(false).mode(0o600).open(path)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
@@ -50,15 +50,15 @@ impl Lock {
         Self::take_any(&[path.into()]).await
     }
 
-    /// Leaves this process's id for `holder`.
+    /// Leaves this process's id for `holder`. It is padded, since ext4 writes a file out that has been truncated.
     pub fn signed(mut self) -> Self {
-        let _ = self.0.set_len(0).and_then(|()| write!(self.0, "{}", std::process::id()));
+        let _ = self.0.write_all(format!("{:10}", std::process::id()).as_bytes());
         self
     }
 
     /// The process that took it last, in words.
     pub fn holder(path: &Path) -> String {
-        let pid = std::fs::read_to_string(path).ok().and_then(|text| text.parse::<u32>().ok());
+        let pid = std::fs::read_to_string(path).ok().and_then(|text| text.trim().parse::<u32>().ok());
         pid.map_or("another process".into(), |pid| format!("process {pid}"))
     }
 }

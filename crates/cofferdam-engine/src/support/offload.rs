@@ -1,5 +1,12 @@
 //! A server's runtime threads carry every tenant's calls, so slow work must not hold one.
 
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use super::lock::locked;
+
+/// Longer than a call's commit takes.
+const MOMENT: Duration = Duration::from_millis(1);
 /// Less than this is encoded or written in about the time that it takes to hand a thread over.
 const LARGE: usize = 64 << 10;
 
@@ -18,11 +25,23 @@ pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// For a lock that is mostly held for a moment, which is cheaper to wait out than to hand the thread over for.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    let began = Instant::now();
+    while began.elapsed() < MOMENT {
+        match mutex.try_lock() {
+            Ok(guard) => return guard,
+            Err(_) => std::thread::yield_now(),
+        }
+    }
+    blocking(|| locked(mutex))
+}
+
 pub fn if_large<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     #[cfg(feature = "serve")]
     if bytes > HUGE && IS_SERVER.load(std::sync::atomic::Ordering::Relaxed) {
         return blocking(|| {
-            let _turn = crate::support::lock::locked(&LANES[fastrand::usize(..LANES.len())]);
+            let _turn = locked(&LANES[fastrand::usize(..LANES.len())]);
             work()
         });
     }
@@ -34,9 +53,9 @@ const HUGE: usize = 1 << 20;
 
 /// Huge work takes turns on all processors but one, which stays free for quick calls. It must not nest.
 #[cfg(feature = "serve")]
-static LANES: std::sync::LazyLock<Vec<std::sync::Mutex<()>>> = std::sync::LazyLock::new(|| {
+static LANES: std::sync::LazyLock<Vec<Mutex<()>>> = std::sync::LazyLock::new(|| {
     let processors = std::thread::available_parallelism().map_or(2, usize::from);
-    (1..processors.max(2)).map(|_| std::sync::Mutex::default()).collect()
+    (1..processors.max(2)).map(|_| Mutex::default()).collect()
 });
 
 /// A library's user may call from a `LocalSet`, where handing a thread over panics.

@@ -107,7 +107,8 @@ async fn accept(server: &Rc<Server>, mut listener: UnixListener, folder: Option<
         {
             listener = again;
         }
-        let Ok(accepted) = tokio::time::timeout(Duration::from_secs(1), listener.accept()).await else {
+        let look_again = folder.map_or(Duration::MAX, |_| Duration::from_secs(1));
+        let Ok(accepted) = tokio::time::timeout(look_again, listener.accept()).await else {
             continue;
         };
         match accepted {

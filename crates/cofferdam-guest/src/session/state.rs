@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::Notify;
+
 use crate::jobs::{Job, SpoolUsage};
 use crate::ledger::table::JobTable;
 use crate::lifetime::SharedLifetime;
@@ -17,6 +19,9 @@ use cofferdam_protocol::{EDITION, Hello, Open, Refusal, Role, Settings, VERSION,
 
 /// An owner whose link can only break by its death is not waited for long.
 const DIRECT_OWNER_GRACE: Duration = Duration::from_secs(3);
+/// By then its spare keepers have gone, and a guest with no limit to watch need not wake each second.
+const SETTLED: Duration = Duration::from_secs(3);
+const RESTING: Duration = Duration::from_secs(30);
 
 pub struct Server {
     pub resources: Rc<Resources>,
@@ -28,6 +33,7 @@ pub struct Server {
     predecessor: Option<String>,
     links: Cell<u32>,
     last_used: Cell<Instant>,
+    used: Notify,
     /// When the last link closed, and whether it was a direct one.
     last_link: Cell<(Instant, bool)>,
 }
@@ -51,6 +57,7 @@ impl Server {
             predecessor,
             links: Cell::new(0),
             last_used: Instant::now().into(),
+            used: Notify::new(),
             last_link: (Instant::now(), false).into(),
         }
     }
@@ -62,9 +69,10 @@ impl Server {
         }
         let job = self.jobs.create(open, &start);
         let (server, started, is_a_use) = (self.clone(), job.clone(), open.is_passive.is_none());
+        let is_followed = open.from.is_some();
         tokio::task::spawn_local(async move {
             let result = match server.jobs.check_limit() {
-                Ok(()) => runner::run(&server.resources, &server.shells, &started, start).await,
+                Ok(()) => runner::run(&server.resources, &server.shells, &started, start, is_followed).await,
                 refused => refused,
             };
             server.jobs.finish(&started, result);
@@ -87,6 +95,7 @@ impl Server {
 
     pub fn note_use(&self) {
         self.last_used.set(Instant::now());
+        self.used.notify_waiters();
     }
 
     pub fn link_opened(&self) {
@@ -125,6 +134,9 @@ impl Server {
                 && self.jobs.select(busy).is_empty()
             {
                 return exit::IDLE;
+            }
+            if idle.or(abandoned).is_none() && self.last_used.get().elapsed() > SETTLED {
+                let _ = tokio::time::timeout(RESTING, self.used.notified()).await;
             }
         }
     }

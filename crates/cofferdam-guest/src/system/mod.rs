@@ -12,7 +12,7 @@ use std::time::Duration;
 use rustix::process::{DumpableBehavior, Pid, WaitStatus};
 use rustix::time::{ClockId, clock_gettime};
 
-pub use self::oom::{OomCounter, outlive_commands};
+pub use self::oom::{OomCounter, OomScore, outlive_commands};
 pub use self::tree::{Process, ProcessTable};
 pub use self::users::{FALLBACK_HOME, User, keep_capabilities, read_table};
 

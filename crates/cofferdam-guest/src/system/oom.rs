@@ -14,6 +14,26 @@ pub fn outlive_commands() {
     }
 }
 
+/// This process's own score. When memory runs out, the kernel should pick a command and not the guest.
+pub struct OomScore(Option<(File, Vec<u8>)>);
+
+impl OomScore {
+    /// Only root can open it once tracing is forbidden.
+    pub fn open() -> Self {
+        const PATH: &str = "/proc/self/oom_score_adj";
+        Self(File::options().write(true).open(PATH).ok().zip(fs::read(PATH).ok()))
+    }
+
+    /// The children that `start` makes inherit the highest score.
+    pub fn raised_for<T>(&self, start: impl FnOnce() -> T) -> T {
+        let Some((file, own)) = &self.0 else { return start() };
+        let _ = file.write_at(b"1000", 0);
+        let started = start();
+        let _ = file.write_at(own, 0);
+        started
+    }
+}
+
 /// The kernel's count of such kills in this cgroup, which tells one from any other SIGKILL.
 pub struct OomCounter(Option<File>);
 

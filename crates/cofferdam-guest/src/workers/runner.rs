@@ -34,11 +34,13 @@ struct Run<'a> {
 /// The keeper's socket closed: someone killed it.
 struct KeeperDied;
 
+/// `is_followed` says that its caller stays for the output, and so need not hear at once that it has started.
 pub async fn run(
     resources: &Rc<Resources>,
     shells: &Shells,
     job: &Rc<Job>,
     start: Start,
+    is_followed: bool,
 ) -> Result<(), Failure> {
     let deadline = start.timeout_ms.and_then(|ms| Instant::now().checked_add(Duration::from_millis(ms)));
     match &start.launch.program {
@@ -57,8 +59,18 @@ pub async fn run(
     let oom_kills = resources.oom.read();
     let may_freeze = matches!(start.launch.program, Some(Program::Snapshot(_)));
     let again = start.restart.map(|restart| (restart, start.launch.clone()));
-    let keeper = resources.keepers.launch(start.launch, stdio.each_ref().map(AsFd::as_fd)).await?;
-    let again = again.zip(Some(stdio));
+    let is_plain = matches!(start.launch.program, Some(Program::Argv(_)))
+        && !start.open_stdin
+        && start.launch.terminal.is_none();
+    let (keeper, again) = match again {
+        None if is_plain && is_followed => {
+            (resources.keepers.launch_quietly(start.launch, stdio).await?, None)
+        }
+        _ => (
+            resources.keepers.launch(start.launch, stdio.each_ref().map(AsFd::as_fd)).await?,
+            again.zip(Some(stdio)),
+        ),
+    };
     job.update(|state| state.scope = Some(Scope::Keeper(keeper.pid)));
     let mut run = Run {
         resources,
@@ -128,37 +140,38 @@ impl Run<'_> {
         }
         Ok(first)
     }
+
     async fn follow(&mut self, mut deadline: Option<Instant>) -> Result<Result<(), Failure>, KeeperDied> {
         loop {
             let (reason, signal) = tokio::select! {
-                            biased;
-                            report = self.keeper.report() => match report.ok_or(KeeperDied)? {
-                                Report::Failed(failure) => return Ok(Err(failure)),
-                                Report::Started { pid } => {
-                                    self.main = Pid::from_raw(pid.max(0));
-                                    self.job.update(|state| state.phase = Phase::Running);
-                                    continue;
-                                }
-                                Report::Exited { status, alone } => {
-                                    let status = self.resources.oom.blame(status, self.oom_kills);
-                                    if self.may_restart {
-                                        self.exit = Some(status);
-                                        return if alone { Ok(Ok(())) } else { self.end_tree(Signal::KILL, &mut Some(status)).await };
-                                    }
-            if alone {
-                                        self.readers.end(status, 0);
-                                        return Ok(Ok(()));
-                                    }
-                                    self.readers.drain().await;
-                                    self.readers.end(status, tree::count_living(&self.processes()));
-                                    // What the command left in the background is not bound by its timeout.
-                                    deadline = None;
-                                    continue;
-                                }
-                                Report::Empty => return Ok(Ok(())),
-                            },
-                            stop = self.job.until_stopped(deadline) => stop,
-                        };
+                biased;
+                report = self.keeper.report() => match report.ok_or(KeeperDied)? {
+                    Report::Failed(failure) => return Ok(Err(failure)),
+                    Report::Started { pid } => {
+                        self.main = Pid::from_raw(pid.max(0));
+                        self.job.update(|state| state.phase = Phase::Running);
+                        continue;
+                    }
+                    Report::Exited { status, alone } => {
+                        let status = self.resources.oom.blame(status, self.oom_kills);
+                        if self.may_restart {
+                            self.exit = Some(status);
+                            return if alone { Ok(Ok(())) } else { self.end_tree(Signal::KILL, &mut Some(status)).await };
+                        }
+                        if alone {
+                            self.readers.end(status, 0);
+                            return Ok(Ok(()));
+                        }
+                        self.readers.drain().await;
+                        self.readers.end(status, tree::count_living(&self.processes()));
+                        // What the command left in the background is not bound by its timeout.
+                        deadline = None;
+                        continue;
+                    }
+                    Report::Empty => return Ok(Ok(())),
+                },
+                stop = self.job.until_stopped(deadline) => stop,
+            };
             let mut status = reason;
             let ended = self.end_tree(signal, &mut status).await;
             if ended.is_err() {

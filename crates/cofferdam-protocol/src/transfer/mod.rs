@@ -81,6 +81,22 @@ pub fn sync_tree(root: &Path) -> io::Result<()> {
     }
 }
 
+/// Writes the next part of a content that is to be synced, and has the disk begin on a large one before all of it is there.
+pub fn write_through(mut file: &File, data: &[u8], written_before: u64) -> io::Result<()> {
+    const STEP: u64 = 4 << 20;
+    file.write_all(data)?;
+    let [from, to] = [written_before, written_before + data.len() as u64].map(|offset| offset / STEP * STEP);
+    if to > from {
+        #[cfg(target_os = "linux")]
+        // SAFETY: it takes no pointer, and the descriptor is open.
+        unsafe {
+            let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+            libc::sync_file_range(descriptor, from as _, (to - from) as _, libc::SYNC_FILE_RANGE_WRITE);
+        }
+    }
+    Ok(())
+}
+
 pub struct Sender<W: Write> {
     stream: BufWriter<W>,
     chunk: Vec<u8>,

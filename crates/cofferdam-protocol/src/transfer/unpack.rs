@@ -5,14 +5,14 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{MAX_DEPTH, Receiver, sync_tree, unexpected};
+use super::{MAX_DEPTH, Receiver, sync_tree, unexpected, write_through};
 use crate::{Entry, Failure, Kind, Piece, Reason, Summary};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -153,14 +153,16 @@ impl<R: Read> Unpacker<'_, R> {
         match (entry.kind, &entry.target) {
             (Kind::File, _) => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let mut file = File::from(
+                let file = File::from(
                     scratch
                         .make(|name| fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR))
                         .map_err(failed)?,
                 );
-                let mut written = Ok(());
+                let (mut written, mut length) = (Ok(()), 0);
                 let received = self.receiver.receive_content(|data| {
-                    written = file.write_all(data).map_err(|error| Failure::file("write", path, error));
+                    written = write_through(&file, data, length)
+                        .map_err(|error| Failure::file("write", path, error));
+                    length += data.len() as u64;
                     written.clone()
                 });
                 written.map_err(Fault::Here)?;

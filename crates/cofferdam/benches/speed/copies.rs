@@ -9,8 +9,8 @@ use std::time::Duration;
 use cofferdam_lab::memory_kib;
 
 use crate::rig::{Link, Rig, Subject, succeed};
-use crate::table::{Row, megabytes};
-use crate::timing::{median, time};
+use crate::table::{Row, megabytes, milliseconds};
+use crate::timing::{median, medians, time};
 
 const ROUNDS: usize = 3;
 const LARGE: usize = 256 << 20;
@@ -27,6 +27,7 @@ pub fn compare(rig: &Rig, direct: &Subject, relay: &Subject) -> Vec<Row> {
 
     fs::write(&file, noise(LARGE)).expect("write a large file");
     let mut rows = race(rig, copiers, &file, "256 MiB");
+    rows.extend(bounds(rig, &container, &file));
     rows.extend(memory(rig, direct, Link::Direct, &file));
     rows.extend(memory(rig, relay, Link::Relay, &file));
     remove(&file);
@@ -101,6 +102,35 @@ fn race(rig: &Rig, copiers: [Copier; 3], source: &Path, what: &str) -> Vec<Row> 
         })
     };
     rows("up", &up).into_iter().chain(rows("down", &down)).collect()
+}
+
+/// What no copy can beat: the disk, and for the relay the engine's exec stream.
+fn bounds(rig: &Rig, container: &str, source: &Path) -> [Row; 3] {
+    let on_disk = || {
+        let copy = rig.scratch();
+        let taken =
+            time(|| fs::copy(source, &copy).and_then(|_| fs::File::open(&copy)?.sync_all()).expect("a copy"));
+        remove(&copy);
+        taken
+    };
+    let streamed = |script: &str, input: &Path| {
+        let mut exec = rig.docker().command();
+        exec.args(["exec", "-i", container, "sh", "-c", script]).stdout(Stdio::null());
+        exec.stdin(fs::File::open(input).expect("open the input"));
+        time(|| assert!(exec.status().is_ok_and(|status| status.success())))
+    };
+    let [on_disk, up, down] = medians(
+        ROUNDS,
+        [&on_disk, &|| streamed("cat >/dev/null", source), &|| {
+            streamed(&format!("cat {INSIDE}"), "/dev/null".as_ref())
+        }],
+    );
+    [
+        ("copied and synced on the host", on_disk),
+        ("into `docker exec`, and thrown away", up),
+        ("out of `docker exec`, and thrown away", down),
+    ]
+    .map(|(way, taken)| Row::alone(format!("Without Cofferdam: 256 MiB {way}"), milliseconds(taken)))
 }
 
 /// In copies of their own, since watching takes time.

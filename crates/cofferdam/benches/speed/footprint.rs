@@ -31,13 +31,13 @@ fn idle_memory(subject: &Subject, link: Link) -> [Row; 2] {
             processes.len(),
             link.name()
         );
-        Row::alone(work, megabytes(summed_memory(processes.iter(), field)))
+        Row::alone(work, megabytes(summed_memory(processes.iter().map(Pinned::pid), field)))
     })
 }
 
-pub fn summed_memory<'a>(processes: impl Iterator<Item = &'a Pinned>, field: &str) -> u64 {
-    let kib = |process: &Pinned| {
-        let rollup = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid()));
+pub fn summed_memory(processes: impl Iterator<Item = u32>, field: &str) -> u64 {
+    let kib = |pid| {
+        let rollup = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup"));
         let rollup = rollup.expect("it is still running");
         let line = rollup.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
         line.expect("the field is there")

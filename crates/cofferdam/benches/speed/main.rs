@@ -19,11 +19,13 @@ mod mcp;
 mod network;
 mod node;
 mod page;
+mod peers;
 mod podman;
 mod python;
 mod remote;
 mod repair;
 mod rig;
+mod scale;
 mod server;
 mod serving;
 mod snapshots;
@@ -57,6 +59,8 @@ const GROUPS: &[Group] = &[
     ("node", node::run),
     ("mcp", mcp::run),
     ("server", server::run),
+    ("peers", peers::run),
+    ("scale", scale::run),
     ("console", console::run),
     ("local", local::run),
     ("footprint", footprint::run),

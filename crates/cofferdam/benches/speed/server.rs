@@ -1,26 +1,25 @@
-//! `cofferdam serve`: one call, sixteen at once, a sandbox from a pool, and its memory with many open.
+//! `cofferdam serve`: one call, sixteen at once, a sandbox from a pool, and a call beside large outputs.
 
 use std::cell::Cell;
 use std::time::Duration;
 
 use cofferdam::Command;
-use cofferdam_lab::{memory_kib, wait_until};
+use cofferdam_lab::wait_until;
 
 use crate::rig::{Link, Rig, succeed};
 use crate::serving::Server;
 use crate::swe_rex;
-use crate::table::{Row, megabytes, milliseconds};
+use crate::table::{Row, milliseconds};
 use crate::timing::{medians, time, turn};
 
 const ROUNDS: usize = 100;
 /// As in `swe_rex.py`.
 const CONNECTIONS: u32 = 16;
 const CALLS_EACH: u32 = 50;
-const OPEN: usize = 200;
 
 pub fn run(rig: &Rig) -> Vec<Row> {
     let mut rows = calls(rig);
-    rows.extend([from_a_pool(rig), many_open(rig), beside_large_outputs(rig)]);
+    rows.extend([from_a_pool(rig), beside_large_outputs(rig)]);
     rows
 }
 
@@ -85,16 +84,4 @@ fn beside_large_outputs(rig: &Rig) -> Row {
     });
     names.iter().for_each(|name| drop(connection.sandbox("DELETE", name, "")));
     Row::alone("The slowest HTTP `exec` beside four loops of 16 MB outputs", milliseconds(worst))
-}
-
-fn many_open(rig: &Rig) -> Row {
-    let server = Server::start(rig, "");
-    let (connection, names) = (server.connect(), (0..OPEN).map(|number| format!("open-{number}")));
-    for name in names.clone() {
-        connection.sandbox("PUT", &name, "");
-        connection.exec(&name);
-    }
-    let peak = memory_kib(server.process.id(), "VmHWM").expect("it is still running") * 1024;
-    names.for_each(|name| drop(connection.sandbox("DELETE", &name, "")));
-    Row::alone(format!("Peak RSS of the server with {OPEN} local sandboxes open"), megabytes(peak))
 }

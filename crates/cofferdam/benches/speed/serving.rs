@@ -9,6 +9,8 @@ use serde_json::Value;
 
 use crate::rig::Rig;
 
+const HEADERS: &str = "Host: localhost\r\nAuthorization: Bearer speed\r\nContent-Type: application/json";
+
 pub struct Server {
     pub process: Child,
     pub address: String,
@@ -29,9 +31,7 @@ impl Server {
     }
 
     pub fn connect(&self) -> Connection {
-        let stream = TcpStream::connect(&self.address).expect("connect");
-        stream.set_nodelay(true).expect("set an option");
-        Connection(stream)
+        Connection::to(&self.address)
     }
 }
 
@@ -46,9 +46,14 @@ impl Drop for Server {
 pub struct Connection(TcpStream);
 
 impl Connection {
+    pub fn to(address: &str) -> Self {
+        let stream = TcpStream::connect(address).expect("connect");
+        stream.set_nodelay(true).expect("set an option");
+        Self(stream)
+    }
+
     pub fn ask(&self, method: &str, path: &str, body: &str) -> String {
-        let head =
-            format!("Host: localhost\r\nAuthorization: Bearer speed\r\nContent-Length: {}", body.len());
+        let head = format!("{HEADERS}\r\nContent-Length: {}", body.len());
         (&self.0)
             .write_all(format!("{method} {path} HTTP/1.1\r\n{head}\r\n\r\n{body}").as_bytes())
             .expect("send");

@@ -46,6 +46,8 @@ pub struct RequestContext {
     pub head: Parts,
     /// Whose words its errors have.
     pub door: Door,
+    /// Its sandbox, if that was looked up before its body was read.
+    pub found: Option<Arc<SandboxEntry>>,
     body: std::sync::Mutex<Lingering>,
     parameters: HashMap<String, String>,
     /// Its share of the tenant's limits, given back when the work is over.
@@ -83,6 +85,7 @@ pub async fn pass(service: Arc<Service>, route: &str, handler: Handler, request:
             caller,
             head,
             door,
+            found: None,
             body,
             parameters,
             place,

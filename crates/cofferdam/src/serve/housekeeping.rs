@@ -15,6 +15,7 @@ use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::fleet::SandboxEntry;
 use super::service::Service;
 use super::store::Claim;
 use crate::{RepairPolicy, State};
@@ -94,36 +95,50 @@ fn report(service: &Service, claim: Option<&Claim>, result: Result<()>) {
     }
 }
 
+/// Rare work is boxed, or each round would copy room for it once for every sandbox.
 async fn tend(service: &Service, claim: &Claim) -> Result<()> {
     let fleet = &service.fleet;
     let record = fleet.home.journal.find(&claim.place)?.filter(|record| record.life != Life::Removed);
     let (Some(record), Some(entry)) = (record, fleet.hold(claim.clone())?) else {
         return fleet.release(claim);
     };
-    let note = |event| service.log.write(event, json!({"tenant": claim.tenant, "sandbox": claim.name}));
+    let remove = || Box::pin(fleet.remove(&entry, Default::default()));
     // The main sandbox is tended for all.
     if record.is_other_member() && record.life == Life::Live {
         entry.sandbox.collect().await;
         return Ok(());
     }
     if record.is_due_for_removal() {
-        fleet.remove(&entry, Default::default()).await?;
-        record.has_expired().then(|| note("expired"));
+        remove().await?;
+        record.has_expired().then(|| note(service, claim, "expired"));
         return Ok(());
     }
     if let Some(lease_ms) = record.lease_ms
         && ROUND * entry.unrenewed.fetch_add(1, Ordering::Relaxed) >= Duration::from_millis(lease_ms)
     {
-        return fleet.remove(&entry, Default::default()).await.map(|_| note("lease_ended"));
+        return remove().await.map(|_| note(service, claim, "lease_ended"));
     }
-    let sandbox = entry.sandbox.clone().with_repair(RepairPolicy::None);
     // A call under way records its own result.
     let Ok(alone) = entry.activity.try_write() else { return Ok(()) };
     drop(alone);
-    sandbox.collect().await;
-
-    // A guest from a pool was started before its idle time was known, and so does not stop by itself.
+    entry.sandbox.clone().with_repair(RepairPolicy::None).collect().await;
     let Some(idle) = record.spec.idle else { return Ok(()) };
+    Box::pin(stop_if_idle(service, &entry, &record, idle)).await
+}
+
+fn note(service: &Service, claim: &Claim, event: &str) {
+    service.log.write(event, json!({"tenant": claim.tenant, "sandbox": claim.name}));
+}
+
+/// A guest from a pool was started before its idle time was known, and so does not stop by itself.
+async fn stop_if_idle(
+    service: &Service,
+    entry: &Arc<SandboxEntry>,
+    record: &Record,
+    idle: u64,
+) -> Result<()> {
+    let (fleet, claim) = (&service.fleet, &entry.claim);
+    let sandbox = entry.sandbox.clone().with_repair(RepairPolicy::None);
     let members = if record.has_peers() { fleet.members(claim)? } else { Vec::new() };
     let members = members.into_iter().filter_map(|claim| fleet.hold(claim).transpose());
     let entries = [Ok(entry.clone())].into_iter().chain(members).collect::<Result<Vec<_>>>()?;
@@ -154,7 +169,7 @@ async fn tend(service: &Service, claim: &Claim) -> Result<()> {
             member.amend(mark).await?;
         }
         sandbox.stop().await?;
-        note("idle");
+        note(service, claim, "idle");
     }
     entries.iter().for_each(|entry| *locked(&entry.last_used) = None);
     Ok(())

@@ -9,7 +9,6 @@ use cofferdam_api::spec::Options;
 use cofferdam_api::units::{now_ms, timestamp};
 use cofferdam_api::{Code, Error, Result};
 use cofferdam_engine::StateFolder;
-use cofferdam_engine::lock::locked;
 use cofferdam_engine::offload;
 use rusqlite::{Connection, OptionalExtension, Params, Row, TransactionBehavior, params};
 use serde::Serialize;
@@ -138,13 +137,8 @@ impl Store {
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        work(
-            &mut self
-                .connection
-                .try_lock()
-                .unwrap_or_else(|_| offload::blocking(|| locked(&self.connection))),
-        )
-        .map_err(|error| Error::state(format_args!("use {}", self.path.display()), error))
+        work(&mut offload::lock(&self.connection))
+            .map_err(|error| Error::state(format_args!("use {}", self.path.display()), error))
     }
 
     fn change(&self, statement: &str, values: impl Params) -> Result<bool> {

@@ -7,10 +7,11 @@ use serde_json::json;
 
 use crate::process::{Running, actions, assert_has};
 use crate::world::Backend::{DockerDirect, LocalUser, Podman, Server};
-use crate::world::{BOX, LOCAL, World, await_sleeper, needs_root};
+use crate::world::{ALL, BOX, LOCAL, World, await_sleeper, needs_root};
 
 crate::cases! {
     LOCAL => [a_local_sandbox_is_held_to_its_memory_and_cpu],
+    ALL => [a_command_is_the_kernels_first_choice_when_memory_runs_out],
     &[DockerDirect] => [the_guest_outlives_a_kill_of_the_whole_cgroup],
     &[Server] => [a_tenant_has_a_limit_of_memory_unasked],
     &[Server, LocalUser, DockerDirect, Podman] => [a_tenant_that_passes_its_disk_quota_is_stopped_and_told],
@@ -49,6 +50,14 @@ fn a_local_sandbox_is_held_to_its_memory_and_cpu(world: &World) {
     world.cli(&["stop", BOX]).ok();
     wait_until("its cgroup to go", || !Path::new(&cgroup).exists());
     assert_eq!(world.sh(READ_LIMIT), (64 << 20).to_string());
+}
+
+fn a_command_is_the_kernels_first_choice_when_memory_runs_out(world: &World) {
+    world.up(&[]);
+    assert_eq!(world.sh("cat /proc/self/oom_score_adj"), "1000");
+    // Its keeper is soon as the guest's server is.
+    world.sh("server=$(cut -d' ' -f4 /proc/$PPID/stat); score() { cat /proc/$1/oom_score_adj; }; \
+        until [ $(score $PPID) = $(score $server) ]; do sleep 0.01; done");
 }
 
 /// A kubelet sets `memory.oom.group`, and a pod with `--memory` has this capability.

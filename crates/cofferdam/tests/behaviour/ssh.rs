@@ -98,6 +98,9 @@ fn calls_share_one_connection_and_one_guest_program(world: &World) {
     world.up(&[]);
     (0..5).for_each(|_| drop(world.sh("true")));
     assert_eq!(counts(), before);
+    // A call asks that connection for a session by itself.
+    let mut with_no_ssh = world.command(&["exec", BOX, "--patience", "5s", "--", "echo", "hi"]);
+    assert_eq!(Running::spawn(with_no_ssh.env("PATH", "/nowhere")).finish().ok(), "hi\n");
     // More at once than sshd allows on one connection.
     let calls: Vec<_> = (0..14)
         .map(|_| world.spawn_exec(&[], "echo >> n; until [ $(wc -l < n) = 14 ]; do sleep 0.1; done"))

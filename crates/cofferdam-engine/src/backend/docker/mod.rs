@@ -16,6 +16,7 @@ mod inventory;
 mod logins;
 mod over_ssh;
 mod owned;
+mod pending;
 mod raw;
 mod roots;
 mod shared;

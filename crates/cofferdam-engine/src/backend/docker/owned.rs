@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep};
 use super::direct::{self, Invitation};
 use super::engine::status_of;
 use super::inventory::{self, NAME_PREFIX, SHARED_ROLE, WORKSPACE_ROLE};
+use super::pending::{FOR_CONTAINER, FOR_SHARED};
 use super::{Container, classify, config, confinement, divert, image};
 use crate::backend::{
     Backend, BackendContext, Description, Leftover, ObservedState, Peer, Stream, exposure,
@@ -318,11 +319,8 @@ impl Backend for Owned {
         let is_near = is_near && !confinement::has_selinux(&self.0.engine).await?;
         let has_direct_link = is_near && direct::is_allowed() && self.prepare_direct_link();
         self.0.change(|placement| placement.has_direct_link = has_direct_link);
-        let making = async {
-            self.0.make_shared().await?;
-            self.create_container(new_workspace).await
-        };
-        self.0.asking(making).await?;
+        FOR_SHARED.make(&self.0.context, self.0.make_shared()).await?;
+        FOR_CONTAINER.make(&self.0.context, self.create_container(new_workspace)).await?;
         // Had the workspace gone just before, the engine would have made an empty one in silence.
         if !self.has_workspace().await? {
             self.clear(false).await?;
@@ -459,7 +457,13 @@ impl Backend for Owned {
     }
 
     async fn destroy(&self) -> Result<()> {
-        self.0.await_answers().await;
+        let context = &self.0.context;
+        while FOR_SHARED.is_pending(context) || FOR_CONTAINER.is_pending(context) {
+            if self.find().await?.is_some() {
+                FOR_CONTAINER.settle(context);
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
         self.clear(true).await
     }
 

@@ -1,7 +1,6 @@
 //! The networks and volumes that a group's members share. Whichever member first needs one makes it.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use bollard::models::{
     EndpointIpamConfig, EndpointSettings, Ipam, IpamConfig, NetworkConnectRequest, NetworkCreateRequest,
@@ -20,11 +19,6 @@ use crate::support::lock::Lock;
 /// How many subnets are tried, since another caller may take the same.
 const ATTEMPTS: u32 = 8;
 const MARK: &str = "cofferdam.mark";
-/// In the sandbox's folder.
-const ASKING: &str = "asking";
-/// What comes later than this is left for `gc`.
-const FOR_AN_ANSWER: Duration = Duration::from_secs(5);
-
 impl Container {
     fn group_id(&self) -> &str {
         self.context.record.group.as_ref().map_or("", |group| &group.id)
@@ -99,22 +93,6 @@ impl Container {
             }
         }
         Ok(true)
-    }
-
-    /// An engine finishes what a killed caller has asked for, so a member leaves word of that for its removal.
-    pub(super) async fn asking(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
-        let note = self.context.record.group.as_ref().map(|_| self.context.folder.join(ASKING));
-        note.iter().for_each(|note| drop(std::fs::write(note, "")));
-        let done = work.await;
-        note.iter().for_each(|note| drop(std::fs::remove_file(note)));
-        done
-    }
-
-    pub(super) async fn await_answers(&self) {
-        let age = || self.context.folder.join(ASKING).metadata().ok()?.modified().ok()?.elapsed().ok();
-        while age().is_some_and(|age| age < FOR_AN_ANSWER) {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
     }
 
     /// Podman leads names to addresses only where a plugin for that is installed.

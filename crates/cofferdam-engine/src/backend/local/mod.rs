@@ -8,6 +8,7 @@ mod cgroup;
 mod plan;
 #[cfg(target_os = "linux")]
 mod process;
+mod program;
 #[cfg(target_os = "linux")]
 mod project;
 #[cfg(target_os = "linux")]

@@ -2,52 +2,38 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::io::{self, Read};
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_api::{Code, Error, Result};
 use cofferdam_protocol::{Failure, LocalPlan, MAGIC, Reason, local_names, names};
-use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::process::{Flock, FlockType, Pid, PidfdFlags, Signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Child;
 
+use super::program::Program;
 use super::{apparmor, cgroup};
 use crate::backend::{Stop, guest_program};
 use crate::record::Record;
-
-/// Sealed, since a sandbox can open its guest's program and must not be able to change what the host runs next.
-fn in_sealed_memory(program: &[u8]) -> io::Result<File> {
-    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-    let descriptor = rustix::fs::memfd_create(names::PROGRAM, flags | MemfdFlags::EXEC)
-        .or_else(|_| rustix::fs::memfd_create(names::PROGRAM, flags))?;
-    let mut file = File::from(descriptor);
-    file.write_all(program)?;
-    rustix::fs::fcntl_add_seals(
-        &file,
-        SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,
-    )?;
-    Ok(file)
-}
 
 fn failed() -> Error {
     Error::new(Code::GuestUnavailable, "the local sandbox could not be started").with_hint(USE_A_CONTAINER)
 }
 
-fn spawn_guest(arguments: &[&OsStr]) -> Result<Child> {
-    let program = guest_program::for_architecture(std::env::consts::ARCH)?;
+/// Also gives the program, unless it is the one that was installed for AppArmor.
+fn spawn_guest(arguments: &[&OsStr]) -> Result<(Child, Option<Arc<Program>>)> {
+    let content = guest_program::for_architecture(std::env::consts::ARCH)?;
     let spawn = |path: &Path| {
         let mut command = tokio::process::Command::new(path);
         command.arg0(names::PROGRAM).args(arguments).env_clear().kill_on_drop(true);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
     };
-    let spawned = match apparmor::installed(&program) {
-        Some(path) => spawn(&path),
-        None => in_sealed_memory(&program)
-            .and_then(|file| spawn(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())),
+    let spawned = match apparmor::installed(&content) {
+        Some(path) => spawn(&path).map(|child| (child, None)),
+        None => Program::of(content).and_then(|program| Ok((spawn(&program.path())?, Some(program)))),
     };
     spawned.map_err(|error| failed().with_cause(error))
 }
@@ -55,13 +41,13 @@ fn spawn_guest(arguments: &[&OsStr]) -> Result<Child> {
 pub async fn disk_usage(folder: &Path) -> Result<u64> {
     let pid = File::open(folder.join(local_names::STATUS)).ok().and_then(|status| monitor(&status)?);
     let pid = pid.map_or(0, Pid::as_raw_pid).to_string();
-    let said = spawn_guest(&["usage".as_ref(), folder.as_ref(), pid.as_ref()])?.wait_with_output().await;
+    let said = spawn_guest(&["usage".as_ref(), folder.as_ref(), pid.as_ref()])?.0.wait_with_output().await;
     let bytes = said.ok().and_then(|said| String::from_utf8_lossy(&said.stdout).trim().parse().ok());
     bytes.ok_or_else(|| Error::state("measure the sandbox", "its folder cannot be read"))
 }
 
 pub async fn launch(record: &Record, mut plan: LocalPlan) -> Result<()> {
-    let mut launcher = spawn_guest(&["local".as_ref()])?;
+    let (mut launcher, program) = spawn_guest(&["local".as_ref()])?;
     // It does nothing before it has the plan.
     plan.binds.extend(cgroup::confine(record, launcher.id().ok_or_else(failed)?).await?);
     let converse = async {
@@ -79,6 +65,7 @@ pub async fn launch(record: &Record, mut plan: LocalPlan) -> Result<()> {
     }
     let failure: Failure = cofferdam_protocol::from_bytes(&answer).map_err(|_| failed().transient())?;
     Err(match failure.reason {
+        _ if program.is_some_and(|program| program.was_touched()) => failed().transient(),
         Some(Reason::PermissionDenied) => {
             Error::new(Code::BackendDenied, "this system forbids what a local sandbox needs").with_hint(
                 namespace_remedy(|name| fs::read_to_string(Path::new("/proc/sys").join(name)).ok()),

@@ -15,6 +15,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::{Mutex, OnceCell};
 use tokio::task::JoinHandle;
 
+use super::mux;
 use crate::backend::Stream;
 use crate::backend::script::{BOOTSTRAP, Ran, Script};
 use crate::support::folders::make_private;
@@ -101,6 +102,16 @@ impl Client {
         }
     }
 
+    /// As `open`, if the shared connection of this name is still there. It leaves the explaining of a failure to that.
+    pub async fn rejoin(&self, connection: &str, script: &Script) -> Option<Stream> {
+        script.begin(mux::open_session(&self.folder, connection, &command_line()).await.ok()?).await.ok()
+    }
+
+    /// The name of the shared connection, once a session has been opened.
+    pub fn connection(&self) -> &str {
+        self.socket.get().map_or("", String::as_str)
+    }
+
     async fn attempt(&self, script: &Script, sharing: &[&str]) -> Result<Stream> {
         let shared = self.socket.get_or_try_init(|| self.name_socket()).await.map_err(not_started)?;
         // The path is relative to ssh's directory, since a socket's may be only 108 bytes long.
@@ -145,7 +156,7 @@ impl Client {
         let mut command = self.ssh()?;
         command
             .args(SETTINGS.iter().chain(sharing).flat_map(|setting| ["-o", setting]))
-            .args(["--", &self.destination.ssh, &format!("exec sh -c '{BOOTSTRAP}'")])
+            .args(["--", &self.destination.ssh, &command_line()])
             .env("SSH_ASKPASS_REQUIRE", "never")
             .stdin(OwnedFd::from(theirs.try_clone()?))
             .stdout(OwnedFd::from(theirs))
@@ -173,6 +184,10 @@ impl Client {
         };
         error.with_cause(said)
     }
+}
+
+fn command_line() -> String {
+    format!("exec sh -c '{BOOTSTRAP}'")
 }
 
 /// Reads stderr for as long as it is open, so that ssh never blocks on it, and keeps the end.

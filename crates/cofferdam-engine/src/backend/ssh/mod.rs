@@ -7,6 +7,7 @@
 //! ```
 
 mod client;
+mod mux;
 
 use std::sync::{Mutex, MutexGuard};
 
@@ -45,6 +46,8 @@ struct Placement {
     guest: String,
     /// The host's boot id when the guest was last started.
     boot: String,
+    /// The name of the shared connection that it was started over.
+    connection: String,
 }
 
 pub struct Host {
@@ -212,8 +215,12 @@ impl Backend for Host {
     }
 
     async fn dial(&self) -> Result<Stream> {
-        let Placement { guest, folder, .. } = self.placement().clone();
-        self.client.open(&Script::becoming(&[&guest, "relay", &format!("{folder}/guest")])).await
+        let Placement { guest, folder, connection, .. } = self.placement().clone();
+        let relay = Script::becoming(&[&guest, "relay", &format!("{folder}/guest")]);
+        match self.client.rejoin(&connection, &relay).await {
+            Some(stream) => Ok(stream),
+            None => self.client.open(&relay).await,
+        }
     }
 
     async fn create(&self, _: bool) -> Result<()> {
@@ -226,6 +233,7 @@ impl Backend for Host {
         let folder = self.placement().folder.clone();
         let text = self.run_guest("start", &folder, &settings).await?.text();
         self.placement().boot = facts(&text, "boot").next().unwrap_or_default().into();
+        self.placement().connection = self.client.connection().into();
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! The mouse, keyboard, windows and clipboard.
 
+use async_trait::async_trait;
 use cofferdam_api::{
     CallOptions, Code, DesktopAction, DesktopResult, Display, Done, Error, Point, Result, Streams,
     UseDesktop, Window,
@@ -11,6 +12,7 @@ use super::gesture::{self, needed};
 use crate::call::Sandbox;
 use crate::operations::execute::{Call, Execute};
 
+#[async_trait]
 impl Execute for UseDesktop {
     async fn execute(self, Call { sandbox, options, streams }: Call<'_>) -> Result<Self::Output> {
         let desktop = Desktop {

@@ -1,5 +1,6 @@
 //! Screenshots, and the record of them that gives coordinates their meaning.
 
+use async_trait::async_trait;
 use cofferdam_api::text::clip;
 use cofferdam_api::{Error, Image, Region, Result, Screenshot, TakeScreenshot};
 use cofferdam_protocol::{DesktopTask, Framing, MAX_PIXELS, Picture};
@@ -21,6 +22,7 @@ fn is_as_described(Picture { view, png, .. }: &Picture) -> bool {
     (1..=MAX_PIXELS).contains(&pixels) && png.starts_with(&start)
 }
 
+#[async_trait]
 impl Execute for TakeScreenshot {
     async fn execute(self, Call { sandbox, options, streams }: Call<'_>) -> Result<Self::Output> {
         let desktop = Desktop { display: self.display, ..Desktop::new(sandbox, options, streams) };

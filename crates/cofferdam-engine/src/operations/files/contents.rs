@@ -1,5 +1,6 @@
 //! Reading, writing and editing one file.
 
+use async_trait::async_trait;
 use cofferdam_api::{Code, EditFile, Error, FileSize, Ran, ReadFile, Result, WriteFile, Written};
 use cofferdam_protocol::transfer::Tally;
 use cofferdam_protocol::{Failure, FileCall, MAX_EDIT, Range};
@@ -8,6 +9,7 @@ use tokio_util::io::InspectReader;
 use super::exchange::{Files, Replies, no_input, send_content};
 use crate::operations::execute::{Call, Execute};
 
+#[async_trait]
 impl Execute for ReadFile {
     async fn execute(self, Call { sandbox, options, streams }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
@@ -36,6 +38,7 @@ impl Execute for ReadFile {
     }
 }
 
+#[async_trait]
 impl Execute for WriteFile {
     async fn execute(self, Call { sandbox, options, streams }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
@@ -63,6 +66,7 @@ impl Execute for WriteFile {
     }
 }
 
+#[async_trait]
 impl Execute for EditFile {
     async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };

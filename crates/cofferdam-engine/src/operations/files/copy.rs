@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use async_trait::async_trait;
 use cofferdam_api::parse::host_path;
 use cofferdam_api::{Copied, Done, Download, Error, Ran, Result, Source, Streams, Upload};
 use cofferdam_protocol::transfer::tar::{pieces_to_tar, tar_to_pieces};
@@ -16,6 +17,7 @@ use tokio_util::io::{InspectReader, InspectWriter, SyncIoBridge};
 use super::exchange::{Files, Replies, no_input};
 use crate::operations::execute::{Call, Execute};
 
+#[async_trait]
 impl Execute for Upload {
     async fn execute(self, Call { sandbox, options, streams }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
@@ -84,6 +86,7 @@ async fn send_tar(
     tokio::try_join!(biased; passing, converting).map(drop)
 }
 
+#[async_trait]
 impl Execute for Download {
     async fn execute(self, Call { sandbox, options, streams }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };

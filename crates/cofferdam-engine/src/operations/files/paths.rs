@@ -1,5 +1,6 @@
 //! Describing, making, renaming and removing paths.
 
+use async_trait::async_trait;
 use cofferdam_api::{Empty, Entry, MakeFolder, RemoveFile, Rename, Result, Stat};
 use cofferdam_protocol::transfer::unexpected;
 use cofferdam_protocol::{FileCall, Piece};
@@ -7,6 +8,7 @@ use cofferdam_protocol::{FileCall, Piece};
 use super::exchange::{Files, Replies, no_input};
 use crate::operations::execute::{Call, Execute};
 
+#[async_trait]
 impl Execute for Stat {
     async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
@@ -21,6 +23,7 @@ impl Execute for Stat {
     }
 }
 
+#[async_trait]
 impl Execute for MakeFolder {
     async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
@@ -29,6 +32,7 @@ impl Execute for MakeFolder {
     }
 }
 
+#[async_trait]
 impl Execute for Rename {
     async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
@@ -38,6 +42,7 @@ impl Execute for Rename {
     }
 }
 
+#[async_trait]
 impl Execute for RemoveFile {
     async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };

@@ -1,5 +1,6 @@
 //! Listing and searching.
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use cofferdam_api::{
     Code, Done, Entry, Error, GLOBS, GrepFiles, ListFiles, Listing, Match, Matches, Result, below,
@@ -18,6 +19,7 @@ const MAX_RESULT_BYTES: usize = 10 << 10;
 const SHARED_TEXT: usize = 4 << 20;
 const TEXT_PER_RESULT: usize = 1 << 10;
 
+#[async_trait]
 impl Execute for ListFiles {
     async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };
@@ -35,6 +37,7 @@ impl Execute for ListFiles {
     }
 }
 
+#[async_trait]
 impl Execute for GrepFiles {
     async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let files = Files { sandbox, options };

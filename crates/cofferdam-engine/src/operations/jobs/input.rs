@@ -2,6 +2,7 @@
 
 use std::io::Cursor;
 
+use async_trait::async_trait;
 use cofferdam_api::text::{clip, digest, suggest};
 use cofferdam_api::{CallKind, Called, Code, Error, Input, InputPart, Outcome, Ran, Repair, Result, Sent};
 use tokio::time::Instant;
@@ -95,6 +96,7 @@ fn shown(input: &Input) -> String {
     clip(&parts.chain(input.eof.then(|| "<eof>".into())).collect::<Vec<_>>().join(" "), 16 << 10)
 }
 
+#[async_trait]
 impl Execute for Input {
     async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let input = Self { options, ..self };

@@ -1,5 +1,6 @@
 //! Starting a job, and finding one.
 
+use async_trait::async_trait;
 use cofferdam_api::text::{short_id, suggest};
 use cofferdam_api::{CallKind, Code, Command, DescribeJob, Done, Error, GetScreen, Hint, Result, Screen};
 use cofferdam_protocol::{self as protocol, Answer, Question};
@@ -10,6 +11,7 @@ use crate::journal::CallRecord;
 use crate::link::violation;
 use crate::operations::execute::{Call, Execute};
 
+#[async_trait]
 impl Execute for Command {
     async fn execute(self, Call { sandbox, options, mut streams }: Call<'_>) -> Result<Self::Output> {
         let command = Self { options, ..self };
@@ -27,12 +29,14 @@ impl Execute for Command {
     }
 }
 
+#[async_trait]
 impl Execute for DescribeJob {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         Ok(find(sandbox, &self.job)?.called)
     }
 }
 
+#[async_trait]
 impl Execute for GetScreen {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         Ok(screen(sandbox, &self.job).await?.map(|screen| {

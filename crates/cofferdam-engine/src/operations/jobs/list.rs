@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use cofferdam_api::units::exact_millis;
 use cofferdam_api::{CallKind, JobList, JobStatus, ListJobs, Outcome, Result};
 use cofferdam_protocol::{Answer, Question};
@@ -12,6 +13,7 @@ use crate::journal::{CallRecord, Conclusion, EndingRecord};
 use crate::link::violation;
 use crate::operations::execute::{Call, Execute};
 
+#[async_trait]
 impl Execute for ListJobs {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let (journal, key) = (&sandbox.home().journal, sandbox.key());

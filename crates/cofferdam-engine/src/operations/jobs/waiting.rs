@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use cofferdam_api::{DEFAULT_MAX_OUTPUT, Error, Kill, Outcome, Receipt, Result, Streams, Wait, max_output};
 use cofferdam_protocol::{Signalling, Until};
 use tokio::time::Instant;
@@ -17,6 +18,7 @@ use crate::support::signals;
 /// How long a signal that need not end a job is given to do so.
 const SIGNAL_EFFECT: Duration = Duration::from_millis(100);
 
+#[async_trait]
 impl Execute for Wait {
     async fn execute(self, Call { sandbox, streams, .. }: Call<'_>) -> Result<Self::Output> {
         // For one who does not own the job, to cancel and to leave are the same.
@@ -30,6 +32,7 @@ impl Execute for Wait {
     }
 }
 
+#[async_trait]
 impl Execute for Kill {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let Self { job, signal, max_output, since, collapse_redraws } = self;

@@ -1,5 +1,6 @@
 //! `diff` and `apply`.
 
+use async_trait::async_trait;
 use cofferdam_api::{Applied, Apply, Code, Diff, Error, Hint, Result, SnapshotReason};
 
 use super::journalled::{Begun, Finished, Turn};
@@ -10,6 +11,7 @@ use crate::snapshots::apply::{Target, apply};
 use crate::snapshots::patch;
 use crate::snapshots::selection::Selection;
 
+#[async_trait]
 impl Execute for Diff {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let mut turn = sandbox.take_turn().await?;
@@ -20,6 +22,7 @@ impl Execute for Diff {
     }
 }
 
+#[async_trait]
 impl Execute for Apply {
     async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         let mut words: Vec<&str> = self.exclude.iter().flat_map(|pattern| ["--exclude", pattern]).collect();

@@ -1,5 +1,6 @@
 //! `restore` and `undo`. These note what is wanted, and the supervisor carries it out.
 
+use async_trait::async_trait;
 use cofferdam_api::text::clip;
 use cofferdam_api::{Code, Cover, Error, Hint, Ran, Restore, Restored, Result, SnapshotReason, Undo};
 
@@ -20,6 +21,7 @@ enum Wanted {
     Before(Option<String>),
 }
 
+#[async_trait]
 impl Execute for Restore {
     async fn execute(self, call: Call<'_>) -> Result<Self::Output> {
         Box::pin(run(call, format!("restore {}", clip(&self.snapshot, 300)), Wanted::Snapshot(self.snapshot)))
@@ -27,6 +29,7 @@ impl Execute for Restore {
     }
 }
 
+#[async_trait]
 impl Execute for Undo {
     async fn execute(self, call: Call<'_>) -> Result<Self::Output> {
         let command = self.call.as_ref().map_or("undo".into(), |call| format!("undo {}", clip(call, 300)));

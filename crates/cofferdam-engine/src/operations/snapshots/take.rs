@@ -1,5 +1,6 @@
 //! Taking a snapshot, and listing a sandbox's.
 
+use async_trait::async_trait;
 use cofferdam_api::spec::check_snapshot_label;
 use cofferdam_api::{Hint, ListSnapshots, Result, Snapshot, SnapshotReason, TakeSnapshot};
 
@@ -13,6 +14,7 @@ use crate::operations::execute::{Call, Execute};
 use crate::snapshot_store::{Draft, Saved, SavedRoot};
 use crate::snapshots::places;
 
+#[async_trait]
 impl Execute for TakeSnapshot {
     async fn execute(self, Call { sandbox, options, .. }: Call<'_>) -> Result<Self::Output> {
         self.label.as_deref().map(check_snapshot_label).transpose()?;
@@ -43,6 +45,7 @@ impl Execute for TakeSnapshot {
     }
 }
 
+#[async_trait]
 impl Execute for ListSnapshots {
     async fn execute(self, Call { sandbox, .. }: Call<'_>) -> Result<Self::Output> {
         let record = sandbox.record_with_tenant().await?;

@@ -59,7 +59,9 @@ fn monitor(plan: LocalPlan) -> io::Result<i32> {
     std::env::set_current_dir(&plan.folder).context("enter the sandbox's folder")?;
     let mut status = File::options().create(true).append(true).open(local_names::STATUS)?;
     rustix::fs::fcntl_lock(&status, FlockOperation::NonBlockingLockExclusive).context("lock the sandbox")?;
-    status.set_len(0)?;
+    if status.metadata()?.len() > 0 {
+        status.set_len(0)?;
+    }
     let log = File::create(local_names::LOG)?;
     let _ = fs::remove_file(local_names::SOCKET);
     let listener = UnixListener::bind(local_names::SOCKET).context("listen")?;

@@ -5,7 +5,7 @@
 //! Either way it is on the disk before the call ends.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, Seek, Write};
+use std::io::{self, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -16,6 +16,7 @@ use rustix::io::Errno;
 use super::folders::{self, NewFolders, sync, sync_names, unsynced};
 use super::reading::require_regular;
 use crate::system;
+use cofferdam_protocol::transfer::write_through;
 use cofferdam_protocol::{Entry, Failure, Reason, Summary};
 
 pub struct Staged {
@@ -122,8 +123,9 @@ impl Staged {
     }
 
     pub fn write(&mut self, data: &[u8]) -> Result<(), Failure> {
+        let before = self.length;
         self.length += data.len() as u64;
-        self.content.write_all(data).map_err(|error| Failure::file("write", &self.named, error))
+        write_through(&self.content, data, before).map_err(|error| Failure::file("write", &self.named, error))
     }
 
     /// Syncs a large content ahead of the commit, for which other calls have to wait.

@@ -1,7 +1,7 @@
 //! From a keeper to a running command: fork, become the user, enter the directory, execute.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -178,8 +178,6 @@ fn isolate(stdio: &[OwnedFd], on_terminal: bool) -> io::Result<()> {
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;
     rustix::stdio::dup2_stderr(stderr)?;
-    // When memory runs out, the kernel should pick a command and not the guest, whose score in a pod is high too.
-    let _ = fs::write("/proc/self/oom_score_adj", "1000");
     system::block_signals(false);
     Ok(())
 }

@@ -39,7 +39,13 @@ enum Task {
     },
     /// Comes with three descriptors: the job's stdin, stdout and stderr.
     #[n(1)]
-    Launch(#[n(0)] Launch),
+    Launch {
+        #[n(0)]
+        launch: Launch,
+        /// Its start is not reported. The pid goes to the keeper's stdout, where it wakes nobody.
+        #[n(1)]
+        is_quiet: bool,
+    },
 }
 
 #[derive(Encode, Decode)]
@@ -73,6 +79,7 @@ fn status_of(status: WaitStatus) -> Status {
 
 /// Takes tasks from the socket on stdin until the server closes it.
 pub fn serve() -> io::Result<i32> {
+    let score = system::OomScore::open();
     system::forbid_tracing();
     system::block_signals(true);
     system::restore_default_signals();
@@ -90,10 +97,15 @@ pub fn serve() -> io::Result<i32> {
                 (settings, folder) = (given, own);
                 setrlimit(Resource::Nofile, Rlimit { current: open_files, ..getrlimit(Resource::Nofile) })?;
             }
-            Task::Launch(launch) => {
-                match launch::start(&settings, &folder, &launch, std::mem::take(&mut descriptors)) {
+            Task::Launch { launch, is_quiet } => {
+                let stdio = std::mem::take(&mut descriptors);
+                match score.raised_for(|| launch::start(&settings, &folder, &launch, stdio)) {
                     Ok(main) => {
-                        report(Report::Started { pid: main.as_raw_pid() })?;
+                        let pid = main.as_raw_pid();
+                        match is_quiet {
+                            true => drop(rustix::io::write(rustix::stdio::stdout(), &pid.to_ne_bytes())?),
+                            false => report(Report::Started { pid })?,
+                        }
                         reap(main, report)?;
                     }
                     Err(failure) => report(Report::Failed(failure))?,

@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, getpid, kill_process, waitpid};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
@@ -23,15 +24,40 @@ use cofferdam_protocol::{Decoder, Failure, Launch, Settings, Status, encode, nam
 const MAX_SPARE: usize = 16;
 const SPARE_FOR: Duration = Duration::from_secs(2);
 
+/// How long a quiet start goes unnoticed. Most commands have ended by then, and cost one wake-up in place of three.
+const QUIET_FOR: Duration = Duration::from_millis(5);
+
 pub struct Keeper {
     pub pid: Pid,
     reports: Inbox<OwnedReadHalf>,
     tasks: OwnedWriteHalf,
+    /// Where it writes the pid of a quiet start. It does not block.
+    quiet_starts: OwnedFd,
+    /// Until that has been read: the job's own ends of its pipes, whose closing would be a wake-up too.
+    unnoticed: Option<[OwnedFd; 3]>,
+    /// What came after a quiet start, and waits for that to be told.
+    next: Option<Option<Report>>,
 }
 
 impl Keeper {
     /// The next report, or `None` if the keeper is dead. Safe to cancel.
     pub async fn report(&mut self) -> Option<Report> {
+        while self.unnoticed.is_some() {
+            self.next = tokio::time::timeout(QUIET_FOR, self.receive()).await.ok();
+            let mut pid = [0; 4];
+            let has_started = rustix::io::read(&self.quiet_starts, &mut pid) == Ok(pid.len());
+            self.unnoticed.take_if(|_| has_started || self.next.is_some());
+            if has_started {
+                return Some(Report::Started { pid: i32::from_ne_bytes(pid) });
+            }
+        }
+        match self.next.take() {
+            Some(report) => report,
+            None => self.receive().await,
+        }
+    }
+
+    async fn receive(&mut self) -> Option<Report> {
         self.reports.next().await.ok().map(|(report, _)| report)
     }
 
@@ -67,7 +93,18 @@ impl KeeperPool {
     }
 
     pub async fn launch(&self, launch: Launch, stdio: [BorrowedFd<'_>; 3]) -> Result<Keeper, Failure> {
-        let task = encode(&Task::Launch(launch), &[]);
+        self.assign(Task::Launch { launch, is_quiet: false }, stdio).await
+    }
+
+    /// As `launch`, but its start may be reported a moment late.
+    pub async fn launch_quietly(&self, launch: Launch, stdio: [OwnedFd; 3]) -> Result<Keeper, Failure> {
+        let task = Task::Launch { launch, is_quiet: true };
+        let keeper = self.assign(task, stdio.each_ref().map(AsFd::as_fd)).await?;
+        Ok(Keeper { unnoticed: Some(stdio), ..keeper })
+    }
+
+    async fn assign(&self, task: Task, stdio: [BorrowedFd<'_>; 3]) -> Result<Keeper, Failure> {
+        let task = encode(&task, &[]);
         loop {
             let spare = self.spare.borrow_mut().pop();
             let is_new = spare.is_none();
@@ -89,19 +126,21 @@ impl KeeperPool {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let (reports, mut tasks) = UnixStream::from_std(ours)?.into_split();
+        let (quiet_starts, stdout) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         // This path works even after the program has been deleted.
         let child = Command::new("/proc/self/exe")
             .arg0(names::PROGRAM)
             .arg("keeper")
             .env_clear()
             .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
+            .stdout(stdout)
             .spawn()?;
         let pid = Pid::from_child(&child);
         self.all.borrow_mut().insert(pid);
         // If it is dead already, its first task shows that.
         let _ = tasks.write_all(&self.configuration).await;
-        Ok(Keeper { pid, reports: Inbox::new(reports, Decoder::default()), tasks })
+        let reports = Inbox::new(reports, Decoder::default());
+        Ok(Keeper { pid, reports, tasks, quiet_starts, unnoticed: None, next: None })
     }
 
     pub fn put_back(&self, keeper: Keeper) {

@@ -1,6 +1,7 @@
 //! The floor: a bare `posix_spawn`. The benchmark's own program is copied into the container, and run there as this.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -11,11 +12,13 @@ pub const FLAG: &str = "--be-the-floor";
 
 /// Answers as a [`Timer`](crate::timer::Timer) expects.
 pub fn serve() {
+    let mut bare = bare_server();
     for line in io::stdin().lines().map_while(Result::ok) {
         let (call, count) = line.split_once(' ').expect("a call and a count");
         let count: usize = count.parse().expect("a count");
         let times: Vec<Duration> = match call {
             "spawn" => (0..count).map(|_| time(spawn)).collect(),
+            "ask" => (0..count).map(|_| time(|| ask(&mut bare))).collect(),
             "crowd" => vec![time(|| crowd(count)) / (AT_ONCE * count) as u32],
             _ => vec![time_flood(Command::new("sh").args(["-c", &flood_script()]))],
         };
@@ -42,6 +45,24 @@ fn spawn() {
         libc::waitpid(pid, &mut status, 0);
     }
     assert_eq!(status, 0);
+}
+
+/// The least that any resident server does: it is asked over a socket, runs the command with pipes, and answers.
+fn bare_server() -> UnixStream {
+    let (client, mut server) = UnixStream::pair().expect("make a socket");
+    std::thread::spawn(move || {
+        while server.read_exact(&mut [0]).is_ok() {
+            let output = Command::new("/bin/sh").args(["-c", "true"]).output().expect("run the command");
+            server.write_all(&[u8::from(output.status.success())]).expect("answer");
+        }
+    });
+    client
+}
+
+fn ask(server: &mut UnixStream) {
+    let mut answer = [0];
+    server.write_all(&answer).and_then(|()| server.read_exact(&mut answer)).expect("an answer");
+    assert_eq!(answer, [1]);
 }
 
 fn crowd(calls_each: usize) {

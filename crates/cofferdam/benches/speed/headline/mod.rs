@@ -7,6 +7,7 @@ use std::process;
 use std::time::Duration;
 
 use cofferdam::Command;
+use cofferdam_lab::Pinned;
 use futures_util::future::join_all;
 
 use self::chart::{Panel, Unit};
@@ -28,6 +29,7 @@ const RUST: &str = "Cofferdam, Rust";
 const PYTHON: &str = "Cofferdam, Python";
 const OURS: &str = "Cofferdam";
 const FLOOR: &str = "floor";
+const BARE: &str = "bare server";
 const REX: &str = "SWE-ReX";
 const API: &str = "Engine API";
 const DOCKER: &str = "docker CLI";
@@ -55,12 +57,11 @@ pub fn run(rig: &Rig) -> Vec<Row> {
     });
     let container = subject.container();
     let idle_guest = subject.processes();
-    let ours_idle = summed_memory(idle_guest.all().iter(), "Pss");
+    let ours_idle = summed_memory(idle_guest.all().iter().map(Pinned::pid), "Pss");
     let rex = swe_rex::start_in(rig, &container);
     let with_rex = subject.processes();
-    let is_new =
-        |process: &&cofferdam_lab::Pinned| idle_guest.all().iter().all(|old| old.pid() != process.pid());
-    let rex_idle = summed_memory(with_rex.all().iter().filter(is_new), "Pss");
+    let is_new = |process: &&Pinned| idle_guest.all().iter().all(|old| old.pid() != process.pid());
+    let rex_idle = summed_memory(with_rex.all().iter().filter(is_new).map(Pinned::pid), "Pss");
 
     let program = std::env::current_exe().expect("find this program");
     docker.cli(&["cp", &program.to_string_lossy(), &format!("{container}:/floor")]);
@@ -103,6 +104,7 @@ fn compare([median, tail, crowd, process, flood, creation, memory]: &[Panel; 7])
     vec![
         multiple(median, RUST, FLOOR),
         multiple(median, PYTHON, FLOOR),
+        multiple(median, RUST, BARE),
         ahead(median, RUST, API),
         ahead(median, PYTHON, API),
         multiple(tail, RUST, FLOOR),
@@ -127,8 +129,9 @@ impl Field<'_> {
         let each = |count, call: &dyn Fn()| (0..count).map(|_| time(call)).collect();
         let by_api = || self.rig.block_on(exec_by_api(&engine, &self.container)).expect("an exec");
         type Turn<'a> = &'a dyn Fn(usize) -> Vec<Duration>;
-        let contenders: [(&str, usize, Turn); 5] = [
+        let contenders: [(&str, usize, Turn); 6] = [
             (FLOOR, 100, &|count| self.floor.samples("spawn", count)),
+            (BARE, 100, &|count| self.floor.samples("ask", count)),
             (RUST, 100, &|count| each(count, &|| drop(self.subject.exec(Command::script("true"))))),
             (PYTHON, 100, &|count| self.python.samples("blocking", count)),
             (REX, 25, &|count| self.rex.samples("execute", count)),

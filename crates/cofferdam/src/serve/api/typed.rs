@@ -67,7 +67,7 @@ async fn read(
     static SCHEMAS: LazyLock<Mutex<HashMap<&str, Arc<Fields>>>> = LazyLock::new(Mutex::default);
     // A sandbox that is not the tenant's is refused before its body is read. These two do without one.
     if route.path.contains("{name}") && !matches!(route.name, "up" | "transcript") {
-        context.sandbox()?;
+        context.found = Some(context.sandbox()?);
     }
     let query = context.head.uri.query().unwrap_or_default();
     let fields = if route.has_query() {
@@ -94,7 +94,8 @@ async fn read(
 
 /// Gives the request to the tenant's sandbox of this name.
 pub async fn pass_on<O: Execute>(call: TenantCall<O>) -> Answered<O> {
-    let (entry, began) = (call.context.sandbox()?, Instant::now());
+    let (entry, began) =
+        (call.context.found.clone().map_or_else(|| call.context.sandbox(), Ok)?, Instant::now());
     // These do not keep a sandbox from being idle.
     let is_a_use =
         !call.options.passive && !matches!(O::ROUTE.name, "status" | "describe" | "stop" | "keep" | "update");
