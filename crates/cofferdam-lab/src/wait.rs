@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::machine::Setting;
 
-/// Polls until `cond` holds. Panics after 60 seconds, naming `what`.
+/// Polls until `cond` holds. Panics after a minute, or five under emulation, naming `what`.
 #[track_caller]
 pub fn wait_until(what: &str, cond: impl FnMut() -> bool) {
-    assert!(holds_within(PATIENCE, cond), "gave up after {PATIENCE:?} of waiting for: {what}");
+    let patience = Duration::from_mins(if Setting::current().is_some() { 5 } else { 1 });
+    assert!(holds_within(patience, cond), "gave up after {patience:?} of waiting for: {what}");
 }
 
 /// Polls until `cond` holds, and tells whether it did in time.

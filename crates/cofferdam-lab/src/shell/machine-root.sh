@@ -15,7 +15,7 @@ DEBIAN_FRONTEND=noninteractive chroot "$root" sh -ec '
   apt-get install --yes --no-install-recommends \
     linux-image-cloud-amd64 initramfs-tools systemd-sysv udev dbus-user-session libpam-systemd openssh-server apparmor \
     docker.io docker-cli rootlesskit slirp4netns uidmap podman crun netavark aardvark-dns passt catatonit \
-    apache2-utils busybox-static curl docker-registry git iproute2 iptables libcap2-bin nfs-kernel-server nftables openssl procps python3 python3-venv tini
+    apache2-utils busybox-static curl docker-registry git iproute2 iptables libcap2-bin nfs-kernel-server nftables nodejs openssl procps python3 python3-venv tini
   apt-get clean
   groupadd --gid 61234 dev
   useradd --uid 61234 --gid dev --groups docker --create-home --shell /bin/bash dev

@@ -300,6 +300,10 @@ impl World {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(public_program());
+        // An emulated engine may take minutes to start a group.
+        if Setting::current().is_some() && self.path("task/compose.yaml").exists() {
+            command.args(["--patience", "5m"]);
+        }
         self.configure(command.args(arguments));
         command
     }

@@ -25,13 +25,13 @@ networks: {outer: , inner: {internal: true}}
 
 fn services_reach_each_other_and_the_list_but_not_the_engines_machine(world: &World) {
     world.internet();
-    world.file("compose.yaml", COMPOSE.replace("BUSYBOX", world.image(Image::BusyBox)));
+    world.file("task/compose.yaml", COMPOSE.replace("BUSYBOX", world.image(Image::BusyBox)));
     let options = [
         "up",
         BOX,
         "--no-persist",
         "--compose",
-        "compose.yaml",
+        "task/compose.yaml",
         "--allow",
         "other.test",
         "--secret",
