@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::rig::Rig;
 
-pub fn describe(rig: &Rig) -> String {
+pub fn versions(rig: &Rig) -> String {
     let build = if cfg!(debug_assertions) { "debug" } else { "release" };
     let mut versions = vec![
         format!("Linux {}", rustix::system::uname().release().to_string_lossy()),
@@ -18,7 +18,7 @@ pub fn describe(rig: &Rig) -> String {
         let output = Command::new(program).arg("--version").output();
         versions.extend(output.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned()));
     }
-    format!("{}; {}.", hardware(), versions.join(", "))
+    versions.join(", ") + "."
 }
 
 pub fn hardware() -> String {

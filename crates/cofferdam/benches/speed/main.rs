@@ -94,9 +94,9 @@ fn main() -> ExitCode {
         rows.iter().for_each(|row| println!("{row}"));
         results.push((*name, rows));
     }
-    let machine = machine::describe(&rig);
-    println!("\n{machine}");
+    let (hardware, versions) = (machine::hardware(), machine::versions(&rig));
+    println!("\n{hardware}; {versions}");
     let page = std::fs::read_to_string(rig::docs().join(PAGE)).expect("read the page of figures");
-    rig.publish(PAGE, &page::update(&page, &results, &machine));
+    rig.publish(PAGE, &page::update(&page, &results, &hardware, &versions));
     ExitCode::SUCCESS
 }
