@@ -71,7 +71,7 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
     }
     let optimized = variable("PROFILE") == "release";
     let profile: &[_] = if optimized {
-        &[("OPT_LEVEL", "2"), ("LTO", "fat"), ("CODEGEN_UNITS", "1")]
+        &[("OPT_LEVEL", "s"), ("LTO", "fat"), ("CODEGEN_UNITS", "1")]
     } else {
         &[("OPT_LEVEL", "1"), ("LTO", "off"), ("CODEGEN_UNITS", "64"), ("INCREMENTAL", "true")]
     };
@@ -79,9 +79,9 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
     cargo
         .args(["rustc", "--lib", "--crate-type=bin", "--release", "--target", &target, "--manifest-path"])
         .arg(Path::new(&variable("CARGO_MANIFEST_DIR")).join("Cargo.toml"))
-        // These see every byte of a transfer or a screenshot.
+        // These see every byte of a transfer, a search, a terminal or a screenshot.
         .args(
-            ["blake3", "crc32fast", "png", "fdeflate", "simd-adler32"]
+            ["avt", "blake3", "crc32fast", "fdeflate", "memchr", "png", "regex-automata", "simd-adler32"]
                 .map(|name| format!("--config=profile.release.package.{name}.opt-level=3")),
         )
         .arg("--target-dir")

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
+use crate::support::boxed;
 use cofferdam_api::parse::read_settings_file;
 use cofferdam_api::spec::Options;
 use cofferdam_api::spec::compose::MAIN_NAMES;
@@ -19,6 +20,7 @@ const TO_RUN: [&str; 3] = ["PATH", "HOME", "DOCKER_CONFIG"];
 pub type Model = Map<String, Value>;
 
 /// The model of `spec`'s Compose files.
+#[boxed]
 pub async fn resolve(spec: &Options, notifier: &Notifier) -> Result<Model> {
     spec.check_limits()?;
     let texts = spec.compose.iter().map(|file| read_settings_file(file)).collect::<Result<Vec<_>>>()?;

@@ -18,6 +18,7 @@ use crate::job::{Connection, GuestClient};
 use crate::link::unresponsive;
 use crate::record::{Life, Purpose, Record};
 use crate::supervisor::Intent;
+use crate::support::boxed;
 use crate::support::lock::Lock;
 use crate::support::patience::Patience;
 
@@ -47,6 +48,7 @@ impl From<Error> for Stopped {
 }
 
 impl Sandbox {
+    #[boxed]
     pub(crate) async fn tend_group(
         &self,
         intent: Intent,

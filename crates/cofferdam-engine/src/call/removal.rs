@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use cofferdam_api::{Code, Error, Result};
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use crate::journal::Milestone;
 use crate::record::{Life, Record};
 use crate::state_folder::StateFolder;
+use crate::support::boxed;
 use crate::support::folders::remove_tree;
 use crate::support::patience::Patience;
 
@@ -53,18 +54,17 @@ impl StateFolder {
         self.destroy_with_others(main.as_ref().unwrap_or(record)).await
     }
 
-    fn destroy_others<'a>(&'a self, main: &'a Record) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move {
-            let others = if main.is_other_member() { Vec::new() } else { self.journal.members(main)? };
-            let mut removals = Vec::new();
-            others
-                .iter()
-                .filter(|other| other.key != main.key)
-                .for_each(|other| removals.push(self.destroy_with_others(other)));
-            join_all(removals).await.into_iter().try_for_each(|removed| removed.map(drop))
-        })
+    async fn destroy_others(&self, main: &Record) -> Result<()> {
+        let others = if main.is_other_member() { Vec::new() } else { self.journal.members(main)? };
+        let mut removals = Vec::new();
+        others
+            .iter()
+            .filter(|other| other.key != main.key)
+            .for_each(|other| removals.push(self.destroy_with_others(other)));
+        join_all(removals).await.into_iter().try_for_each(|removed| removed.map(drop))
     }
 
+    #[boxed]
     pub(crate) async fn destroy_with_others(&self, record: &Record) -> Result<bool> {
         if record.life == Life::Removed {
             return Ok(false);
@@ -97,7 +97,7 @@ impl StateFolder {
         }
         crate::gateway::end(self, record).await;
         remove_tree(self.folder(&record.id)).await?;
-        Box::pin(self.release_snapshots(record)).await;
+        self.release_snapshots(record).await;
         self.journal.write_off(record.key, None)?;
         let is_last = self.journal.mark_removed(record)?;
         if is_last {

@@ -14,6 +14,7 @@ use crate::link::violation;
 use crate::record::{Life, Record};
 use crate::state_folder::{RESTORING, StateFolder};
 use crate::supervisor::{Expired, Intent, Supervisor, explain};
+use crate::support::boxed;
 use crate::support::lock::{Lock, locked};
 use crate::support::patience::Patience;
 
@@ -266,12 +267,12 @@ impl Sandbox {
             return self.connect_alone(patience, repairs, is_resuming).await;
         }
         if !is_resuming && !self.is_group_serving() {
-            Box::pin(self.tend_group(Intent::Call(self.repair), patience, repairs)).await?;
+            self.tend_group(Intent::Call(self.repair), patience, repairs).await?;
         }
         let connection = self.connect_alone(patience, repairs, is_resuming).await?;
         if !self.is_serving() {
             // This call has its own end to tell. The next one hears of what fails here.
-            let _ = Box::pin(self.tend_group(Intent::Resume(self.repair), patience, repairs)).await;
+            let _ = self.tend_group(Intent::Resume(self.repair), patience, repairs).await;
         }
         Ok(connection)
     }
@@ -286,7 +287,7 @@ impl Sandbox {
         if self.is_passive {
             return match self.current() {
                 Ok(connection) => Ok(connection),
-                Err(_) => Box::pin(self.reach(Intent::Look, patience, repairs, false)).await,
+                Err(_) => self.reach(Intent::Look, patience, repairs, false).await,
             };
         }
         loop {
@@ -319,8 +320,7 @@ impl Sandbox {
                 let looks_down = matches!(last, Some((Break::SandboxDown, _)));
                 let intent =
                     if is_resuming { Intent::Resume(self.repair) } else { Intent::Call(self.repair) };
-                // Boxed, or every warm call would copy this rare future about.
-                Box::pin(self.reach(intent, patience, repairs, looks_down)).await?
+                self.reach(intent, patience, repairs, looks_down).await?
             }
         };
         if let Some((cause, boot)) = last
@@ -334,6 +334,7 @@ impl Sandbox {
         Ok(connection)
     }
 
+    #[boxed]
     pub(crate) async fn reach(
         &self,
         intent: Intent,
@@ -347,7 +348,7 @@ impl Sandbox {
             let reaching: BoxFuture<'_, _> = Box::pin(supervisor.reach(looks_down));
             match reaching.await? {
                 Ok(connection) => break connection,
-                Err(Expired) => Box::pin(self.expire()).await?,
+                Err(Expired) => self.expire().await?,
             }
         };
         *self.state() = State { record: connection.record.clone(), connection: Some(connection.clone()) };
@@ -429,17 +430,18 @@ impl Sandbox {
         let at_most = self.patience().min(Duration::from_secs(2));
         let connection = match self.current() {
             Ok(connection) => connection,
-            Err(_) => Box::pin(self.reach(Intent::Look, &mut Patience::new(at_most), &mut Vec::new(), false))
-                .await
-                .ok()?,
+            Err(_) => {
+                self.reach(Intent::Look, &mut Patience::new(at_most), &mut Vec::new(), false).await.ok()?
+            }
         };
         Some((self.client(&connection), at_most))
     }
 
     /// Brings finished jobs' results into the journal.
+    #[boxed]
     pub async fn collect(&self) {
         if let Some((client, at_most)) = self.look_in().await {
-            Box::pin(client.collect(at_most)).await;
+            client.collect(at_most).await;
         }
     }
 

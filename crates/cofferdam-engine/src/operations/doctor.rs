@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::backend;
 use crate::state_folder::StateFolder;
+use crate::support::boxed;
 use crate::support::patience::Patience;
 
 const AT_MOST: Duration = Duration::from_secs(5);
@@ -51,6 +52,7 @@ impl Check {
 
 impl StateFolder {
     /// Tries each backend, and then each other machine that has a sandbox of this state folder.
+    #[boxed]
     pub async fn doctor(&self) -> Vec<Check> {
         let hasty = self.clone().with_patience(self.patience.min(AT_MOST));
         let patience = Patience::new(hasty.patience);

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use crate::record::Record;
 use crate::state_folder::{LOCK, OWNERSHIP, StateFolder};
+use crate::support::boxed;
 use crate::support::folders::remove_tree;
 use crate::support::lock::Lock;
 use crate::support::patience::Patience;
@@ -51,6 +52,7 @@ impl StateFolder {
 
     /// [`gc`](Self::gc), with another retention. After it, a removed sandbox's transcript is deleted, and a
     /// living one's loses the output of calls that had no key.
+    #[boxed]
     pub async fn gc_keeping(&self, retention: Duration) -> Result<Collected> {
         let mut collected = Collected::default();
         for record in self.unwanted()? {
@@ -97,6 +99,7 @@ impl StateFolder {
     }
 
     /// What commands that make or list sandboxes do first.
+    #[boxed]
     pub async fn sweep(&self) {
         let hasty = self.clone().with_patience(IN_PASSING).with_notifier(Default::default());
         let unwanted = self.unwanted().unwrap_or_default();

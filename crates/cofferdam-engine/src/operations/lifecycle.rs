@@ -14,6 +14,7 @@ use crate::journal::Milestone;
 use crate::record::{Life, Record};
 use crate::state_folder::{OWNERSHIP, StateFolder};
 use crate::supervisor::Intent;
+use crate::support::boxed;
 use crate::support::folders::make_private;
 use crate::support::lock::Lock;
 use crate::support::patience::Patience;
@@ -23,6 +24,7 @@ const MAX_ROUNDS: u32 = 20;
 
 impl StateFolder {
     /// Makes a sandbox that belongs to this process, with a name that no sandbox has.
+    #[boxed]
     pub async fn create_named(&self, name: &str, spec: Options) -> Result<Sandbox> {
         check_name(name)?;
         let (spec, id) = (self.resolve(spec).await?, random_id());
@@ -49,6 +51,7 @@ impl StateFolder {
     }
 
     /// Every sandbox that has all of `labels`, each `KEY` or `KEY=VALUE`, by name.
+    #[boxed]
     pub async fn list(&self, labels: &[&str]) -> Result<Vec<Status>> {
         self.sweep().await;
         let records = self.labelled(labels)?;
@@ -65,6 +68,7 @@ impl StateFolder {
 
     /// As `up`, but one that is there as asked is left for its first call to repair. `up` would make its repairs
     /// unseen, and against the sandbox's policy.
+    #[boxed]
     pub async fn find_or_up(&self, name: &str, spec: Options) -> Result<Sandbox> {
         let spec = self.resolve(spec).await?;
         let is_as_asked =
@@ -82,6 +86,7 @@ impl StateFolder {
     }
 
     /// As `up_reporting`, with a status in which the sandbox runs, whatever other callers do meanwhile.
+    #[boxed]
     pub async fn up_with_status(
         &self,
         name: &str,
@@ -99,6 +104,7 @@ impl StateFolder {
         self.up_until(name, spec, recreate, repairs, if_running).await
     }
 
+    #[boxed]
     pub async fn up_reporting(
         &self,
         name: &str,
@@ -139,6 +145,7 @@ impl StateFolder {
             .with_hint("Raise --idle or --ttl, or end what keeps stopping it."))
     }
 
+    #[boxed]
     async fn up_once(
         &self,
         name: &str,
@@ -236,7 +243,7 @@ impl StateFolder {
                 self.hold_origin(&member.record()).await?;
             }
             match sandbox.tends_group() {
-                true => Box::pin(sandbox.tend_group(Intent::Up, &mut patience, repairs)).await,
+                true => sandbox.tend_group(Intent::Up, &mut patience, repairs).await,
                 false => sandbox.reach(Intent::Up, &mut patience, repairs, false).await.map(drop),
             }
         };

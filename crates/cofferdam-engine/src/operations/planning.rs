@@ -13,13 +13,15 @@ use super::groups;
 use crate::build_context::BuildContext;
 use crate::record::Record;
 use crate::state_folder::StateFolder;
+use crate::support::boxed;
 use crate::support::patience::Patience;
 
 impl StateFolder {
     /// Reads all that the options name: a snapshot, Compose files and builds' contexts. It contacts no backend.
+    #[boxed]
     pub async fn resolve(&self, mut spec: Options) -> Result<Options> {
         if !spec.compose.is_empty() {
-            let model = Box::pin(crate::compose::resolve(&spec, &self.notifier)).await?;
+            let model = crate::compose::resolve(&spec, &self.notifier).await?;
             spec = compose::group(model, &spec, |settings| file::apply(&settings, Path::new(".")))?;
         }
         let mut spec = self.inherit(spec)?;

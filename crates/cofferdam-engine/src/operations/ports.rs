@@ -7,13 +7,15 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use super::execute::{Call, Execute};
 use crate::call::{self, Sandbox};
 use crate::job::Request;
+use crate::support::boxed;
 
 impl Sandbox {
     /// Joins a connection to `port` on the sandbox's loopback, until both ends are done.
+    #[boxed]
     pub async fn carry(
         &self,
-        reader: impl AsyncRead + Send + Unpin,
-        writer: impl AsyncWrite + Send + Unpin,
+        reader: &mut (dyn AsyncRead + Send + Unpin),
+        writer: &mut (dyn AsyncWrite + Send + Unpin),
         port: u16,
     ) -> Result<Receipt> {
         let streams = Streams::new().stdin(reader).stdout(writer);

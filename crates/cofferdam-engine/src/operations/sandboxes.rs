@@ -18,6 +18,7 @@ use crate::job::results::done;
 use crate::journal::Milestone;
 use crate::record::{Life, Record};
 use crate::state_folder::StateFolder;
+use crate::support::boxed;
 use crate::support::patience::Patience;
 
 const MEASURING: Duration = Duration::from_secs(120);
@@ -33,6 +34,7 @@ impl StateFolder {
     }
 
     /// The bytes that each of these has on disk, by its id. One whose backend does not answer is left out.
+    #[boxed]
     pub async fn disk_usage(&self, records: &[Record]) -> BTreeMap<String, u64> {
         let mut found = BTreeMap::new();
         for record in records {
@@ -67,6 +69,7 @@ impl StateFolder {
 
 impl Sandbox {
     /// Repairs nothing.
+    #[boxed]
     pub async fn status(&self) -> Result<Status> {
         Ok(self.named(look(self.home(), &self.home().load_live(self.key())?).await?))
     }
@@ -80,6 +83,7 @@ impl Sandbox {
     }
 
     /// Gives the status as the stop left it, whatever another caller does next.
+    #[boxed]
     pub async fn stop(&self) -> Result<Status> {
         let (record, members) = (self.home().load_live(self.key())?, self.members()?);
         if record.is_other_member() {
@@ -102,6 +106,7 @@ impl Sandbox {
     }
 
     /// False if another caller's removal came first.
+    #[boxed]
     pub async fn remove(&self) -> Result<bool> {
         let record = self.home().load(self.key())?;
         if record.is_other_member() && record.life == Life::Live && !record.has_expired() {

@@ -6,6 +6,7 @@ use cofferdam_api::spec::has_labels;
 use cofferdam_api::{Happening, Page, ReadTranscript, Result};
 
 use crate::state_folder::StateFolder;
+use crate::support::boxed;
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -13,6 +14,7 @@ impl StateFolder {
     /// Reads the transcripts of `names` as one, oldest first. Only the last of them may still exist.
     ///
     /// Results that wait in the sandbox are fetched before it is said that there is no more.
+    #[boxed]
     pub async fn read_transcript(&self, names: &[String], mut request: ReadTranscript) -> Result<Page> {
         let find = || names.last().and_then(|name| self.sandbox(name).ok());
         let sandbox = find();

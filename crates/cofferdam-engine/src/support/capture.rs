@@ -66,7 +66,7 @@ impl Capture {
             tail.drain(..tail.iter().take(3).take_while(is_continuation).count());
         }
         let omitted_at = is_cut.then_some(data.len() as u64);
-        data.extend(tail);
+        data.extend_from_slice(tail.make_contiguous());
         Output { omitted: self.length - data.len() as u64, bytes: self.length, omitted_at, data, offset: 0 }
     }
 }

@@ -12,6 +12,13 @@ const LARGE: usize = 64 << 10;
 
 /// Has another thread take this one's tasks while `work` runs. A runtime with one thread has none to ask.
 pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    let (mut work, mut result) = (Some(work), None);
+    hand_over(&mut || result = work.take().map(|work| work()));
+    result.expect("the work has run")
+}
+
+/// Not generic, so that the runtime's part is compiled once.
+fn hand_over(work: &mut dyn FnMut()) {
     #[cfg(feature = "serve")]
     {
         use tokio::runtime::{Handle, RuntimeFlavor};

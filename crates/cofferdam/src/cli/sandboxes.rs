@@ -2,9 +2,7 @@
 
 use clap::Args;
 use cofferdam_api::text::printable;
-use cofferdam_api::{
-    Code, Describe, Remove, Removed, Result, Spec, Started, Status, Stop, Update, spec, units,
-};
+use cofferdam_api::{Error, Result, Spec, Started, Status, Stop, Update, spec, units};
 use serde::Serialize;
 
 use super::console::{BAD, GOOD, table};
@@ -225,38 +223,12 @@ pub async fn remove(context: &Context, mut names: Vec<String>, labels: &[String]
     if !labels.is_empty() {
         names = home.names(&as_strs(labels)).await?;
     }
-    // A group's members go with its main sandbox.
-    let (all, mut with_groups) = (names.clone(), Vec::new());
-    for name in all
-        .iter()
-        .filter(|name| name.match_indices('.').any(|(at, _)| all.iter().any(|other| *other == name[..at])))
-    {
-        let group = async { home.sandbox(name)?.call(Describe {}).await }
-            .await
-            .map(|it| it.group)
-            .unwrap_or_default();
-        if group.values().any(|main| name.starts_with(&format!("{main}.")) && all.contains(main)) {
-            names.retain(|other| other != name);
-            with_groups.push(Ok(Removed { name: name.clone(), removed: true }));
+    let missing = |error: &Error| {
+        if !context.console.json {
+            context.console.note(format_args!("{}. {}", error.message(), error.hint()));
         }
-    }
-    // One failure does not keep the others from being removed.
-    let removals = names.into_iter().map(async |name| {
-        match async { home.sandbox(&name)?.call(Remove {}).await }.await {
-            Err(error) if error.code() == Code::SandboxNotFound => {
-                if !context.console.json {
-                    context.console.note(format_args!("{}. {}", error.message(), error.hint()));
-                }
-                Ok(Removed { name, removed: false })
-            }
-            removal => removal,
-        }
-    });
-    let removals = futures_util::future::join_all(removals)
-        .await
-        .into_iter()
-        .chain(with_groups)
-        .collect::<Result<Vec<_>>>()?;
+    };
+    let removals = home.remove_all(names, missing).await?;
     context.console.report(&removals, |removals| {
         let removed = removals.iter().filter(|removal| removal.removed);
         removed.map(|removal| format!("removed {}", removal.name)).collect::<Vec<_>>().join("\n")

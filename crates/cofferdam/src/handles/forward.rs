@@ -88,11 +88,11 @@ async fn carry(sandbox: Sandbox, mut client: TcpStream, port: u16) -> Result<()>
     let _ = client.set_nodelay(true);
     let result = match &sandbox.carrier {
         Carrier::Engine(engine) => {
-            let (reader, writer) = client.split();
+            let (mut reader, mut writer) = client.split();
             engine
                 .clone()
                 .with_options(&sandbox.options())
-                .carry(reader, writer, port)
+                .carry(&mut reader, &mut writer, port)
                 .await
                 .map(|receipt| receipt.success())
         }

@@ -79,6 +79,40 @@ impl Home {
         }
         Ok(Plan { services, extensions })
     }
+
+    /// Removes them all at once. One failure does not keep the others, and a member goes with its main sandbox.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn remove_all(
+        &self,
+        names: Vec<String>,
+        missing: impl Fn(&Error),
+    ) -> Result<Vec<cofferdam_api::Removed>> {
+        use cofferdam_api::{Code, Remove, Removed};
+
+        let (mut own, mut with_groups) = (Vec::new(), Vec::new());
+        for name in &names {
+            let is_main = |main: &String| names.contains(main) && name.starts_with(&format!("{main}."));
+            let may_be_member = name.match_indices('.').any(|(at, _)| is_main(&name[..at].into()));
+            let group = async { self.sandbox(name)?.call(Describe {}).await };
+            if may_be_member && group.await.is_ok_and(|it| it.group.values().any(is_main)) {
+                with_groups.push(Ok(Removed { name: name.clone(), removed: true }));
+            } else {
+                own.push(name.clone());
+            }
+        }
+        let remove = async |name: String| match async { self.sandbox(&name)?.call(Remove {}).await }.await {
+            Err(error) if error.code() == Code::SandboxNotFound => {
+                missing(&error);
+                Ok(Removed { name, removed: false })
+            }
+            removal => removal,
+        };
+        futures_util::future::join_all(own.into_iter().map(&remove))
+            .await
+            .into_iter()
+            .chain(with_groups)
+            .collect()
+    }
 }
 
 impl Sandbox {

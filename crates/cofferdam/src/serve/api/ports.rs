@@ -25,9 +25,9 @@ pub async fn connect(mut context: RequestContext) -> Reply {
     context.become_stream()?;
     context.service.tasks.clone().spawn(async move {
         let carrying = async {
-            let ((reader, writer), _use) =
+            let ((mut reader, mut writer), _use) =
                 (tokio::io::split(TokioIo::new(upgrade.await.ok()?)), entry.begin_use().await);
-            entry.sandbox.carry(reader, writer, port.get()).await.ok()
+            entry.sandbox.carry(&mut reader, &mut writer, port.get()).await.ok()
         };
         context.caller.endings.watching.run_until_cancelled(carrying).await;
         drop(context);

@@ -59,9 +59,13 @@ pub async fn carry(service: &Arc<Service>, visit: Visit, mut request: Request) -
     let (entry, port, left, ending) =
         (visit.entry.clone(), visit.port, visit.left, visit.caller.endings.watching.clone());
     let carrying = service.tasks.spawn(async move {
-        let ((reader, writer), _use, _place) = (tokio::io::split(theirs), entry.begin_use().await, place);
+        let ((mut reader, mut writer), _use, _place) =
+            (tokio::io::split(theirs), entry.begin_use().await, place);
         ending
-            .run_until_cancelled(tokio::time::timeout(left, entry.sandbox.carry(reader, writer, port)))
+            .run_until_cancelled(tokio::time::timeout(
+                left,
+                entry.sandbox.carry(&mut reader, &mut writer, port),
+            ))
             .await
     });
     // If the visitor leaves first, this ends the connection in the sandbox.
