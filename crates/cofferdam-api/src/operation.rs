@@ -185,6 +185,9 @@ pub struct CallOptions {
     /// Whether the id is only a client's means to retry the call, which no user will repeat.
     #[serde(skip)]
     pub id_is_for_retries: bool,
+    /// The number that a server's client gives each of its attempts at this call.
+    #[serde(skip)]
+    pub client_call: Option<u64>,
 }
 
 impl CallOptions {

@@ -127,6 +127,9 @@ pub struct Open {
     /// The caller only watches, and keeps the sandbox from no idle stop.
     #[n(11)]
     pub is_passive: Option<bool>,
+    /// The caller passes the output on, so what it has consumed may not have arrived.
+    #[n(12)]
+    pub is_proxy: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Encode, Decode)]

@@ -25,22 +25,30 @@ pub struct Attempt<'a> {
     pub repairs: Vec<Repair>,
     /// The call that had this one's id first.
     pub first: Option<CallRecord>,
+    pub client_call: Option<u64>,
     /// Why `--track` has no snapshot from before it.
     pub untracked: Option<Tracked>,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(sandbox: &'a Sandbox) -> Self {
-        Self { sandbox, ran: Ran::No, records: true, repairs: Vec::new(), first: None, untracked: None }
+        Self {
+            sandbox,
+            ran: Ran::No,
+            records: true,
+            repairs: Vec::new(),
+            first: None,
+            client_call: None,
+            untracked: None,
+        }
     }
 
     pub fn failed(self, id: &str, error: Error) -> Error {
         error.for_call(id, self.ran).after(self.repairs)
     }
 
-    /// A client's own retry is, to its user, still the first call.
     pub fn is_replay(&self) -> bool {
-        self.first.as_ref().is_some_and(|first| !first.for_retries)
+        self.first.as_ref().is_some_and(|first| first.is_replayed_by(self.client_call))
     }
 
     pub async fn connect(&mut self) -> Result<Connection> {

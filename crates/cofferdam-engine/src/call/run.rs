@@ -43,7 +43,7 @@ pub async fn run(sandbox: &Sandbox, request: &Request, streams: Streams<'_>) -> 
         (streams.cancel.child_token(), streams.leave, streams.sizes);
     job_stream.must_move =
         request.role == Role::Transfer && request.timeout.is_none() && !request.is_connection;
-    let mut attempt = Attempt::new(sandbox);
+    let mut attempt = Attempt { client_call: request.client_call, ..Attempt::new(sandbox) };
     let mut result = start_and_follow(&mut attempt, request, job_stream).await;
     if sandbox.record().spec.track && request.may_change_files() {
         Box::pin(track(&mut attempt, request.id(), &mut result, &streams.cancel)).await;

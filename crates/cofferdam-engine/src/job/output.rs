@@ -90,6 +90,11 @@ impl<'a> OutputReader<'a> {
         self.sinks.iter().any(Option::is_some)
     }
 
+    /// Whether its sinks lead to a client, which may come back for what did not reach it.
+    pub fn is_passed_on(&self) -> bool {
+        self.position.is_some() && self.has_sinks()
+    }
+
     pub fn is_behind(&self) -> bool {
         !self.pending.is_empty()
     }

@@ -60,6 +60,7 @@ pub struct Request {
     pub observed_generation: Option<u64>,
     pub restart: Option<Restart>,
     for_retries: bool,
+    pub client_call: Option<u64>,
     launch: Launch,
     /// The interpreter, where the command is a script.
     interpreter: Option<String>,
@@ -115,6 +116,7 @@ impl Request {
         Self {
             keyed: id.is_some(),
             for_retries: id.is_some() && options.id_is_for_retries,
+            client_call: options.client_call,
             called: Called {
                 id: id.unwrap_or_else(|| ulid::Ulid::generate().to_string()),
                 kind: match &launch.program {
@@ -296,6 +298,7 @@ impl Request {
             called: self.called.clone(),
             keyed: self.keyed,
             for_retries: self.for_retries,
+            client_call: self.client_call,
             writer: None,
             fingerprint: self.fingerprint.clone(),
             boot: connection.link.hello.boot,

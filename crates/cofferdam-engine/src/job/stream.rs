@@ -158,6 +158,7 @@ impl<'a> JobStream<'a> {
                 .map(|start| Start { start_by, ..start });
             open.from = (self.wait_for == WaitFor::Output).then_some(self.output.received);
             open.is_person = self.sizes.is_some();
+            open.is_proxy = self.output.is_passed_on().then_some(true);
             let mut channel = link.open(open);
             self.stdin.resume(&channel);
             self.sizes.iter_mut().for_each(watch::Receiver::mark_changed);

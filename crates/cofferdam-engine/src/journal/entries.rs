@@ -17,6 +17,9 @@ pub struct CallRecord {
     /// Whether that caller is a client that did so only to be able to retry.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub for_retries: bool,
+    /// Else the number by which such a client knows the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client_call: Option<u64>,
     /// Of input to a job: the name under which the guest counts its bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub writer: Option<u64>,
@@ -33,6 +36,11 @@ pub struct CallRecord {
 impl CallRecord {
     pub fn id(&self) -> &str {
         &self.called.id
+    }
+
+    /// Whether a repeat is another call. A client's own retry is, to its user, still the first.
+    pub fn is_replayed_by(&self, client_call: Option<u64>) -> bool {
+        !self.for_retries && (client_call.is_none() || client_call != self.client_call)
     }
 }
 

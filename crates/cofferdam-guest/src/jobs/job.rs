@@ -31,6 +31,15 @@ pub struct Hold {
     pub offsets: [u64; 2],
     pub presence: Presence,
     pub is_person: bool,
+    pub is_proxy: bool,
+}
+
+impl Hold {
+    /// Where the caller may ask to go on from. What a proxy has consumed is lost with it if it is still in its sockets.
+    pub fn wanted(&self, stream: usize) -> u64 {
+        const ON_ITS_WAY: u64 = 12 << 20;
+        self.offsets[stream].saturating_sub(if self.is_proxy { ON_ITS_WAY } else { 0 })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

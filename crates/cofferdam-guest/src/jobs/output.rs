@@ -32,11 +32,11 @@ fn room(state: &State, stream: usize) -> u64 {
     let spool = &state.spools[stream];
     let limits = state.holds.iter().map(|hold| {
         let offset = hold.offsets[stream];
-        let kept_until = spool.spills_until(offset).saturating_sub(TERMINAL_BACKLOG);
+        let kept_until = |from| spool.spills_until(from).saturating_sub(TERMINAL_BACKLOG);
         match hold.presence {
             // Close behind, so that a cancel is not followed by a long backlog.
-            Presence::Here => kept_until.min(offset.saturating_add(2 * WINDOW_BYTES)),
-            Presence::Away => kept_until,
+            Presence::Here => kept_until(offset).min(offset.saturating_add(2 * WINDOW_BYTES)),
+            Presence::Away => kept_until(hold.wanted(stream)),
             Presence::Gone => u64::MAX,
         }
     });
@@ -161,7 +161,7 @@ impl Reader {
             }
             if count > 0 {
                 self.job.update(|state| {
-                    let wanted = state.holds.iter().map(|hold| hold.offsets[self.stream]).min();
+                    let wanted = state.holds.iter().map(|hold| hold.wanted(self.stream)).min();
                     state.turn_to(self.stream);
                     state.spools[self.stream].spill(wanted.unwrap_or(u64::MAX), count as u64);
                     state.spools[self.stream].append(&buffer[..count]);

@@ -23,8 +23,6 @@ const WATCH_PERIOD: Duration = Duration::from_millis(25);
 const AWAY_AFTER: Duration = Duration::from_millis(2_500);
 /// How long a command waits for a caller who is away.
 const GONE_AFTER: Duration = Duration::from_secs(3);
-/// What a server has taken may still have been in its sockets when it lost its client.
-const ON_ITS_WAY: u64 = 12 << 20;
 const PRESENCE_PERIOD: Duration = Duration::from_millis(250);
 
 struct Sent {
@@ -76,6 +74,7 @@ impl Channel {
                 offsets,
                 presence: Presence::Here,
                 is_person: open.is_person,
+                is_proxy: open.is_proxy == Some(true),
             };
             state.holds.extend(open.from.map(hold));
         });
@@ -125,11 +124,7 @@ impl Channel {
                         if collected {
                             self.server.jobs.collect(&job);
                         }
-                        let is_away = away == Some(true);
-                        if is_away {
-                            self.change_hold(|hold| hold.offsets = hold.offsets.map(|at| at.saturating_sub(ON_ITS_WAY)));
-                        }
-                        break !is_away;
+                        break away != Some(true);
                     }
                     Some((order, payload)) => self.obey(order, payload),
                     None => break false,

@@ -72,6 +72,7 @@ fn full_open() -> Open {
         signal: Some(Signalling::Only(10)),
         input_ahead: None,
         is_passive: None,
+        is_proxy: None,
     }
 }
 

@@ -6,7 +6,7 @@ use cofferdam_lab::{memory_kib, processes_logging_below};
 
 use crate::footprint::summed_memory;
 use crate::rig::Rig;
-use crate::serving::Server;
+use crate::serving::{Connection, Server};
 use crate::table::{Row, megabytes, milliseconds};
 use crate::timing::{median, percentile, time};
 
@@ -28,7 +28,14 @@ pub fn run(rig: &Rig) -> Vec<Row> {
         let making = Vec::from_iter((std::mem::replace(&mut made, size)..size).map(make));
         let mut figures =
             vec![("Create to first result", duration(median(making.into_iter().rev().take(50))))];
-        figures.extend(under_load(&server, size).into_iter().chain(at_rest(rig, &server)));
+        let [rate, tail] = under_load(&server, size, &|connection, name| connection.exec(name));
+        let [keyed_rate, _] = under_load(&server, size, &exec_with_id);
+        figures.extend([
+            ("Calls by 64 callers", rate),
+            ("Their 99th percentile", tail),
+            ("Calls with ids by 64 callers", keyed_rate),
+        ]);
+        figures.extend(at_rest(rig, &server));
         figures
     });
     let connection = server.connect();
@@ -53,10 +60,17 @@ fn duration(time: Duration) -> (String, f64) {
     (milliseconds(time), time.as_secs_f64())
 }
 
-fn under_load(server: &Server, size: usize) -> [Figure; 2] {
+fn exec_with_id(connection: &Connection, name: &str) {
+    let request = format!(r#"{{"command": "true", "id": "{}"}}"#, fastrand::u64(..));
+    let receipt = connection.sandbox("POST", &format!("{name}/exec"), &request);
+    assert!(receipt.contains(r#""exit_code":0"#), "{receipt}");
+}
+
+/// The rate, and the 99th percentile.
+fn under_load(server: &Server, size: usize, exec: &(dyn Fn(&Connection, &str) + Sync)) -> [(String, f64); 2] {
     let call = |caller: usize| {
         let (connection, mut random) = (server.connect(), fastrand::Rng::with_seed(caller as u64));
-        Vec::from_iter((0..CALLS_EACH).map(|_| time(|| connection.exec(&name(random.usize(..size))))))
+        Vec::from_iter((0..CALLS_EACH).map(|_| time(|| exec(&connection, &name(random.usize(..size))))))
     };
     let began = Instant::now();
     let times: Vec<Duration> = std::thread::scope(|scope| {
@@ -64,10 +78,7 @@ fn under_load(server: &Server, size: usize) -> [Figure; 2] {
         callers.into_iter().flat_map(|caller| caller.join().expect("a caller's times")).collect()
     });
     let rate = times.len() as f64 / began.elapsed().as_secs_f64();
-    [
-        ("Calls by 64 callers", (format!("{rate:.0} a second"), rate)),
-        ("Their 99th percentile", duration(percentile(&times, 99))),
-    ]
+    [(format!("{rate:.0} a second"), rate), duration(percentile(&times, 99))]
 }
 
 fn at_rest(rig: &Rig, server: &Server) -> [Figure; 4] {

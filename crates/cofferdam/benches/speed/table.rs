@@ -15,7 +15,9 @@ pub struct Row {
 impl Row {
     pub fn timed(work: impl Into<String>, ours: Duration, peer: &str, theirs: Duration) -> Self {
         let speedup = theirs.div_duration_f64(ours);
-        let ratio = if speedup >= 1.0 {
+        let ratio = if speedup.max(speedup.recip()) < 1.05 {
+            "the same".into()
+        } else if speedup >= 1.0 {
             format!("{speedup:.1}× faster")
         } else {
             format!("{:.1}× slower", 1.0 / speedup)

@@ -222,6 +222,9 @@ pub async fn remove(context: &Context, mut names: Vec<String>, labels: &[String]
     let home = context.home()?;
     if !labels.is_empty() {
         names = home.names(&as_strs(labels)).await?;
+        if names.is_empty() && !context.console.json {
+            context.console.note(format_args!("no sandbox has {}", printable(&labels.join(" and "))));
+        }
     }
     let missing = |error: &Error| {
         if !context.console.json {

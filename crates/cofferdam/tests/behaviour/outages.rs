@@ -8,6 +8,8 @@ use crate::world::{BOX, Backend, World};
 crate::cases! {
     &[Backend::Server] => [
         a_streamed_command_runs_once_and_each_byte_arrives_once,
+        output_on_its_way_is_kept_though_the_command_runs_far_ahead,
+        a_retry_is_no_replay,
         a_connection_cut_anywhere_runs_the_command_once,
         a_connection_that_goes_silent_is_replaced,
         a_copy_arrives_whole_each_way,
@@ -64,6 +66,34 @@ fn a_streamed_command_runs_once_and_each_byte_arrives_once(world: &World) {
             assert!(output == input, "{outage:?}, {direction:?}: {} bytes came", output.len());
             assert_eq!(world.sh("cat n; rm n"), "x");
         }
+    }
+}
+
+fn output_on_its_way_is_kept_though_the_command_runs_far_ahead(world: &World) {
+    world.up(&[]);
+    // Over twice what a sandbox keeps when nobody reads.
+    world.sh("head -c 36000000 /dev/urandom > large");
+    let expected = world.sh("sha256sum < large");
+    for outage in OUTAGES {
+        let output = outage.amid(world, Direction::ToClient, &["exec", BOX, "-c", "cat large"], b"").stdout;
+        assert_eq!(format!("{}  -", sha256(&output)), expected, "{outage:?}: {} bytes came", output.len());
+    }
+}
+
+fn a_retry_is_no_replay(world: &World) {
+    world.up(&[]);
+    let front = world.server().front();
+    let calls: [&[&str]; 3] = [
+        &["exec", BOX, "--json", "--id", "a", "-c", "true"],
+        &["write", BOX, "file", "--json", "--id", "b"],
+        &["snapshot", BOX, "--json", "--id", "c"],
+    ];
+    for call in calls {
+        let is_replayed = || world.spawn(call).finish_with(b"").ok().contains(r#""replayed":true"#);
+        // The answer is lost, so the call has been made.
+        front.cut_after(Direction::ToClient, 1);
+        assert!(!is_replayed() && !front.disarm(), "{call:?}");
+        assert!(is_replayed(), "{call:?}");
     }
 }
 

@@ -108,6 +108,7 @@ impl Execute for Input {
             bytes = encode(&input, true, application_keys)?;
         }
         let (mut attempt, value) = (Attempt::new(sandbox), Sent { bytes: bytes.len() as u64 });
+        attempt.client_call = input.options.client_call;
         attempt.records = false;
         match deliver(&mut attempt, &call, &input, bytes).await {
             Ok(repairs) => Ok(done(value, attempt.is_replay(), sandbox.record().generation, repairs)),
@@ -159,6 +160,7 @@ async fn deliver(
         ticket,
         keyed: input.options.id.is_some(),
         for_retries: input.options.id.is_some() && input.options.id_is_for_retries,
+        client_call: attempt.client_call,
         fingerprint: fingerprint.clone(),
         writer: Some(fastrand::u64(1..)),
         ..CallRecord::default()

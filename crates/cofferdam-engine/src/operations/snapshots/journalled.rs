@@ -73,6 +73,7 @@ impl Sandbox {
         let call = CallRecord {
             keyed: options.id.is_some(),
             for_retries: options.id.is_some() && options.id_is_for_retries,
+            client_call: options.client_call,
             fingerprint: digest(command.as_bytes()),
             generation: turn.record.generation,
             called: Called {
@@ -93,7 +94,7 @@ impl Sandbox {
             }
         }
         let first = journal.begin(key, &call)?;
-        let is_replay = first.as_ref().is_some_and(|first| !first.for_retries);
+        let is_replay = first.as_ref().is_some_and(|first| first.is_replayed_by(call.client_call));
         if let Some(first) = &first {
             check_repeat(&call.fingerprint, first).map_err(|error| error.for_call(call.id(), Ran::No))?;
             if let Some(Conclusion::Ended(_, [result, _])) = journal.conclusion(key, call.id())?

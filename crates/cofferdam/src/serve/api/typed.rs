@@ -43,7 +43,8 @@ where
     if O::ROUTE.kind.is_keyed() {
         (options.id, options.id_is_for_retries) = context.key(options.id)?;
     }
-    let work = move |context, streams, notifier| {
+    let work = move |context, streams: Streams<'static>, notifier| {
+        options.client_call = streams.resume.writer.filter(|_| !options.id_is_for_retries);
         let serving = serve(TenantCall { context, request, options, streams, notifier });
         Box::pin(async {
             let (status, output) = serving.await?;
