@@ -18,9 +18,10 @@ const WITH_RESULTS: &str = "entries e INDEXED BY entries_by_sandbox LEFT JOIN en
 /// As `event` reads them.
 const COLUMNS: &str =
     "e.seq, e.at_ms, coalesce(r.kind, e.kind), e.body, coalesce(r.body, e.body), r.stdout, r.stderr";
-/// Of a result `r`. A service is lost with every stop, which is no failure of its own.
-const FAILED: &str = "(r.kind = 'result' AND r.body ->> '$.ending.exit_code' IS NOT 0
-    AND r.body ->> '$.ending.outcome' IS NOT 'cancelled' AND NOT (r.lost AND coalesce(r.call, '@') LIKE '@%'))";
+/// Of a result `r`. A service is lost with every stop, which is no failure of its own. A screenshot's body is no JSON,
+/// and outside a WHERE, SQLite evaluates both sides of an AND.
+const FAILED: &str = "iif(r.kind = 'result', r.body ->> '$.ending.exit_code' IS NOT 0
+    AND r.body ->> '$.ending.outcome' IS NOT 'cancelled' AND NOT (r.lost AND coalesce(r.call, '@') LIKE '@%'), 0)";
 const HAS_TEXT: &str = "(e.kind = 'call' AND instr(lower(concat_ws(char(10), e.body ->> 'command', e.body ->> 'id', e.body ->> 'message',
         (SELECT group_concat(key || '=' || value, char(10)) FROM json_each(e.body, '$.labels')), r.body ->> '$.error.code',
         replace(r.body ->> '$.ending.outcome', '_', ' '), r.body ->> '$.error.message',

@@ -115,3 +115,26 @@ fn pruning_reaches_every_stretch_and_spares_the_living() {
     );
     assert_eq!(number(&journal, "SELECT count(*) FROM sandboxes"), 1);
 }
+
+#[cfg(feature = "serve")]
+#[test]
+fn a_transcript_with_screenshots_is_counted_and_searched() {
+    use cofferdam_api::history::{Browse, Sort};
+
+    let folder = TempDir::new().unwrap();
+    let journal = open(&folder);
+    let sandbox = add_sandbox(&journal, "desk");
+    add_call(&journal, &sandbox, 7);
+    let view =
+        cofferdam_protocol::View { server: 1, screen: (2, 2), origin: (0, 0), region: (2, 2), image: (2, 2) };
+    journal.observe(sandbox.key, &Observation { generation: 1, view }, "7", b"png").unwrap();
+
+    let tally = &journal.tally(0, u64::MAX).unwrap()[&sandbox.key];
+    assert_eq!((tally.calls, tally.failures), (1, 1));
+    for (only, found) in
+        [(None, 1), (Some(Sort::Failures), 1), (Some(Sort::Repairs), 0), (Some(Sort::Blocked), 0)]
+    {
+        let request = Browse { only, search: "7".into(), ..Browse::default() };
+        assert_eq!(journal.browse(&["desk".into()], &request, &[], 10).unwrap().len(), found, "{only:?}");
+    }
+}
