@@ -73,7 +73,7 @@ pub fn main() -> std::process::ExitCode {
         ["hosts", _, ref lines @ ..] => network::name_peers(lines),
         ["hold", _] => fence::hold(),
         ["fence", way_out, ref peers @ ..] => fence::set(way_out, peers),
-        ["local"] => local::launch(),
+        ["local", ref cgroups @ ..] => local::launch(cgroups),
         ["usage", folder, monitor] => local::usage::print(Path::new(folder), monitor),
         ["keeper"] => workers::keeper::serve(),
         _ => Err(std::io::Error::other("this program is started by cofferdam, not by hand")),

@@ -25,10 +25,31 @@ fn has_systemd() -> bool {
     is_v2() && Path::new("/run/systemd/system").exists()
 }
 
-/// The cgroup that root makes for a controller, and where the sandbox sees it.
-fn own(record: &Record, controller: &str) -> (PathBuf, String) {
-    let hierarchy = if is_v2() { ROOT.into() } else { format!("{ROOT}/{controller}") };
-    (format!("{hierarchy}/cofferdam-{}", record.id).into(), hierarchy)
+#[derive(PartialEq)]
+pub struct Cgroup {
+    folder: PathBuf,
+    /// Where the sandbox sees it.
+    seen_at: String,
+}
+
+impl Cgroup {
+    /// The one that root makes for a controller.
+    fn own(record: &Record, controller: &str) -> Self {
+        let hierarchy = if is_v2() { ROOT.into() } else { format!("{ROOT}/{controller}") };
+        Self { folder: format!("{hierarchy}/cofferdam-{}", record.id).into(), seen_at: hierarchy }
+    }
+
+    /// The file through which a process joins it. Moving a whole process makes the kernel wait for every processor, which
+    /// takes 10 ms or more. Version 1 spares a thread that moves itself.
+    pub fn entrance(&self) -> PathBuf {
+        self.folder.join(if is_v2() { "cgroup.procs" } else { "tasks" })
+    }
+
+    /// By which the guest and programs can read the limits.
+    pub fn bind(self) -> Bind {
+        let source = self.folder.display().to_string();
+        Bind { source, target: self.seen_at, writable: false, origin: Origin::System }
+    }
 }
 
 fn is_limited(spec: &Options) -> bool {
@@ -49,23 +70,21 @@ pub fn check(spec: &Options) -> Result<()> {
     if can || !is_limited(spec) { Ok(()) } else { Err(refusal(spec, "this user may not make cgroups")) }
 }
 
-/// Puts the process under the limits. Gives mounts by which the guest and programs can read them.
-pub async fn confine(record: &Record, pid: u32) -> Result<Vec<Bind>> {
-    let groups = match is_limited(&record.spec) {
-        false => Ok(Vec::new()),
-        true if has_systemd() => in_scope(record, pid).await,
-        true => make(record, pid),
-    };
-    let bind = |(source, target): (PathBuf, String)| Bind {
-        source: source.display().to_string(),
-        target,
-        writable: false,
-        origin: Origin::System,
-    };
-    Ok(groups.map_err(|error| refusal(&record.spec, error))?.into_iter().map(bind).collect())
+/// Where root makes them: cgroups for the launcher to join.
+pub fn prepare(record: &Record) -> Result<Vec<Cgroup>> {
+    let is_ours = is_limited(&record.spec) && !has_systemd();
+    if is_ours { make(record).map_err(|error| refusal(&record.spec, error)) } else { Ok(Vec::new()) }
 }
 
-fn make(record: &Record, pid: u32) -> io::Result<Vec<(PathBuf, String)>> {
+/// Where systemd makes it: has the launcher moved into a scope.
+pub async fn confine(record: &Record, pid: u32) -> Result<Option<Cgroup>> {
+    if !is_limited(&record.spec) || !has_systemd() {
+        return Ok(None);
+    }
+    in_scope(record, pid).await.map(Some).map_err(|error| refusal(&record.spec, error))
+}
+
+fn make(record: &Record) -> io::Result<Vec<Cgroup>> {
     remove(record);
     let memory = record.spec.memory_limit().map(|bytes| bytes.to_string());
     let quota = record.spec.cpus.map(|cpus| format!("{:.0}", cpus * PERIOD_US));
@@ -77,7 +96,10 @@ fn make(record: &Record, pid: u32) -> io::Result<Vec<(PathBuf, String)>> {
     };
     let mut groups = Vec::new();
     for (controller, file, value) in [("memory", files[0], memory), ("cpu", files[1], quota)] {
-        let (Some(value), (group, seen_at)) = (value, own(record, controller)) else { continue };
+        let (Some(value), Cgroup { folder: group, seen_at }) = (value, Cgroup::own(record, controller))
+        else {
+            continue;
+        };
         if is_v2() {
             fs::write(Path::new(ROOT).join("cgroup.subtree_control"), format!("+{controller}"))?;
         }
@@ -90,14 +112,13 @@ fn make(record: &Record, pid: u32) -> io::Result<Vec<(PathBuf, String)>> {
         {
             fs::write(group.join(file), value)?;
         }
-        fs::write(group.join("cgroup.procs"), pid.to_string())?;
-        groups.push((group, seen_at));
+        groups.push(Cgroup { folder: group, seen_at });
     }
     groups.dedup();
     Ok(groups)
 }
 
-async fn in_scope(record: &Record, pid: u32) -> io::Result<Vec<(PathBuf, String)>> {
+async fn in_scope(record: &Record, pid: u32) -> io::Result<Cgroup> {
     // The last start's scope may not be gone yet.
     let unit = format!("cofferdam-{}-{:.8}.scope", record.id, random_id());
     let mut properties = vec![
@@ -132,7 +153,7 @@ async fn in_scope(record: &Record, pid: u32) -> io::Result<Vec<(PathBuf, String)
             return Err(io::Error::other(format!("systemd does not delegate {file} to users")));
         }
     }
-    Ok(vec![(group, ROOT.into())])
+    Ok(Cgroup { folder: group, seen_at: ROOT.into() })
 }
 
 async fn start_scope(unit: &str, properties: &[String]) -> io::Result<()> {
@@ -159,7 +180,9 @@ pub fn remove(record: &Record) {
     for controller in ["memory", "cpu"] {
         // The monitor lets go of its lock a moment before it leaves the cgroup.
         let is_busy = |error: io::Error| error.kind() == io::ErrorKind::ResourceBusy;
-        for _ in (0..200).take_while(|_| fs::remove_dir(own(record, controller).0).is_err_and(is_busy)) {
+        for _ in (0..200)
+            .take_while(|_| fs::remove_dir(Cgroup::own(record, controller).folder).is_err_and(is_busy))
+        {
             std::thread::sleep(Duration::from_millis(1));
         }
     }

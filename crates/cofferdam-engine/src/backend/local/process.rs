@@ -14,8 +14,9 @@ use rustix::process::{Flock, FlockType, Pid, PidfdFlags, Signal};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Child;
 
+use super::apparmor;
+use super::cgroup::{self, Cgroup};
 use super::program::Program;
-use super::{apparmor, cgroup};
 use crate::backend::{Stop, guest_program};
 use crate::record::Record;
 
@@ -47,9 +48,13 @@ pub async fn disk_usage(folder: &Path) -> Result<u64> {
 }
 
 pub async fn launch(record: &Record, mut plan: LocalPlan) -> Result<()> {
-    let (mut launcher, program) = spawn_guest(&["local".as_ref()])?;
-    // It does nothing before it has the plan.
-    plan.binds.extend(cgroup::confine(record, launcher.id().ok_or_else(failed)?).await?);
+    let cgroups = cgroup::prepare(record)?;
+    let entrances = Vec::from_iter(cgroups.iter().map(Cgroup::entrance));
+    let arguments = ["local".as_ref()].into_iter().chain(entrances.iter().map(|file| file.as_os_str()));
+    let (mut launcher, program) = spawn_guest(&Vec::from_iter(arguments))?;
+    // It starts nothing before it has the plan.
+    let scope = cgroup::confine(record, launcher.id().ok_or_else(failed)?).await?;
+    plan.binds.extend(cgroups.into_iter().chain(scope).map(Cgroup::bind));
     let converse = async {
         let (mut stdin, stdout) =
             launcher.stdin.take().zip(launcher.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;

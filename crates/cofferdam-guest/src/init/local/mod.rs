@@ -25,12 +25,15 @@ use crate::server::config::{self, ServerConfig};
 use crate::system::{self, Context};
 use cofferdam_protocol::{FOLDER, Failure, LocalPlan, MAGIC, Origin, Reason, local_names};
 
-/// Prints the magic once the sandbox is built, or else a `Failure`.
-pub fn launch() -> io::Result<i32> {
+/// Joins each cgroup by the given file. Prints the magic once the sandbox is built, or else a `Failure`.
+pub fn launch(cgroups: &[&str]) -> io::Result<i32> {
     system::close_inherited_descriptors();
     let mut plan = Vec::new();
     io::stdin().read_to_end(&mut plan)?;
     let plan: LocalPlan = cofferdam_protocol::from_bytes(&plan)?;
+    if let Err(error) = cgroups.iter().try_for_each(|file| fs::write(file, "0")) {
+        return Ok(report(io::Error::other(format!("could not join its cgroup: {error}"))));
+    }
     // The host waits for this process only, so the sandbox is nobody's child and outlives its caller.
     system::fork(|| monitor(plan).unwrap_or_else(report))?;
     Ok(0)
@@ -76,11 +79,6 @@ fn monitor(plan: LocalPlan) -> io::Result<i32> {
     namespaces |= UnshareFlags::NEWCGROUP;
     namespaces.set(UnshareFlags::NEWNET, !plan.share_network);
     system::unshare(namespaces).context("make namespaces")?;
-
-    if !plan.share_network {
-        // As in a container. The guest may have to listen on a host's ports.
-        let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
-    }
 
     let status_descriptor = std::os::fd::AsRawFd::as_raw_fd(&status);
     let has_own_network = !plan.share_network;

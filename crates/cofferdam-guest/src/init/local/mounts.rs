@@ -140,6 +140,11 @@ pub fn build_root(plan: &LocalPlan, trees: Trees) -> io::Result<()> {
     mount::unmount(".", UnmountFlags::DETACH).context("detach the host's root")?;
     std::env::set_current_dir("/")?;
 
+    // As in a container. The guest may have to listen on a host's ports. In the host's proc, finding this file would take
+    // longer with each sandbox.
+    if !plan.share_network {
+        let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    }
     for path in ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"] {
         if Path::new(path).exists() {
             attach(path, open_tree(path, MountAttrFlags::MOUNT_ATTR_RDONLY)?)?;
