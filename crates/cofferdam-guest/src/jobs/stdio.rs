@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -15,16 +16,42 @@ use super::output::Readers;
 use super::terminal::{Pty, Terminal};
 use cofferdam_protocol::{MAX_PAYLOAD, Size, wire};
 
-pub fn connect_pipes(job: &Rc<Job>, open_stdin: bool, merge: bool) -> io::Result<([OwnedFd; 3], Readers)> {
+/// What joins a job to its stdin and its stdout.
+#[derive(Clone, Copy)]
+pub enum Conduit {
+    /// As commands expect.
+    Pipe,
+    /// For our own workers. It moves bulk data for half of what a pipe costs.
+    Socket,
+}
+
+impl Conduit {
+    /// The reading end, and the writing end.
+    fn open(self) -> io::Result<(OwnedFd, OwnedFd)> {
+        if let Self::Pipe = self {
+            return Ok(pipe_with(PipeFlags::CLOEXEC)?);
+        }
+        let (reader, writer) = UnixStream::pair()?;
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&writer, MAX_PAYLOAD);
+        Ok((reader.into(), writer.into()))
+    }
+}
+
+pub fn connect_pipes(
+    job: &Rc<Job>,
+    conduit: Conduit,
+    open_stdin: bool,
+    merge: bool,
+) -> io::Result<([OwnedFd; 3], Readers)> {
     let stdin = if open_stdin {
-        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        let (reader, writer) = conduit.open()?;
         spawn_local(feed(job, writer)?);
         reader
     } else {
         job.update(|state| state.input.close());
         File::open("/dev/null")?.into()
     };
-    let stdout = pipe_with(PipeFlags::CLOEXEC)?;
+    let stdout = conduit.open()?;
     if merge {
         return Ok(([stdin, stdout.1.try_clone()?, stdout.1], Readers::start(job, [stdout.0])?));
     }

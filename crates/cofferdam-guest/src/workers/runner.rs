@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::keeper::{Keeper, Report};
 use super::shell::{self, Shells};
 use super::{Resources, ports, snapshot};
-use crate::jobs::{Job, Phase, Readers, Scope, connect_pipes, connect_terminal};
+use crate::jobs::{Conduit, Job, Phase, Readers, Scope, connect_pipes, connect_terminal};
 use crate::system::{Process, tree};
 use cofferdam_protocol::{Failure, GRACE_MS, Launch, Program, Restart, Start, Status};
 
@@ -50,10 +50,14 @@ pub async fn run(
         Some(Program::Connect(port)) => return Box::pin(ports::connect(job, *port)).await,
         _ => {}
     }
+    let conduit = match start.launch.program {
+        Some(Program::File(_) | Program::Snapshot(_)) => Conduit::Socket,
+        _ => Conduit::Pipe,
+    };
     let wired = match start.launch.terminal {
         Some(size) => connect_terminal(job, size)
             .and_then(|(slave, readers)| Ok(([slave.try_clone()?, slave.try_clone()?, slave], readers))),
-        None => connect_pipes(job, start.open_stdin, start.launch.merge == Some(true)),
+        None => connect_pipes(job, conduit, start.open_stdin, start.launch.merge == Some(true)),
     };
     let (stdio, readers) = wired.map_err(|error| Failure::system("make pipes or a terminal", error))?;
     let oom_kills = resources.oom.read();
