@@ -21,12 +21,6 @@ fn main() {
     println!("cargo::rustc-env=COFFERDAM_OTHER_ARCHITECTURE={other}");
     let other = supplied(other).map_or(Ok(Vec::new()), fs::read).expect("the supplied guest is readable");
     fs::write(out.join("other-guest"), other).expect("OUT_DIR is writable");
-    // The host embeds the program, and has no use for its code.
-    if variable("CARGO_CFG_TARGET_OS") == "linux"
-        && [NESTED, "CLIPPY_ARGS", "CARGO_CFG_FUZZING"].iter().any(|name| env::var_os(name).is_some())
-    {
-        println!("cargo::rustc-cfg=program");
-    }
     // Clippy and docs.rs never run what they compile.
     if [NESTED, "CLIPPY_ARGS", "DOCS_RS"].iter().any(|name| env::var_os(name).is_some()) {
         println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
@@ -77,7 +71,8 @@ fn build(architecture: &str, out: &Path) -> PathBuf {
     };
     let mut cargo = Command::new(variable("CARGO"));
     cargo
-        .args(["rustc", "--lib", "--crate-type=bin", "--release", "--target", &target, "--manifest-path"])
+        .args(["rustc", "--lib", "--crate-type=bin", "--features=program", "--release", "--target", &target])
+        .arg("--manifest-path")
         .arg(Path::new(&variable("CARGO_MANIFEST_DIR")).join("Cargo.toml"))
         // These see every byte of a transfer, a search, a terminal or a screenshot.
         .args(

@@ -19,27 +19,27 @@
 //! 8. `server`: accepts links
 //! 9. `init`: sets the sandbox up, and keeps a server alive
 
-#[cfg(any(program, test))]
+#[cfg(any(feature = "program", test))]
 mod edit;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-#[cfg(any(program, test))]
+#[cfg(any(feature = "program", test))]
 mod init;
-#[cfg(any(program, test))]
+#[cfg(any(feature = "program", test))]
 mod jobs;
-#[cfg(any(program, test))]
+#[cfg(any(feature = "program", test))]
 mod ledger;
-#[cfg(any(program, test))]
+#[cfg(any(feature = "program", test))]
 mod lifetime;
-#[cfg(any(program, test))]
+#[cfg(any(feature = "program", test))]
 mod network;
-#[cfg(any(program, test))]
+#[cfg(any(feature = "program", test))]
 mod server;
-#[cfg(any(program, test))]
+#[cfg(any(feature = "program", test))]
 mod session;
-#[cfg(any(program, test))]
+#[cfg(any(feature = "program", test))]
 mod system;
-#[cfg(any(program, test))]
+#[cfg(any(feature = "program", test))]
 mod workers;
 
 /// The guest as a static Linux program, for the architecture that this crate was built for.
@@ -48,7 +48,7 @@ pub static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
 pub static OTHER_PROGRAM: (&str, &[u8]) =
     (env!("COFFERDAM_OTHER_ARCHITECTURE"), include_bytes!(concat!(env!("OUT_DIR"), "/other-guest")));
 
-#[cfg(any(program, test))]
+#[cfg(any(feature = "program", test))]
 pub fn main() -> std::process::ExitCode {
     use init::{detached, divert, fence, local, network, relay};
     use std::path::Path;

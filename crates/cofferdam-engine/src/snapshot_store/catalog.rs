@@ -214,7 +214,7 @@ impl Store {
     }
 
     pub fn options(&self, saved: &Saved) -> Result<Options> {
-        let options = serde_json::from_slice(&self.get(saved.options)?);
+        let options = serde_json::from_str(&String::from_utf8_lossy(&self.get(saved.options)?));
         Ok(options.map_err(|error| Error::state("read the snapshot's options", error))?)
     }
 

@@ -22,7 +22,8 @@ pub fn translate<T: DeserializeOwned>(answer: Result<T, EngineError>) -> Result<
             *state = (*word).into();
         }
     }
-    serde_json::from_value(said).or(answer)
+    // From bytes, as bollard reads it, or these large types would be compiled twice.
+    serde_json::from_slice(said.to_string().as_bytes()).or(answer)
 }
 
 #[cfg(test)]

@@ -9,13 +9,14 @@ use bollard::models::ImageConfig;
 use cofferdam_api::spec::{Member, Network, Source};
 use cofferdam_api::{Code, Error, Result};
 use cofferdam_protocol::FOLDER;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim as Claim, Pod};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams};
 use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::objects::{FENCE, GROUP, NO_SUCH_PROGRAM};
+use super::pod::Pod;
 use super::{Sandbox, guest_program, state};
 use crate::backend::docker::{Builder, service_layout};
 use crate::backend::script::Script;
@@ -127,7 +128,7 @@ impl Sandbox {
     /// False if the pod has no container for that.
     pub(super) async fn fence(&self, peers: &[Peer]) -> Result<bool> {
         let pod = self.cluster.get::<Pod>(&self.name).await?.unwrap_or_default();
-        if !pod.spec.iter().flat_map(|spec| &spec.containers).any(|container| container.name == FENCE) {
+        if pod.container(FENCE).is_none() {
             return Ok(false);
         }
         let way_out = match &self.context.record.spec {

@@ -8,9 +8,9 @@ use std::time::Duration;
 use cofferdam_api::spec::Network;
 use cofferdam_api::{Code, Error, Result};
 use cofferdam_protocol::FOLDER;
-use k8s_openapi::api::core::v1::Pod;
 use tokio::time::{Instant, sleep};
 
+use super::pod::Pod;
 use super::{Sandbox, guest_program, state};
 use crate::backend::script::Script;
 

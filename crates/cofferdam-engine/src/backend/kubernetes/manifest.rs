@@ -31,7 +31,7 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn of(secret: &Secret) -> Option<Self> {
-        serde_json::from_slice(&secret.data.as_ref()?.get(MANIFEST_KEY)?.0).ok()
+        serde_json::from_str(str::from_utf8(&secret.data.as_ref()?.get(MANIFEST_KEY)?.0).ok()?).ok()
     }
 
     /// False if the other's are no later.

@@ -7,6 +7,7 @@ mod group;
 mod isolation;
 mod manifest;
 mod objects;
+mod pod;
 mod start;
 mod state;
 
@@ -17,7 +18,7 @@ use async_trait::async_trait;
 use cofferdam_api::spec::{Network, Options, Source};
 use cofferdam_api::{Code, Error, Result};
 use cofferdam_protocol::{FOLDER, names};
-use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim as Claim, Pod, Secret};
+use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim as Claim, Secret};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
@@ -27,6 +28,7 @@ use self::api::Object;
 use self::cluster::Cluster;
 use self::manifest::Manifest;
 use self::objects::{CONTAINER, Objects, secret_name, withheld_in_pod};
+use self::pod::Pod;
 use super::script::Script;
 use super::{
     Backend, BackendContext, DEFAULT_WORKSPACE, Description, Leftover, ObservedState, Peer, Stop, Stream,

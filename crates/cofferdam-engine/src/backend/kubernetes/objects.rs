@@ -7,12 +7,13 @@ use cofferdam_api::text::digest;
 use cofferdam_api::{Error, Result};
 use cofferdam_protocol::tunnel::NAME_SERVER;
 use cofferdam_protocol::{FOLDER, PRIVATE_RANGES, exit, names};
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::manifest::{MANIFEST_KEY, Manifest};
+use super::pod::Pod;
 use crate::backend::{
     LOW_PORTS, capability_bit, container_capabilities, labels, sizes_in_memory, withheld_in_container,
 };
@@ -95,7 +96,8 @@ impl Objects<'_> {
             let label = &mut body["metadata"]["labels"][key];
             *label = label.as_str().unwrap_or(value).into();
         }
-        serde_json::from_value(body).map_err(|error| Error::state("describe the sandbox", error))
+        // From text, as the cluster's answers are read, or each type would be compiled twice.
+        serde_json::from_str(&body.to_string()).map_err(|error| Error::state("describe the sandbox", error))
     }
 
     pub fn secret(&self) -> Result<Secret> {

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use cofferdam_api::{Code, Error, Result};
 use cofferdam_protocol::{FOLDER, Settings};
-use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
@@ -15,6 +14,7 @@ use tokio::sync::watch;
 
 use super::Sandbox;
 use super::objects::{INSTALLED, RESULTS};
+use super::pod::Pod;
 use super::state::{self, IMAGE_NEEDS};
 use crate::backend::script::{RECEIVE, Script, Survey, escaped};
 use crate::backend::{Backend, ObservedState, guest_program, withheld_in_container};

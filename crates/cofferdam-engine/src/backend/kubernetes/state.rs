@@ -1,10 +1,11 @@
 //! What a pod's status says.
 
 use cofferdam_api::{Code, Error};
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
 use kube::ResourceExt;
 
 use super::objects::{CONTAINER, FENCE, INSTALLED, UNPLUGGER};
+use super::pod::Pod;
 use crate::backend::{ObservedState, Stop};
 
 pub const IMAGE_NEEDS: &str =
@@ -54,8 +55,7 @@ pub fn ending(pod: &Pod) -> Option<&ContainerStateTerminated> {
 }
 
 pub fn asks_for_root(pod: &Pod) -> bool {
-    let own = pod.spec.iter().flat_map(|spec| &spec.containers).find(|container| container.name == CONTAINER);
-    own.and_then(|container| container.security_context.as_ref()?.run_as_user) == Some(0)
+    pod.container(CONTAINER).is_some_and(|own| own["securityContext"]["runAsUser"] == 0)
 }
 
 pub fn runs(pod: &Pod) -> bool {
