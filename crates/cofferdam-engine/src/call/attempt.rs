@@ -12,7 +12,7 @@ use super::arrival;
 use super::sandbox::Sandbox;
 use crate::job::results::{self, ending_of};
 use crate::job::{Connection, Followed, JobStream, JournalledJob, shell};
-use crate::journal::{CallRecord, Conclusion, EndingRecord, Seen};
+use crate::journal::{CallRecord, Conclusion, EndingRecord, Keying, Seen};
 use crate::link::{Break, unresponsive, violation};
 use crate::supervisor::explain;
 use crate::support::patience::Patience;
@@ -25,7 +25,7 @@ pub struct Attempt<'a> {
     pub repairs: Vec<Repair>,
     /// The call that had this one's id first.
     pub first: Option<CallRecord>,
-    pub client_call: Option<u64>,
+    pub keying: Keying,
     /// Why `--track` has no snapshot from before it.
     pub untracked: Option<Tracked>,
 }
@@ -38,7 +38,7 @@ impl<'a> Attempt<'a> {
             records: true,
             repairs: Vec::new(),
             first: None,
-            client_call: None,
+            keying: Keying::default(),
             untracked: None,
         }
     }
@@ -48,7 +48,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn is_replay(&self) -> bool {
-        self.first.as_ref().is_some_and(|first| first.is_replayed_by(self.client_call))
+        self.first.as_ref().is_some_and(|first| self.keying.replays(first))
     }
 
     pub async fn connect(&mut self) -> Result<Connection> {

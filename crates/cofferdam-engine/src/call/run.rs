@@ -35,7 +35,7 @@ pub async fn run(sandbox: &Sandbox, request: &Request, streams: Streams<'_>) -> 
         (job_stream.open.until, job_stream.passes_end_on) = (Until::AllEnd, true);
     }
     job_stream.open.hold_ms = request.hold.map_or(job_stream.open.hold_ms, cofferdam_api::units::millis);
-    job_stream.may_return = streams.resume.writer.is_some() && job_stream.output.has_sinks();
+    job_stream.may_return = streams.resume.writer.is_some() && job_stream.output.is_passed_on();
     job_stream.leaves_for_input = request.leaves_for_input;
     job_stream.open.for_input =
         request.leaves_for_input && (request.wait.is_some() || job_stream.stdin.is_done());
@@ -43,7 +43,7 @@ pub async fn run(sandbox: &Sandbox, request: &Request, streams: Streams<'_>) -> 
         (streams.cancel.child_token(), streams.leave, streams.sizes);
     job_stream.must_move =
         request.role == Role::Transfer && request.timeout.is_none() && !request.is_connection;
-    let mut attempt = Attempt { client_call: request.client_call, ..Attempt::new(sandbox) };
+    let mut attempt = Attempt { keying: request.keying, ..Attempt::new(sandbox) };
     let mut result = start_and_follow(&mut attempt, request, job_stream).await;
     if sandbox.record().spec.track && request.may_change_files() {
         Box::pin(track(&mut attempt, request.id(), &mut result, &streams.cancel)).await;
@@ -81,7 +81,7 @@ async fn start_and_follow(
 ) -> Result<Receipt> {
     let sandbox = attempt.sandbox;
     let journal = &sandbox.home().journal;
-    if request.keyed
+    if request.keying.keyed
         && let Some(first) = journal.call(sandbox.key(), request.id())?
     {
         check_repeat(&request.fingerprint, &first)?;
@@ -89,7 +89,8 @@ async fn start_and_follow(
         // The guest may have more of the output than the journal kept.
         match journal.conclusion(sandbox.key(), first.id())? {
             Some(Conclusion::Ended(_, outputs))
-                if (job_stream.output.has_sinks() || first.for_retries) && results::is_cut(&outputs) => {}
+                if (job_stream.output.has_sinks() || first.keying.for_retries)
+                    && results::is_cut(&outputs) => {}
             Some(conclusion) => return attempt.replay(&first, conclusion, &mut job_stream).await,
             None => {}
         }

@@ -14,7 +14,7 @@ use cofferdam_protocol::{
 
 use cofferdam_protocol::snapshot::SnapshotCall;
 
-use crate::journal::{CallRecord, TRANSCRIPT_OUTPUT};
+use crate::journal::{CallRecord, Keying, TRANSCRIPT_OUTPUT};
 use crate::link::Link;
 use crate::record::Record;
 
@@ -37,7 +37,7 @@ pub struct Connection {
 
 pub struct Request {
     pub called: Called,
-    pub keyed: bool,
+    pub keying: Keying,
     pub fingerprint: String,
     pub role: Role,
     pub timeout: Option<Duration>,
@@ -59,8 +59,6 @@ pub struct Request {
     /// Of input to a desktop: the generation that the caller has seen. It is sent to no other.
     pub observed_generation: Option<u64>,
     pub restart: Option<Restart>,
-    for_retries: bool,
-    pub client_call: Option<u64>,
     launch: Launch,
     /// The interpreter, where the command is a script.
     interpreter: Option<String>,
@@ -102,7 +100,6 @@ impl Request {
         input: Option<String>,
         record: &Record,
     ) -> Self {
-        let id = options.id.clone();
         launch.user =
             options.user.clone().map(|user| if user == "host" { crate::backend::caller().0 } else { user });
         let cwd = record.path(launch.cwd.as_deref().unwrap_or_default());
@@ -114,11 +111,9 @@ impl Request {
         // The sandbox's id is a salt, which hides the environment's values.
         let identity = cofferdam_protocol::to_bytes(&(&record.id, identity, input));
         Self {
-            keyed: id.is_some(),
-            for_retries: id.is_some() && options.id_is_for_retries,
-            client_call: options.client_call,
+            keying: Keying::of(options),
             called: Called {
-                id: id.unwrap_or_else(|| ulid::Ulid::generate().to_string()),
+                id: options.id.clone().unwrap_or_else(|| ulid::Ulid::generate().to_string()),
                 kind: match &launch.program {
                     Some(Program::File(_) | Program::Connect(_)) => CallKind::File,
                     Some(Program::Desktop(_)) => CallKind::Desktop,
@@ -296,9 +291,7 @@ impl Request {
     pub fn call(&self, connection: &Connection) -> CallRecord {
         CallRecord {
             called: self.called.clone(),
-            keyed: self.keyed,
-            for_retries: self.for_retries,
-            client_call: self.client_call,
+            keying: self.keying,
             writer: None,
             fingerprint: self.fingerprint.clone(),
             boot: connection.link.hello.boot,

@@ -88,7 +88,7 @@ pub fn done<T>(value: T, replayed: bool, generation: u64, repairs: Vec<Repair>) 
 /// within moments, and gets a command's output from the guest.
 pub fn kept(call: &CallRecord, ending: EndingRecord, receipt: &Receipt) -> Conclusion {
     let (kind, outputs) = (call.called.kind, [&receipt.stdout, &receipt.stderr]);
-    let is_whole = call.keyed && !(call.for_retries && kind == CallKind::Command);
+    let is_whole = call.keying.keyed && !(call.keying.for_retries && kind == CallKind::Command);
     let whole = || {
         crate::support::offload::if_large(outputs[0].data.len() + outputs[1].data.len(), || {
             outputs.map(Output::clone)

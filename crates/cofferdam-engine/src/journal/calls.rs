@@ -105,9 +105,9 @@ impl Journal {
     ///
     /// The ids of Cofferdam's own jobs, which start with `@`, pass from each boot to the next.
     pub fn begin(&self, sandbox: i64, call: &CallRecord) -> Result<Option<CallRecord>> {
-        self.write(Synced(call.keyed), |transaction| {
+        self.write(Synced(call.keying.keyed), |transaction| {
             let is_own = call.id().starts_with('@');
-            if (call.keyed || is_own)
+            if (call.keying.keyed || is_own)
                 && let Some(first) = find_call(transaction, sandbox, call.id())?
             {
                 if !is_own || first.boot == call.boot {
@@ -145,7 +145,9 @@ impl Journal {
             // Neither a slow repeat of a call that never ran, nor an earlier boot's service, may conclude the call that has its id now.
             let is_own = call.id().starts_with('@');
             let is_another = |now: CallRecord| now.ticket != call.ticket || (is_own && now.boot != call.boot);
-            if (call.keyed || is_own) && find_call(transaction, sandbox, call.id())?.is_none_or(is_another) {
+            if (call.keying.keyed || is_own)
+                && find_call(transaction, sandbox, call.id())?.is_none_or(is_another)
+            {
                 return Ok(());
             }
             conclude(transaction, sandbox, call.id(), conclusion, whole, seen)?;

@@ -1,6 +1,6 @@
 //! A call and its result, as the journal keeps them.
 
-use cofferdam_api::{CallKind, Called, Error, Outcome, Output};
+use cofferdam_api::{CallKind, CallOptions, Called, Error, Outcome, Output};
 use serde::{Deserialize, Serialize};
 
 use crate::support::capture::Capture;
@@ -12,14 +12,8 @@ pub const TRANSCRIPT_OUTPUT: u64 = 16 << 10;
 pub struct CallRecord {
     #[serde(flatten)]
     pub called: Called,
-    /// Whether the caller chose the id.
-    pub keyed: bool,
-    /// Whether that caller is a client that did so only to be able to retry.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub for_retries: bool,
-    /// Else the number by which such a client knows the call.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub client_call: Option<u64>,
+    #[serde(flatten)]
+    pub keying: Keying,
     /// Of input to a job: the name under which the guest counts its bytes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub writer: Option<u64>,
@@ -37,10 +31,31 @@ impl CallRecord {
     pub fn id(&self) -> &str {
         &self.called.id
     }
+}
+
+/// Where a call's id comes from.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Keying {
+    /// Whether the caller chose it.
+    pub keyed: bool,
+    /// Whether that caller is a client that did so only to be able to retry.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub for_retries: bool,
+    /// Else the number by which such a client knows the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    client_call: Option<u64>,
+}
+
+impl Keying {
+    pub fn of(options: &CallOptions) -> Self {
+        let keyed = options.id.is_some();
+        Self { keyed, for_retries: keyed && options.id_is_for_retries, client_call: options.client_call }
+    }
 
     /// Whether a repeat is another call. A client's own retry is, to its user, still the first.
-    pub fn is_replayed_by(&self, client_call: Option<u64>) -> bool {
-        !self.for_retries && (client_call.is_none() || client_call != self.client_call)
+    pub fn replays(self, first: &CallRecord) -> bool {
+        !first.keying.for_retries
+            && (self.client_call.is_none() || self.client_call != first.keying.client_call)
     }
 }
 

@@ -34,7 +34,9 @@ use serde::de::DeserializeOwned;
 use crate::support::offload;
 
 pub use self::contacts::Contacts;
-pub use self::entries::{CallRecord, Conclusion, EndingRecord, Seen, TRANSCRIPT_OUTPUT, for_transcript};
+pub use self::entries::{
+    CallRecord, Conclusion, EndingRecord, Keying, Seen, TRANSCRIPT_OUTPUT, for_transcript,
+};
 pub use self::events::Milestone;
 pub use self::screenshots::Observation;
 

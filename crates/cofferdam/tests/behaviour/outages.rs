@@ -83,8 +83,10 @@ fn output_on_its_way_is_kept_though_the_command_runs_far_ahead(world: &World) {
 fn a_retry_is_no_replay(world: &World) {
     world.up(&[]);
     let front = world.server().front();
-    let calls: [&[&str]; 3] = [
+    world.cli(&["exec", BOX, "--id", "reader", "--detach", "--interactive", "--", "cat"]).ok();
+    let calls: [&[&str]; 4] = [
         &["exec", BOX, "--json", "--id", "a", "-c", "true"],
+        &["send", BOX, "reader", "--json", "--id", "d", "--text", "x"],
         &["write", BOX, "file", "--json", "--id", "b"],
         &["snapshot", BOX, "--json", "--id", "c"],
     ];

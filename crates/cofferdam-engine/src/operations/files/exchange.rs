@@ -207,9 +207,9 @@ impl Files<'_> {
         let (error, ran) = match fault {
             fault if fault.is_secondary() && input_was_cut => (input_cut_short(in_part), in_part),
             fault if fault.is_secondary() => {
-                (self.interrupted(&receipt, request.keyed), if changes { Ran::Maybe } else { Ran::No })
+                (self.interrupted(&receipt, request.keying.keyed), if changes { Ran::Maybe } else { Ran::No })
             }
-            Fault::Sandbox(failure) if request.keyed && failure.reason == Some(Reason::Corrupt) => (
+            Fault::Sandbox(failure) if request.keying.keyed && failure.reason == Some(Reason::Corrupt) => (
                 Error::new(Code::IdConflict, "this id was first used with other content")
                     .with_hint("Choose a new id."),
                 in_part,
@@ -217,7 +217,7 @@ impl Files<'_> {
             Fault::Sandbox(failure) => (Error::from_guest(failure, self.sandbox.name()), in_part),
             Fault::Here(failure) => (Error::from_failure(failure), in_part),
         };
-        if input_was_cut && request.keyed && in_part == Ran::No {
+        if input_was_cut && request.keying.keyed && in_part == Ran::No {
             // If the id stays taken, the next repeat comes here again.
             let _ = self.free_id(request.id(), &error);
         }

@@ -11,7 +11,7 @@ use super::job::{find, screen};
 use crate::call::{Attempt, check_repeat};
 use crate::job::results::done;
 use crate::job::{JobStream, OutputReader, StdinWriter, WaitFor};
-use crate::journal::{CallRecord, Conclusion, EndingRecord, Seen};
+use crate::journal::{CallRecord, Conclusion, EndingRecord, Keying, Seen};
 use crate::operations::execute::{Call, Execute};
 
 /// A guest knows how much it has of its last 256 writers, of which some may be unrecorded.
@@ -108,7 +108,7 @@ impl Execute for Input {
             bytes = encode(&input, true, application_keys)?;
         }
         let (mut attempt, value) = (Attempt::new(sandbox), Sent { bytes: bytes.len() as u64 });
-        attempt.client_call = input.options.client_call;
+        attempt.keying = Keying::of(&input.options);
         attempt.records = false;
         match deliver(&mut attempt, &call, &input, bytes).await {
             Ok(repairs) => Ok(done(value, attempt.is_replay(), sandbox.record().generation, repairs)),
@@ -158,9 +158,7 @@ async fn deliver(
         called,
         boot,
         ticket,
-        keyed: input.options.id.is_some(),
-        for_retries: input.options.id.is_some() && input.options.id_is_for_retries,
-        client_call: attempt.client_call,
+        keying: attempt.keying,
         fingerprint: fingerprint.clone(),
         writer: Some(fastrand::u64(1..)),
         ..CallRecord::default()
@@ -214,7 +212,7 @@ async fn deliver(
     let conclusion = match &result {
         Ok(_) => Conclusion::Ended(taken, Default::default()),
         // A failure frees the id, and a repeat would then send again what may have arrived.
-        Err(_) if entry.keyed && attempt.ran == Ran::Maybe => return result,
+        Err(_) if entry.keying.keyed && attempt.ran == Ran::Maybe => return result,
         Err(error) => Conclusion::Failed(error.clone()),
     };
     let _ = journal.conclude(key, &entry, &conclusion, Seen(true));

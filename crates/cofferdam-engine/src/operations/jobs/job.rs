@@ -19,7 +19,7 @@ impl Execute for Command {
         let given = command.input.clone().map(|input| Box::new(std::io::Cursor::new(input.0)) as _);
         streams.stdin = streams.stdin.or(given);
         let mut request = Request::for_command(&command, &sandbox.record(), &streams)?;
-        if command.short_id && !request.keyed {
+        if command.short_id && !request.keying.keyed {
             request.called.id = short_id(6);
             while sandbox.home().journal.call(sandbox.key(), request.id())?.is_some() {
                 request.called.id = short_id(6);

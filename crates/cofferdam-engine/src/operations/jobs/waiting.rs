@@ -79,7 +79,7 @@ async fn follow(
     (open.until, open.port, open.signal) = (until, wait.port, signal);
     open.is_passive = sandbox.is_passive().then_some(true);
     open.for_input = until == Until::MainEnds && call.called.tty && streams.stdin.is_none();
-    job_stream.may_return = streams.resume.writer.is_some() && job_stream.output.has_sinks();
+    job_stream.may_return = streams.resume.writer.is_some() && job_stream.output.is_passed_on();
     job_stream.stdin = StdinWriter::new(streams.stdin, open.caller, false).starting_at(streams.resume.input);
     job_stream.leave = streams.cancel.child_token();
     (job_stream.cancel, job_stream.sizes) = (job_stream.leave.clone(), streams.sizes);

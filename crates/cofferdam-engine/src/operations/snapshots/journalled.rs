@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::call::{Sandbox, check_repeat};
 use crate::job::results::done;
-use crate::journal::{CallRecord, Conclusion, EndingRecord, Seen};
+use crate::journal::{CallRecord, Conclusion, EndingRecord, Keying, Seen};
 use crate::record::Record;
 use crate::snapshot_store::StoreHandle;
 use crate::support::lock::Lock;
@@ -71,9 +71,7 @@ impl Sandbox {
         }
         let (turn, journal, key) = (self.take_turn().await?, &self.home().journal, self.key());
         let call = CallRecord {
-            keyed: options.id.is_some(),
-            for_retries: options.id.is_some() && options.id_is_for_retries,
-            client_call: options.client_call,
+            keying: Keying::of(&options),
             fingerprint: digest(command.as_bytes()),
             generation: turn.record.generation,
             called: Called {
@@ -94,7 +92,7 @@ impl Sandbox {
             }
         }
         let first = journal.begin(key, &call)?;
-        let is_replay = first.as_ref().is_some_and(|first| first.is_replayed_by(call.client_call));
+        let is_replay = first.as_ref().is_some_and(|first| call.keying.replays(first));
         if let Some(first) = &first {
             check_repeat(&call.fingerprint, first).map_err(|error| error.for_call(call.id(), Ran::No))?;
             if let Some(Conclusion::Ended(_, [result, _])) = journal.conclusion(key, call.id())?
@@ -147,7 +145,8 @@ impl Journalled<'_> {
         };
         let result =
             Done { tracked, ..done(value, self.is_replay && was_done, sandbox.record().generation, repairs) };
-        let json = self.call.keyed.then(|| serde_json::to_vec(&result).ok()).flatten().unwrap_or_default();
+        let json =
+            self.call.keying.keyed.then(|| serde_json::to_vec(&result).ok()).flatten().unwrap_or_default();
         let outputs = [json, (account + "\n").into()].map(|data| Output {
             bytes: data.len() as u64,
             data,
