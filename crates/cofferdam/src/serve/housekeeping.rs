@@ -1,6 +1,7 @@
 //! What a server does between requests: time to live, leases, idleness, finished jobs, old transcripts.
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -21,6 +22,8 @@ use super::store::Claim;
 use crate::{RepairPolicy, State};
 
 const ROUND: Duration = Duration::from_secs(1);
+/// Each sandbox has its place in a round, so that no call waits behind a visit to all of them.
+const SLOTS: u32 = 16;
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(200);
 const GC_EVERY: Duration = Duration::from_secs(3_600);
 
@@ -66,14 +69,19 @@ pub async fn run(service: Arc<Service>) {
 /// Each sandbox is tended by a task of its own, so that one that does not answer holds up no other.
 async fn rounds(service: &Arc<Service>) {
     let (mut visits, mut busy) = (JoinSet::<String>::new(), HashSet::new());
+    let hasher = RandomState::new();
+    let slot = |claim: &Claim| hasher.hash_one(&claim.place) as u32 % SLOTS;
     loop {
-        tokio::time::sleep(ROUND).await;
+        let began = Instant::now();
         report(service, None, service.tenants.end_revoked_work());
         report(service, None, service.metrics.count_repairs());
-        while let Some(visited) = visits.try_join_next() {
-            busy.remove(&visited.unwrap_or_default());
-        }
-        for claim in service.fleet.store.living(None).unwrap_or_default() {
+        let mut claims = service.fleet.store.living(None).unwrap_or_default();
+        claims.sort_by_cached_key(slot);
+        for claim in claims {
+            tokio::time::sleep_until(began + ROUND * slot(&claim) / SLOTS).await;
+            while let Some(visited) = visits.try_join_next() {
+                busy.remove(&visited.unwrap_or_default());
+            }
             if busy.insert(claim.place.clone()) {
                 let service = service.clone();
                 visits.spawn(async move {
@@ -82,6 +90,7 @@ async fn rounds(service: &Arc<Service>) {
                 });
             }
         }
+        tokio::time::sleep_until(began + ROUND).await;
     }
 }
 
