@@ -4,12 +4,13 @@ use std::path::Path;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use crate::support::boxed;
 use cofferdam_api::parse::read_settings_file;
 use cofferdam_api::spec::Options;
 use cofferdam_api::spec::compose::MAIN_NAMES;
 use cofferdam_api::{Code, Error, Notifier, Result};
 use serde_json::{Map, Value};
+
+use crate::support::boxed;
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 const INSTALL: &str =

@@ -89,9 +89,9 @@ impl StateFolder {
     /// Lets the backend check the spec and settle its defaults.
     async fn plan(&self, mut record: Record) -> Result<Record> {
         if record.spec.built.is_some() {
-            record.spec = Box::pin(self.build(&record)).await?;
+            record.spec = self.build(&record).await?;
         }
-        Box::pin(self.plan_origin(&mut record)).await?;
+        self.plan_origin(&mut record).await?;
         let backend = self.backend(&record)?;
         let limit = record.spec.start_timeout();
         let (mut patience, deadline) = (Patience::new(self.patience.min(limit)), Instant::now() + limit);

@@ -87,7 +87,7 @@ impl Home {
         names: Vec<String>,
         missing: impl Fn(&Error),
     ) -> Result<Vec<cofferdam_api::Removed>> {
-        use cofferdam_api::{Code, Remove, Removed};
+        use cofferdam_api::Removed;
 
         let (mut own, mut with_groups) = (Vec::new(), Vec::new());
         for name in &names {
@@ -100,14 +100,7 @@ impl Home {
                 own.push(name.clone());
             }
         }
-        let remove = async |name: String| match async { self.sandbox(&name)?.call(Remove {}).await }.await {
-            Err(error) if error.code() == Code::SandboxNotFound => {
-                missing(&error);
-                Ok(Removed { name, removed: false })
-            }
-            removal => removal,
-        };
-        futures_util::future::join_all(own.into_iter().map(&remove))
+        futures_util::future::join_all(own.into_iter().map(|name| self.remove_noting(name, &missing)))
             .await
             .into_iter()
             .chain(with_groups)

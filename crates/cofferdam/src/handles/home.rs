@@ -8,7 +8,7 @@ use cofferdam_api::text::random_id;
 use cofferdam_api::units::LONGEST;
 use cofferdam_api::{
     CallOptions, Code, Command, Describe, Error, ListSandboxes, Notice, Notifier, Operation, Perform, Remove,
-    Result, Spec, Started, Status, Streams, Up,
+    Removed, Result, Spec, Started, Status, Streams, Up,
 };
 use cofferdam_client::Client;
 use cofferdam_engine::{Check, Collected, StateFolder};
@@ -215,9 +215,16 @@ impl Home {
 
     /// Removes a sandbox and all that was made for it, whatever its state. False if there was none.
     pub async fn remove(&self, name: &str) -> Result<bool> {
-        match async { self.sandbox(name)?.call(Remove {}).await }.await {
-            Err(error) if error.code() == Code::SandboxNotFound => Ok(false),
-            removal => Ok(removal?.removed),
+        Ok(self.remove_noting(name.into(), |_| {}).await?.removed)
+    }
+
+    pub(super) async fn remove_noting(&self, name: String, missing: impl Fn(&Error)) -> Result<Removed> {
+        match async { self.sandbox(&name)?.call(Remove {}).await }.await {
+            Err(error) if error.code() == Code::SandboxNotFound => {
+                missing(&error);
+                Ok(Removed { name, removed: false })
+            }
+            removal => removal,
         }
     }
 

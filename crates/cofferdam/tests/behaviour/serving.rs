@@ -128,6 +128,8 @@ fn rm_by_label_takes_only_the_tenants_own(world: &World) {
     as_other(world, &["up", "a", "--label", "task=1", "--label", world.label()]);
     assert_eq!(names(&world.cli(&["rm", "--json", "--label", "task=1"]).json()), ["a", "b"]);
     assert_eq!(names(&world.cli(&["ls", "--json"]).json()), ["c"]);
+    let none = world.cli(&["rm", "--label", "task=1"]);
+    assert!(none.stderr.contains("no sandbox has task=1"), "{}", none.stderr);
     assert_eq!(names(&as_other(world, &["rm", "--label", "task=1"])), ["a"]);
 }
 
