@@ -6,14 +6,15 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Duration;
 
-use cofferdam_lab::wait_until;
+use cofferdam_lab::{processes_logging_below, wait_until};
 use serde_json::{Value, json};
 
 use crate::rig::{Link, Rig, succeed};
 use crate::serving::{Connection, Server};
-use crate::table::Row;
-use crate::timing::{medians, turn};
+use crate::table::{Row, milliseconds};
+use crate::timing::{CALLS_PER_TURN, medians, processor_time, turn};
 
 const PACKAGES: [&str; 2] = ["@sandbox-agent/cli@0.4.2", "@openai/codex@0.177.4"];
 const ROUNDS: usize = 200;
@@ -21,7 +22,7 @@ const PATH: &str = "/usr/bin:/bin";
 
 pub fn run(rig: &Rig) -> Vec<Row> {
     let [agent, codex] = install();
-    let ((_agent, to_agent), codex) = (start_agent(rig, &agent), Codex::start(rig, &codex));
+    let ((agent, to_agent), codex) = (start_agent(rig, &agent), Codex::start(rig, &codex));
     let subject = rig.subject_of(Link::Direct, |up| up.args(["--interpreter", "sh -c"]));
     let server = Server::start(rig, "defaults.interpreter = 'sh -c'\nquota.requests-per-second = 100000");
     let connection = server.connect();
@@ -34,6 +35,15 @@ pub fn run(rig: &Rig) -> Vec<Row> {
     let request = r#"{"command": "sh", "args": ["-c", "true"]}"#;
     let by_agent = || checked(to_agent.ask("POST", "/v1/processes/run", request), r#""exitCode":0"#);
     let by_library = || drop(subject.exec(cofferdam::Command::script("true")));
+    // A first command starts the keeper, which is to be among these.
+    by_http();
+    let guests = processes_logging_below(&rig.home());
+    let [in_server, in_guest, in_agent] = medians(
+        ROUNDS,
+        [&|| used_by(&[server.process.id()], &by_http), &|| used_by(&guests, &by_http), &|| {
+            used_by(&[agent.0.id()], &by_agent)
+        }],
+    );
     let [by_http, by_agent, by_library, by_codex] = medians(
         ROUNDS,
         [&|| turn(&by_http), &|| turn(&by_agent), &|| turn(&by_library), &|| turn(&|| codex.run())],
@@ -41,6 +51,8 @@ pub fn run(rig: &Rig) -> Vec<Row> {
     connection.sandbox("DELETE", "beside-peers", "");
     vec![
         Row::timed("Warm `sh -c true` by HTTP, local", by_http, "sandbox-agent", by_agent),
+        Row::timed("Its processor time in `cofferdam serve`", in_server, "sandbox-agent", in_agent),
+        Row::alone("Its processor time in the guest, without the command", milliseconds(in_guest)),
         Row::timed(
             "Warm `sh -c true` from Rust, local",
             by_library,
@@ -48,6 +60,14 @@ pub fn run(rig: &Rig) -> Vec<Row> {
             by_codex,
         ),
     ]
+}
+
+/// The processor time that a call takes in these processes.
+fn used_by(pids: &[u32], call: &dyn Fn()) -> Duration {
+    let used = || pids.iter().map(|pid| processor_time(*pid)).sum::<Duration>();
+    let before = used();
+    turn(call);
+    (used() - before) / CALLS_PER_TURN as u32
 }
 
 /// Gives the two programs themselves, without the Node scripts that start them.

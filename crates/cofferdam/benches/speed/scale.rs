@@ -8,9 +8,10 @@ use crate::footprint::summed_memory;
 use crate::rig::Rig;
 use crate::serving::{Connection, Server};
 use crate::table::{Row, megabytes, milliseconds};
-use crate::timing::{median, percentile, time};
+use crate::timing::{median, percentile, processor_time, time};
 
 const SIZES: [usize; 2] = [100, 1_000];
+const SAMPLES: usize = 50;
 const CALLERS: usize = 64;
 const CALLS_EACH: usize = 125;
 /// Long enough for every link to have its heartbeat.
@@ -26,10 +27,13 @@ pub fn run(rig: &Rig) -> Vec<Row> {
         let make =
             |number| time(|| (connection.sandbox("PUT", &name(number), ""), connection.exec(&name(number))));
         let making = Vec::from_iter((std::mem::replace(&mut made, size)..size).map(make));
-        let mut figures =
-            vec![("Create to first result", duration(median(making.into_iter().rev().take(50))))];
-        let [rate, tail] = under_load(&server, size, &|connection, name| connection.exec(name));
-        let [keyed_rate, _] = under_load(&server, size, &exec_with_id);
+        let making = median(making.into_iter().rev().take(SAMPLES));
+        let remove = |number| time(|| connection.sandbox("DELETE", &name(number), ""));
+        let removing = median((0..SAMPLES).map(|number| (remove(number), make(number)).0));
+        let mut figures = vec![("Create to first result", duration(making)), ("Remove", duration(removing))];
+        let [rate, tail] = under_load(&server, size, &|connection, name| exec(connection, name, None));
+        let [keyed_rate, _] =
+            under_load(&server, size, &|connection, name| exec(connection, name, Some(fastrand::u64(..))));
         figures.extend([
             ("Calls by 64 callers", rate),
             ("Their 99th percentile", tail),
@@ -60,8 +64,8 @@ fn duration(time: Duration) -> (String, f64) {
     (milliseconds(time), time.as_secs_f64())
 }
 
-fn exec_with_id(connection: &Connection, name: &str) {
-    let request = format!(r#"{{"command": "true", "id": "{}"}}"#, fastrand::u64(..));
+fn exec(connection: &Connection, name: &str, id: Option<u64>) {
+    let request = serde_json::json!({"command": "true", "id": id.map(|id| id.to_string())}).to_string();
     let receipt = connection.sandbox("POST", &format!("{name}/exec"), &request);
     assert!(receipt.contains(r#""exit_code":0"#), "{receipt}");
 }
@@ -100,14 +104,4 @@ fn at_rest(rig: &Rig, server: &Server) -> [Figure; 4] {
         ("Idle CPU of the server", share(0)),
         ("Idle CPU of the sandboxes", share(1)),
     ]
-}
-
-fn processor_time(pid: u32) -> Duration {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: both pointers are to locals.
-    let failed = unsafe {
-        libc::clock_getcpuclockid(pid as _, &mut clock) != 0 || libc::clock_gettime(clock, &mut time) != 0
-    };
-    assert!(!failed, "process {pid} has ended");
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }

@@ -28,3 +28,14 @@ pub fn median(samples: impl Iterator<Item = Duration>) -> Duration {
 pub fn percentile(samples: &[Duration], rank: usize) -> Duration {
     *samples.to_vec().select_nth_unstable(samples.len() * rank / 100).1
 }
+
+/// What a process has used so far, without its children.
+pub fn processor_time(pid: u32) -> Duration {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: both pointers are to locals.
+    let failed = unsafe {
+        libc::clock_getcpuclockid(pid as _, &mut clock) != 0 || libc::clock_gettime(clock, &mut time) != 0
+    };
+    assert!(!failed, "process {pid} has ended");
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
