@@ -92,10 +92,14 @@ impl StateFolder {
         Ok(records)
     }
 
-    pub fn not_found(&self, name: &str) -> Error {
-        let error = Error::new(Code::SandboxNotFound, format!("there is no sandbox {name:?}"));
-        let known = self.journal.in_use().unwrap_or_default();
-        let hint = suggest(name, known.iter().map(|record| record.name.as_str()), error.hint());
+    pub fn not_found(name: &str) -> Error {
+        Error::new(Code::SandboxNotFound, format!("there is no sandbox {name:?}"))
+    }
+
+    /// For a name that was typed, and may be a mistake for another.
+    pub fn unknown_name(&self, name: &str) -> Error {
+        let (error, known) = (Self::not_found(name), self.journal.names_in_use().unwrap_or_default());
+        let hint = suggest(name, known.iter().map(String::as_str), error.hint());
         error.with_hint(hint)
     }
 
@@ -105,7 +109,7 @@ impl StateFolder {
 
     pub fn load_live(&self, key: i64) -> Result<Record> {
         let record = self.load(key)?;
-        if record.life == Life::Removed { Err(self.not_found(&record.name)) } else { Ok(record) }
+        if record.life == Life::Removed { Err(Self::not_found(&record.name)) } else { Ok(record) }
     }
 
     /// Where the sandbox's snapshots are.

@@ -68,10 +68,13 @@ impl std::fmt::Debug for Sandbox {
 impl StateFolder {
     /// A sandbox that exists. It is not contacted until the first call.
     pub fn sandbox(&self, name: &str) -> Result<Sandbox> {
-        match self.journal.find(name)? {
-            Some(record) if record.life != Life::Removed => Ok(Sandbox::new(self, record, None)),
-            _ => Err(self.not_found(name)),
-        }
+        self.find_sandbox(name)?.ok_or_else(|| self.unknown_name(name))
+    }
+
+    /// For a name that nobody typed, so that its absence costs no search for a similar one.
+    pub fn find_sandbox(&self, name: &str) -> Result<Option<Sandbox>> {
+        let record = self.journal.find(name)?.filter(|record| record.life != Life::Removed);
+        Ok(record.map(|record| Sandbox::new(self, record, None)))
     }
 }
 

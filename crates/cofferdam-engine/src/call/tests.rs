@@ -1,5 +1,6 @@
-use cofferdam_api::{Loss, Outcome};
+use cofferdam_api::{Code, Loss, Outcome};
 
+use crate::record::Record;
 use crate::scripted::{OUTPUT, Scripted, exec};
 
 #[tokio::test(start_paused = true)]
@@ -33,4 +34,16 @@ async fn a_new_boot_makes_the_call_lost_and_does_not_run_it_again() {
     let (receipt, _) = exec(&sandbox).await.unwrap();
     assert_eq!((receipt.outcome, receipt.generation, guest.script().jobs.len()), (Outcome::Lost, 2, 1));
     assert_eq!(receipt.repairs[0].lost, [Loss::Processes]);
+}
+
+/// On a server, the others are other tenants'.
+#[tokio::test(start_paused = true)]
+async fn only_a_name_that_was_typed_gets_another_suggested() {
+    let (_guest, sandbox, _folder) = Scripted::up(Default::default()).await;
+    let (home, similar) = (sandbox.home(), format!("{}2", sandbox.name()));
+    home.journal.insert(&mut Record { name: similar.clone(), ..Record::default() }).unwrap();
+    home.journal.mark_removed(&sandbox.record()).unwrap();
+    assert!(home.sandbox(sandbox.name()).unwrap_err().hint().contains(&similar));
+    let error = home.load_live(sandbox.key()).unwrap_err();
+    assert_eq!((error.code(), error.hint().contains(&similar)), (Code::SandboxNotFound, false));
 }

@@ -142,6 +142,11 @@ impl Journal {
         self.read(|connection| connection.prepare(&query)?.query_map([], record)?.collect())
     }
 
+    pub fn names_in_use(&self) -> Result<Vec<String>> {
+        let query = "SELECT name FROM sandboxes WHERE life <> 'removed' ORDER BY name";
+        self.read(|connection| connection.prepare(query)?.query_map([], |row| row.get(0))?.collect())
+    }
+
     pub fn was_removed(&self, sandbox_id: &str) -> Result<bool> {
         let query = "SELECT 1 FROM sandboxes WHERE life = 'removed' AND record ->> 'id' = ?";
         self.read(|connection| connection.prepare(query)?.exists([sandbox_id]))

@@ -60,9 +60,9 @@ impl StateFolder {
 
     /// Removes a sandbox and all that was made for it, whatever its state. False if there was none.
     pub async fn remove(&self, name: &str) -> Result<bool> {
-        match self.sandbox(name) {
-            Err(error) if error.code() == Code::SandboxNotFound => Ok(false),
-            sandbox => sandbox?.remove().await,
+        match self.find_sandbox(name)? {
+            Some(sandbox) => sandbox.remove().await,
+            None => Ok(false),
         }
     }
 
@@ -202,7 +202,7 @@ impl StateFolder {
                 result => return result,
             }
         }
-        let record = Box::pin(self.replace_spec(record, spec.clone(), keeps_updates)).await?;
+        let record = self.replace_spec(record, spec.clone(), keeps_updates).await?;
         drop(builds);
         self.bring_up(record, &spec, None, repairs).await
     }

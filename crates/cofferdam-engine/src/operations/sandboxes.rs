@@ -30,7 +30,7 @@ impl StateFolder {
         let stopped = self.stop_locked(key, &mut patience).await;
         // `rm` does not wait for the lock.
         let record = self.load_live(key)?;
-        if record.life == Life::Removing { Err(self.not_found(&record.name)) } else { stopped }
+        if record.life == Life::Removing { Err(Self::not_found(&record.name)) } else { stopped }
     }
 
     /// The bytes that each of these has on disk, by its id. One whose backend does not answer is left out.
@@ -51,7 +51,7 @@ impl StateFolder {
     async fn stop_locked(&self, key: i64, patience: &mut Patience) -> Result<Status> {
         let mut record = self.load_live(key)?;
         if record.life == Life::Removing || record.revision == 0 {
-            return Err(self.not_found(&record.name));
+            return Err(Self::not_found(&record.name));
         }
         let backend = self.backend(&record)?;
         patience.retry("stop the sandbox", &self.notifier, || backend.stop()).await?;

@@ -16,9 +16,9 @@ use super::dial::{Dialed, Dialer};
 use super::{Supervisor, explain};
 use crate::backend::ObservedState;
 use crate::gateway;
-use crate::link::Link;
-use crate::link::violation;
+use crate::link::{Link, violation};
 use crate::record::{Adjustable, Record};
+use crate::state_folder::StateFolder;
 
 /// The record as it is to be, with the checks that `up` makes.
 fn updated(record: &Record, update: &Update) -> Result<Record> {
@@ -59,7 +59,7 @@ impl Supervisor<'_> {
         self.lock = Some(self.home.lock(&self.record, self.patience).await?);
         self.refresh()?;
         if self.record.revision == 0 {
-            return Err(self.home.not_found(&self.record.name));
+            return Err(StateFolder::not_found(&self.record.name));
         }
         self.sync_updates().await?;
         self.check_life().await?;

@@ -23,7 +23,7 @@ impl Home {
     /// The transcript of a sandbox, which outlives its removal.
     pub fn transcript(&self, name: &str) -> Result<Transcript> {
         if let Some(folder) = self.folder() {
-            folder.journal.find(name)?.ok_or_else(|| folder.not_found(name))?;
+            folder.journal.find(name)?.ok_or_else(|| folder.unknown_name(name))?;
         }
         Ok(Transcript {
             home: self.clone(),

@@ -154,10 +154,7 @@ impl Fleet {
         {
             return Ok(Some(entry));
         }
-        match self.home.sandbox(&claim.place) {
-            Err(error) if error.code() == Code::SandboxNotFound => Ok(None),
-            sandbox => Ok(Some(self.keep(claim, sandbox?))),
-        }
+        Ok(self.home.find_sandbox(&claim.place)?.map(|sandbox| self.keep(claim, sandbox)))
     }
 
     fn keep(&self, claim: Claim, sandbox: Sandbox) -> Arc<SandboxEntry> {
@@ -229,12 +226,14 @@ impl Fleet {
             self.store.claim(&after, |total| tenant.quota.allow(total))?;
         }
         let made = match lazy && !recreate {
-            true => Box::pin(home.find_or_up(&claim.place, spec)).await,
-            false => Box::pin(home.up_reporting(&claim.place, spec, recreate, repairs)).await,
+            true => home.find_or_up(&claim.place, spec).await,
+            false => home.up_reporting(&claim.place, spec, recreate, repairs).await,
         };
-        if !self.end_if_removed(claim, &turn)? && is_resized {
-            self.store
-                .claim(&claim.for_all_of(&self.home.sandbox(&claim.place)?.record().spec), |_| Ok(()))?;
+        if !self.end_if_removed(claim, &turn)?
+            && is_resized
+            && let Some(sandbox) = self.home.find_sandbox(&claim.place)?
+        {
+            self.store.claim(&claim.for_all_of(&sandbox.record().spec), |_| Ok(()))?;
         }
         drop(turns);
         self.release_members(claim)?;
@@ -274,7 +273,7 @@ impl Fleet {
     async fn living(&self, tenant: &Tenant, name: &str, turn: &Turn) -> Result<Option<Arc<SandboxEntry>>> {
         let Some(claim) = self.store.find(&tenant.name, name)? else { return Ok(None) };
         if self.home.journal.find(&claim.place)?.is_some_and(|record| record.is_due_for_removal()) {
-            Box::pin(self.home.remove(&claim.place)).await.map_err(|error| claim.rename_in(error))?;
+            self.home.remove(&claim.place).await.map_err(|error| claim.rename_in(error))?;
         }
         if self.end_if_removed(&claim, turn)? { Ok(None) } else { self.hold(claim) }
     }
@@ -313,7 +312,7 @@ impl Fleet {
                     return Ok(sandbox);
                 }
             }
-            Box::pin(home.up_reporting(&claim.place, spec, false, &mut Vec::new())).await
+            home.up_reporting(&claim.place, spec, false, &mut Vec::new()).await
         };
         let made = making.await;
         drop(turns);
@@ -359,13 +358,11 @@ impl Fleet {
     }
 
     fn end_if_removed(&self, claim: &Claim, _turn: &Turn) -> Result<bool> {
-        match self.home.sandbox(&claim.place) {
-            Err(error) if error.code() == Code::SandboxNotFound => {
-                locked(&self.entries).remove(&claim.place);
-                self.store.end(&claim.place).map(|()| true)
-            }
-            found => found.map(|_| false),
+        if self.home.find_sandbox(&claim.place)?.is_some() {
+            return Ok(false);
         }
+        locked(&self.entries).remove(&claim.place);
+        self.store.end(&claim.place).map(|()| true)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The operations that concern a tenant's names, quotas or policy.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -79,10 +79,10 @@ async fn fork_own(TenantCall { context, request, .. }: TenantCall<Up>) -> Answer
     let refusal =
         || Error::new(Code::Forbidden, "the console makes only forks").with_hint("Use `cofferdam up`.");
     let spec = crate::Spec::local().with("snapshot", snapshot.ok_or_else(refusal)?)?;
-    if home.sandbox(name).is_ok() {
+    if home.find_sandbox(name)?.is_some() {
         return Err(Error::name_taken(name).into());
     }
-    let status = Box::pin(home.up(name, spec.options().clone())).await?.status().await?;
+    let status = home.up(name, spec.options().clone()).await?.status().await?;
     Ok((StatusCode::CREATED, Started { status, repairs: Vec::new() }))
 }
 
@@ -145,10 +145,10 @@ pub async fn remove(TenantCall { context, options, .. }: TenantCall<Remove>) -> 
 }
 
 pub async fn renew(TenantCall { context, request, .. }: TenantCall<Leases>) -> Answered<Leases> {
-    let (wanted, fleet) = (HashSet::<String>::from_iter(request.sandboxes), &context.service.fleet);
+    let (wanted, fleet) = (BTreeSet::<String>::from_iter(request.sandboxes), &context.service.fleet);
     let mut sandboxes = Vec::new();
-    for claim in fleet.store.living(Some(&context.caller.tenant.name))? {
-        if wanted.contains(&claim.name)
+    for name in wanted {
+        if let Some(claim) = fleet.store.find(&context.caller.tenant.name, &name)?
             && let Some(entry) = fleet.hold(claim)?
         {
             entry.unrenewed.store(0, Ordering::Relaxed);
