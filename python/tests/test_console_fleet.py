@@ -40,7 +40,9 @@ def test_an_evaluation_is_searched_stopped_and_removed(page, server):
     confirm(page, "Stop")
     assert [name for name in made[1:] if api.status(name)["state"] == "stopped"] == made[5::2]
 
+    # A search is applied after a pause, and would close a dialog.
     page.get_by_role("searchbox").fill("")
+    expect(names(page)).to_have_text(made[1:])
     page.get_by_label("State").select_option("With failures")
     expect(names(page)).to_have_text([made[5]])
     press(page, page.get_by_role("button", name="Remove"))
