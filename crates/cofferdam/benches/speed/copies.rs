@@ -12,7 +12,7 @@ use crate::rig::{Link, Rig, Subject, succeed};
 use crate::table::{Row, megabytes, milliseconds};
 use crate::timing::{median, medians, time};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 7;
 const LARGE: usize = 256 << 20;
 const FOLDERS: usize = 100;
 const FILES_PER_FOLDER: usize = 100;

@@ -12,6 +12,7 @@ use cofferdam_api::{Code, Result, units};
 use cofferdam_engine::Sandbox;
 use cofferdam_engine::lock::locked;
 use cofferdam_engine::record::{Life, Record};
+use futures_util::FutureExt;
 use serde_json::json;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -66,7 +67,7 @@ pub async fn run(service: Arc<Service>) {
     chores.join_all().await;
 }
 
-/// Each sandbox is tended by a task of its own, so that one that does not answer holds up no other.
+/// A visit that has to wait gets a task of its own, so that a sandbox that does not answer holds up no other.
 async fn rounds(service: &Arc<Service>) {
     let (mut visits, mut busy) = (JoinSet::<String>::new(), HashSet::new());
     let hasher = RandomState::new();
@@ -82,12 +83,18 @@ async fn rounds(service: &Arc<Service>) {
             while let Some(visited) = visits.try_join_next() {
                 busy.remove(&visited.unwrap_or_default());
             }
-            if busy.insert(claim.place.clone()) {
-                let service = service.clone();
-                visits.spawn(async move {
-                    report(&service, Some(&claim), tend(&service, &claim).await);
-                    claim.place
-                });
+            if busy.contains(&claim.place) {
+                continue;
+            }
+            let (place, service) = (claim.place.clone(), service.clone());
+            let mut visit = Box::pin(async move {
+                report(&service, Some(&claim), tend(&service, &claim).await);
+                claim.place
+            });
+            // Most only read the journal, for which tasks on several threads would fight.
+            if visit.as_mut().now_or_never().is_none() {
+                busy.insert(place);
+                visits.spawn(visit);
             }
         }
         tokio::time::sleep_until(began + ROUND).await;
