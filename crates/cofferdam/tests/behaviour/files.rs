@@ -280,7 +280,9 @@ fn a_large_transfer_resumes_in_flat_memory(world: &World) {
     let (mut reader, mut buffer) = (world.spawn(&["read", BOX, "f"]), vec![0; period.len()]);
     for index in 0..100 {
         reader.stdout.as_mut().unwrap().read_exact(&mut buffer).unwrap();
-        assert!(buffer == period && (index % 30 != 15 || reader.cut_link()));
+        assert!(buffer == period, "megabyte {index} differs");
+        // A TCP socket may hold 32 MB, so at a later cut the reader may still be draining the one cut before.
+        assert!(index % 30 != 15 || reader.cut_link() || index > 15);
         assert!(index != 85 || reader.peak_memory_kib() < 32 << 10);
     }
     assert_eq!(reader.finish().ok(), "");
