@@ -133,11 +133,12 @@ impl Console {
             error.cause().into_iter().for_each(|cause| self.remark(STRONG, "  cause", cause));
             self.remark(STRONG, "  hint", error.hint());
             if let (Ran::Maybe, Some(id)) = (error.ran(), error.id()) {
-                self.remark(
-                    STRONG,
-                    "  note",
-                    &format!("It may have run. Repeat it with --id {id} to get its result."),
-                );
+                // Ids go with their sandbox, so in a new one of its name a repeat would run again.
+                let advice = match error.code() {
+                    Code::SandboxNotFound => "`cofferdam log` shows what is known of it.".into(),
+                    _ => format!("Repeat it with --id {id} to get its result."),
+                };
+                self.remark(STRONG, "  note", &format!("It may have run. {advice}"));
             }
         }
         match error.code() {

@@ -341,8 +341,11 @@ fn a_killed_owner_leaves_a_sandbox_that_stops_and_is_collected(world: &World) {
 fn rm_ends_calls_and_they_cannot_bring_it_back(world: &World) {
     world.up(&[]);
     let (running, ..) = sleeping_call(world, &[]);
+    let mut in_words = world.spawn_exec(&[], &format!("echo begun; exec {}", world.sleep()));
+    in_words.line();
     let racers: Vec<_> = (0..4).map(|_| world.spawn_exec(&["--json"], "true")).collect();
     world.cli(&["rm", BOX]).ok();
+    assert_has(in_words.finish().stderr, "It may have run. `cofferdam log`");
     assert_eq!(running.finish().error("sandbox_not_found")["ran"], "maybe");
     for result in racers.into_iter().map(|racer| racer.finish().json()) {
         assert!(result["exit_code"] == 0 || result["error"]["code"] == "sandbox_not_found", "{result}");
