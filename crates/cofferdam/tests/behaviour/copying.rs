@@ -76,6 +76,11 @@ fn destinations_follow_dockers_rules(world: &World) {
     assert_eq!((world.sh(LIST), on_host(world, LIST)), (expected.into(), expected.into()));
     on_host(world, "mkfifo into/fifo");
     copy(false, "dir/f", "fifo").error("not_regular_file");
+    for (source, destination) in
+        [("/dev/stdin", "box:piped"), ("/dev/fd/0", "box:piped"), ("box:/dev/stdin", "piped")]
+    {
+        world.cli(&["cp", "--json", source, destination]).error("not_regular_file");
+    }
     world.cli(&["cp", "--json", "dir", "other"]).error("invalid_argument");
 }
 
