@@ -68,7 +68,14 @@ pub async fn launch(record: &Record, mut plan: LocalPlan) -> Result<()> {
     if answer == MAGIC {
         return Ok(());
     }
-    let failure: Failure = cofferdam_protocol::from_bytes(&answer).map_err(|_| failed().transient())?;
+    let failure = cofferdam_protocol::from_bytes::<Failure>(&answer).ok();
+    // A killed caller's launch has come first, and the next look finds what it made.
+    if let Some(failure) = failure.as_ref().filter(|failure| failure.reason == Some(Reason::AlreadyExists)) {
+        return Err(failed().transient().with_cause(&failure.message));
+    }
+    // The monitor outlives a failed init for a moment, in which the sandbox would seem to run.
+    end(Path::new(&plan.folder), Signal::USR2).await;
+    let failure = failure.ok_or_else(|| failed().transient())?;
     Err(match failure.reason {
         _ if program.is_some_and(|program| program.was_touched()) => failed().transient(),
         Some(Reason::PermissionDenied) => {

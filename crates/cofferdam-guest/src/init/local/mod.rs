@@ -16,6 +16,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::FlockOperation;
+use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions, kill_process};
 use rustix::thread::UnshareFlags;
 
@@ -46,10 +47,11 @@ fn report(error: io::Error) -> i32 {
         io::ErrorKind::NotFound => Reason::NotFound,
         _ => Reason::Internal,
     };
-    let _ = rustix::io::write(
-        rustix::stdio::stdout(),
-        &cofferdam_protocol::to_bytes(&Failure::new(reason, error.to_string())),
-    );
+    fail(&Failure::new(reason, error.to_string()))
+}
+
+fn fail(failure: &Failure) -> i32 {
+    let _ = rustix::io::write(rustix::stdio::stdout(), &cofferdam_protocol::to_bytes(failure));
     1
 }
 
@@ -61,7 +63,10 @@ fn monitor(plan: LocalPlan) -> io::Result<i32> {
     // Relative names keep the socket's path within the kernel's 108 bytes.
     std::env::set_current_dir(&plan.folder).context("enter the sandbox's folder")?;
     let mut status = File::options().create(true).append(true).open(local_names::STATUS)?;
-    rustix::fs::fcntl_lock(&status, FlockOperation::NonBlockingLockExclusive).context("lock the sandbox")?;
+    match rustix::fs::fcntl_lock(&status, FlockOperation::NonBlockingLockExclusive) {
+        Err(Errno::AGAIN) => return Ok(fail(&Failure::new(Reason::AlreadyExists, "it is running already"))),
+        locked => locked.context("lock the sandbox")?,
+    }
     if status.metadata()?.len() > 0 {
         status.set_len(0)?;
     }
