@@ -300,7 +300,8 @@ fn gvisor_has_its_own_kernel_and_trees_end_there_too(world: &World) {
         (&json!("timed_out"), "0".into())
     );
     assert_eq!(world.exec(&["-u", "agent"], "id -u").ok(), "1000\n");
-    assert_has(world.receipt(&["-t", "--size", "50x10"], "stty size"), "10 50");
+    // A quiet command is not taken for one that waits for input.
+    assert_has(world.receipt(&["-t", "--size", "50x10"], "sleep 2; stty size"), "10 50");
     world.sh("sleep 900 &");
     world.cli(&["stop", BOX]).ok();
     assert_eq!(world.sh("ps | grep -c 'slee[p]'; true"), "0");

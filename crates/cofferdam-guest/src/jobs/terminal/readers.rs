@@ -2,7 +2,9 @@
 //! from the output.
 
 use std::fs::{self, File};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
+use std::sync::LazyLock;
 
 use rustix::io::Errno;
 use rustix::process::Pid;
@@ -14,17 +16,27 @@ use crate::system::tree;
 const OWN_TERMINAL: (u32, u32) = (5, 0);
 const MAX_WATCHED: u64 = 1_024;
 
+/// gVisor refuses an empty read whether or not anyone else reads.
+static REFUSES_EVERY_EMPTY_READ: LazyLock<bool> = LazyLock::new(|| {
+    Pty::open((1, 1)).is_ok_and(|unread| unread.open_slave().is_ok_and(|slave| refuses_empty_read(&slave)))
+});
+
 pub fn is_being_read(terminal: &Pty, processes: impl IntoIterator<Item = Pid>) -> bool {
     let Ok(slave) = terminal.open_slave() else { return false };
     let Ok(device) = rustix::fs::fstat(&slave).map(|stat| stat.st_rdev) else { return false };
-    if rustix::io::ioctl_fionread(&slave) != Ok(0) || rustix::io::ioctl_fionbio(&slave, true).is_err() {
+    if rustix::io::ioctl_fionread(&slave) != Ok(0) {
         return false;
     }
-    // One reader at a time holds a terminal's lock, so even an empty read fails while another blocks in one.
-    rustix::io::read(&slave, &mut [0_u8; 0][..]) == Err(Errno::AGAIN)
+    (refuses_empty_read(&slave) && !*REFUSES_EVERY_EMPTY_READ)
         || processes
             .into_iter()
             .any(|pid| tree::as_owner_of(pid, || polls(pid, device).then_some(())).is_some())
+}
+
+/// One reader at a time holds a terminal's lock, so even an empty read fails while another blocks in one.
+fn refuses_empty_read(slave: &OwnedFd) -> bool {
+    rustix::io::ioctl_fionbio(slave, true).is_ok()
+        && rustix::io::read(slave, &mut [0_u8; 0][..]) == Err(Errno::AGAIN)
 }
 
 fn polls(pid: Pid, device: u64) -> bool {
