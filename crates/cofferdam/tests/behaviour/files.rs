@@ -278,14 +278,15 @@ fn a_large_transfer_resumes_in_flat_memory(world: &World) {
     assert!(writer.peak_memory_kib() < 32 << 10);
     writer.finish().ok();
     let (mut reader, mut buffer) = (world.spawn(&["read", BOX, "f"]), vec![0; period.len()]);
+    let mut cuts = 0;
     for index in 0..100 {
         reader.stdout.as_mut().unwrap().read_exact(&mut buffer).unwrap();
         assert!(buffer == period, "megabyte {index} differs");
-        // A TCP socket may hold 32 MB, so at a later cut the reader may still be draining the one cut before.
-        assert!(index % 30 != 15 || reader.cut_link() || index > 15);
+        // A TCP socket may hold 32 MB, so a cut may have to wait until the reader has drained the one cut before.
+        cuts += usize::from(cuts < 3 && index >= 5 + 30 * cuts && reader.cut_link());
         assert!(index != 85 || reader.peak_memory_kib() < 32 << 10);
     }
-    assert_eq!(reader.finish().ok(), "");
+    assert_eq!((cuts, reader.finish().ok()), (3, String::new()));
 }
 
 fn the_library_has_the_small_calls(world: &World) {
