@@ -51,6 +51,13 @@ impl Tally {
     }
 }
 
+/// A link such as `/dev/stdin` or a shell's `<(…)`. It means nothing to another process, and may lead to a regular file.
+fn names_a_descriptor(path: &Path) -> bool {
+    let folder = || path.parent()?.canonicalize().ok();
+    path.is_symlink()
+        && folder().is_some_and(|folder| folder == Path::new("/dev") || folder.starts_with("/proc"))
+}
+
 /// The other side's failure, or else the stream is not what was sent.
 pub fn unexpected(piece: Piece) -> Failure {
     match piece {

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::{MAX_DEPTH, Sender};
+use super::{MAX_DEPTH, Sender, names_a_descriptor};
 use crate::{Entry, Failure, Kind, Piece, Reason, Summary};
 
 /// Sends the tree at `root`, without what `exclude` matches as lines of a `.gitignore` would.
@@ -24,18 +24,12 @@ pub fn pack<W: Write>(root: &Path, exclude: &[String], sender: &mut Sender<W>) -
         Packer { sender, excluded: patterns.build().map_err(invalid)?, summary: Summary::default() };
     let metadata = fs::symlink_metadata(root).map_err(|error| Failure::file("read", root, error))?;
     let entry = Entry::describe(b"root", root, &metadata);
-    if entry.kind == Kind::Other || (entry.kind == Kind::Link && names_a_descriptor(root)) {
+    if entry.kind == Kind::Other || names_a_descriptor(root) {
         return Err(
             Failure::not_regular(root).hint("For a stream, use `cofferdam write` or `cofferdam read`.")
         );
     }
     packer.send(root, entry, 0).map(|()| packer.summary)
-}
-
-/// As `/dev/stdin` and a shell's `<(…)` do. Such a link means nothing to another process.
-fn names_a_descriptor(link: &Path) -> bool {
-    let folder = link.parent().and_then(|folder| folder.canonicalize().ok());
-    folder.is_some_and(|folder| folder == Path::new("/dev") || folder.starts_with("/proc"))
 }
 
 struct Packer<'a, W: Write> {

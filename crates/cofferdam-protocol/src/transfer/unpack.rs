@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{MAX_DEPTH, Receiver, sync_tree, unexpected, write_through};
+use super::{MAX_DEPTH, Receiver, names_a_descriptor, sync_tree, unexpected, write_through};
 use crate::{Entry, Failure, Kind, Piece, Reason, Summary};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -86,8 +86,7 @@ fn place(destination: &Path, name: Option<Vec<u8>>, kind: Kind) -> Result<PathBu
         }
         path = path.canonicalize().map_err(|error| Failure::file("write", destination, error))?;
     }
-    // These are links to whatever a descriptor is open on, which may well be a regular file.
-    if path.parent() == Some(Path::new("/dev")) && path.is_symlink() {
+    if names_a_descriptor(&path) {
         return Err(Failure::not_regular(&path).hint("For a stream, use `cofferdam read`."));
     }
     let goes_inside =

@@ -81,6 +81,9 @@ fn destinations_follow_dockers_rules(world: &World) {
     {
         world.cli(&["cp", "--json", source, destination]).error("not_regular_file");
     }
+    for destination in ["/dev/stdout", "/dev/fd/1"] {
+        world.cli(&["cp", "--json", "box:/etc/passwd", destination]).error("not_regular_file");
+    }
     world.cli(&["cp", "--json", "dir", "other"]).error("invalid_argument");
 }
 
