@@ -209,8 +209,13 @@ impl CallOptions {
 /// How long a call tries to reach a sandbox, unless it is told otherwise.
 pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
 
+/// Whether a job is one that Cofferdam starts by itself: the set-up, or a service.
+pub fn is_own_job(id: &str) -> bool {
+    id.starts_with('@')
+}
+
 fn check_id(id: &str) -> Result<()> {
-    if id.is_empty() || id.len() > 256 || id.starts_with('@') || id.contains(char::is_control) {
+    if id.is_empty() || id.len() > 256 || is_own_job(id) || id.contains(char::is_control) {
         let hint = "An id is 1 to 256 bytes of printable text, and does not start with @.";
         return Err(Error::invalid(format!("{:?} cannot be an id", crate::text::clip(id, 300)), hint));
     }

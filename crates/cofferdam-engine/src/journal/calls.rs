@@ -106,7 +106,7 @@ impl Journal {
     /// The ids of Cofferdam's own jobs, which start with `@`, pass from each boot to the next.
     pub fn begin(&self, sandbox: i64, call: &CallRecord) -> Result<Option<CallRecord>> {
         self.write(Synced(call.keying.keyed), |transaction| {
-            let is_own = call.id().starts_with('@');
+            let is_own = cofferdam_api::is_own_job(call.id());
             if (call.keying.keyed || is_own)
                 && let Some(first) = find_call(transaction, sandbox, call.id())?
             {
@@ -143,7 +143,7 @@ impl Journal {
             set_aside.as_ref().map_or((None, conclusion), |(file, rest)| (file.clone(), rest));
         self.write(Synced(false), |transaction| {
             // Neither a slow repeat of a call that never ran, nor an earlier boot's service, may conclude the call that has its id now.
-            let is_own = call.id().starts_with('@');
+            let is_own = cofferdam_api::is_own_job(call.id());
             let is_another = |now: CallRecord| now.ticket != call.ticket || (is_own && now.boot != call.boot);
             if (call.keying.keyed || is_own)
                 && find_call(transaction, sandbox, call.id())?.is_none_or(is_another)

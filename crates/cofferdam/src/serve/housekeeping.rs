@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cofferdam_api::spec::Options;
 use cofferdam_api::text::random_id;
-use cofferdam_api::{Code, Result, units};
+use cofferdam_api::{Code, Result, is_own_job, units};
 use cofferdam_engine::Sandbox;
 use cofferdam_engine::lock::locked;
 use cofferdam_engine::record::{Life, Record};
@@ -88,7 +89,9 @@ async fn rounds(service: &Arc<Service>) {
             }
             let (place, service) = (claim.place.clone(), service.clone());
             let mut visit = Box::pin(async move {
-                report(&service, Some(&claim), tend(&service, &claim).await);
+                // A panic ends this visit, and not the rounds.
+                let tended = AssertUnwindSafe(tend(&service, &claim)).catch_unwind().await;
+                report(&service, Some(&claim), tended.unwrap_or(Ok(())));
                 claim.place
             });
             // Most only read the journal, for which tasks on several threads would fight.
@@ -172,7 +175,7 @@ async fn stop_if_idle(
     }
     for member in &running {
         let jobs = crate::Sandbox::local(member.clone()).jobs().await?;
-        if jobs.iter().any(|job| job.processes > 0 && !job.call.id.starts_with('@')) {
+        if jobs.iter().any(|job| job.processes > 0 && !is_own_job(&job.call.id)) {
             *locked(&entry.last_used) = Some(Instant::now());
             return Ok(());
         }

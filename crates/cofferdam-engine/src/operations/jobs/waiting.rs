@@ -113,7 +113,7 @@ async fn follow(
     if sandbox.record().spec.track
         && receipt.outcome != Outcome::Running
         && !sandbox.is_passive()
-        && !wait.job.starts_with('@')
+        && !cofferdam_api::is_own_job(&wait.job)
     {
         receipt.tracked = Box::pin(sandbox.end_tracking(&wait.job, false, true, &mut receipt.repairs)).await;
     }
