@@ -204,6 +204,13 @@ impl Error {
         self.0.id.as_deref()
     }
 
+    /// The id by which to ask for the result of a call that may have run. Ids go with their sandbox, so there is none once
+    /// that is removed: in a new one of its name, a repeat would run again.
+    #[doc(hidden)]
+    pub fn id_to_repeat(&self) -> Option<&str> {
+        self.id().filter(|_| self.ran() == Ran::Maybe && self.code() != Code::SandboxNotFound)
+    }
+
     /// Whether this is how an earlier call with the same id failed.
     pub fn replayed(&self) -> bool {
         self.0.replayed

@@ -107,11 +107,15 @@ pub struct Group {
 impl Group {
     /// Each service, and the name of its sandbox in a group of this name.
     pub fn members(&self, name: &str) -> impl Iterator<Item = (String, String)> {
-        let named = move |(position, service): (_, &String)| {
-            (service.clone(), if position == 0 { name.into() } else { format!("{name}.{service}") })
-        };
+        let named =
+            move |(position, service): (_, &String)| (service.clone(), member_name(name, position, service));
         self.services.iter().enumerate().map(named)
     }
+}
+
+/// The first service is the main one, and has its group's name.
+pub fn member_name(group: &str, position: usize, service: &str) -> String {
+    if position == 0 { group.into() } else { format!("{group}.{service}") }
 }
 
 /// What a member's image and its Compose file come to together.

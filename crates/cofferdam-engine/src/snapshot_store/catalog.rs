@@ -214,8 +214,10 @@ impl Store {
     }
 
     pub fn options(&self, saved: &Saved) -> Result<Options> {
-        let options = serde_json::from_str(&String::from_utf8_lossy(&self.get(saved.options)?));
-        Ok(options.map_err(|error| Error::state("read the snapshot's options", error))?)
+        let unreadable = |error: &dyn std::fmt::Display| Error::state("read the snapshot's options", error);
+        // Parsing bytes would compile a second deserializer for all the options.
+        let text = String::from_utf8(self.get(saved.options)?).map_err(|error| unreadable(&error))?;
+        Ok(serde_json::from_str(&text).map_err(|error| unreadable(&error))?)
     }
 
     /// The images that snapshots' options name.

@@ -132,11 +132,10 @@ impl Console {
             self.remark(BAD, "cofferdam", &format!("{} ({})", error.message(), error.code()));
             error.cause().into_iter().for_each(|cause| self.remark(STRONG, "  cause", cause));
             self.remark(STRONG, "  hint", error.hint());
-            if let (Ran::Maybe, Some(id)) = (error.ran(), error.id()) {
-                // Ids go with their sandbox, so in a new one of its name a repeat would run again.
-                let advice = match error.code() {
-                    Code::SandboxNotFound => "`cofferdam log` shows what is known of it.".into(),
-                    _ => format!("Repeat it with --id {id} to get its result."),
+            if error.ran() == Ran::Maybe && error.id().is_some() {
+                let advice = match error.id_to_repeat() {
+                    Some(id) => format!("Repeat it with --id {id} to get its result."),
+                    None => "`cofferdam log` shows what is known of it.".into(),
                 };
                 self.remark(STRONG, "  note", &format!("It may have run. {advice}"));
             }

@@ -11,6 +11,7 @@ use cofferdam_api::{
     CallOptions, Code, Error, Hint, Perform, Remove, Removed, Repair, Result, Status, Streams,
 };
 use cofferdam_engine::lock::locked;
+use cofferdam_engine::record::member_name;
 use cofferdam_engine::{Sandbox, StateFolder};
 use tokio::sync::{OwnedMutexGuard, OwnedRwLockReadGuard, RwLock};
 use tokio::time::Instant;
@@ -90,14 +91,13 @@ impl Claim {
     /// One for each sandbox that `spec` comes to.
     fn for_all_of(&self, spec: &Options) -> Vec<(Self, Usage)> {
         let claim = |(position, own): (usize, &Options)| {
-            let service =
-                own.member.as_ref().filter(|_| position > 0).map(|member| format!(".{}", member.service));
-            let [place, name] = [&self.place, &self.name]
-                .map(|name| format!("{name}{}", service.as_deref().unwrap_or_default()));
+            let service = own.member.as_ref().map_or("", |member| &member.service);
+            let [place, name] = [&self.place, &self.name].map(|main| member_name(main, position, service));
             (Self { place, name, tenant: self.tenant.clone() }, Usage::of(own))
         };
         spec.with_others().enumerate().map(claim).collect()
     }
+
     fn rename_in(&self, error: Error) -> Error {
         error.renaming(&self.place, &self.name)
     }
@@ -229,9 +229,8 @@ impl Fleet {
             true => home.find_or_up(&claim.place, spec).await,
             false => home.up_reporting(&claim.place, spec, recreate, repairs).await,
         };
-        if !self.end_if_removed(claim, &turn)?
+        if let Some(sandbox) = self.find_or_end(claim, &turn)?
             && is_resized
-            && let Some(sandbox) = self.home.find_sandbox(&claim.place)?
         {
             self.store.claim(&claim.for_all_of(&sandbox.record().spec), |_| Ok(()))?;
         }
@@ -275,7 +274,7 @@ impl Fleet {
         if self.home.journal.find(&claim.place)?.is_some_and(|record| record.is_due_for_removal()) {
             self.home.remove(&claim.place).await.map_err(|error| claim.rename_in(error))?;
         }
-        if self.end_if_removed(&claim, turn)? { Ok(None) } else { self.hold(claim) }
+        if self.find_or_end(&claim, turn)?.is_some() { self.hold(claim) } else { Ok(None) }
     }
 
     async fn make(
@@ -319,7 +318,7 @@ impl Fleet {
         self.release_members(&claim)?;
         match made {
             Ok(sandbox) => Ok(self.keep(claim, sandbox)),
-            Err(error) => self.end_if_removed(&claim, turn).and(Err(claim.rename_in(error))),
+            Err(error) => self.find_or_end(&claim, turn).and(Err(claim.rename_in(error))),
         }
     }
 
@@ -352,17 +351,19 @@ impl Fleet {
     /// Frees the name and the quota of a sandbox that the journal no longer has, unless it is being made.
     pub fn release(&self, claim: &Claim) -> Result<()> {
         match self.turn(&claim.tenant, &claim.name).try_lock_owned() {
-            Ok(turn) => self.end_if_removed(claim, &turn).map(drop),
+            Ok(turn) => self.find_or_end(claim, &turn).map(drop),
             Err(_) => Ok(()),
         }
     }
 
-    fn end_if_removed(&self, claim: &Claim, _turn: &Turn) -> Result<bool> {
-        if self.home.find_sandbox(&claim.place)?.is_some() {
-            return Ok(false);
+    /// The claim's sandbox. If the journal has none, the claim ends.
+    fn find_or_end(&self, claim: &Claim, _turn: &Turn) -> Result<Option<Sandbox>> {
+        let sandbox = self.home.find_sandbox(&claim.place)?;
+        if sandbox.is_none() {
+            locked(&self.entries).remove(&claim.place);
+            self.store.end(&claim.place)?;
         }
-        locked(&self.entries).remove(&claim.place);
-        self.store.end(&claim.place).map(|()| true)
+        Ok(sandbox)
     }
 }
 

@@ -29,9 +29,7 @@ pub fn explain(error: &Error) -> String {
         text += "\nAction kill ends it, or sends it a signal.";
     } else if error.ran() == Ran::Maybe && is_of_a_file {
         text += "\nA part of it was done. Look before you go on.";
-    } else if let (Ran::Maybe, Some(id), false) =
-        (error.ran(), error.id(), error.code() == Code::SandboxNotFound)
-    {
+    } else if let Some(id) = error.id_to_repeat() {
         let wait = serde_json::json!({"action": "wait", "id": id});
         text += &format!(
             "\nIt may have taken effect. If it was a command, do not run it again: job {wait} gives its result."

@@ -31,6 +31,7 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn of(secret: &Secret) -> Option<Self> {
+        // Parsing bytes would compile a second deserializer for all the options.
         serde_json::from_str(str::from_utf8(&secret.data.as_ref()?.get(MANIFEST_KEY)?.0).ok()?).ok()
     }
 

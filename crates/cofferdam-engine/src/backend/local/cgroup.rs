@@ -70,18 +70,32 @@ pub fn check(spec: &Options) -> Result<()> {
     if can || !is_limited(spec) { Ok(()) } else { Err(refusal(spec, "this user may not make cgroups")) }
 }
 
+/// Who makes a sandbox's cgroups.
+enum Maker {
+    Root,
+    Systemd,
+}
+
+fn maker(spec: &Options) -> Option<Maker> {
+    is_limited(spec).then(|| if has_systemd() { Maker::Systemd } else { Maker::Root })
+}
+
 /// Where root makes them: cgroups for the launcher to join.
 pub fn prepare(record: &Record) -> Result<Vec<Cgroup>> {
-    let is_ours = is_limited(&record.spec) && !has_systemd();
-    if is_ours { make(record).map_err(|error| refusal(&record.spec, error)) } else { Ok(Vec::new()) }
+    match maker(&record.spec) {
+        Some(Maker::Root) => make(record).map_err(|error| refusal(&record.spec, error)),
+        _ => Ok(Vec::new()),
+    }
 }
 
 /// Where systemd makes it: has the launcher moved into a scope.
 pub async fn confine(record: &Record, pid: u32) -> Result<Option<Cgroup>> {
-    if !is_limited(&record.spec) || !has_systemd() {
-        return Ok(None);
+    match maker(&record.spec) {
+        Some(Maker::Systemd) => {
+            in_scope(record, pid).await.map(Some).map_err(|error| refusal(&record.spec, error))
+        }
+        _ => Ok(None),
     }
-    in_scope(record, pid).await.map(Some).map_err(|error| refusal(&record.spec, error))
 }
 
 fn make(record: &Record) -> io::Result<Vec<Cgroup>> {
