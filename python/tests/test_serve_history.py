@@ -59,7 +59,7 @@ def test_the_overview_counts_what_the_filters_find(api):
 
 def test_a_passive_call_neither_wakes_nor_changes(api):
     ok(api.post("/v1/sandboxes/dev/stop"))
-    assert not api.post("/v1/sandboxes/dev/files/list", json={"passive": True}).is_success
+    refused(api.post("/v1/sandboxes/dev/files/list", json={"passive": True}), 409, "sandbox_stopped")
     assert api.status()["state"] == "stopped"
     refused(
         api.post("/v1/sandboxes/dev/exec", json={"command": "true", "passive": True}), 400, "invalid_argument"

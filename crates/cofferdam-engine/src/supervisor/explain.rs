@@ -107,7 +107,7 @@ pub fn failure(code: Code, found: Option<&ObservedState>, record: &Record) -> Er
         Code::SandboxPaused => format!("{name} is paused"),
         Code::SandboxStopped => format!("{name} is stopped, and this call may not restart it{stopped}"),
         Code::SandboxGone if record.layout.can_recreate => {
-            format!("the {place} of {name} was removed, and --repair forbids a new one")
+            format!("the {place} of {name} was removed, and this call may not make a new one")
         }
         Code::SandboxGone => {
             format!("the {place} of {name} was removed, and no repair can bring its files back")
@@ -118,6 +118,18 @@ pub fn failure(code: Code, found: Option<&ObservedState>, record: &Record) -> Er
         _ => format!("{name} did not answer in time{stopped}"),
     };
     Error::new(code, message)
+}
+
+/// For a call that only looks.
+pub fn out_of_reach(found: Option<&ObservedState>, record: &Record) -> Error {
+    let code = match found {
+        Some(ObservedState::Stopped(_)) => Code::SandboxStopped,
+        Some(ObservedState::Paused) => Code::SandboxPaused,
+        Some(ObservedState::Gone) => Code::SandboxGone,
+        Some(ObservedState::WorkspaceGone) => Code::WorkspaceLost,
+        _ => Code::GuestUnavailable,
+    };
+    failure(code, found, record)
 }
 
 pub fn expiry(name: &str) -> Error {

@@ -174,7 +174,7 @@ impl<'a> Supervisor<'a> {
                 continue;
             }
             if self.intent == Intent::Look {
-                return Err(explain::failure(Code::GuestUnavailable, None, &self.record));
+                return Err(explain::out_of_reach(found.as_ref(), &self.record));
             }
             // Even a refusal waits for the lock: what looks broken may be another caller's repair under way.
             let is_final = self.patience.left().is_zero() && matches!(step, Step::Fail(_));

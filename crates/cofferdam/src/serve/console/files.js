@@ -9,6 +9,13 @@ import { amend, link } from "./route.js";
 const PAGE = 1000;
 const MOST_LISTED = 100_000;
 const SHOWN_BYTES = 200_000;
+const UNTIL_REPAIRED = [
+  "guest_unavailable",
+  "sandbox_stopped",
+  "sandbox_paused",
+  "sandbox_gone",
+  "workspace_lost",
+];
 
 function size(bytes) {
   const power = Math.min(3, Math.floor(Math.log10(bytes || 1) / 3));
@@ -115,7 +122,7 @@ export function filesView({ name }, signal) {
     if (!isDue) return;
     isDue = false;
     const nodes = await load(fields).catch((error) => {
-      const isPassing = error.retryable || !error.code || error.code === "guest_unavailable";
+      const isPassing = error.retryable || !error.code || UNTIL_REPAIRED.includes(error.code);
       isDue ||= isPassing;
       // Its hint is for a program.
       if (error.code === "not_found") return [empty(plain(error.message))];
