@@ -58,7 +58,9 @@ def test_each_tenant_has_its_own_limits(serve):
     api.up()
     wait_until(lambda: hasty.get("/v1/sandboxes").headers.get("retry-after") == "1")
     refused(api.put("/v1/sandboxes/dev/files?path=a", content=b"a" * 1025), 413, "limit_exceeded")
-    assert "quota" in api.put("/v1/sandboxes/dev/files?path=a", content=iter([b"a" * 1025])).text
+    for route, content in [("files", b"a" * 1025), ("tree", tarfile.TarInfo("a").tobuf() + bytes(1024))]:
+        undeclared = api.put(f"/v1/sandboxes/dev/{route}?path=a", content=iter([content]))
+        assert "quota" in refused(undeclared, 422, "limit_exceeded")["message"]
     stream = api.events("dev/log")
     next(stream)
     assert refused(api.get("/v1/sandboxes/dev/log"), 429, "limit_exceeded")["retryable"]

@@ -14,7 +14,7 @@ use cofferdam_protocol::{Failure, FileCall, MAX_PAYLOAD, Piece, Reason, Summary}
 use tokio::io::{AsyncWriteExt, BufReader, DuplexStream};
 use tokio_util::io::{InspectReader, InspectWriter, SyncIoBridge};
 
-use super::exchange::{Files, Replies, no_input};
+use super::exchange::{Files, Replies, no_input, unreadable_input};
 use crate::operations::execute::{Call, Execute};
 
 #[async_trait]
@@ -77,9 +77,7 @@ async fn send_tar(
     });
     let passing = async move {
         match tokio::io::copy_buf(&mut BufReader::with_capacity(MAX_PAYLOAD, tar), &mut near).await {
-            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-                Err(Fault::Here(Failure::new(Reason::Io, "could not read the input").cause(error)))
-            }
+            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(unreadable_input(error)),
             _ => Ok(()),
         }
     };

@@ -24,16 +24,25 @@ pub async fn no_input(_: DuplexStream) -> Result<(), Fault> {
     Ok(())
 }
 
+/// A server ends an upload that passes its quota as too large a file.
+pub fn unreadable_input(error: std::io::Error) -> Fault {
+    Fault::Here(match error.kind() {
+        std::io::ErrorKind::FileTooLarge => {
+            Failure::new(Reason::LimitExceeded, error.to_string()).hint("Send it in parts.")
+        }
+        _ => Failure::new(Reason::Io, "could not read the input").cause(error),
+    })
+}
+
 /// The pieces have a fixed size, so that a repeat of a keyed call sends the very same bytes.
 pub async fn send_content(
     stream: &mut DuplexStream,
     mut content: impl AsyncRead + Unpin,
 ) -> Result<(), Fault> {
     let (mut tally, mut chunk) = (Tally::default(), Vec::with_capacity(8 << 10));
-    let unreadable = |error| Fault::Here(Failure::new(Reason::Io, "could not read the input").cause(error));
     loop {
         chunk.clear();
-        (&mut content).take(MAX_PAYLOAD as u64).read_to_end(&mut chunk).await.map_err(unreadable)?;
+        (&mut content).take(MAX_PAYLOAD as u64).read_to_end(&mut chunk).await.map_err(unreadable_input)?;
         tally.add(&chunk);
         for part in [&encode_head(&Piece::Data, chunk.len())[..], &chunk, b"\n"] {
             stream.write_all(part).await.map_err(cut_short)?;

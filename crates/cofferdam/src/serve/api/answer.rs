@@ -96,7 +96,9 @@ impl RequestContext {
                 }
                 let Some(chunk) = next? else { return Ok(None) };
                 match sent + chunk.len() as u64 {
-                    sent if sent > limit => Err(io::Error::other(too_large().error.message())),
+                    sent if sent > limit => {
+                        Err(io::Error::new(io::ErrorKind::FileTooLarge, too_large().error.message()))
+                    }
                     sent => Ok(Some((chunk, (chunks, sent, repeated)))),
                 }
             },
