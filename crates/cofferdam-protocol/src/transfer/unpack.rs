@@ -92,6 +92,9 @@ fn place(destination: &Path, name: Option<Vec<u8>>, kind: Kind) -> Result<PathBu
     let goes_inside =
         path.is_dir() || (destination.as_os_str().as_bytes().ends_with(b"/") && kind != Kind::Folder);
     path.extend(name.as_deref().filter(|_| goes_inside).map(OsStr::from_bytes));
+    if kind == Kind::Folder && path.symlink_metadata().is_ok_and(|there| there.is_file()) {
+        return Err(Failure::file("write", &path, Errno::EXIST));
+    }
     Ok(path)
 }
 

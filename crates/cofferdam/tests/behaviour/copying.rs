@@ -68,7 +68,7 @@ fn destinations_follow_dockers_rules(world: &World) {
         ] {
             copy(uploads, source, destination).ok();
         }
-        copy(uploads, "dir", "file").error("already_exists");
+        assert_eq!(copy(uploads, "dir", "file").error("already_exists")["ran"], "no");
         copy(uploads, "missing", "x").error("not_found");
     }
     let expected =
