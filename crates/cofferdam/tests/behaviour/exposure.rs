@@ -14,7 +14,7 @@ crate::cases! {
         the_hosts_network_is_a_caveat,
         no_network_is_not_taken_for_no_options,
     ],
-    &[Local] => [a_pull_with_no_image_is_told_of],
+    &[Local] => [an_option_that_needs_an_image_is_told_of],
     DOCKER => [root_in_place_of_the_images_user_is_told_of],
     &[DockerExisting] => [no_network_is_refused_for_a_container_that_has_one],
 }
@@ -66,10 +66,12 @@ fn no_network_is_not_taken_for_no_options(world: &World) {
     assert_eq!(ask_for_none().json()["network"], "none");
 }
 
-fn a_pull_with_no_image_is_told_of(world: &World) {
-    let made = world.try_up(Image::BusyBox, &["--pull", "always"]);
+fn an_option_that_needs_an_image_is_told_of(world: &World) {
+    let made = world.try_up(Image::BusyBox, &["--pull", "always", "--read-only", "--no-persist"]);
     assert_eq!(made.json()["state"], "running");
-    assert_has(made.stderr, "--pull does nothing");
+    for option in ["--pull", "--read-only", "--no-persist"] {
+        assert_has(&made.stderr, &format!("{option} does nothing"));
+    }
 }
 
 fn root_in_place_of_the_images_user_is_told_of(world: &World) {

@@ -109,8 +109,10 @@ pub fn layout(context: &BackendContext) -> Result<Layout> {
         return Err(unsupported(format!("its workspace hide {workspace}"))
             .with_hint("Choose a path such as /workspace."));
     }
-    if spec.pull == Pull::Always {
-        context.notifier.say("--pull does nothing without --image: this is a local sandbox");
+    let of_images =
+        [("pull", spec.pull == Pull::Always), ("read-only", spec.read_only), ("no-persist", spec.no_persist)];
+    for (option, _) in of_images.iter().filter(|(_, is_given)| *is_given) {
+        context.notifier.say(format!("--{option} does nothing without --image: this is a local sandbox"));
     }
     let (owner, owners_name) = user_for_mounts(spec, &workspace);
     // Root's sandbox has the first 65,536 ids.
