@@ -282,7 +282,7 @@ impl Options {
             let message = format!("ports cannot be published with --network {}", self.network.name());
             return Err(Error::invalid(
                 message,
-                "Add --network on, or reach the port with `cofferdam forward`.",
+                "Reach the port with `cofferdam forward`, or give a container --network on.",
             ));
         }
         if self.setup_network && self.setup.is_none() {

@@ -47,7 +47,7 @@ fn in_shell(subject: &Subject) -> Duration {
 }
 
 fn against_swe_rex(subject: &Subject) -> Row {
-    let work = "Command in a lasting shell";
+    let work = "Command in a lasting shell, in turn with Python";
     match swe_rex::start() {
         Ok(peer) => {
             let [ours, theirs] =

@@ -46,6 +46,8 @@ pub struct Arguments {
 pub enum Action {
     /// Run a command in a sandbox made for this call
     #[command(after_help = "\
+-d, --wait and --id need a sandbox that outlives the call: for those, use `up` and `exec`.
+
 Examples:
   cofferdam run -- python3 -c 'print(6 * 7)'
   cofferdam run --image debian:bookworm -v .:/workspace --timeout 10m -c 'make test'")]

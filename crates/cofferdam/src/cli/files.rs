@@ -143,7 +143,7 @@ pub struct Caller {
     /// Act as this user
     #[arg(short, long, value_name = "USER[:GROUP]")]
     user: Option<String>,
-    /// For write, edit and cp: a change with the same key is made once, from any process; cp does not compare contents
+    /// For write, edit and cp into a sandbox: a change with the same key is made once, from any process; cp does not compare contents
     #[arg(long, value_name = "KEY")]
     id: Option<String>,
     #[command(flatten)]
