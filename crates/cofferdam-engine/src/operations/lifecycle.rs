@@ -127,7 +127,9 @@ impl StateFolder {
         check_name_or_member(name)?;
         spec = self.resolve(spec).await?;
         self.sweep_if_due().await;
-        for round in 1..=MAX_ROUNDS {
+        let (mut round, mut last_boot, mut patience) = (0, None, Patience::new(self.patience));
+        while round < MAX_ROUNDS {
+            round += 1;
             let mut was_there = false;
             let sandbox = match self.up_once(name, spec.clone(), recreate, repairs, &mut was_there).await {
                 // That `rm` counts as having come first. One that ends this call's own set-up does not.
@@ -136,9 +138,17 @@ impl StateFolder {
                 }
                 result => result?,
             };
-            (spec, recreate) = (sandbox.record().spec.clone(), false);
+            let record = sandbox.record();
+            (spec, recreate) = (record.spec.clone(), false);
             if let Some(accepted) = accept(sandbox).await? {
                 return Ok(accepted);
+            }
+            if last_boot.replace(record.boot) != Some(record.boot) {
+                patience = Patience::new(self.patience.max(record.time_to_stop() * 2));
+            } else if !patience.left().is_zero() {
+                // The same guest still answers, as that of a deleted pod does for a while. Waiting for its end is no round.
+                round -= 1;
+                patience.back_off().await;
             }
         }
         Err(Error::new(Code::SandboxStopped, format!("{name} stops as soon as it has started"))

@@ -18,6 +18,7 @@ crate::cases! {
         a_command_runs_through_a_restart_of_the_api_server,
         a_pod_starts_though_connections_stall,
         a_deleted_or_evicted_pod_is_made_again_on_its_claim,
+        up_outwaits_a_pod_that_is_slow_to_end,
         a_pod_that_runs_out_of_memory_is_made_again,
         defaults_are_safe_and_a_deleted_guest_is_put_back,
         a_pod_with_no_network_is_cut_off_or_refused,
@@ -101,6 +102,16 @@ fn a_deleted_or_evicted_pod_is_made_again_on_its_claim(world: &World) {
     assert_has(&receipt["repairs"][0]["cause"], "DeadlineExceeded");
     assert_eq!(receipt["stdout"]["text"], "", "an emptied workspace must not be filled from the image again");
     assert_eq!(get(world, "pvc")["metadata"]["uid"], claim);
+}
+
+fn up_outwaits_a_pod_that_is_slow_to_end(world: &World) {
+    world.up(&[]);
+    let (_running, _, guest) = sleeping_call(world, &[]);
+    // A frozen init does not act on the kubelet's signal, so the guest answers until the grace period is over.
+    send_signal(parent_of(guest), Signal::STOP);
+    world.kubectl(&["delete", "pod", &world.container(), "--grace-period=12", "--wait=false"]);
+    let status = world.try_up(Image::BusyBox, &[]).json();
+    assert_eq!((&status["state"], &status["generation"]), (&json!("running"), &json!(2)), "{status}");
 }
 
 /// Raising its own score is not enough: its neighbours' are as high, and they are larger.
